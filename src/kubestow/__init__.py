@@ -1,0 +1,1 @@
+"""Hardware-aware placement for Kubernetes."""

@@ -1,0 +1,1 @@
+"""Slim, typed, immutable Kubernetes objects: only the fields that kubestow reads."""

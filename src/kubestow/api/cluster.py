@@ -1,0 +1,53 @@
+"""All the objects that the engine reads, as the API server would hold them."""
+
+from dataclasses import dataclass, field
+
+from kubestow.api.daemons import DaemonSet
+from kubestow.api.dra import DeviceClass, DeviceTaintRule, ResourceClaim, ResourceClaimTemplate, ResourceSlice
+from kubestow.api.node import Node
+from kubestow.api.node_group import NodeGroup
+from kubestow.api.pod import Pod
+from kubestow.api.policy import Controller, Namespace, PodDisruptionBudget, Service
+from kubestow.api.storage import (
+    CSIDriver,
+    CSINode,
+    CSIStorageCapacity,
+    PersistentVolume,
+    PersistentVolumeClaim,
+    StorageClass,
+    VolumeAttachment,
+)
+from kubestow.api.topology import NodeResourceTopology
+
+
+@dataclass(kw_only=True)
+class Cluster:
+    """Each map is by `Object.key`, in input order. Finished pods are left out."""
+
+    nodes: dict[str, Node] = field(default_factory=dict)
+    topologies: dict[str, NodeResourceTopology] = field(default_factory=dict)
+    node_groups: dict[str, NodeGroup] = field(default_factory=dict)
+
+    bound: dict[str, Pod] = field(default_factory=dict)
+    pending: dict[str, Pod] = field(default_factory=dict)
+    daemon_sets: dict[str, DaemonSet] = field(default_factory=dict)
+    controllers: dict[str, Controller] = field(default_factory=dict)
+    namespaces: dict[str, Namespace] = field(default_factory=dict)
+    services: dict[str, Service] = field(default_factory=dict)
+    budgets: dict[str, PodDisruptionBudget] = field(default_factory=dict)
+
+    device_classes: dict[str, DeviceClass] = field(default_factory=dict)
+    device_taint_rules: dict[str, DeviceTaintRule] = field(default_factory=dict)
+    slices: dict[str, ResourceSlice] = field(default_factory=dict)
+    claims: dict[str, ResourceClaim] = field(default_factory=dict)
+    claim_templates: dict[str, ResourceClaimTemplate] = field(default_factory=dict)
+
+    volumes: dict[str, PersistentVolume] = field(default_factory=dict)
+    volume_claims: dict[str, PersistentVolumeClaim] = field(default_factory=dict)
+    volume_attachments: dict[str, VolumeAttachment] = field(default_factory=dict)
+    storage_classes: dict[str, StorageClass] = field(default_factory=dict)
+    storage_capacities: dict[str, CSIStorageCapacity] = field(default_factory=dict)
+    csi_nodes: dict[str, CSINode] = field(default_factory=dict)
+    csi_drivers: dict[str, CSIDriver] = field(default_factory=dict)
+
+    warnings: list[str] = field(default_factory=list)

@@ -1,0 +1,94 @@
+"""What all objects share, and how they are converted from and to JSON values."""
+
+from datetime import datetime
+from typing import Any, Self, TypeVar
+
+import msgspec
+
+from kubestow.api.quantity import Quantity, quantity
+
+T = TypeVar("T")
+
+
+class Struct(msgspec.Struct, frozen=True, gc=False, omit_defaults=True, rename="camel"):
+    """Base of every API type. Objects are shared between forks, so their maps must not be changed either."""
+
+    def replace(self, **changes: Any) -> Self:
+        return msgspec.structs.replace(self, **changes)
+
+
+class OwnerReference(Struct, frozen=True):
+    kind: str = ""
+    name: str = ""
+    api_version: str = ""
+    uid: str = ""
+    controller: bool = False
+
+
+class ObjectMeta(Struct, frozen=True):
+    name: str = ""
+    generate_name: str = ""
+    namespace: str = ""
+    uid: str = ""
+    resource_version: str = ""
+    labels: dict[str, str] = {}
+    annotations: dict[str, str] = {}
+    owner_references: tuple[OwnerReference, ...] = ()
+    creation_timestamp: datetime | None = None
+    deletion_timestamp: datetime | None = None
+
+    @property
+    def controller(self) -> OwnerReference | None:
+        return next((owner for owner in self.owner_references if owner.controller), None)
+
+
+class Object(Struct, frozen=True):
+    metadata: ObjectMeta = ObjectMeta()
+
+    @property
+    def name(self) -> str:
+        return self.metadata.name
+
+    @property
+    def namespace(self) -> str:
+        return self.metadata.namespace
+
+    @property
+    def labels(self) -> dict[str, str]:
+        return self.metadata.labels
+
+    @property
+    def key(self) -> str:
+        """`namespace/name`, or the name alone of a cluster-scoped object."""
+        meta = self.metadata
+        return f"{meta.namespace}/{meta.name}" if meta.namespace else meta.name
+
+
+class Condition(Struct, frozen=True):
+    type: str = ""
+    status: str = ""
+    reason: str = ""
+    last_transition_time: datetime | None = None
+
+
+def decode_hook(kind: type, value: Any) -> Any:
+    if type(value) not in (str, int, float):
+        raise TypeError("Expected a quantity")
+    return quantity(value)
+
+
+def encode_hook(value: Quantity) -> str:
+    return value.text
+
+
+def convert(value: object, kind: type[T]) -> T:
+    """Build an API type from JSON values, or raise msgspec.ValidationError."""
+    return msgspec.convert(value, kind, dec_hook=decode_hook)
+
+
+def to_builtins(value: object) -> Any:
+    return msgspec.to_builtins(value, enc_hook=encode_hook)
+
+
+signature = msgspec.msgpack.Encoder(enc_hook=encode_hook).encode
+"""Bytes that stand for API values in a cache key: maps make the values themselves unhashable."""

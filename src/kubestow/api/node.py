@@ -1,0 +1,35 @@
+"""Nodes."""
+
+from kubestow.api.meta import Condition, Object, Struct
+from kubestow.api.quantity import Quantity
+from kubestow.api.taints import Taint
+
+HOSTNAME = "kubernetes.io/hostname"
+ZONE = "topology.kubernetes.io/zone"
+
+
+class ContainerImage(Struct, frozen=True):
+    names: tuple[str, ...] = ()
+    size_bytes: int = 0
+
+
+class NodeSpec(Struct, frozen=True):
+    unschedulable: bool = False
+    taints: tuple[Taint, ...] = ()
+
+
+class NodeStatus(Struct, frozen=True):
+    capacity: dict[str, Quantity] = {}
+    allocatable: dict[str, Quantity] = {}
+    conditions: tuple[Condition, ...] = ()
+    images: tuple[ContainerImage, ...] = ()
+
+
+class Node(Object, frozen=True):
+    spec: NodeSpec = NodeSpec()
+    status: NodeStatus = NodeStatus()
+
+    @property
+    def allocatable(self) -> dict[str, Quantity]:
+        """The API server fills in a missing `allocatable` from `capacity`."""
+        return self.status.allocatable or self.status.capacity
