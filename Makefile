@@ -10,6 +10,9 @@ demo: $(READY)
 test: lint
 	$(BIN)/pytest
 
+soak: $(READY)
+	KUBESTOW_SOAK=1 $(BIN)/pytest
+
 lint: $(READY)
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
