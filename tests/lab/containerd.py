@@ -1,0 +1,92 @@
+"""Real containerd, with one image made from the machine's static busybox."""
+
+import io
+import json
+import platform
+import tarfile
+from contextlib import suppress
+from hashlib import sha256
+from pathlib import Path
+
+from tests.lab.programs import program
+
+BUSYBOX = "lab.invalid/busybox:1"
+APPLETS = ["cat", "echo", "env", "grep", "ls", "sh", "sleep", "stat", "test", "touch", "true"]
+CONFIGURATION = f"""
+version = 2
+[plugins."io.containerd.grpc.v1.cri"]
+sandbox_image = "{BUSYBOX}"
+restrict_oom_score_adj = true
+disable_apparmor = true
+disable_hugetlb_controller = true
+enable_cdi = true
+containerd.snapshotter = "native"
+cni.conf_dir = "/run/cni"
+[plugins."io.containerd.internal.v1.opt"]
+path = "/run/opt"
+"""
+# It only has to exist for the node to be ready: pods use the host's network.
+NETWORK = {"cniVersion": "0.3.1", "name": "none", "plugins": [{"type": "loopback"}]}
+
+
+class Containerd:
+    """Pods must use the image BUSYBOX, whose own command sleeps, and `hostNetwork: true`."""
+
+    socket = "/run/containerd/containerd.sock"
+
+    def __init__(self, machine):
+        self._machine = machine
+        configuration, image = machine.scratch("containerd.toml"), machine.scratch("busybox.tar")
+        configuration.write_text(CONFIGURATION)
+        image.write_bytes(_image())
+        machine.path("/run/cni").mkdir()
+        machine.path("/run/cni/none.conflist").write_text(json.dumps(NETWORK))
+        program("runc")
+        self.process = machine.spawn(program("containerd"), f"--config={configuration}")
+        machine.cleanup.callback(self._remove_containers)
+        self.process.wait_for(machine.path(self.socket).exists, "containerd")
+        self.ctr("images", "import", "--snapshotter=native", image)
+        # The CRI half starts later than the socket, and labels the images that it has seen.
+        self.process.wait_for(lambda: "io.cri-containerd.image" in self.ctr("images", "list").stdout, "the image")
+
+    def ctr(self, *arguments, **options):
+        return self._machine.run(program("ctr"), "--namespace=k8s.io", *arguments, **options)
+
+    def _remove_containers(self):
+        """Cgroups belong to the real machine, and would outlive the sandbox."""
+        if self._machine.process:
+            self._machine.process.kill()
+        for state in self._machine.path("/run/containerd/runc/k8s.io").glob("*"):
+            delete = [program("runc"), "--root=/run/containerd/runc/k8s.io", "delete", "--force", state.name]
+            self._machine.run(*delete, check=False)
+        root = Path("/sys/fs/cgroup")
+        for parent in [root / "k8s.io", *root.glob("*/k8s.io")]:
+            with suppress(OSError):  # Another lab may still have containers there.
+                parent.rmdir()
+
+
+def _archive(files, links=()):
+    buffer = io.BytesIO()
+    with tarfile.open(fileobj=buffer, mode="w") as archive:
+        for name, content in files.items():
+            entry = tarfile.TarInfo(name)
+            entry.size, entry.mode = len(content), 0o755
+            archive.addfile(entry, io.BytesIO(content))
+        for name, target in links:
+            entry = tarfile.TarInfo(name)
+            entry.type, entry.linkname = tarfile.SYMTYPE, target
+            archive.addfile(entry)
+    return buffer.getvalue()
+
+
+def _image():
+    layer = _archive({"bin/busybox": program("busybox").read_bytes()}, [(f"bin/{name}", "busybox") for name in APPLETS])
+    configuration = {
+        "architecture": {"x86_64": "amd64", "aarch64": "arm64"}[platform.machine()],
+        "os": "linux",
+        "config": {"Cmd": ["sh", "-c", "trap exit TERM; sleep 86400 & wait"], "Env": ["PATH=/bin"]},
+        "rootfs": {"type": "layers", "diff_ids": [f"sha256:{sha256(layer).hexdigest()}"]},
+    }
+    manifest = [{"Config": "config.json", "RepoTags": [BUSYBOX], "Layers": ["layer.tar"]}]
+    documents = {"config.json": configuration, "manifest.json": manifest}
+    return _archive({"layer.tar": layer} | {name: json.dumps(each).encode() for name, each in documents.items()})
