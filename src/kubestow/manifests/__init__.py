@@ -1,0 +1,55 @@
+"""Kubernetes objects from files, as the cluster would hold them once they were applied.
+
+Three stages, each usable alone: `decode` turns bytes into typed objects, `store` keeps the latest of each name, and
+`assemble` adds what the API server and the controllers would.
+"""
+
+import gc
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from kubestow.api.cluster import Cluster
+from kubestow.manifests.assemble import assemble
+from kubestow.manifests.notes import Notes
+from kubestow.manifests.reading import Reader
+from kubestow.manifests.store import Store
+
+__all__ = ["from_objects", "load"]
+
+
+def load(
+    paths: Sequence[str | os.PathLike[str]],
+    *,
+    namespace: str = "default",
+    progress: Callable[[int], None] | None = None,
+) -> Cluster:
+    """Read files, folders and standard input (`-`), or raise InputError.
+
+    `namespace` is for objects that name none. `progress` is called with the total of bytes read so far.
+    """
+    store, notes = Store(), Notes()
+    with _collector_paused():
+        Reader(store, notes, namespace, progress).read_paths(paths)
+        return assemble(store, notes)
+
+
+def from_objects(objects: Iterable[dict[str, Any]], *, namespace: str = "default") -> Cluster:
+    """As `load`, from objects or lists as `json.load` gives them."""
+    store, notes = Store(), Notes()
+    with _collector_paused():
+        Reader(store, notes, namespace).read_values(objects)
+        return assemble(store, notes)
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Loading makes many containers and no cycles, so collecting would only cost time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()

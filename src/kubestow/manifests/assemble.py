@@ -1,0 +1,130 @@
+"""The third stage: the stored objects, with what the API server and the controllers would add, as a Cluster."""
+
+from collections.abc import Iterator, Mapping
+
+from kubestow.api.cluster import Cluster
+from kubestow.api.errors import InputError
+from kubestow.api.meta import Object, ObjectMeta
+from kubestow.api.node import Node
+from kubestow.api.node_group import NodeGroup
+from kubestow.api.pod import Pod
+from kubestow.api.policy import Namespace
+from kubestow.api.quantity import Quantity
+from kubestow.api.text import printable
+from kubestow.api.topology import NodeResourceTopology
+from kubestow.manifests import budgets
+from kubestow.manifests.admission import Admission
+from kubestow.manifests.kinds import KINDS, POD, Kind
+from kubestow.manifests.notes import Notes
+from kubestow.manifests.store import Store
+from kubestow.manifests.validation import Refused, check_amounts, containers_of
+from kubestow.manifests.workloads import TooMany, Workloads
+
+_NAMESPACE_NAME = "kubernetes.io/metadata.name"
+_TEMPLATE_PATHS = {"Pod": "spec.", "CronJob": "spec.jobTemplate.spec.template.spec."}
+
+
+def assemble(store: Store, notes: Notes) -> Cluster:
+    """Raises InputError. The store is left as it was."""
+    cluster = Cluster()
+    for kind in KINDS.values():
+        if kind.field:
+            getattr(cluster, kind.field).update(store.all(kind.name, Object))
+    _check_machines(store)
+    admission = Admission(store, notes)
+    queued = _sort_pods(store, cluster, admission)
+    workloads = Workloads(store, cluster, admission, notes)
+    for kind, key, found in store:
+        if kind is POD:
+            if key in queued:
+                cluster.pending[key] = queued[key]
+        elif not kind.field:
+            try:
+                workloads.expand(kind.name, found)
+            except TooMany as error:
+                raise _input_error(store, kind, key, str(error)) from None
+            except Refused as error:
+                cause = f"{_TEMPLATE_PATHS.get(kind.name, 'spec.template.spec.')}{error}"
+                if not found.metadata.uid:
+                    raise _input_error(store, kind, key, cause) from None
+                # The cluster holds this workload and does without its pods; so can the plan.
+                notes.add(f"makes no pods, as the API server would refuse them: {cause}", f"{kind.name} {key}")
+    for key, budget in cluster.budgets.items():
+        if budget.status is None:
+            try:
+                cluster.budgets[key] = budgets.with_status(budget, cluster, store, workloads.census)
+            except Refused as error:
+                raise _input_error(store, KINDS["PodDisruptionBudget"], key, str(error)) from None
+    _name_namespaces(cluster)
+    _note_quotas(store, cluster, notes)
+    cluster.warnings = notes.lines()
+    return cluster
+
+
+def _sort_pods(store: Store, cluster: Cluster, admission: Admission) -> dict[str, Pod]:
+    """Fill `cluster.bound`, and return the pods that wait for a node."""
+    queued = {}
+    checked: set[tuple[int, int]] = set()
+    for key, pod in store.all("Pod", Pod).items():
+        meta, spec = pod.metadata, pod.spec
+        if pod.finished or (meta.deletion_timestamp and not spec.node_name):
+            continue
+        try:
+            if not meta.uid:
+                pod = Pod(meta, admission.admit(spec, meta, "Pod"), pod.status)
+            elif (parts := (id(spec.containers), id(spec.init_containers))) not in checked or spec.resources:
+                checked.add(parts)
+                for field, container in containers_of(spec):
+                    check_amounts(container.resources.requests, f"{field}.resources.requests")
+                check_amounts(spec.resources.requests if spec.resources else {}, "resources.requests")
+        except Refused as error:
+            raise _input_error(store, POD, key, f"spec.{error}") from None
+        if spec.node_name:
+            cluster.bound[key] = pod
+        else:
+            queued[key] = pod
+    return queued
+
+
+def _check_machines(store: Store) -> None:
+    for name in ("Node", "NodeResourceTopology", "NodeGroup"):
+        for key, found in store.all(name, Object).items():
+            try:
+                for field, resources in _room(found):
+                    check_amounts(resources, field)
+            except Refused as error:
+                raise _input_error(store, KINDS[name], key, str(error)) from None
+
+
+def _room(found: Object | None) -> Iterator[tuple[str, Mapping[str, Quantity]]]:
+    if isinstance(found, Node):
+        yield "status.capacity", found.status.capacity
+        yield "status.allocatable", found.status.allocatable
+    elif isinstance(found, NodeResourceTopology):
+        for index, zone in enumerate(found.zones):
+            largest = {each.name: max(each.capacity, each.allocatable, each.available) for each in zone.resources}
+            yield f"zones[{index}].resources", largest
+    elif isinstance(found, NodeGroup):
+        for part, template in (("node", found.spec.template.node), ("topology", found.spec.template.topology)):
+            yield from ((f"spec.template.{part}.{field}", resources) for field, resources in _room(template))
+
+
+def _name_namespaces(cluster: Cluster) -> None:
+    """Every namespace carries its name as a label, and a pod's namespace exists even if the input lacks it."""
+    used = dict.fromkeys(pod.metadata.namespace for pods in (cluster.bound, cluster.pending) for pod in pods.values())
+    for name in [*cluster.namespaces, *used]:
+        meta = cluster.namespaces[name].metadata if name in cluster.namespaces else ObjectMeta(name)
+        cluster.namespaces[name] = Namespace(meta.replace(labels=meta.labels | {_NAMESPACE_NAME: name}))
+
+
+def _note_quotas(store: Store, cluster: Cluster, notes: Notes) -> None:
+    """A quota acts when a pod is created, so only pods that the server has not yet stored can meet it."""
+    if quotas := store.all("ResourceQuota", Object):
+        growing = {pod.namespace for pod in cluster.pending.values() if not pod.metadata.uid}
+        for key, quota in quotas.items():
+            if quota.namespace in growing:
+                notes.add("quotas are not checked, so the API server may refuse new pods", f"ResourceQuota {key}")
+
+
+def _input_error(store: Store, kind: Kind, key: str, cause: str) -> InputError:
+    return InputError(printable(f"{store.source(kind, key)}: {kind.name} {key}: {cause}"))

@@ -1,0 +1,199 @@
+"""The first stage: JSON values become typed objects. Nothing here depends on any other object."""
+
+import re
+from collections.abc import Callable, Iterable, Iterator
+from functools import cache
+from typing import Any, TypeVar
+
+import msgspec
+from msgspec import Raw
+
+from kubestow.api.meta import Object, ObjectMeta, Struct, decode_hook
+from kubestow.api.pod import Pod, PodSpec, PodStatus
+from kubestow.manifests import faults, spelling
+from kubestow.manifests.kinds import BY_API_VERSION, KINDS, POD, Kind, Upgrade
+from kubestow.manifests.notes import Notes
+from kubestow.manifests.pieces import Head, Piece, Unreadable
+from kubestow.manifests.sharing import Sharing, without_last_applied
+
+T = TypeVar("T")
+
+_EMPTY = Raw(b"{}")
+_NO_STATUS = PodStatus()
+_HAS_CONTAINERS = re.compile(rb'"containers"\s*:\s*\[')
+_MAKES_PODS = re.compile(
+    r".*(Job|JobSet|Deployment|Application|Workflow|Rollout)|(Ray|Flink).*|InferenceService|LeaderWorkerSet|Notebook"
+    r"|PipelineRun|TaskRun|VirtualMachine(Instance)?|Prometheus|Alertmanager|Elasticsearch|Kafka|HelmRelease"
+)
+_ONLY_DESCRIBES_PODS = {"CustomResourceDefinition", "ClusterPolicy", "Policy", "Workload"}
+
+
+class _Header(Struct, frozen=True):
+    api_version: str | None = None
+    kind: str | None = None
+    metadata: Raw = _EMPTY
+    spec: Raw = _EMPTY
+    status: Raw = _EMPTY
+    items: list[Raw] | msgspec.UnsetType | None = msgspec.UNSET
+
+
+@cache
+def _decoder(struct: type[T]) -> Callable[[Raw], T]:
+    return msgspec.json.Decoder(struct, dec_hook=decode_hook).decode
+
+
+_header = _decoder(_Header)
+_meta, _spec, _status = _decoder(ObjectMeta), _decoder(PodSpec), _decoder(PodStatus)
+
+
+class Decoder:
+    def __init__(self, notes: Notes, namespace: str = "default") -> None:
+        self.seen = 0
+        """How many Kubernetes objects and lists there were, of any kind."""
+        self._notes = notes
+        self._namespace = namespace
+        self._sharing = Sharing()
+        self._specs: dict[bytes, PodSpec] = {}
+        self._generated = 0
+
+    def objects(self, pieces: Iterable[Piece], source: str) -> Iterator[tuple[Kind, Object]]:
+        """The objects of the kinds that kubestow reads. Raises Unreadable."""
+        waiting: list[Piece] = []
+        for piece in pieces:
+            data, place, head = piece
+            if waiting and head is not waiting[0][2]:
+                yield from self._decode(waiting, source)
+                waiting = []
+            if head is not None and (waiting or ("kind" not in head and not _has_kind(data))):
+                waiting.append((data.copy(), place, head))
+            else:
+                yield from self._decode([piece], source)
+        yield from self._decode(waiting, source)
+
+    def _decode(self, pieces: Iterable[Piece], source: str) -> Iterator[tuple[Kind, Object]]:
+        for data, place, head in pieces:
+            self.seen += 1
+            try:
+                header = _header(data)
+            except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+                if items := _array(data):
+                    yield from self._decode(_numbered(items, place, {}), source)
+                elif bytes(data).strip() not in (b"null", b"[]"):
+                    raise faults.not_an_object(data, place, error) from None
+                continue
+            version, name = header.api_version or "", header.kind or ""
+            if head and not name:
+                version = version or str(head.get("apiVersion") or "")
+                name = str(head.get("kind") or "").removesuffix("List")
+            if known := BY_API_VERSION.get((version, name)):
+                yield known[0], self._object(*known, header, data, place, source)
+            elif header.items is not msgspec.UNSET:
+                inner = {"apiVersion": version, "kind": name}
+                yield from self._decode(_numbered(header.items or [], place, inner), source)
+            else:
+                self._pass_over(version, name, header, data, place, source)
+
+    def _object(
+        self, kind: Kind, upgrade: Upgrade | None, header: _Header, data: Raw, place: str, source: str
+    ) -> Object:
+        try:
+            try:
+                return self._typed(kind, header, _rewritten(data, upgrade) if upgrade else data, data, source)
+            except (msgspec.ValidationError, UnicodeError):
+                data = _rewritten(data, None)
+                return self._typed(kind, _header(data), _rewritten(data, upgrade), data, source)
+        except (msgspec.DecodeError, RecursionError, faults.Nameless) as error:
+            raise faults.invalid(kind, data, place, error, lambda: _rewritten(data, upgrade)) from None
+
+    def _typed(self, kind: Kind, header: _Header, data: Raw, original: Raw, source: str) -> Object:
+        if kind is POD:
+            return self._pod(header, data, source)
+        found = _decoder(kind.struct)(data)
+        if (meta := self._complete(found.metadata, kind)) is not found.metadata:
+            found = found.replace(metadata=meta)
+        if kind.name in spelling.CHECKED_KINDS:
+            self._check(kind, found, original, source)
+        return found
+
+    def _pod(self, header: _Header, data: Raw, source: str) -> Pod:
+        meta = self._complete(_meta(header.metadata), POD)
+        status = _NO_STATUS if header.status is _EMPTY else _status(header.status)
+        written = bytes(header.spec)
+        if spec := self._specs.get(written):
+            return Pod(meta, spec, status)
+        spec = _spec(header.spec)
+        if meta.uid and spec.node_name:
+            return self._sharing.pod(meta, spec, status)
+        pod = Pod(meta, spec, status)
+        self._check(POD, pod, data, source)
+        if len(self._specs) > 20_000:
+            self._specs.clear()
+        self._specs[written] = spec
+        return pod
+
+    def _complete(self, meta: ObjectMeta, kind: Kind) -> ObjectMeta:
+        if not meta.name:
+            if not meta.generate_name:
+                raise faults.Nameless
+            self._generated += 1
+            meta = meta.replace(name=f"{meta.generate_name}new{self._generated}")
+        if bool(meta.namespace) != kind.namespaced:
+            meta = meta.replace(namespace=self._namespace if kind.namespaced else "")
+        return without_last_applied(meta) if meta.annotations else meta
+
+    def _check(self, kind: Kind, found: Object, data: Raw, source: str) -> None:
+        for remark in spelling.remarks(kind.name, data):
+            self._notes.add(remark, f"{kind.name} {found.key} ({source})")
+
+    def _pass_over(self, version: str, name: str, header: _Header, data: Raw, place: str, source: str) -> None:
+        if not name and header.metadata is _EMPTY and header.spec is _EMPTY:
+            self.seen -= 1
+            self._notes.add("not a Kubernetes object, so it is passed over", f"{source} {place}".strip())
+            return
+        subject = faults.subject(name or "object", data)
+        if not name or (not version and name in KINDS):
+            raise Unreadable(faults.at(place, f"{subject}: `{'apiVersion' if name else 'kind'}` is missing"))
+        group = version.rpartition("/")[0]
+        ours = next((kind for kind in KINDS.values() if kind.name.lower() == name.lower()), None)
+        if ours and (group == ours.group or "." not in group):
+            expected = f"{ours.group}/{next(iter(ours.versions))}".removeprefix("/")
+            self._notes.add(f"{version} {name} is passed over; kubestow reads {expected} {ours.name}", subject)
+        elif name not in _ONLY_DESCRIBES_PODS and (
+            _MAKES_PODS.fullmatch(name) or _HAS_CONTAINERS.search(bytes(header.spec))
+        ):
+            message = f"{version} {name} probably makes pods, but is not understood; only pods in the input are counted"
+            self._notes.add(message, subject)
+
+
+def _has_kind(data: Raw) -> bool:
+    try:
+        return bool(_header(data).kind)
+    except (msgspec.DecodeError, UnicodeError, RecursionError):
+        return True  # the fault is reported when the item is decoded
+
+
+def _array(data: Raw) -> list[Raw]:
+    return msgspec.json.decode(data, type=list[Raw]) if bytes(data).startswith(b"[") else []
+
+
+def _numbered(items: list[Raw], place: str, head: Head) -> Iterator[Piece]:
+    if place.count("items[") > 20:
+        raise Unreadable("lists are nested too deeply")
+    prefix = f"{place}, " if place else ""
+    return ((item, f"{prefix}items[{index}]", head) for index, item in enumerate(items))
+
+
+def _rewritten(data: Raw, upgrade: Upgrade | None) -> Raw:
+    """The slow way, as Go reads JSON: null is the same as absent, and bytes that are not UTF-8 are replaced."""
+    value = _without_nulls(msgspec.json.decode(bytes(data).decode(errors="replace")))
+    if upgrade:
+        upgrade(value)
+    return Raw(msgspec.json.encode(value))
+
+
+def _without_nulls(value: Any) -> Any:
+    if type(value) is dict:
+        return {key: _without_nulls(inner) for key, inner in value.items() if inner is not None}
+    if type(value) is list:
+        return [_without_nulls(inner) for inner in value if inner is not None]
+    return value

@@ -1,0 +1,120 @@
+"""Objects that the engine never sees: workloads, which become pods, and what the API server applies to new pods."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta
+
+from kubestow.api.meta import Condition, Object, ObjectMeta, Struct
+from kubestow.api.pod import PodTemplate, Present, Priority
+from kubestow.api.quantity import Quantity
+from kubestow.api.selectors import LabelSelector
+from kubestow.api.storage import PersistentVolumeClaimTemplate
+from kubestow.api.taints import Toleration
+
+Count = Annotated[int, Meta(ge=0, lt=2**31)]
+Indexes = Annotated[str, Meta(pattern=r"^([0-9]{1,10}(-[0-9]{1,10})?(,|$))*$")]
+
+
+class Ordinals(Struct, frozen=True):
+    start: Count = 0
+
+
+class ReplicatedSpec(Struct, frozen=True):
+    template: PodTemplate
+    selector: LabelSelector | None = None
+    replicas: Count = 1
+    ordinals: Ordinals = Ordinals()
+    volume_claim_templates: tuple[PersistentVolumeClaimTemplate, ...] = ()
+
+
+class Replicated(Object, frozen=True, kw_only=True):
+    """A Deployment, ReplicaSet, ReplicationController or StatefulSet."""
+
+    spec: ReplicatedSpec
+
+
+class JobSpec(Struct, frozen=True):
+    template: PodTemplate
+    selector: LabelSelector | None = None
+    manual_selector: bool = False
+    parallelism: Count = 1
+    completions: Count | None = None
+    completion_mode: Literal["NonIndexed", "Indexed"] = "NonIndexed"
+    suspend: bool = False
+
+
+class JobStatus(Struct, frozen=True):
+    conditions: tuple[Condition, ...] = ()
+    succeeded: Count = 0
+    completed_indexes: Indexes = ""
+    failed_indexes: Indexes = ""
+
+
+class Job(Object, frozen=True, kw_only=True):
+    spec: JobSpec
+    status: JobStatus = JobStatus()
+
+    @property
+    def finished(self) -> bool:
+        ends = ("Complete", "Failed", "SuccessCriteriaMet", "FailureTarget")
+        return any(condition.type in ends and condition.status == "True" for condition in self.status.conditions)
+
+
+class JobTemplate(Struct, frozen=True):
+    spec: JobSpec
+    metadata: ObjectMeta = ObjectMeta()
+
+
+class CronJobSpec(Struct, frozen=True):
+    job_template: JobTemplate
+    suspend: bool = False
+
+
+class CronJobStatus(Struct, frozen=True):
+    active: tuple[Present, ...] = ()
+
+
+class CronJob(Object, frozen=True, kw_only=True):
+    spec: CronJobSpec
+    status: CronJobStatus = CronJobStatus()
+
+
+class Limit(Struct, frozen=True):
+    type: str
+    min: dict[str, Quantity] = {}
+    max: dict[str, Quantity] = {}
+    default: dict[str, Quantity] = {}
+    default_request: dict[str, Quantity] = {}
+    max_limit_request_ratio: dict[str, Quantity] = {}
+
+
+class LimitRangeSpec(Struct, frozen=True):
+    limits: tuple[Limit, ...] = ()
+
+
+class LimitRange(Object, frozen=True):
+    spec: LimitRangeSpec = LimitRangeSpec()
+
+
+class PriorityClass(Object, frozen=True):
+    value: Priority = 0
+    global_default: bool = False
+    preemption_policy: Literal["PreemptLowerPriority", "Never"] = "PreemptLowerPriority"
+
+
+class Overhead(Struct, frozen=True):
+    pod_fixed: dict[str, Quantity] = {}
+
+
+class RuntimeScheduling(Struct, frozen=True):
+    node_selector: dict[str, str] = {}
+    tolerations: tuple[Toleration, ...] = ()
+
+
+class RuntimeClass(Object, frozen=True):
+    overhead: Overhead = Overhead()
+    scheduling: RuntimeScheduling = RuntimeScheduling()
+
+
+class ResourceQuota(Object, frozen=True):
+    pass

@@ -1,0 +1,15 @@
+"""What the JSON and YAML readers hand to the decoder."""
+
+from typing import Any
+
+from msgspec import Raw
+
+Head = dict[str, Any]
+"""The fields of a list other than `items`. It fills up as the list is read, since `kind` may follow the items."""
+
+Piece = tuple[Raw, str, Head | None]
+"""One JSON value, its place in the file, and the head of the list that it is an item of."""
+
+
+class Unreadable(Exception):
+    """A fault in a file. Whoever knows the file's name turns it into an InputError."""

@@ -1,0 +1,70 @@
+"""Running pods made small. Most of a pod equals that of its siblings, and is held once for them all."""
+
+from typing import Any, TypeVar
+
+from kubestow.api.meta import ObjectMeta, signature
+from kubestow.api.pod import Container, ContainerStatus, Pod, PodSpec, PodStatus
+
+T = TypeVar("T")
+
+_LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
+_REMEMBERED = 50_000
+
+
+def without_last_applied(meta: ObjectMeta) -> ObjectMeta:
+    if _LAST_APPLIED not in meta.annotations:
+        return meta
+    return meta.replace(annotations={key: value for key, value in meta.annotations.items() if key != _LAST_APPLIED})
+
+
+class Sharing:
+    def __init__(self) -> None:
+        self._seen: dict[tuple[str, bytes], Any] = {}
+
+    def pod(self, meta: ObjectMeta, spec: PodSpec, status: PodStatus) -> Pod:
+        if len(self._seen) > _REMEMBERED:
+            self._seen.clear()
+        shared = self._shared
+        return Pod(
+            meta.replace(
+                labels=shared("map", meta.labels),
+                annotations=shared("map", meta.annotations),
+                owner_references=shared("owners", meta.owner_references),
+            ),
+            spec.replace(
+                containers=shared("containers", spec.containers),
+                init_containers=shared("containers", spec.init_containers),
+                node_selector=shared("map", spec.node_selector),
+                affinity=shared("affinity", spec.affinity),
+                tolerations=shared("tolerations", spec.tolerations),
+                topology_spread_constraints=shared("spread", spec.topology_spread_constraints),
+                volumes=tuple([shared("volume", volume) for volume in spec.volumes]),
+            ),
+            status.replace(
+                conditions=tuple([shared("condition", condition) for condition in status.conditions]),
+                container_statuses=_resizing(status.container_statuses, spec.containers),
+                init_container_statuses=_resizing(status.init_container_statuses, spec.init_containers),
+            ),
+        )
+
+    def _shared(self, role: str, value: T) -> T:
+        if value == ():
+            return value
+        found: T = self._seen.setdefault((role, signature(value)), value)
+        return found
+
+
+def _resizing(statuses: tuple[ContainerStatus, ...], containers: tuple[Container, ...]) -> tuple[ContainerStatus, ...]:
+    """The statuses that say something other than the spec."""
+    if not statuses:
+        return ()
+    wanted = {container.name: container.resources.requests for container in containers}
+    return tuple(
+        status
+        for status in statuses
+        if status.resources
+        and not (
+            status.resources.requests == wanted.get(status.name)
+            and status.allocated_resources in ({}, status.resources.requests)
+        )
+    )

@@ -1,0 +1,138 @@
+"""Fields that the structs drop although they should not go unmentioned: misspelt ones, and disks not modelled."""
+
+from collections.abc import Callable, Iterator
+from functools import cache
+from typing import Any
+
+import msgspec
+from msgspec import Raw
+
+# The fields of each type in Kubernetes 1.34. `field:Type` is looked into, and so are the items of `field:[Type`.
+_TEMPLATE = "template:Template selector:Selector"
+_SPECS = {
+    "Pod": """activeDeadlineSeconds affinity:Affinity automountServiceAccountToken containers:[Container dnsConfig
+        dnsPolicy enableServiceLinks ephemeralContainers hostAliases hostIPC hostNetwork hostPID hostUsers hostname
+        hostnameOverride imagePullSecrets initContainers:[Container nodeName nodeSelector os overhead preemptionPolicy
+        priority priorityClassName readinessGates resourceClaims:[Claim resources:Resources restartPolicy
+        runtimeClassName schedulerName schedulingGates securityContext serviceAccount serviceAccountName
+        setHostnameAsFQDN shareProcessNamespace subdomain terminationGracePeriodSeconds tolerations:[Toleration
+        topologySpreadConstraints:[Spread volumes:[Volume""",
+    "Deployment": f"{_TEMPLATE} replicas minReadySeconds paused progressDeadlineSeconds revisionHistoryLimit strategy",
+    "ReplicaSet": f"{_TEMPLATE} replicas minReadySeconds",
+    "ReplicationController": "template:Template selector replicas minReadySeconds",
+    "StatefulSet": f"""{_TEMPLATE} replicas minReadySeconds ordinals persistentVolumeClaimRetentionPolicy
+        podManagementPolicy revisionHistoryLimit serviceName updateStrategy volumeClaimTemplates""",
+    "DaemonSet": f"{_TEMPLATE} minReadySeconds revisionHistoryLimit updateStrategy",
+    "Job": f"""{_TEMPLATE} activeDeadlineSeconds backoffLimit backoffLimitPerIndex completionMode completions managedBy
+        manualSelector maxFailedIndexes parallelism podFailurePolicy podReplacementPolicy successPolicy suspend
+        ttlSecondsAfterFinished""",
+    "CronJob": """jobTemplate:JobTemplate concurrencyPolicy failedJobsHistoryLimit schedule startingDeadlineSeconds
+        successfulJobsHistoryLimit suspend timeZone""",
+    "PersistentVolume": """accessModes azureFile capacity cephfs claimRef csi fc flexVolume flocker glusterfs hostPath
+        iscsi local mountOptions nfs nodeAffinity persistentVolumeReclaimPolicy photonPersistentDisk quobyte rbd scaleIO
+        storageClassName storageos volumeAttributesClassName volumeMode""",
+    "NodeGroup": "minSize maxSize hourlyCost priority nodeSelector template:NodeTemplate",
+}
+_REQUIRED, _PREFERRED = (f"{how}DuringSchedulingIgnoredDuringExecution" for how in ("required", "preferred"))
+_TYPES = {
+    **{kind: f"apiVersion kind metadata:Meta spec:{kind}Spec status" for kind in _SPECS},
+    **{f"{kind}Spec": fields for kind, fields in _SPECS.items()},
+    "Meta": """annotations creationTimestamp deletionGracePeriodSeconds deletionTimestamp finalizers generateName
+        generation labels managedFields name namespace ownerReferences resourceVersion selfLink uid""",
+    "Template": "metadata:Meta spec:PodSpec",
+    "JobTemplate": "metadata:Meta spec:JobSpec",
+    "NodeTemplate": "node topology resourceSlices",
+    "Container": """args command env envFrom image imagePullPolicy lifecycle livenessProbe name ports:[Port
+        readinessProbe resizePolicy resources:Resources restartPolicy restartPolicyRules securityContext startupProbe
+        stdin stdinOnce terminationMessagePath terminationMessagePolicy tty volumeDevices volumeMounts workingDir""",
+    "Resources": "claims limits requests",
+    "Port": "containerPort hostIP hostPort name protocol",
+    "Claim": "name resourceClaimName resourceClaimTemplateName",
+    "Toleration": "effect key operator tolerationSeconds value",
+    "Spread": """labelSelector:Selector matchLabelKeys maxSkew minDomains nodeAffinityPolicy nodeTaintsPolicy
+        topologyKey whenUnsatisfiable""",
+    "Selector": "matchExpressions:[Requirement matchLabels",
+    "Requirement": "key operator values",
+    "Affinity": "nodeAffinity:NodeAffinity podAffinity:PodAffinity podAntiAffinity:PodAffinity",
+    "NodeAffinity": f"{_REQUIRED}:NodeSelector {_PREFERRED}:[PreferredNodeTerm",
+    "NodeSelector": "nodeSelectorTerms:[NodeTerm",
+    "NodeTerm": "matchExpressions:[Requirement matchFields:[Requirement",
+    "PreferredNodeTerm": "preference:NodeTerm weight",
+    "PodAffinity": f"{_REQUIRED}:[PodTerm {_PREFERRED}:[PreferredPodTerm",
+    "PodTerm": """labelSelector:Selector matchLabelKeys mismatchLabelKeys namespaceSelector:Selector namespaces
+        topologyKey""",
+    "PreferredPodTerm": "podAffinityTerm:PodTerm weight",
+    "Volume": """azureFile cephfs configMap csi downwardAPI emptyDir ephemeral fc flexVolume flocker gitRepo glusterfs
+        hostPath image name nfs persistentVolumeClaim photonPersistentDisk projected quobyte scaleIO secret
+        storageos""",
+}
+# Left out of the types above, so that they are found as unknown fields are.
+_DISKS = {
+    "awsElasticBlockStore",
+    "azureDisk",
+    "cinder",
+    "gcePersistentDisk",
+    "iscsi",
+    "portworxVolume",
+    "rbd",
+    "vsphereVolume",
+}
+
+CHECKED_KINDS = frozenset(_SPECS)
+
+
+def remarks(kind: str, data: Raw) -> list[str]:
+    """What to say about the fields of an object that has already been decoded."""
+    try:
+        _strict_decoder(kind)(data)
+    except msgspec.ValidationError:
+        return list(_walk(msgspec.json.decode(data), kind, ""))
+    return []
+
+
+@cache
+def _fields(type_name: str) -> dict[str, str]:
+    return {name: inner for name, _, inner in (field.partition(":") for field in _TYPES[type_name].split())}
+
+
+@cache
+def _strict_decoder(kind: str) -> Callable[[Raw], object]:
+    return msgspec.json.Decoder(_strict_type(kind)).decode
+
+
+@cache
+def _strict_type(name: str) -> Any:
+    """A type that msgspec can check many times faster than `_walk` does."""
+    if not name:
+        return Raw
+    if name.startswith("["):
+        return list[_strict_type(name[1:])]  # type: ignore[misc]
+    fields = [(field, _strict_type(inner), None) for field, inner in _fields(name).items()]
+    return msgspec.defstruct(name, fields, forbid_unknown_fields=True, gc=False)
+
+
+def _walk(value: object, type_name: str, path: str) -> Iterator[str]:
+    if isinstance(value, list):
+        for index, item in enumerate(value):
+            yield from _walk(item, type_name, f"{path}[{index}]")
+    elif isinstance(value, dict):
+        fields = _fields(type_name)
+        for name, inner in value.items():
+            if fields.get(name):
+                yield from _walk(inner, fields[name].lstrip("["), f"{path}.{name}")
+            elif name in fields or inner is None:
+                continue
+            elif name in _DISKS:
+                yield f"in-tree {name} volumes are not modelled: their attach limits and conflicts are not checked"
+            else:
+                yield f"unknown field {f'{path}.{name}'[1:]} is ignored{_suggestion(name, type_name)}"
+
+
+def _suggestion(name: str, type_name: str) -> str:
+    from difflib import get_close_matches
+
+    for home, words in (("PodSpec", "the pod's spec"), ("Container", "a container"), ("Resources", "resources")):
+        if name in _fields(home):
+            return f"; it belongs in {words}"
+    close = get_close_matches(name[:100], _fields(type_name), n=1)
+    return f"; did you mean {close[0]}?" if close else ""
