@@ -1,0 +1,155 @@
+"""Verdicts, and the state that a pod leaves behind when it arrives."""
+
+from collections.abc import Sequence
+from enum import StrEnum
+from functools import lru_cache, reduce
+from operator import or_
+from typing import NamedTuple
+
+from kubestow.api.resources import CPU
+from kubestow.engine.numa.bounds import Bounds, either, exactly, filled, somewhere
+from kubestow.engine.numa.demand import Demand, is_memory
+from kubestow.engine.numa.kubelet import Course, TooManyPathsError
+from kubestow.engine.numa.machine import ANY_GROUP, Holding, Layout, Machine, Policy, Share, shared
+from kubestow.engine.numa.managers import Path
+
+
+class Certainty(StrEnum):
+    EXACT = "exact"
+    UNCERTAIN = "uncertain"
+    UNVERIFIED = "unverified"
+
+
+class Admission(NamedTuple):
+    """The kubelet's predicted answer. It is shared between callers, so `numa` must not be changed."""
+
+    admitted: bool
+    certainty: Certainty
+    numa: dict[str, list[int]]
+    """For each container that holds CPUs, memory or devices in a zone: the NUMA ids."""
+    machine: Machine
+    """The state afterwards, given that the prediction comes true."""
+    holding: Holding = Holding()
+    reason: str | None = None
+
+
+@lru_cache(maxsize=1 << 15)
+def admit(machine: Machine, demand: Demand) -> Admission:
+    """Whether the kubelet's CPU, memory and device managers take the pod. Node totals are not checked here."""
+    layout = machine.layout
+    demand = managed(layout, demand)
+    if not demand.asks:
+        return Admission(True, Certainty.EXACT, {}, machine)
+    predicted = Course(machine, demand, predicting=True)
+    possible = predicted if _is_all_known(machine, predicted) else _explore(machine, demand)
+    agreed = possible and not (possible.failures if predicted.admitted else possible.admitted)
+    certainty = Certainty.EXACT if agreed and not layout.assumed else Certainty.UNCERTAIN
+    if not predicted.admitted:
+        return Admission(False, certainty, {}, machine, reason=predicted.failures[0].reason.value)
+    numa = {name: ids for name, mask in predicted.touched.items() if (ids := layout.numa_ids(mask))}
+    return Admission(True, certainty, numa, *_settled(machine, demand, possible, predicted.admitted[0]))
+
+
+@lru_cache(maxsize=1 << 12)
+def charge(machine: Machine, demand: Demand) -> tuple[Machine, Holding]:
+    """Account for a pod that is bound to the node, whatever the prediction."""
+    admission = admit(machine, demand)
+    if admission.admitted:
+        return admission.machine, admission.holding
+    demand = managed(machine.layout, demand)
+    return _settled(machine, demand, _explore(machine, demand), None)
+
+
+def managed(layout: Layout, demand: Demand) -> Demand:
+    """The part of a demand that this kubelet hands out."""
+    if all(name in layout.managed for ask in demand.asks for name, _ in ask.amounts):
+        return demand
+    return demand.only(layout.managed.__contains__)
+
+
+def extent(demand: Demand) -> dict[str, tuple[int, int]]:
+    """The least and the most that a running pod holds of each resource, wherever it is."""
+    totals: dict[str, tuple[int, int]] = {}
+    for ask in demand.asks:
+        for name, amount in ask.amounts:
+            least, most = totals.get(name, (0, 0))
+            totals[name] = least + (0 if ask.passing else amount), most + amount
+    if any(ask.passing for ask in demand.asks):
+        # Devices are always reused. CPUs and memory need not be.
+        totals |= {n: (totals[n][0], peak) for n, peak in demand.peak().items() if n != CPU and not is_memory(n)}
+    return totals
+
+
+def _is_all_known(machine: Machine, predicted: Course) -> bool:
+    for name in predicted.last_path.pools:
+        free = machine.account_of[name].free
+        if free.low != free.high:
+            return False
+        if is_memory(name) and any(len(options) > 1 or ANY_GROUP in options for options in machine.groups):
+            return False
+    return not predicted.managers.chose
+
+
+def _explore(machine: Machine, demand: Demand) -> Course | None:
+    try:
+        return Course(machine, demand, predicting=False)
+    except TooManyPathsError:
+        if machine.layout.policy == Policy.BEST_EFFORT and not any(map(is_memory, demand.peak())):
+            # Whatever the masks are, they only steer where CPUs and devices come from.
+            return Course(machine, demand, predicting=False, policy=Policy.NONE)
+        return None
+
+
+def _settled(machine: Machine, demand: Demand, course: Course | None, guess: Path | None) -> tuple[Machine, Holding]:
+    paths = course.admitted if course else []
+    holding = _holding(paths, guess) if paths else _anywhere(machine, demand, guess)
+    after = machine.posted(holding, +1)
+    if holding.pins:
+        if paths:
+            groups = tuple([frozenset().union(*each) for each in zip(*[path.groups for path in paths], strict=True)])
+        else:
+            groups = tuple([options | {ANY_GROUP} for options in machine.groups])
+        wanted = [min(options) for options in guess.groups] if guess else machine.predicted_groups
+        after = after.replace(groups=groups, predicted_groups=tuple(map(likeliest_group, groups, wanted)))
+    return shared(after), holding
+
+
+def likeliest_group(options: frozenset[int], wanted: int) -> int:
+    return wanted if wanted in options or ANY_GROUP in options else min(options)
+
+
+def _holding(paths: Sequence[Path], guess: Path | None) -> Holding:
+    def share(options: list[Bounds], predicted: Bounds) -> Share:
+        bounds = either(options)
+        return Share(bounds, bounds.nearest(predicted.high))
+
+    guess = guess or paths[0]
+    shares = tuple([(name, share([_held(path, name) for path in paths], _held(guess, name))) for name in guess.pools])
+    return Holding(shares, share([_pins(path) for path in paths], _pins(guess)) if guess.blocks else None)
+
+
+def _anywhere(machine: Machine, demand: Demand, guess: Path | None) -> Holding:
+    """For a pod that runs although we cannot tell how it got in."""
+    layout, shares = machine.layout, []
+    slots = layout.size + 1
+    for name, (least, most) in extent(demand).items():
+        account = machine.account_of[name]
+        # If it does not fit in what is free, then the counts are stale and may hold it already.
+        least = least if least <= account.free.most() else 0
+        bounds = either([somewhere(slots, (1 << slots) - 1, least, most).capped(account.allocatable)])
+        wanted = _held(guess, name).high if guess else filled(account.predicted, range(slots), most)
+        shares.append((name, Share(bounds, bounds.nearest(wanted))))
+    if not any(is_memory(name) for name, _ in shares):
+        return Holding(tuple(shares))
+    pins = either([Bounds((0,) * slots, (1,) * layout.size + (0,))])
+    return Holding(tuple(shares), Share(pins, _pins(guess).high if guess else pins.low))
+
+
+def _held(path: Path, name: str) -> Bounds:
+    _, spare, kept = path.pools[name]
+    return kept.plus(spare) if any(spare.high) else kept
+
+
+def _pins(path: Path) -> Bounds:
+    mask = reduce(or_, [block.mask for block in path.blocks])
+    return exactly([mask >> zone & 1 for zone in range(len(path.groups) + 1)])
