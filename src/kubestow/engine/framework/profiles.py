@@ -1,0 +1,77 @@
+"""Which plugins a profile runs at each extension point, in which order and with which weights."""
+
+from collections.abc import Callable, Mapping, Sequence
+
+import msgspec
+
+from kubestow.api.errors import InputError
+from kubestow.api.scheduler_config import PluginEntry, PluginSet, Profile
+from kubestow.engine.framework.framework import POINTS, Framework, serves
+from kubestow.engine.framework.interface import BuiltIn, Plugin, Settings
+
+# Known to kube-scheduler, but with no say in where a pod goes.
+_INERT_PLUGINS = {"PrioritySort", "DefaultBinder"}
+_INERT_POINTS = {"queueSort", "permit", "bind", "postBind"}
+_PREPARATIONS = {"preFilter": "filter", "preScore": "score"}
+
+
+def build_framework(
+    profile: Profile,
+    *,
+    defaults: Sequence[type[BuiltIn]],
+    optional: Sequence[type[BuiltIn]],
+    own: Sequence[Plugin],
+    gates: Mapping[str, bool],
+    warn: Callable[[str], None],
+    cached: bool,
+) -> Framework:
+    """The defaults and the user's own plugins are on unless the profile says otherwise."""
+    where = f"profile {profile.scheduler_name}"
+    if unknown := profile.plugins.keys() - {"multiPoint", *POINTS, *_PREPARATIONS, *_INERT_POINTS}:
+        raise InputError(f"{where}: plugins.{min(unknown)} is not an extension point")
+    args = {each.name: each.args for each in profile.plugin_config}
+    plugins: dict[str, Plugin] = {}
+    for kind in (*defaults, *optional):
+        try:
+            plugins[kind.name] = kind(Settings(args.get(kind.name, {}), gates))
+        except (msgspec.ValidationError, InputError) as error:
+            raise InputError(f"{where}: pluginConfig of {kind.name}: {error}") from None
+    plugins |= {plugin.name: plugin for plugin in own}
+
+    mentioned = [*args, *(entry.name for each in profile.plugins.values() for entry in each.enabled + each.disabled)]
+    for name in dict.fromkeys(mentioned):
+        if name not in plugins and name not in _INERT_PLUGINS and name != "*":
+            warn(f"{where}: plugin {name} is not modelled, and is left out")
+
+    standard = {kind.name: kind.weight for kind in defaults} | {plugin.name: plugin.weight for plugin in own}
+    everywhere = _multi_point(standard, profile.plugins.get("multiPoint", PluginSet()))
+    chosen = {}
+    for point in POINTS:
+        entries = _single_point(everywhere, profile.plugins.get(point, PluginSet()))
+        chosen[point] = {n: w for n, w in entries.items() if n in plugins and serves(plugins[n], point)}
+    for preparation, point in _PREPARATIONS.items():
+        disabled = {entry.name for entry in profile.plugins.get(preparation, PluginSet()).disabled}
+        if halves := [name for name in chosen[point] if name in disabled]:
+            warn(f"{where}: {preparation} is off but {point} is on, which is modelled as on: {', '.join(halves)}")
+    points = {point: [plugins[name] for name in names] for point, names in chosen.items()}
+    return Framework(points, chosen["score"], cached=cached)
+
+
+def _weights(entries: Sequence[PluginEntry]) -> dict[str, int]:
+    return {entry.name: entry.weight or 1 for entry in entries}
+
+
+def _without(plugins: dict[str, int], disabled: Sequence[PluginEntry]) -> dict[str, int]:
+    names = {entry.name for entry in disabled}
+    return {} if "*" in names else {name: weight for name, weight in plugins.items() if name not in names}
+
+
+def _multi_point(standard: dict[str, int], changes: PluginSet) -> dict[str, int]:
+    """A default that is named again keeps its place, and takes the new weight even if that is left out."""
+    return _without(standard, changes.disabled) | _weights(changes.enabled)
+
+
+def _single_point(everywhere: dict[str, int], changes: PluginSet) -> dict[str, int]:
+    """First the plugins named both here and for all points, then the rest of those, then the rest of these."""
+    inherited, named = _without(everywhere, changes.disabled), _weights(changes.enabled)
+    return dict.fromkeys((name for name in named if name in inherited), 0) | inherited | named

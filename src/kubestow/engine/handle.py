@@ -1,0 +1,95 @@
+"""A scheduler: the frameworks of a configuration's profiles, and the snapshot that they look at."""
+
+import contextlib
+from collections.abc import Iterator, Mapping, Sequence
+
+from kubestow.api.errors import InputError
+from kubestow.api.pod import DEFAULT_SCHEDULER
+from kubestow.api.scheduler_config import DEFAULT_GATES, PluginEntry, PluginSet, Profile, SchedulerConfig
+from kubestow.engine import plugins as built_in
+from kubestow.engine.framework.framework import Framework
+from kubestow.engine.framework.interface import Plugin
+from kubestow.engine.framework.profiles import build_framework
+from kubestow.engine.framework.verdict import Verdict
+from kubestow.engine.plugins.kubelet_admission import KubeletAdmission
+from kubestow.engine.snapshot import Lister, PodInfo, Snapshot
+
+# A pod that names its node meets no scheduler, only these checks of the kubelet's.
+_KUBELET_CHECKS = ("NodeName", "TaintToleration", "NodeAffinity", "NodePorts", "NodeResourcesFit", "KubeletAdmission")
+_KUBELET_ONLY = Profile(
+    plugins={"multiPoint": PluginSet(tuple(map(PluginEntry, _KUBELET_CHECKS)), (PluginEntry("*"),))}
+)
+
+
+class Handle:
+    """`plugins` are the caller's own; they run in every profile that does not disable them."""
+
+    def __init__(
+        self,
+        config: SchedulerConfig | None = None,
+        *,
+        gates: Mapping[str, bool] | None = None,
+        plugins: Sequence[Plugin] = (),
+        cached: bool = True,
+    ) -> None:
+        self.config = config or SchedulerConfig()
+        self.gates = DEFAULT_GATES | dict(gates or {})
+        self.plugins = tuple(plugins)
+        self.lister = Lister()
+        self.warnings = [f"feature gate {name} is not modelled" for name in self.gates if name not in DEFAULT_GATES]
+        self.warnings += [f"the extender at {each.url_prefix} is not asked" for each in self.config.extenders]
+        self._cached = cached
+        self.frameworks: dict[str, Framework] = {}
+        for profile in self.config.profiles or (Profile(),):
+            if profile.scheduler_name in self.frameworks:
+                raise InputError(f"there are two profiles named {profile.scheduler_name}")
+            self.frameworks[profile.scheduler_name] = self._build(_with_kubelet(profile), plugins)
+        self._fallback = self.frameworks.get(DEFAULT_SCHEDULER) or self._build(Profile(), plugins)
+        self._kubelet_only = self._build(_KUBELET_ONLY, ())
+
+    @property
+    def snapshot(self) -> Snapshot:
+        return self.lister.snapshot
+
+    @contextlib.contextmanager
+    def using(self, snapshot: Snapshot) -> Iterator[None]:
+        before, self.lister.delegate = self.lister.delegate, snapshot
+        try:
+            yield
+        finally:
+            self.lister.delegate = before
+
+    def with_plugins(self, *plugins: Plugin) -> "Handle":
+        return Handle(self.config, gates=self.gates, plugins=self.plugins + plugins, cached=self._cached)
+
+    def framework(self, pod: PodInfo) -> Framework:
+        if pod.spec.node_name:
+            return self._kubelet_only
+        if framework := self.frameworks.get(pod.spec.scheduler_name):
+            return framework
+        self.snapshot.warn("no profile is known for these schedulers, so the default is used", pod.spec.scheduler_name)
+        return self._fallback
+
+    def filter(self, pod: PodInfo) -> Verdict:
+        return self.framework(pod).filter(pod, self.snapshot)
+
+    def _build(self, profile: Profile, own: Sequence[Plugin]) -> Framework:
+        return build_framework(
+            profile,
+            defaults=built_in.DEFAULT,
+            optional=built_in.OPTIONAL,
+            own=own,
+            gates=self.gates,
+            warn=self.warnings.append,
+            cached=self._cached,
+        )
+
+
+def _with_kubelet(profile: Profile) -> Profile:
+    """Disabling `*` speaks of the scheduler's plugins. The kubelet stays unless it is disabled by name."""
+    sets = [profile.plugins.get(point, PluginSet()) for point in ("multiPoint", "filter")]
+    disabled = {entry.name for each in sets for entry in each.disabled}
+    if "*" not in disabled or KubeletAdmission.name in disabled:
+        return profile
+    filters = sets[1].replace(enabled=(*sets[1].enabled, PluginEntry(KubeletAdmission.name)))
+    return profile.replace(plugins=profile.plugins | {"filter": filters})

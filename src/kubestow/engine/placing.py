@@ -1,0 +1,139 @@
+"""Placing pods one after another."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+
+from kubestow.api.dra import AllocatedDevice
+from kubestow.api.pod import Pod
+from kubestow.engine.arrays import Mask
+from kubestow.engine.diagnosis import Obstacle, advice, obstacles
+from kubestow.engine.framework.interface import Invalidates, PluginFailure, Unschedulable
+from kubestow.engine.framework.verdict import Verdict
+from kubestow.engine.handle import Handle
+from kubestow.engine.numa import Certainty
+from kubestow.engine.plugins.kubelet_admission import admission, refusal_certainty
+from kubestow.engine.snapshot import PodInfo
+
+
+@dataclass(frozen=True)
+class Failure:
+    """Why a pod has no place."""
+
+    message: str
+    certainty: Certainty = Certainty.EXACT
+    obstacles: list[Obstacle] = field(default_factory=list)
+    advice: list[str] = field(default_factory=list)
+    may_pass_later: bool = False
+    """Other pods' arrival could make room for it, as with pod affinity."""
+
+
+@dataclass(slots=True)
+class Placement:
+    pod: Pod
+    node: str | None = None
+    certainty: Certainty = Certainty.EXACT
+    numa: dict[str, list[int]] = field(default_factory=dict)
+    """For each container, the NUMA nodes where it holds CPUs, memory or devices."""
+    devices: dict[str, tuple[AllocatedDevice, ...]] = field(default_factory=dict)
+    """The DRA devices of each of its claims."""
+    victims: tuple[Pod, ...] = ()
+    group: str | None = None
+    """The node group, when the node is a planned one or is still coming up."""
+    failure: Failure | None = None
+
+    @property
+    def message(self) -> str | None:
+        return self.failure.message if self.failure else None
+
+
+def queue_order(pods: Iterable[Pod]) -> list[Pod]:
+    """By priority, then creation time (a pod without one is yet to be created), then as given."""
+
+    def rank(pod: Pod) -> tuple[int, float]:
+        created = pod.metadata.creation_timestamp
+        return -pod.priority, created.timestamp() if created else float("inf")
+
+    return sorted(pods, key=rank)
+
+
+class Placer:
+    """Places pods on the handle's snapshot. Without `diagnose`, a failure has only its message."""
+
+    def __init__(self, handle: Handle, *, preempt: bool = True, diagnose: bool = True) -> None:
+        self._handle = handle
+        self._preempt = preempt
+        self._diagnose = diagnose
+        self._failures: dict[tuple[object, ...], Failure] = {}
+        self._failures_state: object = None
+
+    def place(self, pod: PodInfo, among: Mask | None = None) -> Placement:
+        """Put the pod on the best node that takes it; with `among`, on the best of those rows."""
+        snapshot, framework = self._handle.snapshot, self._handle.framework(pod)
+        if reason := framework.gate(pod):
+            return Placement(pod.pod, failure=Failure(reason))
+        verdict = framework.filter(pod, snapshot)
+        if (row := framework.choose(verdict, among)) is not None:
+            return self._bind(pod, row)
+        if self._preempt and (nomination := framework.post_filter(verdict)):
+            snapshot.fork()
+            victims = tuple(snapshot.remove_pod(victim.key).pod for victim in nomination.victims)
+            placement = self._bind(pod, snapshot.rows[nomination.node])
+            if placement.node:
+                placement.victims = victims
+                snapshot.commit()
+            else:
+                snapshot.revert()
+            return placement
+        failure = self._failure(verdict)
+        return Placement(pod.pod, certainty=failure.certainty, failure=failure)
+
+    def place_all(self, pods: Iterable[Pod], progress: Callable[[int], None] | None = None) -> list[Placement]:
+        """Place the pods in queue order. As in the scheduler, those that later ones may have helped are tried again."""
+        snapshot = self._handle.snapshot
+        placements = []
+        for done, pod in enumerate(queue_order(pods)):
+            placements.append(self.place(snapshot.pod_info(pod)))
+            if progress and done % 256 == 0:
+                progress(done)
+        news = placements
+        while any(each.node for each in news):
+            freed = any(each.victims for each in news)
+            news = []
+            for index, each in enumerate(placements):
+                if each.failure and (each.failure.may_pass_later or freed):
+                    placements[index] = self.place(snapshot.pod_info(each.pod))
+                    news.append(placements[index])
+        return placements
+
+    def _bind(self, pod: PodInfo, row: int) -> Placement:
+        snapshot = self._handle.snapshot
+        node = snapshot.at(row)
+        certainty, numa = admission(pod, snapshot, row)
+        try:
+            self._handle.framework(pod).bind(pod, node.name, snapshot)
+        except (Unschedulable, PluginFailure) as error:
+            return Placement(pod.pod, failure=Failure(str(error)))
+        claims = node.by_key[pod.key].claims if pod.claims else ()
+        devices = {each.name: each.status.allocation.devices.results for each in claims if each.status.allocation}
+        return Placement(pod.pod, node.name, certainty, numa, devices)
+
+    def _failure(self, verdict: Verdict) -> Failure:
+        """Replicas share their checks, and while nothing changes they share one answer."""
+        state = verdict.snapshot.epoch, verdict.snapshot.version
+        if state != self._failures_state:
+            self._failures, self._failures_state = {}, state
+        key = (verdict.general_reason, verdict.pod.priority, *verdict.checks)
+        if key not in self._failures:
+            self._failures[key] = failure_of(verdict, diagnose=self._diagnose)
+        return self._failures[key]
+
+
+def failure_of(verdict: Verdict, *, diagnose: bool = True) -> Failure:
+    refusing = [each.check.filter for each in verdict.rejections if each.check]
+    return Failure(
+        verdict.message,
+        refusal_certainty(verdict),
+        obstacles(verdict) if diagnose else [],
+        advice(verdict) if diagnose else [],
+        any(each.invalidates is Invalidates.CLUSTER and not each.costly for each in refusing),
+    )

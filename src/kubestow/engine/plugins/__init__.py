@@ -1,0 +1,31 @@
+"""The built-in plugins."""
+
+from kubestow.engine.framework.interface import BuiltIn
+from kubestow.engine.plugins.balanced_allocation import BalancedAllocation
+from kubestow.engine.plugins.image_locality import ImageLocality
+from kubestow.engine.plugins.inter_pod_affinity import InterPodAffinity
+from kubestow.engine.plugins.kubelet_admission import ExactAdmission, KubeletAdmission
+from kubestow.engine.plugins.node_affinity import NodeAffinity
+from kubestow.engine.plugins.node_basics import NodeName, NodeUnschedulable, SchedulingGates
+from kubestow.engine.plugins.node_ports import NodePorts
+from kubestow.engine.plugins.resource_fit import NodeResourcesFit
+from kubestow.engine.plugins.taint_toleration import TaintToleration
+from kubestow.engine.plugins.topology_spread import PodTopologySpread
+
+DEFAULT: list[type[BuiltIn]] = [
+    SchedulingGates,
+    NodeUnschedulable,
+    NodeName,
+    TaintToleration,
+    NodeAffinity,
+    NodePorts,
+    NodeResourcesFit,
+    PodTopologySpread,
+    InterPodAffinity,
+    BalancedAllocation,
+    ImageLocality,
+    KubeletAdmission,
+]
+"""In kube-scheduler's order, which decides the reason that a node is given."""
+
+OPTIONAL: list[type[BuiltIn]] = [ExactAdmission]

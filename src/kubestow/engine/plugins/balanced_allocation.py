@@ -1,0 +1,51 @@
+"""NodeResourcesBalancedAllocation: prefers nodes whose resources would be evenly used."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from kubestow.engine.arrays import Rows
+from kubestow.engine.framework.interface import MAX_SCORE, BuiltIn, Invalidates, Scorer, Scores, Settings
+from kubestow.engine.plugins.arguments import Arguments
+from kubestow.engine.plugins.scored_resources import CPU_AND_MEMORY, ResourceWeight, ScoredResource, scored_resources
+from kubestow.engine.snapshot import PodInfo, Snapshot
+
+
+class _Arguments(Arguments, frozen=True):
+    resources: tuple[ResourceWeight, ...] = ()
+
+
+class BalancedAllocation(BuiltIn):
+    name = "NodeResourcesBalancedAllocation"
+    reads = ("footprint.requests",)
+
+    def __init__(self, settings: Settings) -> None:
+        self._resources = _Arguments.of(settings).resources or CPU_AND_MEMORY
+
+    def pre_score(self, pod: PodInfo, snapshot: Snapshot) -> Scorer | None:
+        if not any(pod.footprint.requests.get(each.name) for each in self._resources):
+            return None
+        return _Balance(scored_resources(self._resources, pod, snapshot, with_defaults=False))
+
+
+@dataclass
+class _Balance(Scorer):
+    """One minus the standard deviation of the shares in use.
+
+    The order of the float operations is kube-scheduler's, since the result is cut to a whole number.
+    """
+
+    invalidates = Invalidates.NODE
+    resources: list[ScoredResource]
+
+    def raw(self, rows: Rows) -> Scores:
+        shares = [each.share_used(rows) for each in self.resources]
+        if len(shares) == 2 and self.resources[0].everywhere and self.resources[1].everywhere:
+            deviation = np.abs(shares[0] - shares[1]) * 0.5
+        else:
+            table, present = np.array(shares), np.array([each.present(rows) for each in self.resources])
+            count = np.maximum(present.sum(axis=0), 1)
+            squares = (table - table.sum(axis=0) / count) ** 2 * present
+            gap = table.max(axis=0) - np.where(present, table, 1).min(axis=0)
+            deviation = np.where(count == 2, gap / 2, np.sqrt(squares.sum(axis=0) / count))
+        return np.floor((1.0 - deviation) * MAX_SCORE)

@@ -1,0 +1,114 @@
+"""KubeletAdmission: refuses the nodes whose kubelet would refuse the pod. kube-scheduler has no such plugin."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from kubestow.engine.arrays import Integers, Rows
+from kubestow.engine.framework.interface import BuiltIn, Filter, Refusal
+from kubestow.engine.framework.verdict import Verdict
+from kubestow.engine.numa import Admission, Certainty, Demand, Machine, admit, explain_refusal
+from kubestow.engine.snapshot import PodInfo, Snapshot
+
+_UNASKED, _ADMITTED = -1, 0
+
+
+class KubeletAdmission(BuiltIn):
+    name = "KubeletAdmission"
+    reads = ("spec.containers", "spec.init_containers", "spec.resources")
+
+    def pre_filter(self, pod: PodInfo, snapshot: Snapshot) -> Filter | None:
+        demand = pod.footprint.demand
+        return _Admits(demand, snapshot) if demand and len(snapshot.machines.states) > 1 else None
+
+
+class ExactAdmission(KubeletAdmission):
+    """Also refuses the nodes of which it is not certain. Off by default."""
+
+    name = "ExactAdmission"
+
+    def pre_filter(self, pod: PodInfo, snapshot: Snapshot) -> Filter | None:
+        demand = pod.footprint.demand
+        return _CertainlyAdmits(demand, snapshot) if demand else None
+
+
+def admission(pod: PodInfo, snapshot: Snapshot, row: int) -> tuple[Certainty, dict[str, list[int]]]:
+    """How sure the kubelet's verdict on this node is, and the NUMA nodes of each container if it admits the pod."""
+    demand = pod.footprint.demand
+    machine = snapshot.machines[row] if demand else None
+    result = admit(machine, demand) if machine and demand else None
+    return _certainty(demand, result), result.numa if result and result.admitted else {}
+
+
+def refusal_certainty(verdict: Verdict) -> Certainty:
+    """A pod without a place is uncertain if a kubelet that was the last to object may yet admit it."""
+    snapshot = verdict.snapshot
+    for rejection in verdict.rejections:
+        if rejection.check and isinstance(rejection.check.filter, _Admits):
+            _, first_of_state = np.unique(snapshot.machines.numbers[rejection.rows], return_index=True)
+            for row in rejection.rows[first_of_state].tolist():
+                if admission(verdict.pod, snapshot, row)[0] is Certainty.UNCERTAIN:
+                    return Certainty.UNCERTAIN
+    return Certainty.EXACT
+
+
+def _certainty(demand: Demand | None, result: Admission | None) -> Certainty:
+    if result:
+        return result.certainty
+    return Certainty.UNVERIFIED if demand and demand.alignable else Certainty.EXACT
+
+
+class _Admits(Filter):
+    costly = True
+
+    def __init__(self, demand: Demand, snapshot: Snapshot) -> None:
+        self._demand = demand
+        self._machines = snapshot.machines
+        self._states: list[Machine | None] = []
+        self._reasons = [""]
+        self._outcomes = np.zeros(0, np.int64)
+        """By the number of a machine's state: an index into the reasons."""
+
+    def refusals(self, rows: Rows) -> Iterator[Refusal]:
+        outcomes = self._outcomes_of(self._machines.numbers[rows])
+        for index, reason in enumerate(self._reasons[1:], 1):
+            yield Refusal(reason, outcomes == index)
+
+    def detail(self, row: int) -> str | None:
+        machine = self._refusing(row)
+        return explain_refusal(machine, self._demand).detail if machine else None
+
+    def remedy(self, row: int) -> str | None:
+        machine = self._refusing(row)
+        return ", or ".join(explain_refusal(machine, self._demand).advice) or None if machine else None
+
+    def _refusing(self, row: int) -> Machine | None:
+        machine = self._machines[row]
+        return machine if machine and not admit(machine, self._demand).admitted else None
+
+    def _reason(self, result: Admission | None) -> str:
+        return f"node(s) would refuse the pod with {result.reason}" if result and not result.admitted else ""
+
+    def _outcomes_of(self, numbers: Integers) -> Integers:
+        states = self._machines.states
+        if self._states is not states:
+            self._states, self._outcomes = states, np.zeros(0, np.int64)
+        if len(self._outcomes) < len(states):
+            self._outcomes = np.concatenate([self._outcomes, np.full(len(states), _UNASKED, np.int64)])
+        outcomes = self._outcomes.take(numbers)
+        if outcomes.min(initial=_ADMITTED) == _UNASKED:
+            for number in set(numbers[outcomes == _UNASKED].tolist()):
+                machine = states[number]
+                reason = self._reason(admit(machine, self._demand) if machine else None)
+                if reason not in self._reasons:
+                    self._reasons.append(reason)
+                self._outcomes[number] = self._reasons.index(reason)
+            outcomes = self._outcomes.take(numbers)
+        return outcomes
+
+
+class _CertainlyAdmits(_Admits):
+    def _reason(self, result: Admission | None) -> str:
+        certainty = _certainty(self._demand, result)
+        doubt = "" if certainty is Certainty.EXACT else f"node(s) left the kubelet's verdict {certainty}"
+        return super()._reason(result) or doubt

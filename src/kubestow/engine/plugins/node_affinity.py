@@ -1,0 +1,108 @@
+"""NodeAffinity: the node selector, required and preferred node affinity, and a profile's added affinity."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from kubestow.api import pod as pod_api
+from kubestow.api.node import Node
+from kubestow.api.selectors import NodeSelector, Requirement, equal_to
+from kubestow.engine.arrays import Integers, Mask, Rows
+from kubestow.engine.framework.interface import (
+    BuiltIn,
+    Filter,
+    Invalidates,
+    Scorer,
+    Scores,
+    Settings,
+    Unschedulable,
+    scale_to_highest,
+)
+from kubestow.engine.plugins.arguments import Arguments
+from kubestow.engine.plugins.fixed import Fixed
+from kubestow.engine.snapshot import PodInfo, Snapshot
+from kubestow.engine.snapshot.traits import Traits
+
+
+class _Arguments(Arguments, frozen=True):
+    added_affinity: pod_api.NodeAffinity = pod_api.NodeAffinity()
+
+
+class NodeAffinity(BuiltIn):
+    name = "NodeAffinity"
+    weight = 2
+    reads = ("spec.node_selector", "spec.affinity.node_affinity")
+
+    def __init__(self, settings: Settings) -> None:
+        self._added = _Arguments.of(settings).added_affinity
+
+    def pre_filter(self, pod: PodInfo, snapshot: Snapshot) -> Filter | None:
+        required = pod.spec.affinity.node_affinity.required
+        if not (required or pod.spec.node_selector or self._added.required):
+            return None
+        traits = snapshot.tracker(Traits)
+
+        def explain(row: int) -> tuple[str, str]:
+            node = snapshot.at(row).node
+            unmet = [r for r in equal_to(pod.spec.node_selector) if not r.accepts(node.labels.get(r.key))]
+            unmet += _nearest_term(required, node) + _nearest_term(self._added.required, node)
+            wanted = " and ".join(map(_spelled, unmet)) or "the empty node selector term"
+            return f"does not meet {wanted}", f"do without {wanted}"
+
+        refused = {
+            "node(s) didn't match scheduler-enforced node affinity": ~traits.matching(self._added.required),
+            "node(s) didn't match Pod's node affinity/selector": ~traits.wanted_by(pod.spec),
+        }
+        filter = Fixed(refused, explain)
+        if (names := _named_nodes(required)) is not None:
+            if not names:
+                raise Unschedulable("pod affinity terms conflict")
+            filter.only = traits.names.among(tuple(names))
+        return filter
+
+    def pre_score(self, pod: PodInfo, snapshot: Snapshot) -> Scorer | None:
+        if not (terms := self._added.preferred + pod.spec.affinity.node_affinity.preferred):
+            return None
+        traits = snapshot.tracker(Traits)
+        return _Preferred(np.sum([traits.matching_term(term.preference) * term.weight for term in terms], axis=0))
+
+
+@dataclass
+class _Preferred(Scorer):
+    invalidates = Invalidates.NOTHING
+    weights: Integers
+
+    def raw(self, rows: Rows) -> Scores:
+        return self.weights[rows]
+
+    def normalize(self, raw: Scores, feasible: Mask) -> Scores:
+        return scale_to_highest(raw, feasible)
+
+
+def _named_nodes(selector: NodeSelector | None) -> set[str] | None:
+    """The nodes that a selector lists by name, if each of its terms does."""
+    if not selector or not selector.node_selector_terms:
+        return None
+    names: set[str] = set()
+    for term in selector.node_selector_terms:
+        if not (lists := [set(field.values) for field in term.match_fields if field.operator == "In"]):
+            return None
+        names |= set.intersection(*lists)
+    return names
+
+
+def _nearest_term(selector: NodeSelector | None, node: Node) -> list[Requirement]:
+    """The unmet requirements of the term that has fewest."""
+    unmet = [
+        [each for each in term.match_expressions if not each.accepts(node.labels.get(each.key))]
+        + [each for each in term.match_fields if not each.accepts(node.name)]
+        for term in (selector.node_selector_terms if selector else ())
+    ]
+    return min(unmet, key=len, default=[])
+
+
+def _spelled(requirement: Requirement) -> str:
+    if requirement.operator == "In" and len(requirement.values) == 1:
+        return f"{requirement.key}={requirement.values[0]}"
+    values = f" ({', '.join(requirement.values)})" if requirement.values else ""
+    return f"{requirement.key} {requirement.operator}{values}"

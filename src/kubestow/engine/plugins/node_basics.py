@@ -1,0 +1,39 @@
+"""The plugins that each read one field: SchedulingGates, NodeUnschedulable and NodeName."""
+
+from kubestow.api.taints import UNSCHEDULABLE, tolerated
+from kubestow.engine.framework.interface import BuiltIn, Filter
+from kubestow.engine.plugins.fixed import Fixed
+from kubestow.engine.snapshot import PodInfo, Snapshot
+from kubestow.engine.snapshot.traits import Traits
+
+
+class SchedulingGates(BuiltIn):
+    name = "SchedulingGates"
+
+    def pre_enqueue(self, pod: PodInfo) -> str | None:
+        gates = pod.spec.scheduling_gates
+        return f"waiting for scheduling gates: [{' '.join(gate.name for gate in gates)}]" if gates else None
+
+
+class NodeUnschedulable(BuiltIn):
+    name = "NodeUnschedulable"
+    reads = ("spec.tolerations",)
+
+    def pre_filter(self, pod: PodInfo, snapshot: Snapshot) -> Filter | None:
+        if tolerated(UNSCHEDULABLE, pod.spec.tolerations):
+            return None
+        cordoned = snapshot.tracker(Traits).trait("cordoned", lambda node: node.spec.unschedulable, False)
+        return Fixed({"node(s) were unschedulable": cordoned.codes > 0}, lambda row: ("is cordoned", "uncordon it"))
+
+
+class NodeName(BuiltIn):
+    name = "NodeName"
+    reads = ("spec.node_name",)
+
+    def pre_filter(self, pod: PodInfo, snapshot: Snapshot) -> Filter | None:
+        if not (name := pod.spec.node_name):
+            return None
+        return Fixed(
+            {"node(s) didn't match the requested node name": ~snapshot.tracker(Traits).names.among((name,))},
+            lambda row: (f"is not {name}", "drop nodeName"),
+        )

@@ -1,0 +1,195 @@
+"""NodeResourcesFit: whether the node's totals hold the pod, and how full that leaves it."""
+
+from collections.abc import Iterator
+from itertools import pairwise
+from typing import Annotated, Literal
+
+import numpy as np
+from msgspec import Meta
+
+from kubestow.api.errors import InputError
+from kubestow.api.meta import Struct
+from kubestow.api.resources import CPU, MEMORY, PODS, STORAGE, Amounts, format_amount, is_extended
+from kubestow.engine.arrays import Floats, Integers, Rows
+from kubestow.engine.framework.interface import (
+    MAX_SCORE,
+    BuiltIn,
+    Filter,
+    Invalidates,
+    Refusal,
+    Scorer,
+    Scores,
+    Settings,
+)
+from kubestow.engine.plugins.arguments import Arguments
+from kubestow.engine.plugins.scored_resources import CPU_AND_MEMORY, ResourceWeight, ScoredResource, scored_resources
+from kubestow.engine.snapshot import PodInfo, Snapshot
+from kubestow.engine.snapshot.usage import Usage
+
+
+class _Point(Struct, frozen=True, forbid_unknown_fields=True):
+    utilization: Annotated[int, Meta(ge=0, le=100)] = 0
+    score: Annotated[int, Meta(ge=0, le=10)] = 0
+
+
+class _Curve(Struct, frozen=True, forbid_unknown_fields=True):
+    shape: tuple[_Point, ...] = ()
+
+
+class _Strategy(Struct, frozen=True, forbid_unknown_fields=True):
+    type: Literal["LeastAllocated", "MostAllocated", "RequestedToCapacityRatio"] = "LeastAllocated"
+    resources: tuple[ResourceWeight, ...] = ()
+    requested_to_capacity_ratio: _Curve = _Curve()
+
+
+class _Arguments(Arguments, frozen=True):
+    ignored_resources: tuple[str, ...] = ()
+    ignored_resource_groups: tuple[str, ...] = ()
+    scoring_strategy: _Strategy = _Strategy()
+
+
+class NodeResourcesFit(BuiltIn):
+    name = "NodeResourcesFit"
+    reads = ("footprint.requests", "footprint.scored_requests")
+
+    def __init__(self, settings: Settings) -> None:
+        self._arguments = _Arguments.of(settings)
+        self._strategy = self._arguments.scoring_strategy
+        if self._strategy.type == "RequestedToCapacityRatio":
+            self._curve = _tabulate(self._strategy.requested_to_capacity_ratio.shape)
+
+    def pre_filter(self, pod: PodInfo, snapshot: Snapshot) -> Filter:
+        requests = pod.footprint.requests
+        needs = {PODS: 1}
+        for name in (CPU, MEMORY, STORAGE, *sorted(requests)):
+            if requests.get(name) and name not in needs and not self._ignores(name):
+                needs[name] = requests[name]
+        return _Fits(needs, snapshot.tracker(Usage))
+
+    def pre_score(self, pod: PodInfo, snapshot: Snapshot) -> Scorer:
+        resources = scored_resources(self._strategy.resources or CPU_AND_MEMORY, pod, snapshot, with_defaults=True)
+        if self._strategy.type == "RequestedToCapacityRatio":
+            return _AlongCurve(resources, self._curve, snapshot.size)
+        return _Allocated(resources, self._strategy.type == "MostAllocated", snapshot.size)
+
+    def _ignores(self, name: str) -> bool:
+        ignored, groups = self._arguments.ignored_resources, self._arguments.ignored_resource_groups
+        return (name in ignored or name.partition("/")[0] in groups) and is_extended(name)
+
+
+class _Fits(Filter):
+    invalidates = Invalidates.NODE
+    lists_all_reasons = True
+
+    def __init__(self, needs: Amounts, usage: Usage) -> None:
+        self._needs = needs
+        self._usage = usage
+        self._tests = [
+            ("Too many pods" if name == PODS else f"Insufficient {name}", usage.free[name], amount)
+            for name, amount in needs.items()
+        ]
+
+    def refusals(self, rows: Rows) -> list[Refusal]:
+        return [Refusal(reason, free[rows] < amount) for reason, free, amount in self._tests]
+
+    def detail(self, row: int) -> str:
+        def detail(name: str, *amounts: int) -> str:
+            needed, free, total = (format_amount(name, amount) for amount in amounts)
+            return (
+                f"runs its limit of {total} pods" if name == PODS else f"needs {needed} {name}; {free} of {total} free"
+            )
+
+        return "; ".join(detail(*each) for each in self._shortfalls(row))
+
+    def remedy(self, row: int) -> str:
+        def remedy(name: str, needed: int, free: int, total: int) -> str:
+            ask = f"ask for at most {format_amount(name, _rounded_down(name, free))} {name}" if free else ""
+            clear = f"free {format_amount(name, _rounded_up(name, needed - free))} {name}" if needed <= total else ""
+            return f"{ask} (or {clear})" if ask and clear else ask or clear or f"do without {name}"
+
+        return " and ".join("move one pod away" if each[0] == PODS else remedy(*each) for each in self._shortfalls(row))
+
+    def nearest(self, rows: Integers) -> int:
+        lacking = sum(np.maximum(1 - free[rows] / amount, 0) for _, free, amount in self._tests)
+        return int(rows[np.argmin(lacking)])
+
+    def _shortfalls(self, row: int) -> Iterator[tuple[str, int, int, int]]:
+        for name, needed in self._needs.items():
+            if (free := self._usage.free[name].item(row)) < needed:
+                yield name, needed, max(free, 0), self._usage.allocatable[name].item(row)
+
+
+def _rounded_down(name: str, amount: int) -> int:
+    """Advice must hold as printed, so bytes go to a unit in which they print exactly."""
+    unit = _unit(name, amount)
+    return amount // unit * unit
+
+
+def _rounded_up(name: str, amount: int) -> int:
+    unit = _unit(name, amount)
+    return -(-amount // unit) * unit
+
+
+def _unit(name: str, amount: int) -> int:
+    if name == CPU or is_extended(name) or amount < 1 << 10:
+        return 1
+    return 1 << ((amount.bit_length() - 1) // 10 * 10 - 2)
+
+
+class _Allocated(Scorer):
+    """The weighted mean, rounded down at each step, of the percentage of each resource that is left or used."""
+
+    invalidates = Invalidates.NODE
+
+    def __init__(self, resources: list[ScoredResource], most: bool, size: int) -> None:
+        self._resources = resources
+        self._most = most
+        self._size = size
+
+    def raw(self, rows: Rows) -> Scores:
+        if not self._resources:
+            return np.zeros(self._size)[rows]
+        total: Floats | None = None
+        for resource in self._resources:
+            percent = resource.percent_used(rows) if self._most else resource.percent_left(rows)
+            if resource.weight != 1:
+                percent *= resource.weight
+            total = percent if total is None else np.add(total, percent, out=total)
+        assert total is not None
+        total /= self._weights(rows)
+        return np.floor(total, out=total)
+
+    def _weights(self, rows: Rows) -> Integers | int:
+        """A resource that a node lacks is left out of its mean."""
+        weights = sum(each.weight if each.everywhere else each.weight * each.present(rows) for each in self._resources)
+        return weights if isinstance(weights, int) else np.maximum(weights, 1)
+
+
+class _AlongCurve(Scorer):
+    invalidates = Invalidates.NODE
+
+    def __init__(self, resources: list[ScoredResource], curve: Integers, size: int) -> None:
+        self._resources = resources
+        self._curve = curve
+        self._size = size
+
+    def raw(self, rows: Rows) -> Scores:
+        total = weights = np.zeros(self._size)[rows]
+        for resource in self._resources:
+            score = self._curve[resource.percent_used(rows).astype(np.int64)] * resource.present(rows)
+            total = total + score * resource.weight
+            weights = weights + (score > 0) * resource.weight
+        return np.floor(total / np.maximum(weights, 1) + 0.5)
+
+
+def _tabulate(shape: tuple[_Point, ...]) -> Integers:
+    """The score at each whole percentage of use."""
+    if not shape or any(a.utilization >= b.utilization for a, b in pairwise(shape)):
+        raise InputError("requestedToCapacityRatio.shape needs points in rising order of utilization")
+    scale = MAX_SCORE // 10
+    curve = np.full(101, shape[0].score * scale)
+    for a, b in pairwise(shape):
+        width, rise = b.utilization - a.utilization, (b.score - a.score) * scale
+        curve[a.utilization : b.utilization] = [a.score * scale + int(rise * step / width) for step in range(width)]
+    curve[shape[-1].utilization :] = shape[-1].score * scale
+    return curve

@@ -1,0 +1,59 @@
+"""TaintToleration."""
+
+from dataclasses import dataclass
+
+from kubestow.api.taints import Toleration, blocking, tolerated
+from kubestow.engine.arrays import Integers, Mask, Rows
+from kubestow.engine.framework.interface import (
+    MAX_SCORE,
+    BuiltIn,
+    Constant,
+    Filter,
+    Invalidates,
+    Scorer,
+    Scores,
+    scale_to_highest,
+)
+from kubestow.engine.plugins.fixed import Fixed
+from kubestow.engine.snapshot import PodInfo, Snapshot
+from kubestow.engine.snapshot.traits import Traits
+
+# A pod that names its node never meets the scheduler, and the kubelet minds only NoExecute.
+_ANY_NO_SCHEDULE = (Toleration(operator="Exists", effect="NoSchedule"),)
+
+
+class TaintToleration(BuiltIn):
+    name = "TaintToleration"
+    weight = 3
+    reads = ("spec.tolerations", "spec.node_name")
+
+    def pre_filter(self, pod: PodInfo, snapshot: Snapshot) -> Filter:
+        tolerations = pod.spec.tolerations + (_ANY_NO_SCHEDULE if pod.spec.node_name else ())
+
+        def explain(row: int) -> tuple[str, str]:
+            taints = ", ".join(map(str, blocking(snapshot.at(row).node.spec.taints, tolerations)))
+            return f"is tainted {taints}", f"tolerate {taints}"
+
+        return Fixed(
+            {"node(s) had untolerated taint(s)": snapshot.tracker(Traits).tainted_against(tolerations)}, explain
+        )
+
+    def pre_score(self, pod: PodInfo, snapshot: Snapshot) -> Scorer:
+        disliked = snapshot.tracker(Traits).taints.map(
+            lambda taints: sum(
+                t.effect == "PreferNoSchedule" and not tolerated(t, pod.spec.tolerations) for t in taints
+            )
+        )
+        return _FewestTaints(disliked) if disliked.any() else Constant(MAX_SCORE)
+
+
+@dataclass
+class _FewestTaints(Scorer):
+    invalidates = Invalidates.NOTHING
+    counts: Integers
+
+    def raw(self, rows: Rows) -> Scores:
+        return self.counts[rows]
+
+    def normalize(self, raw: Scores, feasible: Mask) -> Scores:
+        return MAX_SCORE - scale_to_highest(raw, feasible)

@@ -1,0 +1,224 @@
+"""PodTopologySpread, with the default constraints for pods that belong to a service or a controller."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Literal
+
+import numpy as np
+
+from kubestow.api.errors import InputError
+from kubestow.api.node import HOSTNAME, ZONE
+from kubestow.api.pod import SpreadConstraint
+from kubestow.api.selectors import Requirement, Requirements, equal_to, satisfies
+from kubestow.engine.arrays import Integers, Mask, Rows
+from kubestow.engine.framework.interface import MAX_SCORE, BuiltIn, Filter, Refusal, Scorer, Scores, Settings
+from kubestow.engine.plugins.arguments import Arguments
+from kubestow.engine.snapshot import PodInfo, Snapshot, Tracker
+from kubestow.engine.snapshot.census import Census, Query
+from kubestow.engine.snapshot.traits import Traits
+
+_SKEWED = "node(s) didn't match pod topology spread constraints"
+_SYSTEM_DEFAULTS = (SpreadConstraint(3, HOSTNAME, "ScheduleAnyway"), SpreadConstraint(5, ZONE, "ScheduleAnyway"))
+_SPREADING_OWNERS = ("ReplicaSet", "StatefulSet", "ReplicationController")
+
+
+class _Arguments(Arguments, frozen=True):
+    default_constraints: tuple[SpreadConstraint, ...] = ()
+    defaulting_type: Literal["System", "List"] = "System"
+
+
+class PodTopologySpread(BuiltIn):
+    name = "PodTopologySpread"
+    weight = 2
+    reads = (
+        "namespace",
+        "labels",
+        "owner",
+        "spec.topology_spread_constraints",
+        "spec.node_selector",
+        "spec.affinity.node_affinity",
+        "spec.tolerations",
+    )
+
+    def __init__(self, settings: Settings) -> None:
+        arguments = _Arguments.of(settings)
+        self._system = arguments.defaulting_type == "System"
+        if self._system and arguments.default_constraints:
+            raise InputError("defaultConstraints needs defaultingType: List")
+        self._defaults = _SYSTEM_DEFAULTS if self._system else arguments.default_constraints
+
+    def pre_filter(self, pod: PodInfo, snapshot: Snapshot) -> Filter | None:
+        if not (constraints := self._constraints(pod, snapshot, "DoNotSchedule")):
+            return None
+        eligible = _with_all_keys(constraints, snapshot)
+        return _WithinSkew([_Spread(*each, pod, snapshot, eligible) for each in constraints])
+
+    def pre_score(self, pod: PodInfo, snapshot: Snapshot) -> Scorer | None:
+        if not (constraints := self._constraints(pod, snapshot, "ScheduleAnyway")):
+            return None
+        # The built-in defaults must still spread over hosts in a cluster without zones.
+        lenient = self._system and not pod.spec.topology_spread_constraints
+        eligible = snapshot.alive if lenient else _with_all_keys(constraints, snapshot)
+        return _LeastCrowded([_Spread(*each, pod, snapshot, eligible) for each in constraints], eligible)
+
+    def _constraints(
+        self, pod: PodInfo, snapshot: Snapshot, action: str
+    ) -> list[tuple[SpreadConstraint, Requirements | None]]:
+        if own := pod.spec.topology_spread_constraints:
+            return [(each, _selector(each, pod)) for each in own if each.when_unsatisfiable == action]
+        defaults = [each for each in self._defaults if each.when_unsatisfiable == action]
+        siblings = _siblings(pod, snapshot) if defaults else ()
+        return [(each, siblings) for each in defaults if siblings]
+
+
+def _selector(constraint: SpreadConstraint, pod: PodInfo) -> Requirements | None:
+    if not constraint.label_selector:
+        return None
+    own = {key: pod.labels[key] for key in constraint.match_label_keys if key in pod.labels}
+    return constraint.label_selector.requirements + equal_to(own)
+
+
+def _siblings(pod: PodInfo, snapshot: Snapshot) -> Requirements:
+    """What the pod's services and its controller select."""
+    requirements: list[Requirement] = []
+    for selector in snapshot.tracker(_Services).selectors.get(pod.namespace, ()):
+        if selector.items() <= pod.labels.items():
+            requirements += equal_to(selector)
+    if (owner := pod.owner) and owner[0] in _SPREADING_OWNERS:
+        controller = snapshot.cluster.controllers.get(f"{owner[0]}/{pod.namespace}/{owner[1]}")
+        if not controller:
+            snapshot.warn(
+                "default spreading is left out for pods whose controller is not in the input", " ".join(owner)
+            )
+        elif controller.selector:
+            requirements += controller.selector.requirements
+    return tuple(sorted(set(requirements)))
+
+
+class _Services(Tracker):
+    def __init__(self, snapshot: Snapshot) -> None:
+        super().__init__(snapshot)
+        self.selectors: defaultdict[str, list[dict[str, str]]] = defaultdict(list)
+        for service in snapshot.cluster.services.values():
+            self.selectors[service.namespace].append(service.spec.selector)
+
+
+def _with_all_keys(constraints: list[tuple[SpreadConstraint, Requirements | None]], snapshot: Snapshot) -> Mask:
+    keys = tuple(Requirement(constraint.topology_key, "Exists") for constraint, _ in constraints)
+    return snapshot.tracker(Traits).satisfying(keys)
+
+
+class _Spread:
+    """One constraint: its domains, the nodes that count towards them, and the pods that it counts."""
+
+    def __init__(
+        self,
+        constraint: SpreadConstraint,
+        selector: Requirements | None,
+        pod: PodInfo,
+        snapshot: Snapshot,
+        eligible: Mask,
+    ) -> None:
+        traits = snapshot.tracker(Traits)
+        if constraint.node_affinity_policy == "Honor":
+            eligible = eligible & traits.wanted_by(pod.spec)
+        if constraint.node_taints_policy == "Honor":
+            eligible = eligible & ~traits.tainted_against(pod.spec.tolerations)
+        self.constraint = constraint
+        self.trait = traits.label(constraint.topology_key)
+        self.unlabelled = snapshot.alive & (self.trait.codes == 0)
+        self.any_unlabelled = bool(self.unlabelled.any())
+        self.domains = self.trait.by_domain(eligible.astype(np.int64)).nonzero()[0]
+        # An empty selector matches the pod itself, yet kube-scheduler counts no other pod for it.
+        self.itself = int(selector is not None and satisfies(pod.labels, selector))
+        self.tally = snapshot.tracker(Census).matching(Query(selector or None, (pod.namespace,), None, False))
+        self._eligible = None if (eligible == snapshot.alive).all() else eligible
+
+    def by_domain(self) -> Integers:
+        counts = self.tally.counts
+        return self.trait.by_domain(counts if self._eligible is None else counts * self._eligible)
+
+    def skews(self) -> Integers:
+        """For each domain, the skew if the pod went there."""
+        counts = self.by_domain()
+        fewest = counts[self.domains].min() if len(self.domains) >= self.constraint.min_domains else 0
+        return counts + (self.itself - fewest)
+
+
+class _WithinSkew(Filter):
+    def __init__(self, spreads: list[_Spread]) -> None:
+        self._spreads = spreads
+
+    def refusals(self, rows: Rows) -> Iterator[Refusal]:
+        for spread in self._spreads:
+            if spread.any_unlabelled:
+                yield Refusal(f"{_SKEWED} (missing required label)", spread.unlabelled[rows], resolvable=False)
+            yield Refusal(_SKEWED, (spread.skews() > spread.constraint.max_skew).take(spread.trait.codes[rows]))
+
+    def detail(self, row: int) -> str:
+        return "; ".join(
+            f"has no {each.topology_key} label"
+            if skew is None
+            else f"would make the skew over {each.topology_key} {skew}, above maxSkew {each.max_skew}"
+            for each, skew in self._broken(row)
+        )
+
+    def remedy(self, row: int) -> str:
+        return " and ".join(
+            f"label it with {each.topology_key}"
+            if skew is None
+            else f"raise maxSkew over {each.topology_key} to {skew}"
+            for each, skew in self._broken(row)
+        )
+
+    def _broken(self, row: int) -> Iterator[tuple[SpreadConstraint, int | None]]:
+        for spread in self._spreads:
+            if spread.unlabelled[row]:
+                yield spread.constraint, None
+            elif (skew := int(spread.skews()[spread.trait.codes[row]])) > spread.constraint.max_skew:
+                yield spread.constraint, skew
+
+
+class _LeastCrowded(Scorer):
+    def __init__(self, spreads: list[_Spread], eligible: Mask) -> None:
+        self._spreads = spreads
+        self._eligible = eligible
+
+    def raw(self, rows: Rows) -> Scores:
+        """The matching pods near each node, one line a constraint."""
+        return np.array([self._neighbours(spread)[rows] for spread in self._spreads])
+
+    def normalize(self, raw: Scores, feasible: Mask) -> Scores:
+        scored = feasible & self._eligible
+        rows = scored.nonzero()[0]
+        if not rows.size:
+            return np.zeros(len(feasible))
+        crowding = np.zeros(len(feasible))
+        for spread, neighbours in zip(self._spreads, raw, strict=True):
+            # The more domains there are, the more one neighbour weighs.
+            term = neighbours * math.log(self._domain_count(spread, rows) + 2) + (spread.constraint.max_skew - 1)
+            crowding += term * ~spread.unlabelled if spread.any_unlabelled else term
+        crowding = np.floor(crowding + 0.5)
+        among_scored = crowding.take(rows)
+        least, most = among_scored.min(), among_scored.max()
+        scores: Scores = scored * (np.floor(MAX_SCORE * (most + least - crowding) / most) if most else MAX_SCORE)
+        return scores
+
+    @staticmethod
+    def _neighbours(spread: _Spread) -> Integers:
+        if spread.constraint.topology_key == HOSTNAME:
+            return spread.tally.counts
+        counts = spread.by_domain()
+        if (blank := spread.trait.code("")) is not None:  # a missing label is pooled with an empty one
+            counts[blank] += counts[0]
+        return counts.take(spread.trait.codes)
+
+    @staticmethod
+    def _domain_count(spread: _Spread, rows: Integers) -> int:
+        if spread.constraint.topology_key == HOSTNAME:
+            return len(rows)
+        seen = np.zeros(len(spread.trait.values), bool)
+        seen[spread.trait.codes.take(rows)] = True
+        blank = spread.trait.code("")
+        return int(np.count_nonzero(seen)) - bool(blank and seen[0] and seen[blank])

@@ -1,0 +1,8 @@
+"""The cluster as the engine sees it."""
+
+from kubestow.engine.snapshot.infos import NodeInfo, PodInfo
+from kubestow.engine.snapshot.lister import Lister
+from kubestow.engine.snapshot.snapshot import Snapshot
+from kubestow.engine.snapshot.tracker import Tracker
+
+__all__ = ["Lister", "NodeInfo", "PodInfo", "Snapshot", "Tracker"]

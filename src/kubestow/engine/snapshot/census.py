@@ -1,0 +1,205 @@
+"""How many pods of a kind are on each node, for affinity and spreading.
+
+Pods with the same namespace and labels form a cohort, and selectors are matched against cohorts, not pods. Both
+directions are kept: the pods that a query selects, and the affinity terms of running pods that select a cohort.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Generic, Literal, NamedTuple, TypeVar
+
+import numpy as np
+
+from kubestow.api.pod import PodAffinityTerm
+from kubestow.api.selectors import Requirements, satisfies
+from kubestow.engine.arrays import Integers
+from kubestow.engine.snapshot.infos import PodInfo
+from kubestow.engine.snapshot.snapshot import Snapshot
+from kubestow.engine.snapshot.tracker import Tracker
+
+T = TypeVar("T")
+
+NAMESPACE_NAME = "kubernetes.io/metadata.name"
+
+
+class Query(NamedTuple):
+    """The pods whose labels meet `labels` (None: no pod), in `namespaces` or in one that meets `namespace_labels`."""
+
+    labels: Requirements | None
+    namespaces: tuple[str, ...]
+    namespace_labels: Requirements | None = None
+    with_terminating: bool = True
+
+    @classmethod
+    def of(cls, term: PodAffinityTerm, namespace: str) -> "Query":
+        labels = term.label_selector.requirements if term.label_selector else None
+        if term.namespace_selector:
+            return cls(labels, term.namespaces, term.namespace_selector.requirements)
+        return cls(labels, term.namespaces or (namespace,))
+
+
+class Term(NamedTuple):
+    """An affinity term in comparable form. Only a preference has a weight, negative for anti-affinity."""
+
+    kind: Literal["affinity", "anti-affinity", "preference"]
+    query: Query
+    topology_key: str
+    weight: int = 0
+
+
+def terms_of(pod: PodInfo) -> list[Term]:
+    attract, repel = pod.spec.affinity.pod_affinity, pod.spec.affinity.pod_anti_affinity
+    terms = [Term("affinity", Query.of(t, pod.namespace), t.topology_key) for t in attract.required]
+    terms += [Term("anti-affinity", Query.of(t, pod.namespace), t.topology_key) for t in repel.required]
+    for preferences, sign in ((attract.preferred, 1), (repel.preferred, -1)):
+        for each in preferences:
+            term = each.pod_affinity_term
+            terms.append(Term("preference", Query.of(term, pod.namespace), term.topology_key, sign * each.weight))
+    return terms
+
+
+class Tally:
+    """A count for each row. It stays sparse until someone reads it, as most never are."""
+
+    def __init__(self, size: int) -> None:
+        self._size = size
+        self._sparse: dict[int, int] = {}
+        self._dense: Integers | None = None
+        self.total = 0
+
+    def add(self, row: int, count: int) -> None:
+        self.total += count
+        if self._dense is None:
+            self._sparse[row] = self._sparse.get(row, 0) + count
+        else:
+            self._dense[row] += count
+
+    @property
+    def counts(self) -> Integers:
+        if self._dense is None:
+            self._dense = np.zeros(self._size, np.int64)
+            self._dense[list(self._sparse)] = list(self._sparse.values())
+            self._sparse.clear()
+        return self._dense
+
+
+@dataclass(slots=True, eq=False)
+class Cohort:
+    namespace: str
+    labels: dict[str, str]
+    terminating: bool
+    rows: dict[int, int] = field(default_factory=dict)
+    counted_in: list[Tally] = field(default_factory=list)
+    selected_by: list[tuple[Term, Tally]] = field(default_factory=list)
+    """Other pods' terms, each with the count of the pods that carry it. The list grows as they arrive."""
+
+
+class _ByLabel(Generic[T]):
+    """Files each item under a label that its query demands, so that a pod meets only those that may select it."""
+
+    def __init__(self) -> None:
+        self._filed: defaultdict[tuple[str, str] | None, list[T]] = defaultdict(list)
+
+    def add(self, query: Query, item: T) -> None:
+        for label in _demanded_labels(query) or [None]:
+            self._filed[label].append(item)
+
+    def candidates(self, labels: dict[str, str]) -> Iterator[T]:
+        for label in (None, *labels.items()):
+            yield from self._filed.get(label, ())
+
+
+def _demanded_labels(query: Query) -> set[tuple[str, str]]:
+    """Labels of which every selected pod has one; empty if there are none such."""
+    demand = next((each for each in query.labels or () if each.operator == "In"), None)
+    return {(demand.key, value) for value in demand.values} if demand else set()
+
+
+class Census(Tracker):
+    def __init__(self, snapshot: Snapshot) -> None:
+        super().__init__(snapshot)
+        self._cohorts: dict[tuple[object, ...], Cohort] = {}
+        self._cohorts_by_label: dict[str, defaultdict[str | None, list[Cohort]]] = {}
+        self._matching: dict[tuple[Query, ...], Tally] = {}
+        self._carrying: dict[Term, Tally] = {}
+        self._queries = _ByLabel[tuple[Query, ...]]()
+        self._terms = _ByLabel[Term]()
+
+    def on_pod(self, row: int, pod: PodInfo, sign: int) -> None:
+        cohort = self.cohort(pod)
+        cohort.rows[row] = cohort.rows.get(row, 0) + sign
+        for tally in cohort.counted_in:
+            tally.add(row, sign)
+        if has_terms(pod):
+            for term in terms_of(pod):
+                self._carriers(term).add(row, sign)
+
+    def cohort(self, pod: PodInfo) -> Cohort:
+        terminating = pod.pod.metadata.deletion_timestamp is not None
+        key = (pod.namespace, terminating, *pod.labels, *pod.labels.values())
+        if (cohort := self._cohorts.get(key)) is None:
+            cohort = self._cohorts[key] = Cohort(pod.namespace, pod.labels, terminating)
+            for label, cohorts in self._cohorts_by_label.items():
+                cohorts[pod.labels.get(label)].append(cohort)
+            for queries in self._queries.candidates(pod.labels):
+                if self.selects(queries, cohort):
+                    cohort.counted_in.append(self._matching[queries])
+            for term in self._terms.candidates(pod.labels):
+                if self.selects((term.query,), cohort):
+                    cohort.selected_by.append((term, self._carrying[term]))
+        return cohort
+
+    def matching(self, *queries: Query) -> Tally:
+        """The pods that all of the queries select."""
+        if queries not in self._matching:
+            tally = self._matching[queries] = Tally(self.snapshot.size)
+            self._queries.add(queries[0], queries)
+            for cohort in self._selected(queries):
+                cohort.counted_in.append(tally)
+                for row, count in cohort.rows.items():
+                    tally.add(row, count)
+        return self._matching[queries]
+
+    def selects(self, queries: Iterable[Query], cohort: Cohort) -> bool:
+        return all(
+            query.labels is not None
+            and (query.with_terminating or not cohort.terminating)
+            and satisfies(cohort.labels, query.labels)
+            and (cohort.namespace in query.namespaces or self._selects_namespace(query, cohort.namespace))
+            for query in queries
+        )
+
+    def _carriers(self, term: Term) -> Tally:
+        if (tally := self._carrying.get(term)) is None:
+            tally = self._carrying[term] = Tally(self.snapshot.size)
+            self._terms.add(term.query, term)
+            for cohort in self._selected((term.query,)):
+                cohort.selected_by.append((term, tally))
+        return tally
+
+    def _selected(self, queries: tuple[Query, ...]) -> list[Cohort]:
+        candidates: Iterable[Cohort] = self._cohorts.values()
+        if labels := _demanded_labels(queries[0]):
+            candidates = [cohort for key, value in labels for cohort in self._with_label(key).get(value, ())]
+        return [cohort for cohort in candidates if self.selects(queries, cohort)]
+
+    def _with_label(self, key: str) -> dict[str | None, list[Cohort]]:
+        if key not in self._cohorts_by_label:
+            index = self._cohorts_by_label[key] = defaultdict(list)
+            for cohort in self._cohorts.values():
+                index[cohort.labels.get(key)].append(cohort)
+        return self._cohorts_by_label[key]
+
+    def _selects_namespace(self, query: Query, name: str) -> bool:
+        if query.namespace_labels is None:
+            return False
+        namespace = self.snapshot.cluster.namespaces.get(name)
+        if not namespace and any(each.key != NAMESPACE_NAME for each in query.namespace_labels):
+            self.snapshot.warn("a namespaceSelector reads the labels of namespaces that are not in the input", name)
+        return satisfies((namespace.labels if namespace else {}) | {NAMESPACE_NAME: name}, query.namespace_labels)
+
+
+def has_terms(pod: PodInfo) -> bool:
+    attract, repel = pod.spec.affinity.pod_affinity, pod.spec.affinity.pod_anti_affinity
+    return bool(attract.required or attract.preferred or repel.required or repel.preferred)

@@ -1,0 +1,61 @@
+"""Which ResourceClaims a pod needs, and how they change as the pod comes and goes."""
+
+from kubestow.api.cluster import Cluster
+from kubestow.api.dra import Consumer, ResourceClaim, ResourceClaimStatus
+from kubestow.api.meta import Object, OwnerReference
+from kubestow.api.pod import Pod, PodResourceClaim
+
+
+class MissingClaim(LookupError):
+    """The message is the scheduler's."""
+
+
+def claim_for(pod: Pod, reference: PodResourceClaim, cluster: Cluster) -> ResourceClaim | None:
+    """The claim that exists, or that the claim controller would make. None when the pod turned out to need none."""
+    made = next((each for each in pod.status.resource_claim_statuses if each.name == reference.name), None)
+    if made and not made.resource_claim_name:
+        return None
+    if name := (made or reference).resource_claim_name:
+        if claim := cluster.claims.get(f"{pod.namespace}/{name}"):
+            return claim
+        raise MissingClaim(f'could not find ResourceClaim "{pod.namespace}/{name}"')
+    template = cluster.claim_templates.get(f"{pod.namespace}/{reference.resource_claim_template_name}")
+    if not template:
+        raise MissingClaim(f'resourceclaimtemplate "{reference.resource_claim_template_name}" not found')
+    # No object's name has a colon, so this one collides with none.
+    name = f"{pod.name}:{reference.name}"
+    metadata = template.spec.metadata.replace(name=name, namespace=pod.namespace, owner_references=(as_owner(pod),))
+    return cluster.claims.get(f"{pod.namespace}/{name}") or ResourceClaim(metadata, template.spec.spec)
+
+
+def as_owner(pod: Pod) -> OwnerReference:
+    return OwnerReference("Pod", pod.name, "v1", pod.metadata.uid, controller=True)
+
+
+def is_owned_by(owned: Object, pod: Pod) -> bool:
+    owner = owned.metadata.controller
+    return owner is not None and owner.kind == "Pod" and _is_pod(owner, pod)
+
+
+def is_reserved_for(claim: ResourceClaim, pod: Pod) -> bool:
+    return any(_is_pod(consumer, pod) for consumer in claim.status.reserved_for)
+
+
+def reserved(claim: ResourceClaim, pod: Pod) -> ResourceClaim:
+    if not claim.status.allocation or is_reserved_for(claim, pod):
+        return claim
+    consumers = (*claim.status.reserved_for, Consumer(pod.name, uid=pod.metadata.uid))
+    return claim.replace(status=claim.status.replace(reserved_for=consumers))
+
+
+def released(claim: ResourceClaim, pod: Pod) -> ResourceClaim:
+    """The claim without this pod: deallocated if the pod owned it or was its last consumer."""
+    consumers = tuple(each for each in claim.status.reserved_for if not _is_pod(each, pod))
+    if not consumers or is_owned_by(claim, pod):
+        return claim.replace(status=ResourceClaimStatus())
+    return claim.replace(status=claim.status.replace(reserved_for=consumers))
+
+
+def _is_pod(reference: OwnerReference | Consumer, pod: Pod) -> bool:
+    uid = pod.metadata.uid
+    return reference.name == pod.name and (reference.uid == uid or not reference.uid or not uid)

@@ -1,0 +1,64 @@
+"""The NUMA state of each node. States are numbered, so that nodes in the same state share one verdict."""
+
+import numpy as np
+
+from kubestow.engine.numa import Holding, Machine, charge, read_topology, release, replay_topology
+from kubestow.engine.snapshot.infos import NodeInfo, PodInfo
+from kubestow.engine.snapshot.journal import Journal
+
+
+class Machines:
+    def __init__(self, journal: Journal) -> None:
+        self._journal = journal
+        self._numbers: dict[Machine | None, int] = {None: 0}
+        self.states: list[Machine | None] = [None]
+        """By number; 0 stands for an unknown topology. Renumbering starts a new list."""
+        self.numbers = np.zeros(0, np.int64)
+        self.holdings: dict[str, Holding] = {}
+        """By pod key, for the pods whose zones are known."""
+
+    def __getitem__(self, row: int) -> Machine | None:
+        return self.states[self.numbers.item(row)]
+
+    def resize(self, size: int) -> None:
+        self.numbers = np.pad(self.numbers, (0, size - len(self.numbers)))
+
+    def add_node(self, row: int, node: NodeInfo) -> list[str]:
+        """Read the node's topology, which covers the pods that come with it. Returns warnings."""
+        if not node.topology:
+            return []
+        read = replay_topology if node.assumed_topology else read_topology
+        reading = read(node.topology, node.node, [pod.pod for pod in node.by_key.values()])
+        self.change(row, reading.machine)
+        for key, holding in reading.holdings.items():
+            self._journal.put(self.holdings, key, holding)
+        return list(reading.warnings)
+
+    def add_pod(self, row: int, pod: PodInfo) -> None:
+        if (demand := pod.footprint.demand) and (machine := self[row]):
+            machine, holding = charge(machine, demand)
+            self.change(row, machine)
+            self._journal.put(self.holdings, pod.key, holding)
+
+    def remove_pod(self, row: int, pod: PodInfo) -> None:
+        if (demand := pod.footprint.demand) and (machine := self[row]):
+            self.change(row, release(machine, demand, self.holdings.get(pod.key)))
+            self._journal.put(self.holdings, pod.key, None)
+
+    def change(self, row: int, machine: Machine | None) -> None:
+        self._journal.record(self._set, row, self[row])
+        self._set(row, machine)
+
+    def _set(self, row: int, machine: Machine | None) -> None:
+        if machine not in self._numbers:
+            if len(self.states) > 4 * len(self.numbers) + 50_000:
+                self._forget_past_states()
+            self._numbers[machine] = len(self.states)
+            self.states.append(machine)
+        self.numbers[row] = self._numbers[machine]
+
+    def _forget_past_states(self) -> None:
+        current = np.union1d(self.numbers, [0])
+        self.numbers = np.searchsorted(current, self.numbers)
+        self.states = [self.states[number] for number in current]
+        self._numbers = {machine: number for number, machine in enumerate(self.states)}

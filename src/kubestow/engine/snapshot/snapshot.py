@@ -1,0 +1,296 @@
+"""Nodes and pods, with fork, revert and commit.
+
+Each node has a row, which indexes every array. The snapshot keeps only what a change must be able to undo; the arrays
+that plugins read belong to trackers.
+"""
+
+import contextlib
+import copy
+import heapq
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from typing import TypeVar, cast
+
+import numpy as np
+
+from kubestow.api.cluster import Cluster
+from kubestow.api.dra import ResourceClaim, ResourceSlice
+from kubestow.api.node import Node
+from kubestow.api.pod import Pod
+from kubestow.api.text import some
+from kubestow.engine.arrays import Mask
+from kubestow.engine.snapshot import claims
+from kubestow.engine.snapshot.infos import NodeInfo, PodInfo
+from kubestow.engine.snapshot.journal import Journal
+from kubestow.engine.snapshot.machines import Machines
+from kubestow.engine.snapshot.tracker import Tracker
+
+T = TypeVar("T", bound=Tracker)
+
+_REMEMBERED_CHANGES = 1 << 14
+
+
+class Snapshot:
+    """The state that pods are placed on. It has one writer."""
+
+    def __init__(self, cluster: Cluster | None = None) -> None:
+        given = cluster or Cluster()
+        self.cluster = copy.copy(given)
+        """The other objects. Its claims and volumes follow the placements; its nodes, pods and slices do not."""
+        for table in ("claims", "volumes", "volume_claims", "csi_nodes"):
+            setattr(self.cluster, table, dict(getattr(given, table)))
+
+        self.journal = Journal()
+        self.machines = Machines(self.journal)
+        self.infos: list[NodeInfo | None] = []
+        self.alive: Mask = np.zeros(0, bool)
+        self.rows: dict[str, int] = {}
+        self.pod_rows: dict[str, int] = {}
+        self.nominated: dict[str, PodInfo] = {}
+        """Pending pods, by key, for which room is being made on their `nominatedNodeName`."""
+        self.shared_slices = [each for each in given.slices.values() if not each.spec.node_name]
+        self.epoch = object()
+        """Replaced when the nodes change, which voids all that was worked out from them."""
+        self.version = 0
+        """Counts the changes to the pods of a node."""
+        self._changed_rows: list[int] = []
+        self._free_rows: list[int] = []
+        self._trackers: dict[type[Tracker], Tracker] = {}
+        self._warnings: dict[str, dict[str, None]] = {}
+        self._load(given)
+
+    def _load(self, cluster: Cluster) -> None:
+        pods: defaultdict[str, list[PodInfo]] = defaultdict(list)
+        slices: defaultdict[str, list[ResourceSlice]] = defaultdict(list)
+        for pod in cluster.bound.values():
+            if pod.spec.node_name not in cluster.nodes:
+                self.warn("pods are bound to nodes that are not in the input, and are left out", pod.key)
+            pods[pod.spec.node_name].append(self.pod_info(pod))
+        for each in cluster.slices.values():
+            slices[each.spec.node_name].append(each)
+        self._grow(len(cluster.nodes))
+        # Rows break ties between nodes, so they go by name and not by the order of the input.
+        for name, node in sorted(cluster.nodes.items()):
+            self.add_node(NodeInfo(node, slices[name], pods[name], topology=cluster.topologies.get(name)))
+        for pod in cluster.pending.values():
+            if pod.status.nominated_node_name:
+                self.nominated[pod.key] = self.pod_info(pod)
+
+    # Reading
+
+    @property
+    def size(self) -> int:
+        """The length of every array. Rows that are not `alive` hold no node."""
+        return len(self.infos)
+
+    @property
+    def nodes(self) -> list[NodeInfo]:
+        return [info for info in self.infos if info]
+
+    def node(self, name: str) -> NodeInfo:
+        if name not in self.rows:
+            raise KeyError(f"there is no node {name}")
+        return self.at(self.rows[name])
+
+    def at(self, row: int) -> NodeInfo:
+        return cast(NodeInfo, self.infos[row])
+
+    def names(self, mask: Mask) -> list[str]:
+        return [self.at(row).name for row in np.flatnonzero(mask).tolist()]
+
+    def pod_info(self, pod: Pod) -> PodInfo:
+        """The pod with those of its claims that can be found, or made from a template."""
+        found = []
+        for reference in pod.spec.resource_claims:
+            with contextlib.suppress(claims.MissingClaim):
+                if claim := claims.claim_for(pod, reference, self.cluster):
+                    found.append(claim)
+        return PodInfo(pod, found)
+
+    def changed_since(self, version: int) -> list[int] | None:
+        """The rows whose pods have changed, with repeats; None when that is too long ago to tell."""
+        known = len(self._changed_rows)
+        return self._changed_rows[known - (self.version - version) :] if self.version - version <= known else None
+
+    def tracker(self, kind: type[T]) -> T:
+        if (tracker := self._trackers.get(kind)) is None:
+            tracker = kind(self)
+            nodes = [(row, info) for row, info in enumerate(self.infos) if info]
+            for row, info in nodes:
+                tracker.on_node(row, info, 1)
+            if kind.on_pod is not Tracker.on_pod:
+                for row, info in nodes:
+                    for pod in info.by_key.values():
+                        tracker.on_pod(row, pod, 1)
+            for claim in self.cluster.claims.values():
+                tracker.on_claim(claim, 1)
+            self._trackers[kind] = tracker
+        return cast(T, tracker)
+
+    def warn(self, message: str, subject: str = "") -> None:
+        """Note something that the answers cannot be sure of. A message is given once, with its subjects."""
+        self._warnings.setdefault(message, {})[subject] = None
+
+    @property
+    def warnings(self) -> list[str]:
+        return [text if "" in named else f"{text}: {some(list(named))}" for text, named in self._warnings.items()]
+
+    # Forking
+
+    def fork(self) -> None:
+        self.journal.fork()
+
+    def revert(self) -> None:
+        """Undo all since the last fork, and end that fork."""
+        self.journal.revert()
+
+    def commit(self) -> None:
+        """End the last fork and keep its changes, as part of the fork around it if there is one."""
+        self.journal.commit()
+
+    @contextlib.contextmanager
+    def trial(self) -> Iterator[None]:
+        """A fork that is always reverted, with any left open inside it."""
+        depth = len(self.journal.marks)
+        self.fork()
+        try:
+            yield
+        finally:
+            while len(self.journal.marks) > depth:
+                self.revert()
+
+    # Changing
+
+    def add_node(self, node: NodeInfo) -> None:
+        """Add a node with its pods. Its topology is taken to be a report that was made with them there."""
+        if node.name in self.rows:
+            raise ValueError(f"node {node.name} is already in the snapshot")
+        if twice := [key for key in node.by_key if key in self.pod_rows]:
+            raise ValueError(f"pod {twice[0]} is already in the snapshot")
+        if not self._free_rows:
+            self._grow(self.size + self.size // 4 + 16)
+        row = self._free_rows[0]
+        self._change(self._set_node, row, node.with_pods(()))
+        for warning in self.machines.add_node(row, node):
+            self.warn(warning, node.name)
+        for pod in node.by_key.values():
+            self._seat(row, pod)
+
+    def remove_node(self, name: str) -> NodeInfo:
+        """Remove a node with its slices and pods, and return it as it was."""
+        node, row = self.node(name), self.rows[name]
+        before = node.with_pods(node.pods)
+        self.machines.change(row, None)
+        for pod in before.pods:
+            self.journal.put(self.machines.holdings, pod.key, None)
+            self.remove_pod(pod.key)
+        self._change(self._set_node, row, node, -1)
+        return before
+
+    def set_node(self, node: Node) -> None:
+        """Replace a Node object, and keep all that is on it."""
+        info = self.node(node.name)
+        self.journal.record(self._swap_node, info, info.node)
+        self._swap_node(info, node)
+
+    def add_pod(self, pod: PodInfo, node: str) -> None:
+        """Put a pod on a node without asking whether it fits."""
+        if pod.key in self.pod_rows:
+            raise ValueError(f"pod {pod.key} is already in the snapshot")
+        row = self.rows[node]
+        self.machines.add_pod(row, pod)
+        if pod.key in self.nominated:
+            self.journal.put(self.nominated, pod.key, None)
+        self._seat(row, pod)
+
+    def remove_pod(self, key: str, *, keep_claims: bool = False) -> PodInfo:
+        """Take a pod off its node. Claims that were its own, or that have no other consumer, are deallocated."""
+        if key not in self.pod_rows:
+            raise KeyError(f"pod {key} is on no node")
+        row = self.pod_rows[key]
+        node = self.at(row)
+        pod = node.by_key[key]
+        self.machines.remove_pod(row, pod)
+        for claim in () if keep_claims else pod.claims:
+            self.set_claim(claims.released(self.cluster.claims[claim.key], pod.pod))
+        # Restoring the whole map brings back the pods' order too.
+        self.journal.record(setattr, node, "by_key", dict(node.by_key))
+        self._change(self._set_pod, row, pod, -1)
+        return pod
+
+    def set_claim(self, claim: ResourceClaim) -> None:
+        before = self.cluster.claims.get(claim.key)
+        if before is not claim:
+            self.journal.record(self._swap_claim, claim, before)
+            self._swap_claim(before, claim)
+
+    def _seat(self, row: int, pod: PodInfo) -> None:
+        if pod.claims:
+            known = self.cluster.claims
+            pod = PodInfo(pod.pod, [claims.reserved(known.get(claim.key, claim), pod.pod) for claim in pod.claims])
+            for claim in pod.claims:
+                self.set_claim(claim)
+        self._change(self._set_pod, row, pod)
+
+    # The steps below record nothing, since a revert runs them too.
+
+    def _change(self, step: Callable[..., None], row: int, subject: NodeInfo | PodInfo, sign: int = 1) -> None:
+        self.journal.record(step, row, subject, -sign)
+        step(row, subject, sign)
+
+    def _set_node(self, row: int, node: NodeInfo, sign: int) -> None:
+        if sign > 0:
+            self.rows[node.name] = row
+            if self._free_rows[0] == row:
+                heapq.heappop(self._free_rows)
+            else:
+                self._free_rows.remove(row)
+                heapq.heapify(self._free_rows)
+        else:
+            del self.rows[node.name]
+            heapq.heappush(self._free_rows, row)
+        self.infos[row] = node if sign > 0 else None
+        self.alive[row] = sign > 0
+        self.epoch = object()
+        for tracker in self._trackers.values():
+            tracker.on_node(row, node, sign)
+
+    def _set_pod(self, row: int, pod: PodInfo, sign: int) -> None:
+        if sign > 0:
+            self.at(row).add_pod(pod)
+            self.pod_rows[pod.key] = row
+        else:
+            self.at(row).remove_pod(pod.key)
+            del self.pod_rows[pod.key]
+        self.version += 1
+        self._changed_rows.append(row)
+        if len(self._changed_rows) > 2 * _REMEMBERED_CHANGES:
+            del self._changed_rows[:_REMEMBERED_CHANGES]
+        for tracker in self._trackers.values():
+            tracker.on_pod(row, pod, sign)
+
+    def _swap_node(self, info: NodeInfo, node: Node) -> None:
+        row, pods = self.rows[node.name], info.pods
+        for pod in pods:
+            self._set_pod(row, pod, -1)
+        self._set_node(row, info, -1)
+        info.node = node
+        self._set_node(row, info, 1)
+        for pod in pods:
+            self._set_pod(row, pod, 1)
+
+    def _swap_claim(self, old: ResourceClaim | None, new: ResourceClaim | None) -> None:
+        if new:
+            self.cluster.claims[new.key] = new
+        elif old:
+            del self.cluster.claims[old.key]
+        for claim, sign in ((old, -1), (new, 1)):
+            for tracker in self._trackers.values() if claim else ():
+                tracker.on_claim(cast(ResourceClaim, claim), sign)
+
+    def _grow(self, size: int) -> None:
+        self._free_rows += range(self.size, size)
+        self.alive = np.pad(self.alive, (0, size - self.size))
+        self.infos += [None] * (size - self.size)
+        self.machines.resize(size)
+        self._trackers.clear()

@@ -1,0 +1,40 @@
+"""What each node has and what its pods have asked for, one array a resource."""
+
+from collections import defaultdict
+
+import numpy as np
+
+from kubestow.api.resources import CPU, MEMORY, PODS, amounts
+from kubestow.engine.arrays import Integers
+from kubestow.engine.snapshot.infos import NodeInfo, PodInfo
+from kubestow.engine.snapshot.snapshot import Snapshot
+from kubestow.engine.snapshot.tracker import Tracker
+
+
+class Usage(Tracker):
+    """A resource that nothing has mentioned reads as zeros."""
+
+    def __init__(self, snapshot: Snapshot) -> None:
+        super().__init__(snapshot)
+
+        def columns() -> defaultdict[str, Integers]:
+            return defaultdict(lambda: np.zeros(snapshot.size, np.int64))
+
+        self.allocatable = columns()
+        self.free = columns()
+        self.free_for_scoring = columns()
+        """CPU and memory only, with defaults charged for missing requests."""
+
+    def on_node(self, row: int, node: NodeInfo, sign: int) -> None:
+        for name, amount in amounts(node.node.allocatable).items():
+            self.allocatable[name][row] = self.free[name][row] = amount if sign > 0 else 0
+        for name in (CPU, MEMORY):
+            self.free_for_scoring[name][row] = self.free[name][row]
+
+    def on_pod(self, row: int, pod: PodInfo, sign: int) -> None:
+        free, scored = self.free, pod.footprint.scored_usage
+        free[PODS][row] -= sign
+        for name, amount in pod.footprint.requests.items():
+            free[name][row] -= sign * amount
+        for name in (CPU, MEMORY):
+            self.free_for_scoring[name][row] -= sign * scored.get(name, 0)
