@@ -7,10 +7,10 @@ from operator import or_
 from typing import NamedTuple
 
 from kubestow.api.resources import CPU
-from kubestow.engine.numa.bounds import Bounds, either, exactly, filled, somewhere
+from kubestow.engine.numa.bounds import Bounds, either, exactly, filled, nothing, somewhere, summed
 from kubestow.engine.numa.demand import Demand, is_memory
 from kubestow.engine.numa.kubelet import Course, TooManyPathsError
-from kubestow.engine.numa.machine import ANY_GROUP, Holding, Layout, Machine, Policy, Share, shared
+from kubestow.engine.numa.machine import ANY_GROUP, UNGROUPED, Holding, Layout, Machine, Policy, Share, shared
 from kubestow.engine.numa.managers import Path
 
 
@@ -109,6 +109,9 @@ def _settled(machine: Machine, demand: Demand, course: Course | None, guess: Pat
             groups = tuple([frozenset().union(*each) for each in zip(*[path.groups for path in paths], strict=True)])
         else:
             groups = tuple([options | {ANY_GROUP} for options in machine.groups])
+        # A zone that only an init container spans is ungrouped again once that has run.
+        lasting = zip(groups, machine.groups, holding.pins.bounds.low, strict=False)
+        groups = tuple([new if pinned else new | old & {UNGROUPED} for new, old, pinned in lasting])
         wanted = [min(options) for options in guess.groups] if guess else machine.predicted_groups
         after = after.replace(groups=groups, predicted_groups=tuple(map(likeliest_group, groups, wanted)))
     return shared(after), holding
@@ -124,8 +127,18 @@ def _holding(paths: Sequence[Path], guess: Path | None) -> Holding:
         return Share(bounds, bounds.nearest(predicted.high))
 
     guess = guess or paths[0]
+    paths = [*paths, *[_started(path) for path in paths if any(block.passing for block in path.blocks)]]
     shares = tuple([(name, share([_held(path, name) for path in paths], _held(guess, name))) for name in guess.pools])
     return Holding(shares, share([_pins(path) for path in paths], _pins(guess)) if guess.blocks else None)
+
+
+def _started(path: Path) -> Path:
+    """Once the init containers have run, their memory is free again. Their CPUs and devices are not."""
+    blocks, slots = tuple([block for block in path.blocks if not block.passing]), len(path.groups) + 1
+    for name in filter(is_memory, path.pools):
+        parts = [somewhere(slots, block.mask, block.amount, block.amount) for block in blocks if block.name == name]
+        path = path.having(name, path.pools[name]._replace(kept=summed([nothing(slots), *parts])))
+    return path._replace(blocks=blocks)
 
 
 def _anywhere(machine: Machine, demand: Demand, guess: Path | None) -> Holding:
@@ -151,5 +164,5 @@ def _held(path: Path, name: str) -> Bounds:
 
 
 def _pins(path: Path) -> Bounds:
-    mask = reduce(or_, [block.mask for block in path.blocks])
+    mask = reduce(or_, [block.mask for block in path.blocks], 0)
     return exactly([mask >> zone & 1 for zone in range(len(path.groups) + 1)])

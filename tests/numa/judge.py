@@ -1,0 +1,64 @@
+"""Holds the model against a kubelet's recorded history."""
+
+from collections import Counter
+
+from kubestow.api.meta import convert
+from kubestow.api.node import Node
+from kubestow.api.pod import Pod
+from kubestow.api.topology import NodeResourceTopology
+from kubestow.engine.numa import Certainty, Demand, admit, charge, demand_of, read_topology, release
+from tests.recordings import Step
+
+
+def read(step, pod_holdings=False):
+    """The reading of the node before a step, and the demand of the step's pod."""
+    node, topology, *pods = step.objects(pod_holdings)
+    *running, pending = [convert(pod, Pod) for pod in pods]
+    reading = read_topology(convert(topology, NodeResourceTopology), convert(node, Node), running)
+    assert reading.warnings == []
+    return reading, demand_of(pending.spec) or Demand(())
+
+
+def managers_reason(step):
+    """Node totals (`OutOfcpu` and the like) are checked only after the managers have agreed."""
+    reason = step.get("reason")
+    return None if not reason or reason.startswith("OutOf") else reason
+
+
+def replay(recording, forget=lambda name: False):
+    """Go through a history by `charge` and `release` alone, checking each exact verdict and all bounds.
+
+    The model is shown the empty machine once. It is shown the true state again only before the pods that `forget`
+    picks, and then without their zones. Returns how often each (certainty, whether it was right) occurred.
+    """
+    tally, running, held, machine = Counter(), {}, {}, None
+    for step in recording["steps"]:
+        if "delete" in step:
+            del running[step["delete"]]
+            machine = release(machine, *held.pop(step["delete"]))
+            continue
+        now = Step(recording, list(running.values()), step)
+        truth, demand = read(now)
+        if machine is None or forget(now.name):
+            machine, held = truth.machine, {name: (asked, None) for name, (asked, _) in held.items()}
+        assert_within(truth.machine, machine, now.name)
+        admission = admit(machine, demand)
+        right = admission.admitted == (managers_reason(step) is None)
+        assert right or admission.certainty == Certainty.UNCERTAIN, now.name
+        tally[admission.certainty, right] += 1
+        if step["admitted"]:
+            machine, holding = charge(machine, demand)
+            running[now.name], held[now.name] = step, (demand, holding)
+    for each in held.values():
+        machine = release(machine, *each)
+    for zone in machine.zones:
+        assert zone.memory_group == []
+        assert all(stock.least_free == stock.allocatable for stock in zone.resources.values()), zone
+    return tally
+
+
+def assert_within(truth, machine, where):
+    for real, zone in zip(truth.zones, machine.zones, strict=True):
+        for name, stock in zone.resources.items():
+            assert stock.least_free <= real.resources[name].free <= stock.most_free, (where, zone.id, name)
+            assert stock.least_free <= stock.free <= stock.most_free, (where, zone.id, name)
