@@ -11,6 +11,7 @@ from kubestow.api.text import printable
 COMMANDS = [
     "plan",
     "explain",
+    "topology",
 ]
 
 

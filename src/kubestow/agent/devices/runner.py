@@ -1,0 +1,188 @@
+"""Keeps a device plugin registered with the kubelet, whatever becomes of either's socket."""
+
+import asyncio
+import contextlib
+import hashlib
+import logging
+import secrets
+import time
+from collections.abc import AsyncIterator
+from pathlib import Path
+
+import grpc
+from prometheus_client import CollectorRegistry, Counter, Gauge
+
+from kubestow.agent import sockets
+from kubestow.agent.devices.plugin import DevicePlugin
+from kubestow.agent.devices.service import Service
+from kubestow.agent.notices import Notices
+from kubestow.agent.proto import kubelet_pb2 as wire
+from kubestow.agent.topology.pod_resources import ENDPOINT, PodResources, Unavailable
+
+_LONGEST_SOCKET_PATH = 103  # the least among Unix systems
+_TIMEOUT = 15.0  # the kubelet gives its own call back to the plugin 10 s
+
+
+class PluginMetrics:
+    """Under cc-device-plugin's names. The runners of one process share an instance."""
+
+    def __init__(self, registry: CollectorRegistry | None = None) -> None:
+        def series(name: str, text: str) -> Counter:
+            return Counter(f"cc_device_plugin_{name}", text, ["resource"], registry=registry)
+
+        self.devices = Gauge("cc_device_plugin_devices", "Slots offered.", ["resource"], registry=registry)
+        self.allocations = series("allocations_total", "Containers that were given devices.")
+        self.errors = series("error_total", "Times that serving or registering had to start over.")
+        self.standing_back = Gauge(
+            "kubestow_agent_plugin_standing_back",
+            "1 while another plugin has the resource.",
+            ["resource"],
+            registry=registry,
+        )
+
+
+class _Interrupted(Exception):
+    """The registration is over or did not come about."""
+
+
+class _Taken(Exception):
+    """Another plugin has the resource."""
+
+
+class PluginRunner:
+    """Runs any DevicePlugin. `pod_resources` is how it learns of a rival that uses another socket."""
+
+    def __init__(
+        self,
+        plugin: DevicePlugin,
+        directory: Path = sockets.KUBELET_DIRECTORY / "device-plugins",
+        *,
+        socket: str | None = None,
+        kubelet_socket: str = "kubelet.sock",
+        pod_resources: PodResources | None = None,
+        metrics: PluginMetrics | None = None,
+        logger: logging.Logger | None = None,
+        interval: float = 1.0,
+    ) -> None:
+        self.plugin = plugin
+        directory = directory.absolute()
+        self._socket = directory / (socket or _socket_name(plugin.resource, directory))
+        self._kubelet = directory / kubelet_socket
+        self._pod_resources = pod_resources or PodResources([directory.parent / ENDPOINT])
+        self._interval = interval
+        self._log = logging.LoggerAdapter(logger or logging.getLogger(__name__), {"resource": plugin.resource})
+        self._notices = Notices(self._log)
+        metrics = metrics or PluginMetrics()
+        self._devices, self._standing_back = (
+            gauge.labels(plugin.resource) for gauge in (metrics.devices, metrics.standing_back)
+        )
+        self._allocations, self._errors = (
+            counter.labels(plugin.resource) for counter in (metrics.allocations, metrics.errors)
+        )
+        self.problem: str | None = f"{plugin.resource} is not registered yet"
+        """Why the kubelet does not have the resource. Standing back is no problem: then it has."""
+
+    async def run(self) -> None:
+        """Until cancelled. No failure makes it give up."""
+        while True:
+            try:
+                await self._session()
+            except _Taken as rival:
+                self._report(rival=str(rival))
+            except (_Interrupted, OSError) as error:
+                self._errors.inc()
+                self._report(problem=f"{self.plugin.resource} is not registered: {error}")
+            # Also lets the kubelet finish with the old stream, whose end would take a new registration with it.
+            await asyncio.sleep(self._interval)
+
+    def _report(self, *, problem: str | None = None, rival: str | None = None) -> None:
+        self.problem = problem
+        self._standing_back.set(bool(rival))
+        self._notices.update(filter(None, [problem, rival and f"standing back from {self.plugin.resource}: {rival}"]))
+
+    async def _session(self) -> None:
+        kubelet = sockets.stamp(self._kubelet)
+        if sockets.listener(self._kubelet) is None:
+            raise _Interrupted(f"no kubelet listens on {self._kubelet}")
+        if sockets.listener(self._socket) is not None:
+            raise _Taken(f"another plugin listens on {self._socket}")
+        if await self._known_to_kubelet():
+            raise _Taken("the kubelet has healthy devices from another plugin")
+        service = Service(self.plugin, self._log, self._devices.set, self._allocations.inc)
+        async with self._serving(service) as own:
+            await self._register(service)
+            self._log.info("registered with the kubelet")
+            self._report()
+            audit_at = time.monotonic() + 10 * self._interval
+            while True:
+                with contextlib.suppress(TimeoutError):
+                    async with asyncio.timeout(self._interval):
+                        await service.ended.wait()
+                        raise _Interrupted("the kubelet's stream has ended")
+                if sockets.stamp(self._kubelet) != kubelet:
+                    raise _Interrupted("the kubelet has restarted")
+                if sockets.stamp(self._socket) != own:
+                    raise _Interrupted(f"{self._socket} was removed")
+                if time.monotonic() > audit_at:
+                    await self._audit(service)
+                    audit_at = time.monotonic() + 10 * self._interval
+
+    async def _audit(self, service: Service) -> None:
+        """Compare the kubelet's list with ours: it tells no plugin when another registers or takes it down."""
+        if service.offered is None:
+            raise _Interrupted("the kubelet has not asked for the devices")
+        if not (service.silent or service.ever_offered):
+            return
+        offered = service.offered
+        known = await self._known_to_kubelet()
+        if known is None or offered is not service.offered:
+            return
+        if known - service.ever_offered:
+            # Hanging up would make the kubelet drop the newcomer too, since it files both under the resource.
+            service.silent = True
+            self._report(rival="another plugin has registered it since")
+        elif not known and (service.silent or any(device.healthy for device in offered)):
+            raise _Interrupted("the kubelet has dropped the devices")
+
+    async def _known_to_kubelet(self) -> set[str] | None:
+        try:
+            return await self._pod_resources.healthy_ids(self.plugin.resource)
+        except Unavailable:
+            return None
+
+    @contextlib.asynccontextmanager
+    async def _serving(self, service: Service) -> AsyncIterator[sockets.Stamp]:
+        # gRPC unlinks its path on stopping, even if the socket there is by then another plugin's. So it gets a
+        # name of its own, and the socket is moved into place.
+        draft = self._socket.with_name(f".{secrets.token_hex(4)}.sock")
+        server = grpc.aio.server(handlers=[service.handler()])
+        try:
+            server.add_insecure_port(f"unix:{draft}")
+        except RuntimeError:
+            raise _Interrupted(f"cannot make a socket in {draft.parent}") from None
+        own = sockets.stamp(draft)
+        try:
+            await server.start()
+            draft.replace(self._socket)
+            yield own
+        finally:
+            if sockets.stamp(self._socket) == own:
+                self._socket.unlink(missing_ok=True)
+            await server.stop(None)
+
+    async def _register(self, service: Service) -> None:
+        request = wire.Registration(
+            version="v1beta1", socket=self._socket.name, resource=self.plugin.resource, options=service.options
+        )
+        try:
+            await sockets.call(self._kubelet, "/v1beta1.Registration/Register", request.SerializeToString(), _TIMEOUT)
+        except grpc.aio.AioRpcError as error:
+            raise _Interrupted(f"the kubelet refused: {error.details()}") from None
+
+
+def _socket_name(resource: str, directory: Path) -> str:
+    """cc-device-plugin's name, so that the two cannot serve one resource side by side."""
+    name = f"cc-device-plugin-{resource.replace('/', '-')}.sock"
+    if len(bytes(directory / name)) <= _LONGEST_SOCKET_PATH:
+        return name
+    return f"{hashlib.sha256(resource.encode()).hexdigest()[:12]}.sock"

@@ -1,0 +1,194 @@
+"""Adapters give a node's topology on demand and report its changes."""
+
+import asyncio
+import contextlib
+import logging
+import math
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Iterable, Sequence
+from pathlib import Path
+
+from kubestow.agent import sockets
+from kubestow.agent.machine import Machine
+from kubestow.agent.notices import Notices
+from kubestow.agent.sysfs import read_machine
+from kubestow.agent.topology.checkpoints import CPU_FILE, DEVICE_FILE, MEMORY_FILE, read_checkpoints
+from kubestow.agent.topology.holdings import Holdings
+from kubestow.agent.topology.kubelet_config import ConfigFiles, ConfigSource, KubeletConfig
+from kubestow.agent.topology.model import NumaZone, Policy, Topology, build_zones
+from kubestow.agent.topology.pod_resources import ENDPOINT, PodResources, Unavailable
+from kubestow.agent.topology.roster import Roster
+from kubestow.agent.topology.supply import Supply, effective_policy
+from kubestow.api.errors import InputError
+from kubestow.api.node import Node
+from kubestow.api.pod import Pod
+from kubestow.api.resources import CPU, amounts, format_amount
+
+log = logging.getLogger(__name__)
+
+PodFilter = Callable[[Pod, Holdings], Holdings | None]
+"""Returns what to report of a pod's holdings, or None to leave the pod out."""
+
+_LOOK = 0.25  # seconds between looks at the watched files
+_REST = 0.1  # seconds between scans, so that a burst of changes becomes few writes
+_RESCAN = 30.0
+_REREAD = 300.0  # hardware and configuration matter to the kubelet only when it starts
+_CONFIG_GRACE = 10.0  # a starting kubelet opens its sockets before its HTTPS port
+
+
+class Adapter(ABC):
+    @abstractmethod
+    async def topology(self) -> Topology:
+        """The newest picture, or raise Unavailable."""
+
+    @abstractmethod
+    async def run(self, on_change: Callable[[Topology], object]) -> None:
+        """Call `on_change` with the first picture and with each different one, until cancelled."""
+
+    async def zones(self) -> tuple[NumaZone, ...]:
+        return (await self.topology()).zones
+
+    async def policy(self) -> Policy:
+        return (await self.topology()).policy
+
+
+class DummyAdapter(Adapter):
+    """For tests: a picture that never changes, by default an empty one."""
+
+    def __init__(self, topology: Topology | None = None) -> None:
+        self._topology = topology or Topology()
+
+    async def topology(self) -> Topology:
+        return self._topology
+
+    async def run(self, on_change: Callable[[Topology], object]) -> None:
+        on_change(self._topology)
+        await asyncio.Event().wait()
+
+
+class KubeletAdapter(Adapter):
+    """Joins the hardware, the kubelet's sources and the node's pods. Call `wake` when `pods` or `node` change."""
+
+    def __init__(
+        self,
+        pods: Callable[[], Iterable[Pod]],
+        *,
+        node: Callable[[], Node | None] = lambda: None,
+        directory: Path = sockets.KUBELET_DIRECTORY,
+        plugin_directory: Path | None = None,
+        endpoints: Sequence[Path] = (),
+        watched: Sequence[Path] = (),
+        skip_devices: Collection[str] = (),
+        numa_source: Callable[[], Machine] = read_machine,
+        config_source: ConfigSource | None = None,
+        pod_filter: PodFilter = lambda pod, held: held,
+        connect: Callable[[Sequence[Path]], PodResources] = PodResources,
+    ) -> None:
+        self._pods, self._node, self._directory = pods, node, directory
+        self._plugins = plugin_directory or directory / "device-plugins"
+        self._numa_source, self._pod_filter = numa_source, pod_filter
+        endpoints = endpoints or [directory / ENDPOINT]
+        self._client = connect(endpoints)
+        self._kubelet_sockets = [*endpoints, self._plugins / "kubelet.sock"]
+        self._config_source = config_source or ConfigFiles(self._kubelet_sockets)
+        files = [directory / CPU_FILE, directory / MEMORY_FILE, self._plugins / DEVICE_FILE, self._plugins]
+        self._watched = [*files, *endpoints, *watched]
+        self._supply, self._roster, self._notices = Supply(skip_devices), Roster(), Notices(log)
+        self._machine = Machine()
+        self._config: KubeletConfig | None = None
+        self._kubelet: list[sockets.Stamp] = []
+        self._started = self._read_at = -math.inf
+        self._config_is_current = False
+        self._settled = False
+        self._woken = asyncio.Event()
+        self._scanning = asyncio.Lock()
+        self.problem: str | None = "the node has not been scanned yet"
+        """Why the last picture may be out of date."""
+
+    def wake(self) -> None:
+        self._woken.set()
+
+    async def run(self, on_change: Callable[[Topology], object]) -> None:
+        last, delay = None, _LOOK
+        while True:
+            self._woken.clear()
+            stamps = self._stamps()
+            with contextlib.suppress(Unavailable):
+                if (topology := await self.topology()) != last:
+                    on_change(last := topology)
+            delay = _LOOK if self._settled else min(delay * 1.5, _RESCAN)
+            due = time.monotonic() + (_RESCAN if self._settled else delay if self._roster.settled else 2 * _LOOK)
+            await asyncio.sleep(_REST)
+            while not self._woken.is_set() and time.monotonic() < due:
+                if stamps != self._stamps():
+                    delay = _LOOK
+                    break
+                with contextlib.suppress(TimeoutError):
+                    async with asyncio.timeout(_LOOK):
+                        await self._woken.wait()
+
+    async def topology(self) -> Topology:
+        async with self._scanning:
+            warnings: list[str] = []
+            try:
+                topology = await self._scan(warnings)
+            except (Unavailable, InputError) as error:
+                self._settled, self.problem = False, f"the topology cannot be read: {error}"
+                self._notices.update([*warnings, self.problem])
+                raise Unavailable(str(error)) from None
+            self.problem = None
+            self._notices.update(warnings)
+            return topology
+
+    def _stamps(self) -> list[sockets.Stamp]:
+        return [sockets.stamp(path) for path in self._watched]
+
+    async def _scan(self, warnings: list[str]) -> Topology:
+        await self._read_what_the_kubelet_started_with(warnings)
+        pods, node = list(self._pods()), self._node()
+        try:
+            reported, listed = await self._client.allocatable(), await self._client.pods()
+        except Unavailable as error:
+            warnings.append(f"the pod-resources API is down, so the checkpoints serve alone: {error}")
+            reported, listed = None, {}
+        checkpoints = read_checkpoints(self._directory, self._plugins)
+        warnings += [*checkpoints.warnings, *self._machine.warnings]
+        policy = effective_policy(self._config, checkpoints, reported)
+        if not reported and (checkpoints.warnings or not checkpoints.cpu):
+            raise Unavailable(f"neither the pod-resources API nor the checkpoints in {self._directory} can be used")
+        totals = amounts(node.status.capacity) if node else {}
+        allocatable = self._supply.update(self._machine, policy, self._config, checkpoints, reported, totals)
+        warnings += (f"{name} is left out: its NUMA nodes are unknown" for name in self._supply.unlocated)
+        roster = self._roster.update(pods, checkpoints, listed, time.monotonic())
+        filtered = ((ref, self._pod_filter(pod, held) if pod else held) for ref, (pod, held) in roster.items())
+        holdings = {ref: held for ref, held in filtered if held is not None}
+        self._settled = bool(reported) and self._config_is_current and self._roster.settled
+        reserved = self._config.reserved if self._config else {}
+        return Topology(
+            machine=self._machine,
+            policy=policy,
+            zones=build_zones(self._machine, allocatable, holdings, checkpoints.memory),
+            pods=holdings,
+            reserved={name: format_amount(CPU, size) if name == CPU else str(size) for name, size in reserved.items()},
+            unlocated=self._supply.unlocated,
+        )
+
+    async def _read_what_the_kubelet_started_with(self, warnings: list[str]) -> None:
+        now = time.monotonic()
+        kubelet = [sockets.stamp(path) for path in self._kubelet_sockets]
+        restarted = kubelet != self._kubelet
+        if reread := restarted or now - self._read_at > _REREAD:
+            self._machine = self._numa_source()
+            self._kubelet, self._read_at = kubelet, now
+        if restarted:
+            self._started, self._config_is_current = now, False
+            self._supply.forget_cpus()
+        if reread or not self._config_is_current:
+            try:
+                self._config, self._config_is_current = await self._config_source(), True
+            except Unavailable as error:
+                if not self._config_is_current and now - self._started > _CONFIG_GRACE:
+                    self._config = None
+                if not self._config:
+                    warnings.append(f"the kubelet's policy is unknown: {error}")

@@ -1,0 +1,175 @@
+"""The state files of the kubelet's CPU, memory and device managers.
+
+They are keyed by pod UID and include init containers. They also keep ended and refused pods until the next
+admission, so whoever reads them must know which pods are alive.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+
+from kubestow.agent.cpuset import parse_list
+from kubestow.agent.topology.holdings import Block, DeviceId, Holdings, Locations, MemoryByNode
+from kubestow.api.meta import Struct
+
+T = TypeVar("T")
+
+CPU_FILE = "cpu_manager_state"
+MEMORY_FILE = "memory_manager_state"
+DEVICE_FILE = "kubelet_internal_checkpoint"
+
+
+@dataclass(frozen=True)
+class CpuState:
+    policy: str
+    shared: frozenset[int]
+    pods: dict[str, frozenset[int]]
+
+
+@dataclass(frozen=True)
+class MemoryState:
+    policy: str
+    allocatable: MemoryByNode
+    used: MemoryByNode
+    groups: dict[int, tuple[int, ...]]
+    pods: dict[str, tuple[Block, ...]]
+
+
+@dataclass(frozen=True)
+class DeviceState:
+    healthy: frozenset[DeviceId]
+    locations: Locations
+    """Of the devices in use only."""
+    pods: dict[str, frozenset[DeviceId]]
+
+
+@dataclass(frozen=True)
+class Checkpoints:
+    """None stands for a file that is missing or cannot be used."""
+
+    cpu: CpuState | None = None
+    memory: MemoryState | None = None
+    devices: DeviceState | None = None
+    warnings: list[str] = field(default_factory=list)
+
+    @property
+    def uids(self) -> set[str]:
+        return {uid for state in (self.cpu, self.memory, self.devices) if state for uid in state.pods}
+
+    def holdings(self, uid: str, otherwise: Holdings) -> Holdings:
+        """What a pod holds. `otherwise` answers for each manager that has no checkpoint."""
+        return Holdings(
+            self.cpu.pods.get(uid, frozenset()) if self.cpu else otherwise.cpus,
+            self.memory.pods.get(uid, ()) if self.memory else otherwise.memory,
+            self.devices.pods.get(uid, frozenset()) if self.devices else otherwise.devices,
+        )
+
+
+def read_checkpoints(directory: Path, plugin_directory: Path) -> Checkpoints:
+    warnings = []
+
+    def read(file: Path, parse: Callable[[bytes], T]) -> T | None:
+        try:
+            return parse(file.read_bytes())
+        except FileNotFoundError:
+            return None
+        except (OSError, ValueError) as error:
+            warnings.append(f"{file} cannot be used: {error}")
+            return None
+
+    return Checkpoints(
+        read(directory / CPU_FILE, _cpu),
+        read(directory / MEMORY_FILE, _memory),
+        read(plugin_directory / DEVICE_FILE, _devices),
+        warnings,
+    )
+
+
+class _CpuFile(Struct, frozen=True):
+    policy_name: str
+    default_cpu_set: str
+    entries: dict[str, dict[str, str]] | None = None
+
+
+def _cpu(text: bytes) -> CpuState:
+    file = msgspec.json.decode(text, type=_CpuFile)
+    pods = {uid: parse_list(",".join(filter(None, sets.values()))) for uid, sets in (file.entries or {}).items()}
+    return CpuState(file.policy_name, parse_list(file.default_cpu_set), pods)
+
+
+class _MemoryTable(Struct, frozen=True):
+    allocatable: int
+    reserved: int
+
+
+class _MemoryNode(Struct, frozen=True):
+    memory_map: dict[str, _MemoryTable]
+    cells: tuple[int, ...]
+
+
+class _MemoryBlock(Struct, frozen=True):
+    numa_affinity: tuple[int, ...]
+    type: str
+    size: int
+
+
+class _MemoryFile(Struct, frozen=True):
+    policy_name: str
+    machine_state: dict[int, _MemoryNode] | None
+    entries: dict[str, dict[str, list[_MemoryBlock] | None]] | None = None
+
+
+def _memory(text: bytes) -> MemoryState:
+    file = msgspec.json.decode(text, type=_MemoryFile)
+    nodes = (file.machine_state or {}).items()
+    return MemoryState(
+        policy=file.policy_name,
+        allocatable={id: {name: table.allocatable for name, table in node.memory_map.items()} for id, node in nodes},
+        used={id: {name: table.reserved for name, table in node.memory_map.items()} for id, node in nodes},
+        groups={id: tuple(sorted(node.cells)) for id, node in nodes},
+        pods={
+            uid: tuple(
+                Block(block.type, block.size, tuple(sorted(block.numa_affinity)))
+                for blocks in containers.values()
+                for block in blocks or ()
+            )
+            for uid, containers in (file.entries or {}).items()
+        },
+    )
+
+
+class _DeviceEntry(msgspec.Struct):
+    uid: str = msgspec.field(name="PodUID")
+    resource: str = msgspec.field(name="ResourceName")
+    ids: dict[int, list[str]] = msgspec.field(name="DeviceIDs")
+
+
+class _DeviceData(msgspec.Struct, rename="pascal"):
+    pod_device_entries: list[_DeviceEntry] | None
+    registered_devices: dict[str, list[str] | None] | None
+
+
+class _DeviceFile(msgspec.Struct, rename="pascal"):
+    data: _DeviceData
+
+
+def _devices(text: bytes) -> DeviceState:
+    data = msgspec.json.decode(text, type=_DeviceFile).data
+    pods: dict[str, set[DeviceId]] = defaultdict(set)
+    nodes: dict[DeviceId, set[int]] = defaultdict(set)
+    for entry in data.pod_device_entries or ():
+        for node, ids in entry.ids.items():
+            for each in ids:
+                device = DeviceId(entry.resource, each)
+                pods[entry.uid].add(device)
+                nodes[device].add(node)
+    registered = (data.registered_devices or {}).items()
+    return DeviceState(
+        healthy=frozenset(DeviceId(resource, each) for resource, ids in registered for each in ids or ()),
+        locations={device: tuple(sorted(found - {-1})) for device, found in nodes.items()},
+        pods={uid: frozenset(devices) for uid, devices in pods.items()},
+    )

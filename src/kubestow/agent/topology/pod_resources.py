@@ -1,0 +1,78 @@
+"""The kubelet's pod-resources API."""
+
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+import grpc
+
+from kubestow.agent import sockets
+from kubestow.agent.proto import kubelet_pb2 as wire
+from kubestow.agent.topology.holdings import Allocatable, Block, DeviceId, Holdings, Locations, MemoryByNode
+
+ENDPOINT = "pod-resources/kubelet.sock"
+_TIMEOUT = 3.0
+
+
+class Unavailable(Exception):
+    """The kubelet cannot be asked at the moment."""
+
+
+class PodResources:
+    """A client of the first endpoint that answers. Its methods raise Unavailable when none does."""
+
+    def __init__(self, endpoints: Sequence[Path]) -> None:
+        self.endpoints = endpoints
+
+    async def allocatable(self) -> Allocatable:
+        """Healthy devices only."""
+        answer = wire.Allocatable.FromString(await self._call("GetAllocatableResources"))
+        memory: MemoryByNode = {}
+        for block in _blocks(answer.memory):
+            for node in block.numa_nodes:
+                memory.setdefault(node, {})[block.resource] = block.size
+        return Allocatable(frozenset(answer.cpus) or None, memory or None, _locations(answer.devices))
+
+    async def healthy_ids(self, resource: str) -> set[str]:
+        answer = wire.Allocatable.FromString(await self._call("GetAllocatableResources"))
+        return {each for devices in answer.devices if devices.resource == resource for each in devices.ids}
+
+    async def pods(self) -> dict[tuple[str, str], Holdings]:
+        """By namespace and name. Ordinary init containers are missing, and before 1.34 ended pods are present."""
+        return {
+            (pod.namespace, pod.name): Holdings(
+                cpus=frozenset(cpu for container in pod.containers for cpu in container.cpus),
+                memory=tuple(block for container in pod.containers for block in _blocks(container.memory)),
+                devices=frozenset(device for container in pod.containers for device in _locations(container.devices)),
+            )
+            for pod in wire.Pods.FromString(await self._call("List")).pods
+        }
+
+    async def _call(self, method: str) -> bytes:
+        failures = []
+        for endpoint in self.endpoints:
+            if sockets.stamp(endpoint) is None:
+                failures.append(f"{endpoint} does not exist")
+                continue
+            try:
+                return await sockets.call(endpoint, f"/v1.PodResourcesLister/{method}", b"", _TIMEOUT)
+            except grpc.aio.AioRpcError as error:
+                failures.append(f"{endpoint}: {error.code().name}")
+        raise Unavailable("; ".join(failures))
+
+
+def _numa_nodes(locality: wire.Locality) -> tuple[int, ...]:
+    return tuple(sorted(node.id for node in locality.nodes if node.id >= 0))
+
+
+def _blocks(entries: Iterable[wire.Memory]) -> list[Block]:
+    return [Block(entry.resource, entry.size, _numa_nodes(entry.locality)) for entry in entries]
+
+
+def _locations(entries: Iterable[wire.Devices]) -> Locations:
+    """A device on several NUMA nodes comes as one entry for each."""
+    found: Locations = {}
+    for entry in entries:
+        for each in entry.ids:
+            device = DeviceId(entry.resource, each)
+            found[device] = tuple(sorted({*found.get(device, ()), *_numa_nodes(entry.locality)}))
+    return found

@@ -1,0 +1,54 @@
+"""Which pods a picture accounts for, and what each of them holds."""
+
+from collections.abc import Iterable, Mapping
+
+from kubestow.agent.topology.checkpoints import Checkpoints
+from kubestow.agent.topology.holdings import Holdings, PodRef
+from kubestow.api.pod import Pod
+
+_MIRRORED_UID = "kubernetes.io/config.mirror"
+_NOTHING = Holdings()
+
+
+class Roster:
+    """The kubelet admits a pod one container and one manager at a time, and leaves a refused pod's share behind.
+
+    So a pod counts, with all that it holds, once its status shows that the admission is over. One that holds
+    something for `patience` seconds without such a status counts too: its kubelet may be cut off from the API
+    server, or it is a static pod without a mirror.
+    """
+
+    def __init__(self, patience: float = 3.0) -> None:
+        self._patience = patience
+        self._waiting: dict[PodRef, float] = {}
+        self.settled = True
+
+    def update(
+        self, pods: Iterable[Pod], checkpoints: Checkpoints, listed: Mapping[tuple[str, str], Holdings], now: float
+    ) -> dict[PodRef, tuple[Pod | None, Holdings]]:
+        """`pods` must have been read before the other two, so that no admitted pod is newer than they are."""
+        counted: dict[PodRef, tuple[Pod | None, Holdings]] = {}
+        doubtful: dict[PodRef, tuple[Pod | None, Holdings]] = {}
+        unclaimed, strangers = checkpoints.uids, dict(listed)
+        for pod in pods:
+            uid = pod.metadata.annotations.get(_MIRRORED_UID, pod.metadata.uid)
+            unclaimed.discard(uid)
+            held = checkpoints.holdings(uid, otherwise=strangers.pop((pod.namespace, pod.name), _NOTHING))
+            ref = PodRef(pod.namespace, pod.name, pod.metadata.uid)
+            if pod.finished:
+                continue
+            if pod.status.container_statuses or pod.status.phase == "Running":
+                counted[ref] = pod, held
+            elif held:
+                doubtful[ref] = pod, held
+        for (namespace, name), held in strangers.items():
+            if held:
+                owners = (uid for uid in sorted(unclaimed) if checkpoints.holdings(uid, _NOTHING).covers(held))
+                owner = next(owners, None)
+                unclaimed -= {owner}
+                ref = PodRef(namespace, name, owner or f"{namespace}/{name}")
+                doubtful[ref] = None, checkpoints.holdings(owner, held) if owner else held
+        self._waiting = {ref: self._waiting.get(ref, now) for ref in doubtful}
+        overdue = {ref: doubtful[ref] for ref, since in self._waiting.items() if now - since >= self._patience}
+        self.settled = len(overdue) == len(doubtful)
+        return counted | overdue
