@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from typing import Any, TypeVar
 
 from kubestow.api.meta import ObjectMeta
-from kubestow.api.pod import Container, PodAffinity, PodAffinityTerm, PodSpec, Resources, SpreadConstraint
+from kubestow.api.pod import Container, Pod, PodAffinity, PodAffinityTerm, PodSpec, Resources, SpreadConstraint
 from kubestow.api.quantity import Quantity, quantity
 from kubestow.api.resources import CPU, MEMORY, Amounts, amounts, is_huge_pages, peak
-from kubestow.api.selectors import Requirement
+from kubestow.api.selectors import LabelSelector, Requirement
 from kubestow.api.taints import Toleration
 from kubestow.manifests.notes import Notes
 from kubestow.manifests.objects import LimitRange, PriorityClass, RuntimeClass
@@ -31,7 +31,7 @@ class Admission:
     def __init__(self, store: Store, notes: Notes) -> None:
         self._notes = notes
         self._runtimes = store.all("RuntimeClass", RuntimeClass)
-        self._priorities = _SYSTEM_CLASSES | store.all("PriorityClass", PriorityClass)
+        self._priorities = _classes_in_use(store) | _SYSTEM_CLASSES | store.all("PriorityClass", PriorityClass)
         defaults = [each for each in self._priorities.values() if each.global_default]
         self._priorities[""] = min(defaults, key=lambda each: each.value, default=_NO_CLASS)
         self._ranges: dict[str, list[LimitRange]] = {}
@@ -100,6 +100,17 @@ class Admission:
         )
 
 
+def _classes_in_use(store: Store) -> dict[str, PriorityClass]:
+    """A dump often lacks its PriorityClasses, but each stored pod shows the values of its own."""
+    specs = (pod.spec for pod in store.all("Pod", Pod).values() if pod.metadata.uid)
+    return {
+        name: PriorityClass(
+            ObjectMeta(name), spec.priority or 0, False, spec.preemption_policy or "PreemptLowerPriority"
+        )
+        for name, spec in {each.priority_class_name: each for each in specs if each.priority is not None}.items()
+    }
+
+
 def _with_container_defaults(spec: PodSpec, defaults: Resources) -> PodSpec:
     def complete(container: Container) -> Container:
         given = container.resources
@@ -111,9 +122,10 @@ def _with_container_defaults(spec: PodSpec, defaults: Resources) -> PodSpec:
             container = container.replace(ports=tuple(ports))
         return container
 
-    return spec.replace(
-        containers=tuple(map(complete, spec.containers)), init_containers=tuple(map(complete, spec.init_containers))
-    )
+    containers, first = tuple(map(complete, spec.containers)), tuple(map(complete, spec.init_containers))
+    if containers == spec.containers and first == spec.init_containers:
+        return spec
+    return spec.replace(containers=containers, init_containers=first)
 
 
 def _defaults_of(limit_range: LimitRange) -> Resources:
@@ -175,9 +187,12 @@ def _with_label_keys(spec: PodSpec, labels: Mapping[str, str]) -> PodSpec:
 
 
 def _narrowed(term: Term, labels: Mapping[str, str]) -> Term:
-    if not (selector := term.label_selector):
+    selector: LabelSelector | None = term.label_selector
+    if not selector:
         return term
-    added = [Requirement(key, "In", (labels[key],)) for key in term.match_label_keys if key in labels]
+    added: list[Requirement] = [
+        Requirement(key, "In", (labels[key],)) for key in term.match_label_keys if key in labels
+    ]
     if isinstance(term, PodAffinityTerm):
         added += [Requirement(key, "NotIn", (labels[key],)) for key in term.mismatch_label_keys if key in labels]
     return term.replace(label_selector=selector.replace(match_expressions=(*selector.match_expressions, *added)))

@@ -108,7 +108,7 @@ class Decoder:
     def _typed(self, kind: Kind, header: _Header, data: Raw, original: Raw, source: str) -> Object:
         if kind is POD:
             return self._pod(header, data, source)
-        found = _decoder(kind.struct)(data)
+        found: Object = _decoder(kind.struct)(data)
         if (meta := self._complete(found.metadata, kind)) is not found.metadata:
             found = found.replace(metadata=meta)
         if kind.name in spelling.CHECKED_KINDS:
@@ -158,6 +158,8 @@ class Decoder:
         if ours and (group == ours.group or "." not in group):
             expected = f"{ours.group}/{next(iter(ours.versions))}".removeprefix("/")
             self._notes.add(f"{version} {name} is passed over; kubestow reads {expected} {ours.name}", subject)
+        elif group == "kustomize.config.k8s.io":
+            self._notes.add("a kustomization is not applied; pass the output of `kubectl kustomize` instead", source)
         elif name not in _ONLY_DESCRIBES_PODS and (
             _MAKES_PODS.fullmatch(name) or _HAS_CONTAINERS.search(bytes(header.spec))
         ):

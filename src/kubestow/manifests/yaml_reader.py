@@ -13,7 +13,7 @@ from kubestow.manifests.pieces import Head, Piece, Unreadable
 from kubestow.manifests.sources import peek
 from kubestow.manifests.yaml_scalars import as_key, resolve
 
-_Parser = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
+_Parser: Any = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 _RESOLVED_TAGS = {f"tag:yaml.org,2002:{name}" for name in ("int", "float", "bool", "null")}
 _HELM_REPORT = re.compile(rb"(.*\n){0,5}NAME: .*\nLAST DEPLOYED: ")
 _HELM_MANIFEST = re.compile(rb"^(?:HOOKS|MANIFEST):\r?$(.*?)(?=^(?:MANIFEST|NOTES):\r?$|\Z)", re.MULTILINE | re.DOTALL)
@@ -51,7 +51,7 @@ class _Reader:
         self._anchors: dict[str, tuple[Any, int]] = {}
         self._read = self._read_at_last_piece = 0
         self._aliased = self._aliased_at_last_piece = 0
-        self._next: Any = _Parser(self).get_event
+        self._next = _Parser(self).get_event
 
     def read(self, _size: int) -> bytes:
         """Feed the parser."""
@@ -79,10 +79,14 @@ class _Reader:
             if type(event) is SequenceStartEvent and key.value == "items":
                 is_list = True
                 yield from self._items(head)
-            elif type(key) is ScalarEvent and key.value == "kind" and "kind" in head:
+                continue
+            earlier = head.get("kind")
+            self._entry(head, key, event, 1)
+            # Lists that were appended to one file lose nothing; single objects would overwrite each other.
+            if earlier and event and key.value == "kind" and not earlier == head["kind"] == "List":
                 raise self._fault(key, "a second `kind` in one document; put `---` between objects")
-            else:
-                self._entry(head, key, event, 1)
+        if is_list and "kind" not in head:
+            raise self._fault(key, "the list has no `kind`, which kubectl writes last; is the file cut off?")
         if head and not is_list:
             yield self._piece(head, start, None)
 
