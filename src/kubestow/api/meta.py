@@ -1,13 +1,14 @@
 """What all objects share, and how they are converted from and to JSON values."""
 
 from datetime import datetime
-from typing import Any, Self, TypeVar
+from typing import Annotated, Any, Self, TypeVar
 
 import msgspec
 
 from kubestow.api.quantity import Quantity, quantity
 
 T = TypeVar("T")
+Time = Annotated[datetime, msgspec.Meta(tz=True)]
 
 
 class Struct(msgspec.Struct, frozen=True, gc=False, omit_defaults=True, rename="camel"):
@@ -34,8 +35,8 @@ class ObjectMeta(Struct, frozen=True):
     labels: dict[str, str] = {}
     annotations: dict[str, str] = {}
     owner_references: tuple[OwnerReference, ...] = ()
-    creation_timestamp: datetime | None = None
-    deletion_timestamp: datetime | None = None
+    creation_timestamp: Time | None = None
+    deletion_timestamp: Time | None = None
 
     @property
     def controller(self) -> OwnerReference | None:
@@ -68,7 +69,7 @@ class Condition(Struct, frozen=True):
     type: str = ""
     status: str = ""
     reason: str = ""
-    last_transition_time: datetime | None = None
+    last_transition_time: Time | None = None
 
 
 def decode_hook(kind: type, value: Any) -> Any:

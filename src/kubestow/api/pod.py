@@ -1,11 +1,10 @@
 """Pods."""
 
-from datetime import datetime
 from typing import Annotated, Literal
 
 from msgspec import Meta, field
 
-from kubestow.api.meta import Condition, Object, ObjectMeta, Struct
+from kubestow.api.meta import Condition, Object, ObjectMeta, Struct, Time
 from kubestow.api.quantity import Quantity
 from kubestow.api.selectors import LabelSelector, NodeSelector, NodeSelectorTerm
 from kubestow.api.storage import PersistentVolumeClaimTemplate
@@ -163,7 +162,7 @@ class PodStatus(Struct, frozen=True):
     reason: str = ""
     conditions: tuple[Condition, ...] = ()
     nominated_node_name: str = ""
-    start_time: datetime | None = None
+    start_time: Time | None = None
     container_statuses: tuple[ContainerStatus, ...] = ()
     init_container_statuses: tuple[ContainerStatus, ...] = ()
     resource_claim_statuses: tuple[PodResourceClaim, ...] = ()

@@ -41,6 +41,10 @@ class Admission:
         self._admitted: dict[tuple[int, str], tuple[PodSpec, list[str], PodSpec]] = {}
         self._merged: dict[tuple[object, ...], PodSpec] = {}
 
+    def stored(self, pod: Pod) -> PodSpec:
+        """A pod with a uid has been through the server already."""
+        return pod.spec if pod.metadata.uid else self.admit(pod.spec, pod.metadata, "Pod")
+
     def admit(self, written: PodSpec, meta: ObjectMeta, kind: str) -> PodSpec:
         """The spec that the server would store; the same object for the same question. Raises Refused."""
         key = id(written), meta.namespace
@@ -187,12 +191,12 @@ def _with_label_keys(spec: PodSpec, labels: Mapping[str, str]) -> PodSpec:
 
 
 def _narrowed(term: Term, labels: Mapping[str, str]) -> Term:
-    selector: LabelSelector | None = term.label_selector
-    if not selector:
-        return term
-    added: list[Requirement] = [
-        Requirement(key, "In", (labels[key],)) for key in term.match_label_keys if key in labels
-    ]
+    return term.replace(label_selector=_merged_selector(term, labels))
+
+
+def _merged_selector(term: PodAffinityTerm | SpreadConstraint, labels: Mapping[str, str]) -> LabelSelector | None:
+    added = [Requirement(key, "In", (labels[key],)) for key in term.match_label_keys if key in labels]
     if isinstance(term, PodAffinityTerm):
         added += [Requirement(key, "NotIn", (labels[key],)) for key in term.mismatch_label_keys if key in labels]
-    return term.replace(label_selector=selector.replace(match_expressions=(*selector.match_expressions, *added)))
+    selector = term.label_selector
+    return selector and selector.replace(match_expressions=(*selector.match_expressions, *added))

@@ -14,6 +14,7 @@ from kubestow.api.text import printable
 from kubestow.api.topology import NodeResourceTopology
 from kubestow.manifests import budgets
 from kubestow.manifests.admission import Admission
+from kubestow.manifests.census import Census, PodIndex
 from kubestow.manifests.kinds import KINDS, POD, Kind
 from kubestow.manifests.notes import Notes
 from kubestow.manifests.store import Store
@@ -49,12 +50,7 @@ def assemble(store: Store, notes: Notes) -> Cluster:
                     raise _input_error(store, kind, key, cause) from None
                 # The cluster holds this workload and does without its pods; so can the plan.
                 notes.add(f"makes no pods, as the API server would refuse them: {cause}", f"{kind.name} {key}")
-    for key, budget in cluster.budgets.items():
-        if budget.status is None:
-            try:
-                cluster.budgets[key] = budgets.with_status(budget, cluster, store, workloads.census)
-            except Refused as error:
-                raise _input_error(store, KINDS["PodDisruptionBudget"], key, str(error)) from None
+    _complete_budgets(store, cluster, workloads.census)
     _name_namespaces(cluster)
     _note_quotas(store, cluster, notes)
     cluster.warnings = notes.lines()
@@ -84,6 +80,16 @@ def _sort_pods(store: Store, cluster: Cluster, admission: Admission) -> dict[str
         else:
             queued[key] = pod
     return queued
+
+
+def _complete_budgets(store: Store, cluster: Cluster, census: Census) -> None:
+    if new := [budget for budget in cluster.budgets.values() if budget.status is None]:
+        index = PodIndex([*cluster.bound.values(), *cluster.pending.values()])
+        for budget in new:
+            try:
+                cluster.budgets[budget.key] = budgets.with_status(budget, index, store, census)
+            except Refused as error:
+                raise _input_error(store, KINDS["PodDisruptionBudget"], budget.key, str(error)) from None
 
 
 def _check_machines(store: Store) -> None:

@@ -2,10 +2,9 @@
 
 import re
 
-from kubestow.api.cluster import Cluster
 from kubestow.api.pod import Pod
 from kubestow.api.policy import DisruptionBudgetStatus, PodDisruptionBudget
-from kubestow.manifests.census import Census, Owner, owner_of
+from kubestow.manifests.census import Census, Owner, PodIndex, owner_of
 from kubestow.manifests.objects import Replicated
 from kubestow.manifests.store import Store
 from kubestow.manifests.validation import Refused
@@ -13,15 +12,11 @@ from kubestow.manifests.validation import Refused
 _SCALED = ("Deployment", "ReplicaSet", "ReplicationController", "StatefulSet")
 
 
-def with_status(budget: PodDisruptionBudget, cluster: Cluster, store: Store, census: Census) -> PodDisruptionBudget:
+def with_status(budget: PodDisruptionBudget, index: PodIndex, store: Store, census: Census) -> PodDisruptionBudget:
     spec = budget.spec
     if spec.min_available is not None and spec.max_unavailable is not None:
         raise Refused("spec: set only one of minAvailable and maxUnavailable")
-    pods = [
-        pod
-        for pod in (*cluster.bound.values(), *cluster.pending.values())
-        if pod.metadata.namespace == budget.namespace and spec.selector and spec.selector.matches(pod.labels)
-    ]
+    pods = index.matching(budget.namespace, spec.selector) if spec.selector else []
     if spec.max_unavailable is not None:
         expected = _scale(pods, store, census)
         needed = max(0, expected - _share(spec.max_unavailable, expected, "maxUnavailable"))
@@ -30,7 +25,7 @@ def with_status(budget: PodDisruptionBudget, cluster: Cluster, store: Store, cen
         needed = _share(spec.min_available, expected, "minAvailable")
     else:
         expected = needed = 0
-    healthy = sum(_is_healthy(pod) for pod in pods if pod.key in cluster.bound)
+    healthy = sum(_is_healthy(pod) for pod in pods if pod.spec.node_name)
     return budget.replace(status=DisruptionBudgetStatus(max(0, healthy - needed) if expected else 0))
 
 

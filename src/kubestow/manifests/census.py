@@ -1,6 +1,7 @@
 """Which pods each workload already has."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 
 from kubestow.api.meta import ObjectMeta
 from kubestow.api.pod import Pod
@@ -19,16 +20,37 @@ def owner_of(meta: ObjectMeta) -> Owner | None:
     return (owner.kind, meta.namespace, owner.name) if owner else None
 
 
+class PodIndex:
+    """Finds the pods that a selector matches without trying them all."""
+
+    def __init__(self, pods: Iterable[Pod]) -> None:
+        self._by_namespace: dict[str, list[Pod]] = defaultdict(list)
+        self._by_label: dict[tuple[str, str], dict[str | None, list[Pod]]] = {}
+        for pod in pods:
+            self._by_namespace[pod.metadata.namespace].append(pod)
+
+    def matching(self, namespace: str, selector: LabelSelector) -> list[Pod]:
+        candidates = self._by_namespace[namespace]
+        if first := next(iter(selector.match_labels), None):
+            if (namespace, first) not in self._by_label:
+                by_value = self._by_label[namespace, first] = defaultdict(list)
+                for pod in candidates:
+                    by_value[pod.labels.get(first)].append(pod)
+            candidates = self._by_label[namespace, first][selector.match_labels[first]]
+        return [pod for pod in candidates if selector.matches(pod.labels)]
+
+
 class Census:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._owned: dict[Owner, list[Pod]] = defaultdict(list)
-        self._orphans: dict[str, list[Pod]] = defaultdict(list)
+        orphans = []
         for pod in store.all("Pod", Pod).values():
             if owner := owner_of(pod.metadata):
                 self._owned[owner].append(pod)
             else:
-                self._orphans[pod.metadata.namespace].append(pod)
+                orphans.append(pod)
+        self._orphans = PodIndex(orphans)
         self._children: dict[Owner, list[Owner]] = defaultdict(list)
         sets = [("ReplicaSet", each.namespace, each.name) for each in store.all("ReplicaSet", Replicated).values()]
         jobs = [("Job", each.namespace, each.name) for each in store.all("Job", Job).values()]
@@ -58,8 +80,8 @@ class Census:
 
     def pods(self, owner: Owner, adopting: LabelSelector | None = None) -> list[Pod]:
         """The owner's pods, finished ones too, and the pods without an owner that it would adopt."""
-        orphans = self._orphans.get(owner[1], []) if adopting and adopting.requirements else []
-        return self._owned.get(owner, []) + [pod for pod in orphans if adopting and adopting.matches(pod.labels)]
+        adopted = self._orphans.matching(owner[1], adopting) if adopting and adopting.requirements else []
+        return self._owned.get(owner, []) + adopted
 
     def is_running(self, cron_job: CronJob) -> bool:
         jobs = self._store.all("Job", Job)

@@ -156,8 +156,7 @@ class Decoder:
         group = version.rpartition("/")[0]
         ours = next((kind for kind in KINDS.values() if kind.name.lower() == name.lower()), None)
         if ours and (group == ours.group or "." not in group):
-            expected = f"{ours.group}/{next(iter(ours.versions))}".removeprefix("/")
-            self._notes.add(f"{version} {name} is passed over; kubestow reads {expected} {ours.name}", subject)
+            self._notes.add(f"{version} {name} is passed over; kubestow reads {ours.api_version} {ours.name}", subject)
         elif group == "kustomize.config.k8s.io":
             self._notes.add("a kustomization is not applied; pass the output of `kubectl kustomize` instead", source)
         elif name not in _ONLY_DESCRIBES_PODS and (

@@ -142,6 +142,8 @@ class _Window:
             # msgspec cannot be asked to stop after one value, but its complaint tells where that value ends.
             if not (match := _MALFORMED.match(str(error))):
                 return None
+            if match[1] == "invalid number" and int(match[2]) >= len(view):
+                return None
             if match[1] != "trailing characters":
                 raise self.malformed(match[1], int(match[2])) from None
             length = int(match[2]) - 1

@@ -28,6 +28,10 @@ class Kind:
     field: str = ""
     """The field of Cluster that takes these objects one for one, if there is one."""
 
+    @property
+    def api_version(self) -> str:
+        return f"{self.group}/{next(iter(self.versions))}".removeprefix("/")
+
 
 _V1: Versions = {"v1": None}
 _V1_AND_BETA: Versions = {"v1": None, "v1beta1": None}

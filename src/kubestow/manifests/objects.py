@@ -26,6 +26,10 @@ class ReplicatedSpec(Struct, frozen=True):
     ordinals: Ordinals = Ordinals()
     volume_claim_templates: tuple[PersistentVolumeClaimTemplate, ...] = ()
 
+    @property
+    def indexes(self) -> range:
+        return range(self.ordinals.start, self.ordinals.start + self.replicas)
+
 
 class Replicated(Object, frozen=True, kw_only=True):
     """A Deployment, ReplicaSet, ReplicationController or StatefulSet."""

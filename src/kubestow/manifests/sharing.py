@@ -1,9 +1,10 @@
 """Running pods made small. Most of a pod equals that of its siblings, and is held once for them all."""
 
+from sys import intern
 from typing import Any, TypeVar
 
-from kubestow.api.meta import ObjectMeta, signature
-from kubestow.api.pod import Container, ContainerStatus, Pod, PodSpec, PodStatus
+from kubestow.api.meta import Condition, ObjectMeta, signature
+from kubestow.api.pod import Container, ContainerStatus, Pod, PodSpec, PodStatus, Volume
 
 T = TypeVar("T")
 
@@ -27,6 +28,8 @@ class Sharing:
         shared = self._shared
         return Pod(
             meta.replace(
+                generate_name=intern(meta.generate_name),
+                namespace=intern(meta.namespace),
                 labels=shared("map", meta.labels),
                 annotations=shared("map", meta.annotations),
                 owner_references=shared("owners", meta.owner_references),
@@ -34,14 +37,18 @@ class Sharing:
             spec.replace(
                 containers=shared("containers", spec.containers),
                 init_containers=shared("containers", spec.init_containers),
+                overhead=shared("amounts", spec.overhead),
+                node_name=intern(spec.node_name),
+                scheduler_name=intern(spec.scheduler_name),
                 node_selector=shared("map", spec.node_selector),
                 affinity=shared("affinity", spec.affinity),
                 tolerations=shared("tolerations", spec.tolerations),
                 topology_spread_constraints=shared("spread", spec.topology_spread_constraints),
-                volumes=tuple([shared("volume", volume) for volume in spec.volumes]),
+                volumes=shared("volumes", tuple([each for each in spec.volumes if each != Volume(each.name)])),
             ),
             status.replace(
-                conditions=tuple([shared("condition", condition) for condition in status.conditions]),
+                phase=intern(status.phase),
+                conditions=tuple([_interned(condition) for condition in status.conditions]),
                 container_statuses=_resizing(status.container_statuses, spec.containers),
                 init_container_statuses=_resizing(status.init_container_statuses, spec.init_containers),
             ),
@@ -52,6 +59,10 @@ class Sharing:
             return value
         found: T = self._seen.setdefault((role, signature(value)), value)
         return found
+
+
+def _interned(condition: Condition) -> Condition:
+    return Condition(intern(condition.type), intern(condition.status), condition.reason, condition.last_transition_time)
 
 
 def _resizing(statuses: tuple[ContainerStatus, ...], containers: tuple[Container, ...]) -> tuple[ContainerStatus, ...]:

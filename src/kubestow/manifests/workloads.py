@@ -15,12 +15,12 @@ from kubestow.api.storage import PersistentVolumeClaim
 from kubestow.manifests import limits
 from kubestow.manifests.admission import Admission
 from kubestow.manifests.census import TEMPLATE_HASH, Census, active
+from kubestow.manifests.kinds import KINDS
 from kubestow.manifests.notes import Notes
 from kubestow.manifests.objects import CronJob, Job, Replicated
 from kubestow.manifests.store import Store
 from kubestow.manifests.validation import Refused
 
-_API_VERSIONS = {"ReplicationController": "v1", "Job": "batch/v1"}
 _JOB_INDEX = "batch.kubernetes.io/job-completion-index"
 _REVISION = "controller-revision-hash"
 
@@ -42,6 +42,9 @@ class Workloads:
 
     def expand(self, kind: str, workload: Object) -> None:
         """Add a workload's controller and missing pods to the cluster. Raises Refused."""
+        if isinstance(workload, Replicated) and not _selector(workload).matches(workload.spec.template.metadata.labels):
+            message = "its selector does not match its template's labels, so the API server would refuse it"
+            self._notes.add(message, f"{kind} {workload.key}")
         match workload:
             case DaemonSet():
                 pods = self._daemons(workload)
@@ -68,7 +71,7 @@ class Workloads:
         sets = self.census.children(("Deployment", namespace, deployment.name))
         # A bare pod is adopted only if it carries a ReplicaSet's hash.
         hashed = selector.replace(match_expressions=(*selector.match_expressions, Requirement(TEMPLATE_HASH, "Exists")))
-        running = [pod for each in sets for pod in self.census.pods(each)]
+        running = [pod for each in sets for pod in self.census.pods(each) if selector.matches(pod.labels)]
         running = active(running + self.census.pods(("Deployment", namespace, deployment.name), hashed))
         current = self._compare("Deployment", deployment, spec.template, running, spec.replicas)
         same = [
@@ -95,6 +98,8 @@ class Workloads:
         spec, me = workload.spec, (kind, workload.namespace, workload.name)
         parent = self.census.parent(me)
         managed = parent and f"{parent[1]}/{parent[2]}" in self._store.all("Deployment", Replicated)
+        if managed and f"{kind}/{workload.key}" in self._cluster.controllers:
+            return iter(())
         owner = self._register(kind, workload.metadata, _selector(workload), spec.replicas)
         if managed or not spec.replicas:
             return iter(())
@@ -111,7 +116,7 @@ class Workloads:
         revision = (current and current.labels.get(_REVISION)) or f"{workload.name}-{_digest(spec.template)}"
         template = self._template(kind, workload, spec.template, owner, {_REVISION: revision})
         self._count(spec.replicas - len(running))
-        for ordinal in range(spec.ordinals.start, spec.ordinals.start + spec.replicas):
+        for ordinal in spec.indexes:
             name = f"{workload.name}-{ordinal}"
             existing = self._pods.get(f"{workload.namespace}/{name}")
             if existing and not existing.finished and (existing.spec.node_name or not existing.terminating):
@@ -125,12 +130,7 @@ class Workloads:
         for template in workload.spec.volume_claim_templates:
             volume = template.metadata.name
             labels = template.metadata.labels | _selector(workload).match_labels
-            meta = ObjectMeta(
-                f"{volume}-{pod.name}",
-                namespace=pod.namespace,
-                labels=labels,
-                annotations=template.metadata.annotations,
-            )
+            meta = template.metadata.replace(name=f"{volume}-{pod.name}", namespace=pod.namespace, labels=labels)
             claim = PersistentVolumeClaim(meta, template.spec)
             self._cluster.volume_claims.setdefault(claim.key, claim)
             volumes[volume] = Volume(volume, ClaimSource(claim.name))
@@ -147,7 +147,8 @@ class Workloads:
 
     def _job(self, job: Job, kind: str, workload: Object) -> Iterator[Pod]:
         spec = job.spec
-        labels, selector = {}, spec.selector
+        labels: dict[str, str] = {}
+        selector = spec.selector
         if not spec.manual_selector:
             uid = job.metadata.uid or f"new-{crc32(job.key.encode()):08x}"
             for prefix in ("batch.kubernetes.io/", ""):
@@ -227,14 +228,13 @@ class Workloads:
         for number in count(-1 if bare else 0):
             name = stem if number < 0 else f"{stem}-{number}"
             key = f"{namespace}/{name}"
-            if key in self._pods or key in self._cluster.pending:
-                continue
-            prefix, _, ordinal = key.rpartition("-")
-            other = self._stateful_sets.get(prefix)
-            if not (
-                other and _is_index(ordinal) and 0 <= int(ordinal) - other.spec.ordinals.start < other.spec.replicas
-            ):
+            if key not in self._pods and key not in self._cluster.pending and not self._is_reserved(key):
                 yield name
+
+    def _is_reserved(self, key: str) -> bool:
+        prefix, _, ordinal = key.rpartition("-")
+        stateful_set = self._stateful_sets.get(prefix)
+        return bool(stateful_set and _is_index(ordinal) and int(ordinal) in stateful_set.spec.indexes)
 
     def _count(self, pods: int) -> None:
         self._made += max(0, pods)
@@ -249,7 +249,7 @@ class Workloads:
             return max(running, key=lambda pod: str(pod.metadata.creation_timestamp or ""))
         meta = template.metadata.replace(name=workload.name, namespace=workload.namespace)
         wanted = self._admission.admit(template.spec, meta, kind)
-        alike = [pod for pod in running if _asks_the_same(self._cluster.bound.get(pod.key, pod).spec, wanted)]
+        alike = [pod for pod in running if _asks_the_same(self._admission.stored(pod), wanted)]
         if len(alike) < len(running):
             message = "asks for other resources than its running pods; the rollout is not simulated, so they stay"
             self._notes.add(message, f"{kind} {workload.key}")
@@ -268,8 +268,7 @@ def _selector(workload: Replicated) -> LabelSelector:
 
 
 def _reference(kind: str, meta: ObjectMeta) -> OwnerReference:
-    api_version = "batch/v1" if kind == "CronJob" else _API_VERSIONS.get(kind, "apps/v1")
-    return OwnerReference(kind, meta.name, api_version, meta.uid, controller=True)
+    return OwnerReference(kind, meta.name, KINDS[kind].api_version, meta.uid, controller=True)
 
 
 def _digest(template: PodTemplate) -> str:
