@@ -26,7 +26,7 @@ def test_feasible_nodes_messages_and_scores_agree(recording):
     with handle.using(Snapshot(cluster)):
         for probe in recording["probes"]:
             pod = cluster.pending["{namespace}/{name}".format(**probe["pod"]["metadata"])]
-            if pod.spec.volumes or pod.spec.resource_claims:
+            if pod.spec.resource_claims:
                 continue
             got = explain(handle, handle.snapshot.pod_info(pod))
             assert (got.feasible, got.message) == (sorted(probe["feasible"]), probe.get("message")), pod.key

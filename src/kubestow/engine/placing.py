@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from kubestow.api.dra import AllocatedDevice
 from kubestow.api.pod import Pod
 from kubestow.engine.arrays import Mask
+from kubestow.engine.budgets import Budgets
 from kubestow.engine.diagnosis import Obstacle, advice, obstacles
 from kubestow.engine.framework.interface import Invalidates, PluginFailure, Unschedulable
 from kubestow.engine.framework.verdict import Verdict
@@ -76,10 +77,11 @@ class Placer:
             return self._bind(pod, row)
         if self._preempt and (nomination := framework.post_filter(verdict)):
             snapshot.fork()
-            victims = tuple(snapshot.remove_pod(victim.key).pod for victim in nomination.victims)
+            for victim in nomination.victims:
+                snapshot.tracker(Budgets).evict(victim)
             placement = self._bind(pod, snapshot.rows[nomination.node])
             if placement.node:
-                placement.victims = victims
+                placement.victims = tuple(victim.pod for victim in nomination.victims)
                 snapshot.commit()
             else:
                 snapshot.revert()

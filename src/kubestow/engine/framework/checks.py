@@ -106,6 +106,7 @@ class Preparer(Generic[T]):
             (plugin, _reader(plugin.reads) if cached and plugin.reads is not None else None) for plugin in plugins
         ]
         self._read_all = _reader(tuple(dict.fromkeys(path for plugin in plugins for path in plugin.reads or ())))
+        self._triggers = {plugin.triggers: attrgetter(plugin.triggers) for plugin in plugins if plugin.triggers}
         self._epoch: object = None
         self._by_plugin: list[dict[bytes, T | None]] = []
         self._by_pod: dict[bytes, list[T | Plugin]] = {}
@@ -115,9 +116,10 @@ class Preparer(Generic[T]):
             self._epoch = snapshot.epoch
             self._by_plugin = [{} for _ in self._plugins]
             self._by_pod = {}
-        key = signature(self._read_all(pod))
+        idle = [path for path, read in self._triggers.items() if not read(pod)]
+        key = signature((self._read_all(pod), idle))
         if (steps := self._by_pod.get(key)) is None:
-            return self._first_time(key, pod, snapshot)
+            return self._first_time(key, idle, pod, snapshot)
         prepared = []
         for step in steps:
             each = self._prepare(step, pod, snapshot) if isinstance(step, Plugin) else step
@@ -125,11 +127,13 @@ class Preparer(Generic[T]):
                 prepared.append(each)
         return prepared
 
-    def _first_time(self, key: bytes, pod: PodInfo, snapshot: Snapshot) -> list[T]:
+    def _first_time(self, key: bytes, idle: list[str], pod: PodInfo, snapshot: Snapshot) -> list[T]:
         limit = max(256, _CACHED_ROWS // max(snapshot.size, 512))
         steps: list[T | Plugin] = []
         prepared = []
         for (plugin, read), cache in zip(self._plugins, self._by_plugin, strict=True):
+            if plugin.triggers in idle:
+                continue
             if read is None:
                 each = self._prepare(plugin, pod, snapshot)
                 steps.append(plugin)

@@ -61,6 +61,10 @@ class Filter:
     def refusals(self, rows: Rows) -> Iterable[Refusal]:
         return ()
 
+    def doubts(self, row: int) -> bool:
+        """Whether passing this node is a guess, which is not enough to evict pods for."""
+        return False
+
     def detail(self, row: int) -> str | None:
         """For people: the numbers behind the refusal of this node."""
         return None
@@ -119,6 +123,9 @@ class Plugin:
 
     Pods that agree on them share the results until the set of nodes changes. With None nothing is cached.
     """
+
+    triggers: ClassVar[str | None] = None
+    """An attribute of PodInfo: pods for which it is empty skip `pre_filter` and `pre_score`."""
 
     def pre_enqueue(self, pod: PodInfo) -> str | None:
         """Why the pod may not be scheduled yet, if so."""

@@ -44,9 +44,10 @@ class Verdict:
         verdict.general_reason, verdict.failed = reason, failed
         return verdict
 
-    def fits(self, row: int) -> bool:
+    def surely_fits(self, row: int) -> bool:
         """Judge one node again, after pods have come or gone."""
-        return self._passes(row) and self._passes_with_rivals(row)
+        passes = self._passes(row) and self._passes_with_rivals(row)
+        return passes and not any(check.filter.doubts(row) for check in self.checks)
 
     @cached_property
     def rejections(self) -> list[Rejection]:

@@ -8,9 +8,14 @@ from kubestow.engine.plugins.kubelet_admission import ExactAdmission, KubeletAdm
 from kubestow.engine.plugins.node_affinity import NodeAffinity
 from kubestow.engine.plugins.node_basics import NodeName, NodeUnschedulable, SchedulingGates
 from kubestow.engine.plugins.node_ports import NodePorts
+from kubestow.engine.plugins.preemption import DefaultPreemption
 from kubestow.engine.plugins.resource_fit import NodeResourcesFit
 from kubestow.engine.plugins.taint_toleration import TaintToleration
 from kubestow.engine.plugins.topology_spread import PodTopologySpread
+from kubestow.engine.plugins.volume_binding import VolumeBinding
+from kubestow.engine.plugins.volume_limits import NodeVolumeLimits
+from kubestow.engine.plugins.volume_restrictions import VolumeRestrictions
+from kubestow.engine.plugins.volume_zone import VolumeZone
 
 DEFAULT: list[type[BuiltIn]] = [
     SchedulingGates,
@@ -20,8 +25,13 @@ DEFAULT: list[type[BuiltIn]] = [
     NodeAffinity,
     NodePorts,
     NodeResourcesFit,
+    VolumeRestrictions,
+    NodeVolumeLimits,
+    VolumeBinding,
+    VolumeZone,
     PodTopologySpread,
     InterPodAffinity,
+    DefaultPreemption,
     BalancedAllocation,
     ImageLocality,
     KubeletAdmission,

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from kubestow.engine.arrays import Integers, Rows
-from kubestow.engine.framework.interface import BuiltIn, Filter, Refusal
+from kubestow.engine.framework.interface import BuiltIn, Filter, Invalidates, Refusal
 from kubestow.engine.framework.verdict import Verdict
 from kubestow.engine.numa import Admission, Certainty, Demand, Machine, admit, explain_refusal
 from kubestow.engine.snapshot import PodInfo, Snapshot
@@ -59,6 +59,7 @@ def _certainty(demand: Demand | None, result: Admission | None) -> Certainty:
 
 
 class _Admits(Filter):
+    invalidates = Invalidates.NODE
     costly = True
 
     def __init__(self, demand: Demand, snapshot: Snapshot) -> None:
@@ -73,6 +74,13 @@ class _Admits(Filter):
         outcomes = self._outcomes_of(self._machines.numbers[rows])
         for index, reason in enumerate(self._reasons[1:], 1):
             yield Refusal(reason, outcomes == index)
+
+    def doubts(self, row: int) -> bool:
+        """On an assumed topology nothing is certain, and the prediction is all there is to go by."""
+        machine = self._machines[row]
+        if not machine or machine.layout.assumed:
+            return False
+        return admit(machine, self._demand).certainty is not Certainty.EXACT
 
     def detail(self, row: int) -> str | None:
         machine = self._refusing(row)

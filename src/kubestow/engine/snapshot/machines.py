@@ -45,6 +45,11 @@ class Machines:
             self.change(row, release(machine, demand, self.holdings.get(pod.key)))
             self._journal.put(self.holdings, pod.key, None)
 
+    def holds_unknown_zones(self, row: int, pod: PodInfo) -> bool:
+        machine, demand = self[row], pod.footprint.demand
+        pinned = machine and demand and not machine.layout.managed.isdisjoint(demand.peak())
+        return bool(pinned) and pod.key not in self.holdings
+
     def change(self, row: int, machine: Machine | None) -> None:
         self._journal.record(self._set, row, self[row])
         self._set(row, machine)

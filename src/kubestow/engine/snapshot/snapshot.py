@@ -36,8 +36,8 @@ class Snapshot:
     def __init__(self, cluster: Cluster | None = None) -> None:
         given = cluster or Cluster()
         self.cluster = copy.copy(given)
-        """The other objects. Its claims and volumes follow the placements; its nodes, pods and slices do not."""
-        for table in ("claims", "volumes", "volume_claims", "csi_nodes"):
+        """The other objects. Claims, volumes and budgets follow the placements; nodes, pods and slices do not."""
+        for table in ("claims", "volumes", "volume_claims", "csi_nodes", "budgets"):
             setattr(self.cluster, table, dict(getattr(given, table)))
 
         self.journal = Journal()

@@ -1,17 +1,48 @@
-"""Which PersistentVolumeClaims the pods on each node use."""
+"""The PersistentVolumeClaims of a pod, and how many pods use each."""
 
 from collections import Counter
+from collections.abc import Iterator
 
+from kubestow.api.cluster import Cluster
 from kubestow.api.pod import Pod, Volume
+from kubestow.api.storage import PersistentVolumeClaim, StorageClass
+from kubestow.engine.snapshot.claims import as_owner
 from kubestow.engine.snapshot.infos import PodInfo
 from kubestow.engine.snapshot.snapshot import Snapshot
 from kubestow.engine.snapshot.tracker import Tracker
 
+_BETA_CLASS = "volume.beta.kubernetes.io/storage-class"
+_DEFAULT_CLASS = ("storageclass.kubernetes.io/is-default-class", "storageclass.beta.kubernetes.io/is-default-class")
 
-def claim_key(pod: Pod, volume: Volume) -> str | None:
-    if volume.persistent_volume_claim:
-        return f"{pod.namespace}/{volume.persistent_volume_claim.claim_name}"
-    return f"{pod.key}-{volume.name}" if volume.ephemeral else None
+
+def claims_of(pod: Pod, cluster: Cluster) -> Iterator[tuple[Volume, PersistentVolumeClaim | None]]:
+    """Each volume that needs a claim. An ephemeral volume's is made as its controller would make it."""
+    for volume in pod.spec.volumes:
+        if volume.persistent_volume_claim:
+            yield volume, cluster.volume_claims.get(f"{pod.namespace}/{volume.persistent_volume_claim.claim_name}")
+        elif volume.ephemeral:
+            template, name = volume.ephemeral.volume_claim_template, f"{pod.name}-{volume.name}"
+            metadata = template.metadata.replace(name=name, namespace=pod.namespace, owner_references=(as_owner(pod),))
+            existing = cluster.volume_claims.get(f"{pod.namespace}/{name}")
+            yield volume, existing or PersistentVolumeClaim(metadata, template.spec)
+
+
+def class_name(claim: PersistentVolumeClaim, cluster: Cluster) -> str:
+    """A claim that names no class gets the newest default one."""
+    name = claim.metadata.annotations.get(_BETA_CLASS, claim.spec.storage_class_name)
+    if name is not None or claim.spec.volume_name:
+        return name or ""
+    defaults = [each for each in cluster.storage_classes.values() if _is_default(each)]
+    return min(defaults, key=_newest_first).name if defaults else ""
+
+
+def _is_default(storage_class: StorageClass) -> bool:
+    return any(storage_class.metadata.annotations.get(key) == "true" for key in _DEFAULT_CLASS)
+
+
+def _newest_first(storage_class: StorageClass) -> tuple[float, str]:
+    created = storage_class.metadata.creation_timestamp
+    return -(created.timestamp() if created else float("inf")), storage_class.name
 
 
 class VolumeUse(Tracker):
@@ -21,5 +52,5 @@ class VolumeUse(Tracker):
 
     def on_pod(self, row: int, pod: PodInfo, sign: int) -> None:
         for volume in pod.spec.volumes:
-            if key := claim_key(pod.pod, volume):
-                self.users[key] += sign
+            if volume.persistent_volume_claim:
+                self.users[f"{pod.namespace}/{volume.persistent_volume_claim.claim_name}"] += sign

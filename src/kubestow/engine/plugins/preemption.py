@@ -1,0 +1,167 @@
+"""DefaultPreemption: the node where evicting pods of lower priority does least harm.
+
+The dry run uses every filter, the kubelet's included, so the victims are ones whose leaving gets the pod admitted.
+"""
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import Annotated
+
+import numpy as np
+from msgspec import Meta
+
+from kubestow.engine.arrays import ALL_ROWS
+from kubestow.engine.budgets import Budgets
+from kubestow.engine.framework.interface import BuiltIn, Invalidates, Nomination, Settings
+from kubestow.engine.framework.verdict import Verdict
+from kubestow.engine.plugins.arguments import Arguments
+from kubestow.engine.snapshot import PodInfo, Snapshot, Tracker
+
+_UNKNOWN_ZONES = (
+    "preemption assumed the worst about which NUMA nodes its victims hold, since these nodes do not publish podHoldings"
+)
+
+
+class _Arguments(Arguments, frozen=True):
+    min_candidate_nodes_percentage: Annotated[int, Meta(ge=0, le=100)] = 10
+    min_candidate_nodes_absolute: Annotated[int, Meta(ge=0)] = 100
+
+
+class DefaultPreemption(BuiltIn):
+    name = "DefaultPreemption"
+
+    def __init__(self, settings: Settings) -> None:
+        self._arguments = _Arguments.of(settings)
+
+    def post_filter(self, verdict: Verdict) -> Nomination | None:
+        pod, snapshot = verdict.pod, verdict.snapshot
+        history = snapshot.tracker(_History)
+        if pod.spec.preemption_policy == "Never" or pod.priority <= history.lowest_priority():
+            return None
+        rows = _resolvable_rows(verdict)
+        if (row := snapshot.rows.get(pod.pod.status.nominated_node_name)) in rows:
+            leaving = [each for each in _inferiors(verdict, row) if _is_being_preempted(each)]
+            if leaving:  # it has had its turn, and waits for them
+                return _nomination(verdict, row, leaving, 0) if _fits_without(verdict, row, leaving) else None
+
+        # kube-scheduler stops at this many candidates, counted from a random node. This counts from the first.
+        share = len(rows) * self._arguments.min_candidate_nodes_percentage // 100
+        enough = max(share, self._arguments.min_candidate_nodes_absolute)
+        candidates: list[Nomination] = []
+        harmless = False
+        for candidate in history.nominations(verdict, rows):
+            candidates.append(candidate)
+            harmless = harmless or not candidate.budget_violations
+            if harmless and len(candidates) >= enough:
+                break
+        return min(candidates, key=_harm, default=None)
+
+
+def _resolvable_rows(verdict: Verdict) -> list[int]:
+    resolvable = verdict.snapshot.alive.copy()
+    for rejection in verdict.rejections:
+        resolvable[rejection.rows] &= rejection.resolvable
+    rows: list[int] = np.flatnonzero(resolvable).tolist()
+    return rows
+
+
+def _inferiors(verdict: Verdict, row: int) -> list[PodInfo]:
+    pods = verdict.snapshot.at(row).by_key.values()
+    return sorted((each for each in pods if each.priority < verdict.pod.priority), key=_most_important_first)
+
+
+def _is_being_preempted(pod: PodInfo) -> bool:
+    return pod.pod.terminating and any(
+        (each.type, each.status, each.reason) == ("DisruptionTarget", "True", "PreemptionByScheduler")
+        for each in pod.pod.status.conditions
+    )
+
+
+def _started(pod: PodInfo) -> float:
+    started = pod.pod.status.start_time
+    return started.timestamp() if started else float("inf")
+
+
+def _most_important_first(pod: PodInfo) -> tuple[int, float, str]:
+    return -pod.priority, _started(pod), pod.key
+
+
+def _harm(nomination: Nomination) -> tuple[float, ...]:
+    victims = nomination.victims
+    # The offset makes every victim add to the sum, even one of negative priority.
+    total = sum(each.priority + 2**31 for each in victims)
+    return nomination.budget_violations, victims[0].priority, total, len(victims), -_started(victims[0])
+
+
+def _nomination(verdict: Verdict, row: int, victims: list[PodInfo], violations: int) -> Nomination:
+    return Nomination(verdict.snapshot.at(row).name, tuple(sorted(victims, key=_most_important_first)), violations)
+
+
+def _lift(snapshot: Snapshot, pod: PodInfo) -> None:
+    snapshot.remove_pod(pod.key, keep_claims=True)  # kube-scheduler does not preempt for devices
+
+
+def _fits_without(verdict: Verdict, row: int, victims: list[PodInfo]) -> bool:
+    with verdict.snapshot.trial():
+        for victim in victims:
+            _lift(verdict.snapshot, victim)
+        return verdict.surely_fits(row)
+
+
+def _dry_run(verdict: Verdict, row: int) -> Nomination | None:
+    """Take all pods of lower priority away, then let back each that leaves room: first those under a budget."""
+    snapshot = verdict.snapshot
+    if not (inferiors := _inferiors(verdict, row)):
+        return None
+    if verdict.pod.footprint.demand and any(snapshot.machines.holds_unknown_zones(row, each) for each in inferiors):
+        snapshot.warn(_UNKNOWN_ZONES, snapshot.at(row).name)
+    protected = snapshot.tracker(Budgets).beyond_budget(inferiors)
+    order = sorted(inferiors, key=lambda each: each.key not in protected)
+    victims: list[PodInfo] = []
+    with snapshot.trial():
+        # A revert gives a pod back exactly the zones that it had, which adding it again would not.
+        for pod in reversed(order):
+            snapshot.fork()
+            _lift(snapshot, pod)
+        if not verdict.surely_fits(row):
+            return None
+        for pod in order:
+            snapshot.revert()
+            if not _fits_without(verdict, row, victims):
+                victims.append(pod)
+    return _nomination(verdict, row, victims, sum(each.key in protected for each in victims)) if victims else None
+
+
+class _History(Tracker):
+    """Dry runs that still hold, so that a workload's replicas need not each repeat them on every node."""
+
+    def __init__(self, snapshot: Snapshot) -> None:
+        super().__init__(snapshot)
+        self._priorities = Counter[int]()
+        self._question: object = None
+        self._answers: dict[int, Nomination | None] = {}
+
+    def on_pod(self, row: int, pod: PodInfo, sign: int) -> None:
+        self._priorities[pod.priority] += sign
+        self._answers.pop(row, None)
+
+    def lowest_priority(self) -> float:
+        return min(+self._priorities, default=float("inf"))
+
+    def nominations(self, verdict: Verdict, rows: list[int]) -> Iterator[Nomination]:
+        budgets = tuple(self.snapshot.cluster.budgets.values())
+        question = verdict.pod.priority, verdict.checks, budgets, self.snapshot.epoch
+        if question != self._question or not _is_local(verdict):
+            self._question, self._answers = question if _is_local(verdict) else None, {}
+        for row in rows:
+            if row not in self._answers:
+                self._answers[row] = _dry_run(verdict, row)
+            if nomination := self._answers[row]:
+                yield nomination
+
+
+def _is_local(verdict: Verdict) -> bool:
+    """Whether each node's verdict depends on that node's pods alone."""
+    far_reaching = [check.filter for check in verdict.checks if check.filter.invalidates is Invalidates.CLUSTER]
+    idle = not any(each.costly or list(each.refusals(ALL_ROWS)) for each in far_reaching)
+    return idle and not verdict.snapshot.nominated

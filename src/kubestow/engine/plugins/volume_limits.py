@@ -1,0 +1,119 @@
+"""NodeVolumeLimits: a CSI driver can attach only so many volumes to a node."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from kubestow.api.cluster import Cluster
+from kubestow.api.pod import Pod
+from kubestow.engine.arrays import Integers, Rows
+from kubestow.engine.framework.interface import BuiltIn, Filter, Invalidates, Refusal
+from kubestow.engine.snapshot import NodeInfo, PodInfo, Snapshot, Tracker
+from kubestow.engine.snapshot.volumes import claims_of, class_name
+
+_UNLIMITED = 2**62
+
+
+class _Disk(NamedTuple):
+    driver: str
+    handle: str
+
+
+class NodeVolumeLimits(BuiltIn):
+    name = "NodeVolumeLimits"
+    triggers = "spec.volumes"
+
+    def pre_filter(self, pod: PodInfo, snapshot: Snapshot) -> Filter | None:
+        disks = _disks(pod.pod, snapshot.cluster)
+        return _WithinLimits(disks, snapshot.tracker(_Attached)) if disks else None
+
+
+def _disks(pod: Pod, cluster: Cluster) -> set[_Disk]:
+    """A claim without a volume yet counts as one of its class's provisioner."""
+    disks = set()
+    for _, claim in claims_of(pod, cluster):
+        if not claim:
+            continue
+        if volume := cluster.volumes.get(claim.spec.volume_name):
+            if volume.spec.csi:
+                disks.add(_Disk(volume.spec.csi.driver, volume.spec.csi.volume_handle))
+        elif storage_class := cluster.storage_classes.get(class_name(claim, cluster)):
+            disks.add(_Disk(storage_class.provisioner, f"claim {claim.key}"))
+    return disks
+
+
+class _Attached(Tracker):
+    def __init__(self, snapshot: Snapshot) -> None:
+        super().__init__(snapshot)
+        self.limits: defaultdict[str, Integers] = defaultdict(lambda: np.full(snapshot.size, _UNLIMITED))
+        self.counts: defaultdict[str, Integers] = defaultdict(lambda: np.zeros(snapshot.size, np.int64))
+        self.pod_users: defaultdict[_Disk, Counter[int]] = defaultdict(Counter)
+        self._users: defaultdict[_Disk, Counter[int]] = defaultdict(Counter)
+        """Pods and VolumeAttachments, which may outlast them."""
+        self._of_pod: dict[str, set[_Disk]] = {}
+        self._lingering: defaultdict[str, set[_Disk]] = defaultdict(set)
+        for attachment in snapshot.cluster.volume_attachments.values():
+            volume = snapshot.cluster.volumes.get(attachment.spec.source.persistent_volume_name)
+            if volume and volume.spec.csi:
+                disk = _Disk(attachment.spec.attacher, volume.spec.csi.volume_handle)
+                self._lingering[attachment.spec.node_name].add(disk)
+
+    def on_node(self, row: int, node: NodeInfo, sign: int) -> None:
+        csi_node = self.snapshot.cluster.csi_nodes.get(node.name)
+        for limits in self.limits.values():
+            limits[row] = _UNLIMITED
+        for driver in csi_node.spec.drivers if csi_node and sign > 0 else ():
+            if driver.allocatable.count is not None:
+                self.limits[driver.name][row] = driver.allocatable.count
+        for disk in self._lingering.get(node.name, ()):
+            self._use(disk, row, sign)
+
+    def on_pod(self, row: int, pod: PodInfo, sign: int) -> None:
+        if not pod.spec.volumes:
+            return
+        # A claim may be bound while the pod stays, so it leaves with the disks that it came with.
+        if sign > 0:
+            self._of_pod[pod.key] = _disks(pod.pod, self.snapshot.cluster)
+        for disk in self._of_pod[pod.key] if sign > 0 else self._of_pod.pop(pod.key):
+            self._use(disk, row, sign)
+            self.pod_users[disk][row] += sign
+
+    def _use(self, disk: _Disk, row: int, sign: int) -> None:
+        users = self._users[disk]
+        before = users[row] > 0
+        users[row] += sign
+        self.counts[disk.driver][row] += (users[row] > 0) - before
+
+
+class _WithinLimits(Filter):
+    invalidates = Invalidates.NODE
+
+    def __init__(self, disks: set[_Disk], attached: _Attached) -> None:
+        self._disks = disks
+        self._attached = attached
+
+    def refusals(self, rows: Rows) -> Iterator[Refusal]:
+        for driver, new in self._new().items():
+            over = (new > 0) & (self._attached.counts[driver] + new > self._attached.limits[driver])
+            yield Refusal("node(s) exceed max volume count", over[rows])
+
+    def detail(self, row: int) -> str:
+        counts, limits = self._attached.counts, self._attached.limits
+        return "; ".join(
+            f"needs {new[row]} more of {driver}'s volumes; {counts[driver][row]} of {limits[driver][row]} are attached"
+            for driver, new in self._new().items()
+            if new[row] and counts[driver][row] + new[row] > limits[driver][row]
+        )
+
+    def remedy(self, row: int) -> str:
+        return "use fewer volumes, or move a pod with volumes away"
+
+    def _new(self) -> dict[str, Integers]:
+        """By driver, how many of the pod's disks no other pod on each node uses."""
+        new: defaultdict[str, Integers] = defaultdict(lambda: np.zeros(self._attached.snapshot.size, np.int64))
+        for disk in sorted(self._disks):
+            new[disk.driver] += 1
+            new[disk.driver][list(+self._attached.pod_users[disk])] -= 1
+        return new
