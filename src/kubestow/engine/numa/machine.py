@@ -88,6 +88,8 @@ class Ledger(NamedTuple):
     """One for each set of doubtful zones."""
 
     def posted(self, share: Share, sign: int) -> "Ledger":
+        if not any(share.bounds.high):
+            return self
         move = plus if sign > 0 else minus
         entry, doubtful = share.bounds, share.bounds.doubtful
         entries = [each for each in self.entries if each.doubtful != doubtful]

@@ -84,6 +84,8 @@ class Failure(NamedTuple):
     reason: Reason
     resource: str = ""
     """The resource whose allocation failed; empty when the merge did."""
+    mask: int = 0
+    """The zones that memory was to come from, if that is what the groups forbid."""
 
 
 class Managers:
@@ -164,7 +166,7 @@ class Managers:
         """As many as possible in the mask, and the rest from anywhere."""
         layout = self.layout
         if layout.full_cores:
-            least, most = self._whole_core_cpus(path.pools[CPU])
+            least, most = self.whole_core_cpus(path.pools[CPU])
             if amount % layout.threads or amount > least:
                 yield Failure(Reason.SMT, CPU)
             if amount % layout.threads or amount > most:
@@ -191,7 +193,7 @@ class Managers:
             pool = Pool(usable.less(share), spare, kept.plus(share))
         yield enough.having(CPU, pool)._replace(touched=path.touched | nonzero(share.high), ragged=ragged)
 
-    def _whole_core_cpus(self, pool: Pool) -> tuple[int, int]:
+    def whole_core_cpus(self, pool: Pool) -> tuple[int, int]:
         """The least and most free CPUs on cores without a reserved thread. Init containers' CPUs are not free."""
         fewest, most = cpus.beside_reserved(self.layout, self.machine.account_of[CPU].allocatable)
         self.chose |= fewest < most
@@ -220,7 +222,7 @@ class Managers:
         zones = zones_of(mask)
         # The kubelet checks the groups only for a mask of several zones: one of a single zone breaks a group up.
         if len(zones) > 1 and not surely_keeps(path.groups, mask):
-            yield Failure(Reason.UNEXPECTED, amounts[0][0])
+            yield Failure(Reason.UNEXPECTED, amounts[0][0], mask)
             if not possibly_keeps(path.groups, mask):
                 return
         pools = dict(path.pools)
