@@ -1,15 +1,21 @@
 """KubeSchedulerConfiguration, `kubescheduler.config.k8s.io/v1`, and the feature gates that change its answers."""
 
-from typing import Any
+from collections import Counter
+from collections.abc import Iterable
+from typing import Annotated, Any
+
+from msgspec import Meta, field
 
 from kubestow.api.errors import InputError
 from kubestow.api.meta import Struct
 from kubestow.api.pod import DEFAULT_SCHEDULER
 
+Percentage = Annotated[int, Meta(ge=0, le=100)]
+
 
 class PluginEntry(Struct, frozen=True, forbid_unknown_fields=True):
     name: str
-    weight: int = 0
+    weight: Annotated[int, Meta(ge=0, lt=2**31)] = 0
 
 
 class PluginSet(Struct, frozen=True, forbid_unknown_fields=True):
@@ -24,19 +30,52 @@ class PluginConfig(Struct, frozen=True, forbid_unknown_fields=True):
 
 class Profile(Struct, frozen=True, forbid_unknown_fields=True):
     scheduler_name: str = DEFAULT_SCHEDULER
-    percentage_of_nodes_to_score: int | None = None
+    percentage_of_nodes_to_score: Percentage | None = None
     plugins: dict[str, PluginSet] = {}
     """By extension point, or `multiPoint`."""
     plugin_config: tuple[PluginConfig, ...] = ()
 
 
-class Extender(Struct, frozen=True):
+class ManagedResource(Struct, frozen=True, forbid_unknown_fields=True):
+    name: str
+    ignored_by_scheduler: bool = False
+
+
+class Extender(Struct, frozen=True, forbid_unknown_fields=True):
     url_prefix: str = ""
+    filter_verb: str = ""
+    preempt_verb: str = ""
+    prioritize_verb: str = ""
+    bind_verb: str = ""
+    weight: int = 0
+    enable_https: bool = field(default=False, name="enableHTTPS")
+    tls_config: dict[str, Any] = {}
+    http_timeout: str = ""
+    node_cache_capable: bool = False
+    managed_resources: tuple[ManagedResource, ...] = ()
+    ignorable: bool = False
 
 
 class SchedulerConfig(Struct, frozen=True):
     profiles: tuple[Profile, ...] = ()
     extenders: tuple[Extender, ...] = ()
+
+    def effective_profiles(self) -> list[Profile]:
+        """The resources that extenders keep to themselves replace each profile's own `ignoredResources`."""
+        profiles = self.profiles or (Profile(),)
+        ignored = [each.name for one in self.extenders for each in one.managed_resources if each.ignored_by_scheduler]
+        return [_ignoring(profile, ignored) if ignored else profile for profile in profiles]
+
+
+def _ignoring(profile: Profile, resources: list[str]) -> Profile:
+    args = {each.name: each.args for each in profile.plugin_config}
+    args["NodeResourcesFit"] = args.get("NodeResourcesFit", {}) | {"ignoredResources": resources}
+    return profile.replace(plugin_config=tuple(PluginConfig(*each) for each in args.items()))
+
+
+def repeated(names: Iterable[str]) -> str | None:
+    """The first name that is given more than once."""
+    return next((name for name, count in Counter(names).items() if count > 1), None)
 
 
 DEFAULT_GATES = {

@@ -40,7 +40,7 @@ class Handle:
         self.warnings += [f"the extender at {each.url_prefix} is not asked" for each in self.config.extenders]
         self._cached = cached
         self.frameworks: dict[str, Framework] = {}
-        for profile in self.config.profiles or (Profile(),):
+        for profile in self.config.effective_profiles():
             if profile.scheduler_name in self.frameworks:
                 raise InputError(f"there are two profiles named {profile.scheduler_name}")
             self.frameworks[profile.scheduler_name] = self._build(_with_kubelet(profile), plugins)

@@ -1,6 +1,5 @@
 """The first stage: JSON values become typed objects. Nothing here depends on any other object."""
 
-import re
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache
 from typing import Any, TypeVar
@@ -10,7 +9,7 @@ from msgspec import Raw
 
 from kubestow.api.meta import Object, ObjectMeta, Struct, decode_hook
 from kubestow.api.pod import Pod, PodSpec, PodStatus
-from kubestow.manifests import faults, spelling
+from kubestow.manifests import faults, spelling, strangers
 from kubestow.manifests.kinds import BY_API_VERSION, KINDS, POD, Kind, Upgrade
 from kubestow.manifests.notes import Notes
 from kubestow.manifests.pieces import Head, Piece, Unreadable
@@ -20,12 +19,6 @@ T = TypeVar("T")
 
 _EMPTY = Raw(b"{}")
 _NO_STATUS = PodStatus()
-_HAS_CONTAINERS = re.compile(rb'"containers"\s*:\s*\[')
-_MAKES_PODS = re.compile(
-    r".*(Job|JobSet|Deployment|Application|Workflow|Rollout)|(Ray|Flink).*|InferenceService|LeaderWorkerSet|Notebook"
-    r"|PipelineRun|TaskRun|VirtualMachine(Instance)?|Prometheus|Alertmanager|Elasticsearch|Kafka|HelmRelease"
-)
-_ONLY_DESCRIBES_PODS = {"CustomResourceDefinition", "ClusterPolicy", "Policy", "Workload"}
 
 
 class _Header(Struct, frozen=True):
@@ -150,20 +143,11 @@ class Decoder:
             self.seen -= 1
             self._notes.add("not a Kubernetes object, so it is passed over", f"{source} {place}".strip())
             return
-        subject = faults.subject(name or "object", data)
         if not name or (not version and name in KINDS):
+            subject = faults.subject(name or "object", data)
             raise Unreadable(faults.at(place, f"{subject}: `{'apiVersion' if name else 'kind'}` is missing"))
-        group = version.rpartition("/")[0]
-        ours = next((kind for kind in KINDS.values() if kind.name.lower() == name.lower()), None)
-        if ours and (group == ours.group or "." not in group):
-            self._notes.add(f"{version} {name} is passed over; kubestow reads {ours.api_version} {ours.name}", subject)
-        elif group == "kustomize.config.k8s.io":
-            self._notes.add("a kustomization is not applied; pass the output of `kubectl kustomize` instead", source)
-        elif name not in _ONLY_DESCRIBES_PODS and (
-            _MAKES_PODS.fullmatch(name) or _HAS_CONTAINERS.search(bytes(header.spec))
-        ):
-            message = f"{version} {name} probably makes pods, but is not understood; only pods in the input are counted"
-            self._notes.add(message, subject)
+        if remark := strangers.remark(version, name, header.spec):
+            self._notes.add(remark, faults.subject(name, data))
 
 
 def _has_kind(data: Raw) -> bool:
@@ -186,15 +170,15 @@ def _numbered(items: list[Raw], place: str, head: Head) -> Iterator[Piece]:
 
 def _rewritten(data: Raw, upgrade: Upgrade | None) -> Raw:
     """The slow way, as Go reads JSON: null is the same as absent, and bytes that are not UTF-8 are replaced."""
-    value = _without_nulls(msgspec.json.decode(bytes(data).decode(errors="replace")))
+    value = without_nulls(msgspec.json.decode(bytes(data).decode(errors="replace")))
     if upgrade:
         upgrade(value)
     return Raw(msgspec.json.encode(value))
 
 
-def _without_nulls(value: Any) -> Any:
+def without_nulls(value: Any) -> Any:
     if type(value) is dict:
-        return {key: _without_nulls(inner) for key, inner in value.items() if inner is not None}
+        return {key: without_nulls(inner) for key, inner in value.items() if inner is not None}
     if type(value) is list:
-        return [_without_nulls(inner) for inner in value if inner is not None]
+        return [without_nulls(inner) for inner in value if inner is not None]
     return value

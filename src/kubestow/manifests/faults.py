@@ -37,7 +37,8 @@ def subject(kind: str, data: Raw) -> str:
     """Name an object that may have any shape."""
     with suppress(ValueError, RecursionError, LookupError, TypeError, AttributeError):
         meta = msgspec.json.decode(data)["metadata"]
-        return f"{kind} {meta['namespace']}/{meta['name']}" if meta.get("namespace") else f"{kind} {meta['name']}"
+        if name := meta["name"]:
+            return f"{kind} {meta['namespace']}/{name}" if meta.get("namespace") else f"{kind} {name}"
     return kind
 
 
@@ -59,11 +60,11 @@ def invalid(kind: Kind, data: Raw, place: str, error: Exception, rewritten: Call
             try:
                 msgspec.convert(value, kind.struct, dec_hook=decode_hook)
             except msgspec.ValidationError as whole:
-                cause = _described(str(whole), value)
+                cause = described(str(whole), value)
     return Unreadable(at(place, f"{subject(kind.name, data)}: {cause}"))
 
 
-def _described(message: str, value: Any) -> str:
+def described(message: str, value: Any) -> str:
     cause, _, path = message.rpartition(" - at `$")
     if not cause:
         return _plain(message)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 import msgspec
 
 from kubestow.api.errors import InputError
-from kubestow.api.scheduler_config import PluginEntry, PluginSet, Profile
+from kubestow.api.scheduler_config import PluginEntry, PluginSet, Profile, repeated
 from kubestow.engine.framework.framework import POINTS, Framework, serves
 from kubestow.engine.framework.interface import BuiltIn, Plugin, Settings
 
@@ -29,13 +29,17 @@ def build_framework(
     where = f"profile {profile.scheduler_name}"
     if unknown := profile.plugins.keys() - {"multiPoint", *POINTS, *_PREPARATIONS, *_INERT_POINTS}:
         raise InputError(f"{where}: plugins.{min(unknown)} is not an extension point")
+    lists = {f"plugins.{point}.enabled": each.enabled for point, each in profile.plugins.items()}
+    for field, named in (*lists.items(), ("pluginConfig", profile.plugin_config)):
+        if twice := repeated(each.name for each in named):
+            raise InputError(f"{where}: {field} names {twice} twice")
     args = {each.name: each.args for each in profile.plugin_config}
     plugins: dict[str, Plugin] = {}
     for kind in (*defaults, *optional):
         try:
             plugins[kind.name] = kind(Settings(args.get(kind.name, {}), gates))
         except (msgspec.ValidationError, InputError) as error:
-            raise InputError(f"{where}: pluginConfig of {kind.name}: {error}") from None
+            raise InputError(f"{where}: pluginConfig of {kind.name}: {str(error).replace('$.', '')}") from None
     plugins |= {plugin.name: plugin for plugin in own}
 
     mentioned = [*args, *(entry.name for each in profile.plugins.values() for entry in each.enabled + each.disabled)]

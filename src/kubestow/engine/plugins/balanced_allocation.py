@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from kubestow.api.errors import InputError
+from kubestow.api.scheduler_config import repeated
 from kubestow.engine.arrays import Rows
 from kubestow.engine.framework.interface import MAX_SCORE, BuiltIn, Invalidates, Scorer, Scores, Settings
 from kubestow.engine.plugins.arguments import Arguments
@@ -21,6 +23,10 @@ class BalancedAllocation(BuiltIn):
 
     def __init__(self, settings: Settings) -> None:
         self._resources = _Arguments.of(settings).resources or CPU_AND_MEMORY
+        if twice := repeated(each.name for each in self._resources):
+            raise InputError(f"resources names {twice} twice")
+        if any(each.weight > 1 for each in self._resources):
+            raise InputError("resources: each weight must be 1")
 
     def pre_score(self, pod: PodInfo, snapshot: Snapshot) -> Scorer | None:
         if not any(pod.footprint.requests.get(each.name) for each in self._resources):

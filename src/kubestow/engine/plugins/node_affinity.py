@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from kubestow.api import pod as pod_api
+from kubestow.api.errors import InputError
 from kubestow.api.node import Node
 from kubestow.api.selectors import NodeSelector, Requirement, equal_to
 from kubestow.engine.arrays import Integers, Mask, Rows
@@ -35,6 +36,11 @@ class NodeAffinity(BuiltIn):
 
     def __init__(self, settings: Settings) -> None:
         self._added = _Arguments.of(settings).added_affinity
+        required = self._added.required.node_selector_terms if self._added.required else ()
+        for term in (*required, *(each.preference for each in self._added.preferred)):
+            for each in term.match_expressions:
+                if not _has_fitting_values(each):
+                    raise InputError(f"addedAffinity: the values of `{_spelled(each)}` do not suit its operator")
 
     def pre_filter(self, pod: PodInfo, snapshot: Snapshot) -> Filter | None:
         required = pod.spec.affinity.node_affinity.required
@@ -77,6 +83,12 @@ class _Preferred(Scorer):
 
     def normalize(self, raw: Scores, feasible: Mask) -> Scores:
         return scale_to_highest(raw, feasible)
+
+
+def _has_fitting_values(requirement: Requirement) -> bool:
+    if requirement.operator in ("Gt", "Lt"):
+        return len(requirement.values) == 1 and requirement.values[0].isdecimal()
+    return bool(requirement.values) == (requirement.operator in ("In", "NotIn"))
 
 
 def _named_nodes(selector: NodeSelector | None) -> set[str] | None:

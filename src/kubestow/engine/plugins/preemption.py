@@ -10,6 +10,7 @@ from typing import Annotated
 import numpy as np
 from msgspec import Meta
 
+from kubestow.api.errors import InputError
 from kubestow.engine.arrays import ALL_ROWS
 from kubestow.engine.budgets import Budgets
 from kubestow.engine.framework.interface import BuiltIn, Invalidates, Nomination, Settings
@@ -32,6 +33,8 @@ class DefaultPreemption(BuiltIn):
 
     def __init__(self, settings: Settings) -> None:
         self._arguments = _Arguments.of(settings)
+        if not (self._arguments.min_candidate_nodes_percentage or self._arguments.min_candidate_nodes_absolute):
+            raise InputError("minCandidateNodesPercentage and minCandidateNodesAbsolute cannot both be 0")
 
     def post_filter(self, verdict: Verdict) -> Nomination | None:
         pod, snapshot = verdict.pod, verdict.snapshot

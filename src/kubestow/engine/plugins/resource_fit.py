@@ -37,7 +37,7 @@ class _Curve(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class _Strategy(Struct, frozen=True, forbid_unknown_fields=True):
-    type: Literal["LeastAllocated", "MostAllocated", "RequestedToCapacityRatio"] = "LeastAllocated"
+    type: Literal["LeastAllocated", "MostAllocated", "RequestedToCapacityRatio"]
     resources: tuple[ResourceWeight, ...] = ()
     requested_to_capacity_ratio: _Curve = _Curve()
 
@@ -45,7 +45,7 @@ class _Strategy(Struct, frozen=True, forbid_unknown_fields=True):
 class _Arguments(Arguments, frozen=True):
     ignored_resources: tuple[str, ...] = ()
     ignored_resource_groups: tuple[str, ...] = ()
-    scoring_strategy: _Strategy = _Strategy()
+    scoring_strategy: _Strategy = _Strategy("LeastAllocated")
 
 
 class NodeResourcesFit(BuiltIn):
@@ -55,6 +55,8 @@ class NodeResourcesFit(BuiltIn):
     def __init__(self, settings: Settings) -> None:
         self._arguments = _Arguments.of(settings)
         self._strategy = self._arguments.scoring_strategy
+        if any("/" in group for group in self._arguments.ignored_resource_groups):
+            raise InputError("ignoredResourceGroups takes the part of a name before its /")
         if self._strategy.type == "RequestedToCapacityRatio":
             self._curve = _tabulate(self._strategy.requested_to_capacity_ratio.shape)
 

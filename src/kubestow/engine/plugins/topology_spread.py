@@ -10,6 +10,7 @@ import numpy as np
 from kubestow.api.errors import InputError
 from kubestow.api.node import HOSTNAME, ZONE
 from kubestow.api.pod import SpreadConstraint
+from kubestow.api.scheduler_config import repeated
 from kubestow.api.selectors import Requirement, Requirements, equal_to, satisfies
 from kubestow.engine.arrays import Integers, Mask, Rows
 from kubestow.engine.framework.interface import MAX_SCORE, BuiltIn, Filter, Refusal, Scorer, Scores, Settings
@@ -46,6 +47,10 @@ class PodTopologySpread(BuiltIn):
         self._system = arguments.defaulting_type == "System"
         if self._system and arguments.default_constraints:
             raise InputError("defaultConstraints needs defaultingType: List")
+        if any(each.label_selector for each in arguments.default_constraints):
+            raise InputError("defaultConstraints cannot have a labelSelector")
+        if twice := repeated(f"{c.topology_key} with {c.when_unsatisfiable}" for c in arguments.default_constraints):
+            raise InputError(f"defaultConstraints has {twice} twice")
         self._defaults = _SYSTEM_DEFAULTS if self._system else arguments.default_constraints
 
     def pre_filter(self, pod: PodInfo, snapshot: Snapshot) -> Filter | None:

@@ -1,12 +1,15 @@
 """VolumeBinding: bound volumes must reach the node, and waiting claims must find a volume there or get one made."""
 
 from collections.abc import Iterator
+from typing import Annotated, Any
 
 import numpy as np
+from msgspec import Meta
 
 from kubestow.api.storage import ClaimReference, PersistentVolume, PersistentVolumeClaim, Phase
 from kubestow.engine.arrays import Integers, Mask, Rows
-from kubestow.engine.framework.interface import BuiltIn, Filter, Invalidates, Refusal, Unschedulable
+from kubestow.engine.framework.interface import BuiltIn, Filter, Invalidates, Refusal, Settings, Unschedulable
+from kubestow.engine.plugins.arguments import Arguments
 from kubestow.engine.plugins.volume_restrictions import missing_claim
 from kubestow.engine.plugins.volume_supply import Supply, is_reserved_for, size_of
 from kubestow.engine.snapshot import PodInfo, Snapshot
@@ -28,12 +31,22 @@ _WORDING = {
 }
 
 
+class _Arguments(Arguments, frozen=True):
+    bind_timeout_seconds: Annotated[int, Meta(ge=0)] = 600
+    shape: tuple[Any, ...] = ()
+
+
 class VolumeBinding(BuiltIn):
     name = "VolumeBinding"
     triggers = "spec.volumes"
 
+    def __init__(self, settings: Settings) -> None:
+        self._scores_capacity = bool(_Arguments.of(settings).shape)
+
     def pre_filter(self, pod: PodInfo, snapshot: Snapshot) -> Filter | None:
         claims = _usable_claims(pod, snapshot)
+        if claims and self._scores_capacity:
+            snapshot.warn("VolumeBinding's `shape` is not modelled, so storage capacity does not count towards scores")
         return _Bindings(claims, snapshot) if claims else None
 
     def reserve(self, pod: PodInfo, node: str, snapshot: Snapshot) -> None:
