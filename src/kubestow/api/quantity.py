@@ -7,7 +7,7 @@ _NANO = 10**9
 _LARGEST = (2**63 - 1) * _NANO
 _BINARY = {suffix: 1024**power for power, suffix in enumerate(["Ki", "Mi", "Gi", "Ti", "Pi", "Ei"], 1)}
 _DECIMAL = {"n": -9, "u": -6, "m": -3, "": 0, "k": 3, "M": 6, "G": 9, "T": 12, "P": 15, "E": 18}
-_GRAMMAR = re.compile(r"([+-]?)(?=[0-9.])([0-9]{0,100})(?:\.([0-9]{0,100}))?(?:[eE]([+-]?[0-9]{1,9})|([a-zA-Z]*))")
+_GRAMMAR = re.compile(r"(?=.)([+-]?)([0-9]{0,100})(?:\.([0-9]{0,100}))?(?:[eE]([+-]?[0-9]{1,9})|([a-zA-Z]*))")
 
 
 @total_ordering
@@ -43,7 +43,7 @@ class Quantity:
 
 @lru_cache(maxsize=1 << 16, typed=True)
 def quantity(written: str | int | float) -> Quantity:
-    """Read a quantity as it stands in JSON, or raise ValueError."""
+    """Read a quantity as it stands in JSON, or raise ValueError. As in Kubernetes, no digits mean zero."""
     text = str(written).strip()
     match = _GRAMMAR.fullmatch(text)
     sign, whole, fraction, exponent, suffix = match.groups("") if match else ("", "", "", "", "?")
@@ -63,6 +63,6 @@ def _round_up(amount: int, unit: int) -> int:
 def _hint(whole: str, fraction: str, suffix: str) -> str:
     number = f"{whole}.{fraction}" if fraction else whole
     letter = suffix[:1].upper()
-    if f"{letter}i" in _BINARY:
+    if number and f"{letter}i" in _BINARY:
         return f"; write {number}{letter}i or {number}{letter.replace('K', 'k')}"
     return "; write a number with an optional suffix, such as 500m, 2 or 8Gi"

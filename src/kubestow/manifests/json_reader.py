@@ -12,6 +12,7 @@ from kubestow.manifests.pieces import Head, Piece, Unreadable
 _SPACE = re.compile(rb"[ \t\r\n]*")
 _BETWEEN_DOCUMENTS = re.compile(rb"(?:[ \t\r\n]+|\xef\xbb\xbf)*")
 _MALFORMED = re.compile(r"JSON is malformed: (.*) \(byte (\d+)\)")
+_UNFINISHED_NUMBER = re.compile(rb"[-+.eE]*")
 _LOGS_START, _LOGS_END = b"==== START logs for ", b"==== END logs for "
 _skip = msgspec.json.Decoder(Raw).decode
 
@@ -58,7 +59,7 @@ def _long_object(window: "_Window", place: str) -> Iterator[Piece]:
     head: Head = {}
     is_list = False
     for _ in window.members(b"}"):
-        if window.peek() != b'"':
+        if window.peek() not in (b'"', b""):
             raise window.malformed("expected a key in double quotes")
         key = _text(window.value())
         window.expect(b":")
@@ -142,9 +143,9 @@ class _Window:
             # msgspec cannot be asked to stop after one value, but its complaint tells where that value ends.
             if not (match := _MALFORMED.match(str(error))):
                 return None
-            if match[1] == "invalid number" and int(match[2]) >= len(view):
-                return None
             if match[1] != "trailing characters":
+                if _UNFINISHED_NUMBER.fullmatch(view, max(0, int(match[2]) - 1)):
+                    return None
                 raise self.malformed(match[1], int(match[2])) from None
             length = int(match[2]) - 1
         self._at += length

@@ -67,7 +67,7 @@ def _check_resources(resources: Resources, field: str) -> None:
             if not _may_be_overcommitted(name) and request != limit:
                 found = "there is none" if limit is None else f"it is {limit}"
                 raise Refused(f"{field}.limits[{name}]: must equal the request of {request}, but {found}")
-        if limit is not None and request.nano > limit.nano:
+        if limit is not None and request.milli > limit.milli:
             raise Refused(f"{field}.requests[{name}]: {request} is above the limit of {limit}")
 
 

@@ -182,9 +182,13 @@ class Workloads:
     def _daemons(self, daemon_set: DaemonSet) -> Iterator[Pod]:
         template = daemon_set.spec.template
         pods = self.census.pods(("DaemonSet", daemon_set.namespace, daemon_set.name))
-        self._compare("DaemonSet", daemon_set, template, active(pods), len(pods))
-        meta = template.metadata.replace(name=daemon_set.name, namespace=daemon_set.namespace)
-        template = template.replace(spec=self._admission.admit(template.spec, meta, "DaemonSet"))
+        current = self._compare("DaemonSet", daemon_set, template, active(pods), len(pods))
+        labels = {_REVISION: _digest(template), "pod-template-generation": "1"}
+        labels |= {key: current.labels[key] for key in labels if current and key in current.labels}
+        template = self._template(
+            "DaemonSet", daemon_set, template, _reference("DaemonSet", daemon_set.metadata), labels
+        )
+        template = template.replace(spec=self._admission.admit(template.spec, template.metadata, "DaemonSet"))
         daemon_set = daemon_set.replace(spec=daemon_set.spec.replace(template=template))
         if not daemon_set.metadata.deletion_timestamp:
             self._cluster.daemon_sets[daemon_set.key] = daemon_set

@@ -11,13 +11,18 @@ from yaml import AliasEvent, MappingEndEvent, MappingStartEvent, ScalarEvent, Se
 from kubestow.manifests import limits
 from kubestow.manifests.pieces import Head, Piece, Unreadable
 from kubestow.manifests.sources import peek
-from kubestow.manifests.yaml_scalars import as_key, resolve
+from kubestow.manifests.yaml_scalars import as_key, resolve, resolve_tagged
 
 _Parser: Any = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
-_RESOLVED_TAGS = {f"tag:yaml.org,2002:{name}" for name in ("int", "float", "bool", "null")}
 _HELM_REPORT = re.compile(rb"(.*\n){0,5}NAME: .*\nLAST DEPLOYED: ")
 _HELM_MANIFEST = re.compile(rb"^(?:HOOKS|MANIFEST):\r?$(.*?)(?=^(?:MANIFEST|NOTES):\r?$|\Z)", re.MULTILINE | re.DOTALL)
 _TEMPLATE = "this looks like a Helm template; render it with `helm template` first"
+_HINTS = {
+    rb"\{\{-? *(\.Values|include|if )": _TEMPLATE,
+    rb"(?m)^```": "remove the Markdown fences",
+    rb"(?m)^ *\t": "indent with spaces, not tabs",
+    rb"\xc2\xa0": "replace the no-break spaces with plain ones",
+}
 
 
 def read_yaml(chunks: Iterator[bytes], first_line: int = 1) -> Iterator[Piece]:
@@ -30,7 +35,7 @@ def read_yaml(chunks: Iterator[bytes], first_line: int = 1) -> Iterator[Piece]:
         mark = error.problem_mark
         place = f"line {mark.line + first_line}, column {mark.column + 1}: " if mark else ""
         context = f" {error.context}" if error.context else ""
-        hint = f"; {_TEMPLATE}" if re.search(rb"\{\{-? *(\.Values|include|if )", first) else ""
+        hint = next((f"; {words}" for sign, words in _HINTS.items() if re.search(sign, first)), "")
         raise Unreadable(f"{place}not valid YAML: {error.problem}{context}{hint}") from None
     except yaml.reader.ReaderError as error:
         raise Unreadable(f"byte {error.position}: not UTF-8 text ({error.reason})") from None
@@ -106,11 +111,13 @@ class _Reader:
         value: Any
         if kind is ScalarEvent:
             value = event.value
-            if event.tag in _RESOLVED_TAGS if event.tag else not event.style:
-                try:
+            try:
+                if event.tag:
+                    value = resolve_tagged(value, event.tag)
+                elif not event.style:
                     value = resolve(value)
-                except ValueError as error:
-                    raise self._fault(event, str(error)) from None
+            except ValueError as error:
+                raise self._fault(event, str(error)) from None
             if event.anchor:
                 self._anchors[event.anchor] = value, len(event.value) + 1
             return value

@@ -1,5 +1,6 @@
 """What an unquoted YAML scalar means to kubectl, which follows neither YAML 1.1 nor 1.2 to the letter."""
 
+import binascii
 import math
 import re
 from functools import lru_cache
@@ -30,7 +31,7 @@ def resolve(text: str) -> Scalar:
         return text
     if _NOT_FINITE.fullmatch(text):
         raise ValueError(f"{text} has no JSON form; put it in quotes")
-    digits = text if text[0] == "." else text.replace("_", "")
+    digits = re.sub(r"(?<=[0-9])_(?=[0-9])", "", text) if text[0] == "." else text.replace("_", "")
     if match := _INTEGER.fullmatch(digits):
         whole = int(digits, 8 if match[2] else 0)
         if -(2**63) <= whole < 2**64:
@@ -39,6 +40,13 @@ def resolve(text: str) -> Scalar:
         # On its way through JSON, 2.0 becomes 2 and is then good for `replicas`.
         return int(number) if number.is_integer() and abs(number) < 2**63 else number
     return text
+
+
+def resolve_tagged(text: str, tag: str) -> Scalar:
+    name = tag.removeprefix("tag:yaml.org,2002:")
+    if name == "binary":
+        return binascii.a2b_base64(text).decode(errors="replace")
+    return resolve(text) if name in ("int", "float", "bool", "null") else text
 
 
 def as_key(value: Scalar) -> str:
