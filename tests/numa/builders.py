@@ -4,7 +4,7 @@ from kubestow.api.meta import convert
 from kubestow.api.node import Node
 from kubestow.api.pod import Pod
 from kubestow.api.topology import NodeResourceTopology
-from kubestow.engine.numa import demand_of, read_topology
+from kubestow.engine.numa import admit, demand_of, read_topology
 
 GPU = "nvidia.com/gpu"
 NAMES = {"gpu": GPU, "nic": "example.com/nic", "pages": "hugepages-1Gi"}
@@ -72,3 +72,8 @@ def free(machine, resource="cpu"):
     unit = {"cpu": 1000, "memory": 1 << 30}.get(resource, 1)
     stocks = [zone.resources[resource] for zone in machine.zones]
     return [(stock.least_free // unit, stock.most_free // unit) for stock in stocks]
+
+
+def verdict(machine, demand):
+    admission = admit(machine, demand)
+    return admission.admitted, admission.certainty

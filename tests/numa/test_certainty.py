@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from kubestow.engine.numa import Certainty, admit, charge, release
-from tests.numa.builders import container, demand, free, machine, pod, zone
+from tests.numa.builders import container, demand, free, machine, pod, verdict, zone
 
 SIZE = 4
 
@@ -71,7 +71,7 @@ def test_several_containers_get_a_sound_verdict_and_sound_bounds(machines, init,
 def test_a_split_over_two_numa_nodes_leaves_only_the_verdicts_in_between_uncertain():
     after = admit(machine([zone(gpu=4)] * 2, "restricted"), demand(gpu=6)).machine
     assert free(after, "gpu") == [(0, 2), (0, 2)]
-    verdicts = [admit(after, demand(gpu=count))[:2] for count in (1, 2, 3)]
+    verdicts = [verdict(after, demand(gpu=count)) for count in (1, 2, 3)]
     assert verdicts == [(True, "exact"), (True, "uncertain"), (False, "exact")]
 
 
@@ -80,7 +80,7 @@ def test_more_room_can_make_a_refusal_so_the_lower_bounds_alone_do_not_decide():
     small = pod(cpu=1)
     before = machine([zone(cpu=(8, 0)), zone(cpu=(8, 4))], pods=[small, pod("rest", cpu=11)])
     tied = demand(init=[container("init", cpu=1)], cpu=4)
-    assert admit(before, tied)[:2] == (True, "exact")
+    assert verdict(before, tied) == (True, "exact")
     assert admit(release(before, demand(cpu=1), None), tied).certainty == "uncertain"
 
 

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from kubestow.api.fingerprint import FINGERPRINT, FINGERPRINT_METHOD, fingerprint
 from kubestow.engine.numa import admit, demand_of, read_topology, release, replay_topology
-from tests.numa.builders import container, demand, free, machine, node, pod, topology, zone
+from tests.numa.builders import container, demand, free, machine, node, pod, topology, verdict, zone
 
 TWO = [zone(cpu=8, memory="8Gi")] * 2
 ONE_USED = [zone(cpu=(8, 6)), zone(cpu=8)]
@@ -143,5 +143,5 @@ def test_a_template_replays_pods_in_start_order_and_is_never_exact():
     reading = replay_topology(topology([zone(cpu=(8, 1))] * 2), node(), pods)
     assert free(reading.machine) == [(4, 4), (2, 2)]
     assert reading.holdings.keys() == {"default/first", "default/second"}
-    assert admit(reading.machine, demand(cpu=1))[:2] == (True, "uncertain")
-    assert admit(reading.machine, demand(cpu="500m"))[:2] == (True, "exact")
+    assert verdict(reading.machine, demand(cpu=1)) == (True, "uncertain")
+    assert verdict(reading.machine, demand(cpu="500m")) == (True, "exact")

@@ -11,7 +11,8 @@ from kubestow.engine.numa.bounds import Bounds, either, exactly, filled, nothing
 from kubestow.engine.numa.demand import Demand, is_memory
 from kubestow.engine.numa.kubelet import Course, TooManyPathsError
 from kubestow.engine.numa.machine import ANY_GROUP, UNGROUPED, Holding, Layout, Machine, Policy, Share, shared
-from kubestow.engine.numa.managers import Path
+from kubestow.engine.numa.managers import Path, Reason
+from kubestow.engine.numa.plain import NO_ZONE, in_zone, plain_zone
 
 
 class Certainty(StrEnum):
@@ -20,46 +21,86 @@ class Certainty(StrEnum):
     UNVERIFIED = "unverified"
 
 
-class Admission(NamedTuple):
-    """The kubelet's predicted answer. It is shared between callers, so `numa` must not be changed."""
-
-    admitted: bool
+class Outcome(NamedTuple):
     certainty: Certainty
     numa: dict[str, list[int]]
-    """For each container that holds CPUs, memory or devices in a zone: the NUMA ids."""
     machine: Machine
-    """The state afterwards, given that the prediction comes true."""
     holding: Holding = Holding()
-    reason: str | None = None
+
+
+class Admission(NamedTuple):
+    """The kubelet's predicted answer. Most nodes are only asked for that, so the rest is worked out on request."""
+
+    admitted: bool
+    reason: str | None
+    before: Machine
+    demand: Demand
+
+    @property
+    def certainty(self) -> Certainty:
+        return _outcome(self.before, self.demand).certainty
+
+    @property
+    def numa(self) -> dict[str, list[int]]:
+        """The NUMA ids of each container that holds CPUs, memory or devices in a zone. Callers share this map."""
+        return _outcome(self.before, self.demand).numa
+
+    @property
+    def machine(self) -> Machine:
+        """The state afterwards, given that the verdict comes true."""
+        return _outcome(self.before, self.demand).machine
+
+    @property
+    def holding(self) -> Holding:
+        return _outcome(self.before, self.demand).holding
+
+
+@lru_cache(maxsize=1 << 16)
+def admit(machine: Machine, demand: Demand) -> Admission:
+    """Whether the kubelet's CPU, memory and device managers take the pod. Node totals are not checked here."""
+    demand = managed(machine.layout, demand)
+    if not demand.asks or ((zone := plain_zone(machine, demand)) is not None and zone >= 0):
+        return Admission(True, None, machine, demand)
+    reason = Reason.AFFINITY if zone == NO_ZONE else _refusal(machine, demand)
+    return Admission(reason is None, reason and reason.value, machine, demand)
+
+
+@lru_cache(maxsize=1 << 14)
+def _refusal(machine: Machine, demand: Demand) -> Reason | None:
+    predicted = Course(machine, demand, predicting=True)
+    return None if predicted.admitted else predicted.failures[0].reason
 
 
 @lru_cache(maxsize=1 << 15)
-def admit(machine: Machine, demand: Demand) -> Admission:
-    """Whether the kubelet's CPU, memory and device managers take the pod. Node totals are not checked here."""
+def _outcome(machine: Machine, demand: Demand) -> Outcome:
     layout = machine.layout
-    demand = managed(layout, demand)
     if not demand.asks:
-        return Admission(True, Certainty.EXACT, {}, machine)
+        return Outcome(Certainty.EXACT, {}, machine)
+    at_best = Certainty.UNCERTAIN if layout.assumed else Certainty.EXACT
+    known = _is_known(machine, demand)
+    if known and (zone := plain_zone(machine, demand)) is not None:
+        if zone == NO_ZONE:
+            return Outcome(at_best, {}, machine)
+        return Outcome(at_best, {ask.name: [layout.ids[zone]] for ask in demand.asks}, *in_zone(machine, demand, zone))
     predicted = Course(machine, demand, predicting=True)
-    possible = predicted if _is_all_known(machine, predicted) else _explore(machine, demand)
+    possible = predicted if known and not predicted.managers.chose else _explore(machine, demand)
     agreed = possible and not (possible.failures if predicted.admitted else possible.admitted)
-    certainty = Certainty.EXACT if agreed and not layout.assumed else Certainty.UNCERTAIN
+    certainty = at_best if agreed else Certainty.UNCERTAIN
     if not predicted.admitted:
-        return Admission(False, certainty, {}, machine, reason=predicted.failures[0].reason.value)
+        return Outcome(certainty, {}, machine)
     numa = {name: ids for name, mask in predicted.touched.items() if (ids := layout.numa_ids(mask))}
-    return Admission(True, certainty, numa, *_settled(machine, demand, possible, predicted.admitted[0]))
+    return Outcome(certainty, numa, *_settled(machine, demand, possible, predicted.admitted[0]))
 
 
-@lru_cache(maxsize=1 << 12)
 def charge(machine: Machine, demand: Demand) -> tuple[Machine, Holding]:
     """Account for a pod that is bound to the node, whatever the prediction."""
     admission = admit(machine, demand)
     if admission.admitted:
         return admission.machine, admission.holding
-    demand = managed(machine.layout, demand)
-    return _settled(machine, demand, _explore(machine, demand), None)
+    return _settled(machine, admission.demand, _explore(machine, admission.demand), None)
 
 
+@lru_cache(maxsize=1 << 12)
 def managed(layout: Layout, demand: Demand) -> Demand:
     """The part of a demand that this kubelet hands out."""
     if all(name in layout.managed for ask in demand.asks for name, _ in ask.amounts):
@@ -80,14 +121,14 @@ def extent(demand: Demand) -> dict[str, tuple[int, int]]:
     return totals
 
 
-def _is_all_known(machine: Machine, predicted: Course) -> bool:
-    for name in predicted.last_path.pools:
+def _is_known(machine: Machine, demand: Demand) -> bool:
+    for name in demand.peak():
         free = machine.account_of[name].free
         if free.low != free.high:
             return False
         if is_memory(name) and any(len(options) > 1 or ANY_GROUP in options for options in machine.groups):
             return False
-    return not predicted.managers.chose
+    return True
 
 
 def _explore(machine: Machine, demand: Demand) -> Course | None:

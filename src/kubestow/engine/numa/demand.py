@@ -1,7 +1,7 @@
 """What a pod asks of the kubelet's CPU, memory and device managers."""
 
-from collections.abc import Callable
-from functools import lru_cache
+from collections.abc import Callable, Mapping
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 import msgspec
@@ -20,7 +20,7 @@ class Ask(NamedTuple):
     sidecar: bool = False
 
 
-class Demand(msgspec.Struct, frozen=True, cache_hash=True, gc=False):
+class Demand(msgspec.Struct, frozen=True, cache_hash=True, dict=True):
     """The containers that may hold something, in the order in which the kubelet serves them."""
 
     asks: tuple[Ask, ...]
@@ -30,8 +30,12 @@ class Demand(msgspec.Struct, frozen=True, cache_hash=True, gc=False):
         """Whether the pod asks for pinned CPUs, huge pages or devices."""
         return any(name != MEMORY for ask in self.asks for name, _ in ask.amounts)
 
-    def peak(self) -> dict[str, int]:
+    def peak(self) -> Mapping[str, int]:
         """The most that the containers need at one time."""
+        return self._peak
+
+    @cached_property
+    def _peak(self) -> dict[str, int]:
         running: dict[str, int] = {}
         highest: dict[str, int] = {}
         for ask in self.asks:
