@@ -13,6 +13,9 @@ test: lint
 soak: $(READY)
 	KUBESTOW_SOAK=1 $(BIN)/pytest
 
+compare: $(READY)
+	KUBESTOW_SOAK=1 $(BIN)/pytest -m compare -rP
+
 lint: $(READY)
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
