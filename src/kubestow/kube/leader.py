@@ -140,7 +140,7 @@ class Election:
         if self._holder != self.identity:
             return
         with suppress(KubeError, TimeoutError):
-            async with asyncio.timeout(2):
+            async with asyncio.timeout(5):
                 lease = await self._read()
                 if lease and self._holder == self.identity:
                     free = lease | {"spec": self._spec | {"holderIdentity": ""}}
