@@ -1,5 +1,6 @@
 """One set of new pods, checked against written expectations and against the real API server."""
 
+import json
 import re
 
 import pytest
@@ -9,7 +10,7 @@ from kubestow.api.meta import convert
 from kubestow.api.pod import PodSpec
 from kubestow.api.quantity import quantity
 from kubestow.api.resources import pod_requests
-from kubestow.manifests import from_objects
+from kubestow.manifests import from_objects, spelling
 from tests.lab import ApiError, wait_for
 from tests.manifests.builders import container, make, node, pod, running, workload
 
@@ -206,3 +207,20 @@ def test_the_real_server_reads_quantities_the_same(dry_run, written):
             quantity(written)
     else:
         assert quantity(written).milli == quantity(stored["memory"]).milli
+
+
+def test_no_field_that_the_real_server_knows_is_called_misspelt(shared_cluster):
+    def filled(schema):
+        if reference := schema.get("allOf", [schema])[0].get("$ref"):
+            return filled(schemas[reference.rpartition("/")[2]])
+        if "items" in schema:
+            return [filled(schema["items"])]
+        return {name: filled(inner) for name, inner in schema.get("properties", {}).items()}
+
+    schemas = {}
+    for group in ("api/v1", "apis/apps/v1", "apis/batch/v1"):
+        schemas |= shared_cluster.api.request("GET", f"/openapi/v3/{group}")["components"]["schemas"]
+    for kind in spelling.CHECKED_KINDS - {"NodeGroup"}:
+        (schema,) = (schema for name, schema in schemas.items() if name.endswith(f".v1.{kind}"))
+        remarks = spelling.remarks(kind, json.dumps(filled(schema)).encode())
+        assert {remark.split()[0] for remark in remarks} == {"in-tree"}, remarks

@@ -134,6 +134,12 @@ def test_size_limits_hold_after_unpacking(tmp_path, monkeypatch, limit, dump):
         load([tmp_path / "big"])
 
 
+def test_the_number_of_objects_is_limited(read, monkeypatch):
+    monkeypatch.setattr(limits, "OBJECTS", 2)
+    with pytest.raises(InputError, match="more objects than the limit of 2"):
+        read(JSON)
+
+
 def test_a_folder_is_read_in_order_without_logs_and_hidden_files(tmp_path):
     files = {
         "nodes.json": json.dumps(typed_list(NODE)),

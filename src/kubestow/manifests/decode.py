@@ -9,7 +9,7 @@ from msgspec import Raw
 
 from kubestow.api.meta import Object, ObjectMeta, Struct, decode_hook
 from kubestow.api.pod import Pod, PodSpec, PodStatus
-from kubestow.manifests import faults, spelling, strangers
+from kubestow.manifests import faults, limits, spelling, strangers
 from kubestow.manifests.kinds import BY_API_VERSION, KINDS, POD, Kind, Upgrade
 from kubestow.manifests.notes import Notes
 from kubestow.manifests.pieces import Head, Piece, Unreadable
@@ -66,6 +66,8 @@ class Decoder:
     def _decode(self, pieces: Iterable[Piece], source: str) -> Iterator[tuple[Kind, Object]]:
         for data, place, head in pieces:
             self.seen += 1
+            if self.seen > limits.OBJECTS:
+                raise Unreadable(f"more objects than the limit of {limits.OBJECTS:,}")
             try:
                 header = _header(data)
             except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
@@ -139,7 +141,7 @@ class Decoder:
             self._notes.add(remark, f"{kind.name} {found.key} ({source})")
 
     def _pass_over(self, version: str, name: str, header: _Header, data: Raw, place: str, source: str) -> None:
-        if not name and header.metadata is _EMPTY and header.spec is _EMPTY:
+        if not name and header.metadata is _EMPTY and header.spec is _EMPTY and "items[" not in place:
             self.seen -= 1
             self._notes.add("not a Kubernetes object, so it is passed over", f"{source} {place}".strip())
             return
@@ -158,7 +160,10 @@ def _has_kind(data: Raw) -> bool:
 
 
 def _array(data: Raw) -> list[Raw]:
-    return msgspec.json.decode(data, type=list[Raw]) if bytes(data).startswith(b"[") else []
+    try:
+        return msgspec.json.decode(data, type=list[Raw])
+    except (msgspec.DecodeError, RecursionError):
+        return []
 
 
 def _numbered(items: list[Raw], place: str, head: Head) -> Iterator[Piece]:

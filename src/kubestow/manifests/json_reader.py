@@ -28,6 +28,7 @@ def read_json(chunks: Iterator[bytes]) -> Iterator[Piece]:
         if start == b"=" and window.skip_logs():
             continue
         number += 1
+        window.object_bytes = 0
         place = f"document {number}" if number > 1 else ""
         try:
             if start not in b"{[":
@@ -81,11 +82,14 @@ def _text(string: Raw) -> str:
 def _items(window: "_Window", place: str, head: Head) -> Iterator[Piece]:
     prefix = f"{place}, " if place else ""
     for index in window.members(b"]"):
+        window.object_bytes = 0
         yield window.value(), f"{prefix}items[{index}]", head
 
 
 class _Window:
     def __init__(self, chunks: Iterator[bytes]) -> None:
+        self.object_bytes = 0
+        """Bytes taken in since the current object began."""
         self._chunks = chunks
         self._data = b""
         self._at = 0
@@ -125,8 +129,6 @@ class _Window:
         while len(self._data) - self._at < 64 and self._slide():
             pass
         while (value := self.value_in_sight()) is None:
-            if len(self._data) - self._at > limits.OBJECT_BYTES:
-                raise self._fault(f"an object is larger than the limit of {limits.OBJECT_BYTES >> 20} MiB")
             if not self._slide():
                 raise self._cut_off()
         return value
@@ -159,7 +161,7 @@ class _Window:
             return False
         for marker in (_LOGS_END, b"\n"):
             while (found := self._data.find(marker, self._at)) < 0:
-                self._at = max(self._at, len(self._data) - len(marker) + 1)
+                self._at, self.object_bytes = max(self._at, len(self._data) - len(marker) + 1), 0
                 if not self._slide():
                     raise self._cut_off()
             self._at = found
@@ -185,7 +187,10 @@ class _Window:
         return Unreadable(f"line {line}, column {column}: {cause}")
 
     def _slide(self) -> bool:
+        if self.object_bytes > limits.OBJECT_BYTES:
+            raise self._fault(f"an object is larger than the limit of {limits.OBJECT_BYTES >> 20} MiB")
         chunk = next(self._chunks, b"")
+        self.object_bytes += len(chunk)
         if chunk:
             self._line, self._column = self.position()
             self._data, self._at = self._data[self._at :] + chunk, 0

@@ -2,6 +2,7 @@
 
 FILE_BYTES = 8 << 30
 OBJECT_BYTES = 64 << 20
+OBJECTS = 5_000_000
 NESTING = 200
 ALIAS_BYTES = 16 << 20
 """What YAML aliases may add to one object; to a whole file, ALIAS_RATIO times its size on top of that."""
