@@ -10,6 +10,9 @@ demo: $(READY)
 test: lint
 	$(BIN)/pytest
 
+bench: $(READY)
+	$(BIN)/python -m benchmarks.plan $(ARGS)
+
 soak: $(READY)
 	KUBESTOW_SOAK=1 $(BIN)/pytest
 

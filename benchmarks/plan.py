@@ -1,0 +1,88 @@
+"""Times `kubestow plan` and the real kube-scheduler on the same clusters: python -m benchmarks.plan --help"""
+
+import json
+import os
+import random
+import tempfile
+from pathlib import Path
+from typing import NamedTuple
+
+import click
+
+from benchmarks import workload
+from benchmarks.measure import measure
+from tests.lab import KUBESTOW, ControlPlane, Unavailable
+from tests.lab.programs import VERSION
+
+SIZES = {"basic": (5000, 10_000), "mixed": (5000, 10_000), "distinct": (5000, 10_000), "dra": (500, 1500)}
+COLUMNS = ["Workload", "Nodes", "Pods", "kube-scheduler", "kubestow", "Ratio", "Peak MiB", "Placed"]
+
+
+class Result(NamedTuple):
+    seconds: float
+    peak_bytes: int
+    placed: int
+
+
+def kube_scheduler(items, pods) -> Result:
+    """Its deciding time alone, with the default profile and all objects created beforehand."""
+    with ControlPlane() as cluster:
+        cluster.api.create_all(items)
+        scheduler = cluster.scheduler()
+
+        def finished():
+            metrics = scheduler.metrics()
+            bound = metrics.get('scheduler_schedule_attempts_total{profile="default-scheduler",result="scheduled"}', 0)
+            refused = metrics.get('scheduler_pending_pods{queue="unschedulable"}', 0)
+            return metrics if bound + refused >= pods else None
+
+        metrics = scheduler.wait_for(finished, "every pod to be bound or refused", timeout=3600, interval=1)
+        placed = sum("nodeName" in pod["spec"] for pod in cluster.api.list("Pod"))
+        return Result(metrics["scheduler_scheduling_algorithm_duration_seconds_sum"], scheduler.peak_memory(), placed)
+
+
+def kubestow(items) -> Result:
+    """The whole process: start-up, reading, deciding and writing."""
+    with tempfile.TemporaryDirectory() as folder:
+        source, output = Path(folder, "cluster.json"), Path(folder, "plan.json")
+        source.write_text(json.dumps({"apiVersion": "v1", "kind": "List", "items": items}))
+        run = measure([*KUBESTOW, "plan", source, "-o", "json"], output)
+        # A crash has status 1 too, but prints no plan.
+        if run.status not in (0, 1) or not output.stat().st_size:
+            raise click.ClickException(f"kubestow plan ended with status {run.status}")
+        placed = sum(pod["node"] is not None for pod in json.loads(output.read_text())["pods"])
+    return Result(run.seconds, run.peak_bytes, placed)
+
+
+def compare(kind, nodes, pods):
+    items = list(workload.objects(kind, nodes, pods, random.Random(0)))
+    theirs, ours = kube_scheduler(items, pods), kubestow(items)
+    times = [f"{theirs.seconds:.2f} s", f"{ours.seconds:.2f} s", f"{theirs.seconds / ours.seconds:.1f}x"]
+    memory, placed = f"{theirs.peak_bytes >> 20} / {ours.peak_bytes >> 20}", f"{theirs.placed:,} / {ours.placed:,}"
+    return [kind, f"{nodes:,}", f"{pods:,}", *times, memory, placed]
+
+
+def print_row(cells):
+    click.echo(
+        "| " + " | ".join(cell.rjust(max(len(name), 9)) for cell, name in zip(cells, COLUMNS, strict=True)) + " |"
+    )
+
+
+@click.command()
+@click.argument("workloads", nargs=-1, type=click.Choice(list(SIZES)))
+@click.option("--nodes", type=click.IntRange(1), help="Instead of the workload's own number.")
+@click.option("--pods", type=click.IntRange(1), help="Instead of the workload's own number.")
+def main(workloads, nodes, pods):
+    """Compare kube-scheduler's deciding time with the whole `kubestow plan` process, on all workloads by default."""
+    click.echo(f"Kubernetes {VERSION}, {os.cpu_count()} cores. Pairs are kube-scheduler / kubestow.\n")
+    print_row(COLUMNS)
+    print_row(["---:"] * len(COLUMNS))
+    try:
+        for kind in workloads or SIZES:
+            print_row(compare(kind, nodes or SIZES[kind][0], pods or SIZES[kind][1]))
+    except Unavailable as error:
+        raise click.ClickException(str(error)) from None
+
+
+if __name__ == "__main__":
+    main()
