@@ -12,6 +12,7 @@ COMMANDS = [
     "plan",
     "explain",
     "topology",
+    "agent",
 ]
 
 

@@ -129,9 +129,7 @@ class PluginRunner:
 
     async def _audit(self, service: Service) -> None:
         """Compare the kubelet's list with ours: it tells no plugin when another registers or takes it down."""
-        if service.offered is None:
-            raise _Interrupted("the kubelet has not asked for the devices")
-        if not (service.silent or service.ever_offered):
+        if not service.ever_offered:
             return
         offered = service.offered
         known = await self._known_to_kubelet()
@@ -176,6 +174,9 @@ class PluginRunner:
         )
         try:
             await sockets.call(self._kubelet, "/v1beta1.Registration/Register", request.SerializeToString(), _TIMEOUT)
+            await asyncio.wait_for(service.listed.wait(), _TIMEOUT)
+        except TimeoutError:
+            raise _Interrupted("the first list of devices was not sent in time") from None
         except grpc.aio.AioRpcError as error:
             raise _Interrupted(f"the kubelet refused: {error.details()}") from None
 

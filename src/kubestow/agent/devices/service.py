@@ -29,11 +29,11 @@ class Service:
             pre_start=type(plugin).pre_start is not DevicePlugin.pre_start,
             prefers=type(plugin).prefer is not DevicePlugin.prefer,
         )
-        self.offered: Sequence[Device] | None = None
+        self.offered: Sequence[Device] = ()
         self.ever_offered: set[str] = set()
         self.silent = False
         """Keeps the stream open but sends nothing on it."""
-        self.ended = asyncio.Event()
+        self.listed, self.ended = asyncio.Event(), asyncio.Event()
 
     def handler(self) -> grpc.GenericRpcHandler:
         def unary(method: Any, request: Any) -> "grpc.RpcMethodHandler[Any, Any]":
@@ -62,10 +62,12 @@ class Service:
                     self.ever_offered.update(device.id for device in current)
                     self._on_offer(len(current))
                     yield wire.Offer(devices=map(_device, current))
+                    self.listed.set()
             await asyncio.Event().wait()  # the list is final, but ending the stream would withdraw it
         except Exception:
             self._log.exception("listing the devices failed")
         finally:
+            self.listed.set()
             self.ended.set()
 
     async def _prefer(self, request: wire.Choices, context: Context) -> wire.IdsByContainer:

@@ -33,11 +33,15 @@ PodFilter = Callable[[Pod, Holdings], Holdings | None]
 _LOOK = 0.25  # seconds between looks at the watched files
 _REST = 0.1  # seconds between scans, so that a burst of changes becomes few writes
 _RESCAN = 30.0
+_STUCK = 120.0
 _REREAD = 300.0  # hardware and configuration matter to the kubelet only when it starts
 _CONFIG_GRACE = 10.0  # a starting kubelet opens its sockets before its HTTPS port
 
 
 class Adapter(ABC):
+    problem: str | None = None
+    """Why the last picture may be out of date."""
+
     @abstractmethod
     async def topology(self) -> Topology:
         """The newest picture, or raise Unavailable."""
@@ -103,8 +107,12 @@ class KubeletAdapter(Adapter):
         self._settled = False
         self._woken = asyncio.Event()
         self._scanning = asyncio.Lock()
-        self.problem: str | None = "the node has not been scanned yet"
-        """Why the last picture may be out of date."""
+        self._scan_began = math.inf
+        self.problem = "the node has not been scanned yet"
+
+    @property
+    def stuck(self) -> bool:
+        return time.monotonic() - self._scan_began > _STUCK
 
     def wake(self) -> None:
         self._woken.set()
@@ -131,12 +139,15 @@ class KubeletAdapter(Adapter):
     async def topology(self) -> Topology:
         async with self._scanning:
             warnings: list[str] = []
+            self._scan_began = time.monotonic()
             try:
                 topology = await self._scan(warnings)
             except (Unavailable, InputError) as error:
                 self._settled, self.problem = False, f"the topology cannot be read: {error}"
                 self._notices.update([*warnings, self.problem])
                 raise Unavailable(str(error)) from None
+            finally:
+                self._scan_began = math.inf
             self.problem = None
             self._notices.update(warnings)
             return topology

@@ -1,0 +1,149 @@
+"""`kubestow agent`."""
+
+import re
+import socket
+from functools import partial
+from pathlib import Path
+
+import click
+
+from kubestow.cli.serving import login_options, serving_options
+
+FILE = click.Path(dir_okay=False, path_type=Path)
+FOLDER = click.Path(file_okay=False, path_type=Path)
+
+
+def _node_name(ctx: click.Context, param: click.Parameter, value: str | None) -> str:
+    if value and not re.fullmatch(r"[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?", value):
+        raise click.BadParameter(f"{value!r} cannot be the name of a Node")
+    return value or socket.gethostname().lower()
+
+
+def _zone_types(ctx: click.Context, param: click.Parameter, values: tuple[str, ...]) -> dict[str, str]:
+    pairs = [value.partition("=") for value in values]
+    if not all(resource and kind for resource, _, kind in pairs):
+        raise click.BadParameter("write RESOURCE=TYPE, such as nvidia.com/gpu=GPU")
+    return {resource: kind for resource, _, kind in pairs}
+
+
+@click.command()
+@click.option("--devices/--no-devices", default=True, help="Be a device plugin.  [default: yes]")
+@click.option(
+    "--cc-devices/--no-cc-devices", default=True, help="Offer the vTPM, TDX and SEV-SNP devices.  [default: yes]"
+)
+@click.option("--device-config", type=FILE, help="A DeviceConfig with more devices to offer.")
+@click.option("--topology/--no-topology", default=True, help="Publish the node's topology.  [default: yes]")
+@click.option(
+    "--publish",
+    type=click.Choice(["katalyst", "crane"]),
+    multiple=True,
+    help="Also publish that project's kind of object. Repeatable.",
+)
+@click.option("--skip-device", metavar="RESOURCE", multiple=True, help="Leave it out of the topology. Repeatable.")
+@click.option(
+    "--zone-type",
+    metavar="RESOURCE=TYPE",
+    multiple=True,
+    callback=_zone_types,
+    help="For Katalyst: give each such device a zone. Repeatable. Common GPUs are known.",
+)
+@click.option(
+    "--sibling-distance",
+    type=click.IntRange(min=0),
+    default=0,
+    metavar="N",
+    help="For Katalyst: the nearest NUMA nodes are siblings if they are within this distance.",
+)
+@click.option(
+    "--takeover-after",
+    type=click.IntRange(min=1),
+    default=150,
+    show_default=True,
+    metavar="SECONDS",
+    help="How long another exporter must have left an object alone.",
+)
+@click.option(
+    "--node-name",
+    envvar="NODE_NAME",
+    callback=_node_name,
+    metavar="NAME",
+    help="Default: $NODE_NAME, or the host's name.",
+)
+@click.option("-n", "--namespace", metavar="NAME", help="Where the Lease goes. Default: the pod's or the context's.")
+@click.option("--sysfs", type=FOLDER, default="/sys", show_default=True, help="The host's sys folder.")
+@click.option("--kubelet-dir", type=FOLDER, default="/var/lib/kubelet", show_default=True, help="The kubelet's root.")
+@click.option("--device-plugin-dir", type=FOLDER, help="Default: device-plugins in the kubelet's root.")
+@click.option(
+    "--pod-resources-socket",
+    type=FILE,
+    multiple=True,
+    help="Repeatable; the first that answers is used. Default: the one in the kubelet's root.",
+)
+@click.option("--kubelet-config", type=FILE, help="The kubelet's file, for when /configz does not answer.")
+@click.option("--kubelet-config-dir", type=FOLDER, help="The kubelet's drop-ins, likewise.")
+@login_options
+@serving_options(log_level="warn")
+def agent(
+    *,
+    devices: bool,
+    cc_devices: bool,
+    device_config: Path | None,
+    topology: bool,
+    publish: tuple[str, ...],
+    skip_device: tuple[str, ...],
+    zone_type: dict[str, str],
+    sibling_distance: int,
+    takeover_after: int,
+    node_name: str,
+    namespace: str | None,
+    sysfs: Path,
+    kubelet_dir: Path,
+    device_plugin_dir: Path | None,
+    pod_resources_socket: tuple[Path, ...],
+    kubelet_config: Path | None,
+    kubelet_config_dir: Path | None,
+    kubeconfig: str | None,
+    context: str | None,
+    listen: tuple[str, int] | None,
+    log_level: str,
+) -> None:
+    """Offer this node's devices to the kubelet, and publish its topology.
+
+    Runs on every node, as a DaemonSet.
+    """
+    from kubestow.agent import main
+    from kubestow.agent.devices import CONFIDENTIAL_COMPUTING, read_config
+    from kubestow.agent.topology.formats import ZONE_TYPES
+    from kubestow.agent.topology.pod_resources import ENDPOINT
+    from kubestow.kube.service import serve
+
+    if (device_config and not devices) or (publish and not topology):
+        flags = "--publish and --no-topology" if publish and not topology else "--device-config and --no-devices"
+        raise click.UsageError(f"{flags} contradict each other")
+    built_in = CONFIDENTIAL_COMPUTING if devices and cc_devices else ()
+    resources = {each.name: each for each in (*built_in, *(read_config(device_config) if device_config else ()))}
+    if not resources and not topology:
+        raise click.UsageError("with no devices and no topology there is nothing to do")
+    host = main.Host(
+        sysfs=sysfs,
+        kubelet=kubelet_dir,
+        plugins=device_plugin_dir or kubelet_dir / "device-plugins",
+        endpoints=pod_resources_socket or [kubelet_dir / ENDPOINT],
+        kubelet_config=kubelet_config,
+        kubelet_drop_ins=kubelet_config_dir,
+    )
+    export = main.Export(
+        formats=["nrt", *sorted(set(publish))],
+        skip_devices=skip_device,
+        zone_types=ZONE_TYPES | zone_type,
+        sibling_distance=sibling_distance,
+        patience=takeover_after,
+    )
+    role = partial(
+        main.run,
+        host=host,
+        cluster=main.Cluster(kubeconfig, context, node_name, namespace),
+        resources=list(resources.values()),
+        export=export if topology else None,
+    )
+    serve(role, listen=listen, log_level=log_level)
