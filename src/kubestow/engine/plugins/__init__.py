@@ -2,6 +2,7 @@
 
 from kubestow.engine.framework.interface import BuiltIn
 from kubestow.engine.plugins.balanced_allocation import BalancedAllocation
+from kubestow.engine.plugins.dynamic_resources import DynamicResources
 from kubestow.engine.plugins.image_locality import ImageLocality
 from kubestow.engine.plugins.inter_pod_affinity import InterPodAffinity
 from kubestow.engine.plugins.kubelet_admission import ExactAdmission, KubeletAdmission
@@ -31,6 +32,7 @@ DEFAULT: list[type[BuiltIn]] = [
     VolumeZone,
     PodTopologySpread,
     InterPodAffinity,
+    DynamicResources,
     DefaultPreemption,
     BalancedAllocation,
     ImageLocality,

@@ -1,5 +1,7 @@
 """Which ResourceClaims a pod needs, and how they change as the pod comes and goes."""
 
+from collections.abc import Iterable
+
 from kubestow.api.cluster import Cluster
 from kubestow.api.dra import Consumer, ResourceClaim, ResourceClaimStatus
 from kubestow.api.meta import Object, OwnerReference
@@ -10,22 +12,29 @@ class MissingClaim(LookupError):
     """The message is the scheduler's."""
 
 
-def claim_for(pod: Pod, reference: PodResourceClaim, cluster: Cluster) -> ResourceClaim | None:
-    """The claim that exists, or that the claim controller would make. None when the pod turned out to need none."""
+def claim_for(
+    pod: Pod, reference: PodResourceClaim, cluster: Cluster, brought: Iterable[ResourceClaim] = ()
+) -> ResourceClaim | None:
+    """The claim that exists, or that the claim controller would make. None when the pod turned out to need none.
+
+    `brought` are claims that came with the pod, and count where the cluster has none of their name.
+    """
     made = next((each for each in pod.status.resource_claim_statuses if each.name == reference.name), None)
     if made and not made.resource_claim_name:
         return None
-    if name := (made or reference).resource_claim_name:
-        if claim := cluster.claims.get(f"{pod.namespace}/{name}"):
-            return claim
-        raise MissingClaim(f'could not find ResourceClaim "{pod.namespace}/{name}"')
+    named = (made or reference).resource_claim_name
+    # No object's name has a colon, so a made-up one collides with none.
+    name = named or f"{pod.name}:{reference.name}"
+    key = f"{pod.namespace}/{name}"
+    if claim := cluster.claims.get(key) or next((each for each in brought if each.key == key), None):
+        return claim
+    if named:
+        raise MissingClaim(f'could not find ResourceClaim "{key}"')
     template = cluster.claim_templates.get(f"{pod.namespace}/{reference.resource_claim_template_name}")
     if not template:
         raise MissingClaim(f'resourceclaimtemplate "{reference.resource_claim_template_name}" not found')
-    # No object's name has a colon, so this one collides with none.
-    name = f"{pod.name}:{reference.name}"
     metadata = template.spec.metadata.replace(name=name, namespace=pod.namespace, owner_references=(as_owner(pod),))
-    return cluster.claims.get(f"{pod.namespace}/{name}") or ResourceClaim(metadata, template.spec.spec)
+    return ResourceClaim(metadata, template.spec.spec)
 
 
 def as_owner(pod: Pod) -> OwnerReference:

@@ -1,0 +1,33 @@
+"""Consumable capacity: how much of a device one request takes."""
+
+from collections.abc import Mapping
+
+from kubestow.api.dra import Device, DeviceCapacity
+from kubestow.api.quantity import Quantity, quantity
+
+
+def consumption(device: Device, requests: Mapping[str, Quantity]) -> dict[str, Quantity] | None:
+    """The amount of each of the device's capacities; None if it lacks one or a policy forbids the amount."""
+    if not requests.keys() <= device.capacity.keys():
+        return None
+    amounts = {}
+    for name, capacity in device.capacity.items():
+        if (amount := _granted(capacity, requests.get(name))) is None:
+            return None
+        amounts[name] = amount
+    return amounts
+
+
+def _granted(capacity: DeviceCapacity, asked: Quantity | None) -> Quantity | None:
+    """Asking for nothing takes the default, or else everything. Other amounts are rounded up to a valid one."""
+    policy = capacity.request_policy
+    if asked is None:
+        return policy.default if policy and policy.default is not None else capacity.value
+    if policy and (valid := policy.valid_range):
+        amount = max(asked, valid.min)
+        if valid.step and (beyond := (amount.value - valid.min.value) % valid.step.value):
+            amount = quantity(amount.value + valid.step.value - beyond)
+        return amount if valid.max is None or amount <= valid.max else None
+    if policy and policy.valid_values:
+        return next((each for each in policy.valid_values if asked <= each), None)
+    return asked

@@ -1,0 +1,120 @@
+"""Compiling a device selector and running it."""
+
+import re
+from functools import cache
+from typing import Any
+
+from cel_expr_python import cel
+from cel_expr_python.ext import ext_bindings, ext_lists, ext_optional, ext_strings
+
+from kubestow.api.dra import Device, DeviceAttribute
+from kubestow.engine.dra.cel import values
+from kubestow.engine.dra.cel.rewriting import names_read, rewritten
+from kubestow.engine.dra.selecting import SelectorError, Unsupported
+
+_MAX_LENGTH = 10 * 1024
+
+# What Kubernetes has and the library lacks, by a name that the compiler then misses.
+_MISSING = {
+    "the sets library": "sets",
+    "the URL library": "url isURL",
+    "the IP and CIDR libraries": "ip isIP cidr isCIDR",
+    "the format library": "format",
+    "the regex library": "find findAll",
+    "the Kubernetes list library": "isSorted sum min max",
+    "two-variable comprehensions": "all exists existsOne exists_one transformList transformMap transformMapEntry",
+}
+
+
+@cache
+def _environment() -> cel.Env:
+    text = cel.Type.STRING
+    variables = {
+        "device": cel.Type.Map(text, cel.Type.DYN),
+        "device.driver": text,
+        "device.allowMultipleAllocations": cel.Type.BOOL,
+    }
+    libraries = ext_bindings.ExtBindings(), ext_optional.ExtOptional(), ext_strings.ExtStrings(), ext_lists.ExtLists()
+    return cel.NewEnv(variables=variables, extensions=[*libraries, values.extension()])
+
+
+class Program:
+    """An expression that does not compile fails each time that it is run, as in kube-scheduler."""
+
+    def __init__(self, expression: str) -> None:
+        self.names = names_read(expression[:_MAX_LENGTH])
+        self._compiled: cel.Expression | SelectorError
+        try:
+            self._compiled = _compile(expression)
+        except SelectorError as error:
+            self._compiled = error
+
+    def run(self, driver: str, device: Device) -> bool:
+        if isinstance(self._compiled, SelectorError):
+            raise self._compiled.with_traceback(None)
+        try:
+            result = self._compiled.eval(data=_variables(driver, device))
+        except (RuntimeError, ValueError) as error:
+            raise SelectorError(f"CEL runtime error: {_reworded(str(error))}") from None
+        # The library returns most errors as values, and those are truthy.
+        if result.type() == cel.Type.BOOL:
+            return bool(result.value())
+        if result.type() == cel.Type.ERROR:
+            raise SelectorError(f"CEL runtime error: {_reworded(result.value())}")
+        kind = result.type().name().lower()
+        raise SelectorError(f"CEL runtime error: CEL result of type {kind} could not be converted to bool")
+
+
+def _compile(expression: str) -> cel.Expression:
+    if len(expression.encode()) > _MAX_LENGTH:
+        raise SelectorError(f"CEL compile error: the expression is longer than {_MAX_LENGTH} bytes")
+    try:
+        _environment().compile(expression, disable_check=True)
+    except RuntimeError as error:
+        raise SelectorError(f"CEL compile error: {_reworded(str(error))}") from None
+    try:
+        return _environment().compile(rewritten(expression))
+    except RuntimeError as error:
+        undeclared = set(re.findall(r"undeclared reference to '(\w+)", str(error)))
+        for library, names in _MISSING.items():
+            if undeclared.intersection(names.split()):
+                raise Unsupported(library) from None
+        # The position would be one in the rewritten text.
+        raise SelectorError(f"CEL compile error: {re.sub(r'^[0-9:]+ ', '', _reworded(str(error)))}") from None
+
+
+def _reworded(message: str) -> str:
+    """The first line without the library's codes, in Kubernetes' words for the common errors."""
+    line = re.sub(r"^(?:[A-Z_]+: )*(?:<input>:)?| \[[A-Z_]+\]$| \(in container ''\)", "", message.partition("\n")[0])
+    if missing := re.fullmatch(r'Key not found in map : "(.*)"', line):
+        return f"no such key: {missing[1]}"
+    return "no such overload" if line.startswith("No matching overloads") else line
+
+
+def _variables(driver: str, device: Device) -> dict[str, Any]:
+    attributes = {name: _plain(name, each) for name, each in device.attributes.items()}
+    capacity = {name: values.boxed_quantity(each.value.nano) for name, each in device.capacity.items()}
+    fields = {
+        "driver": driver,
+        "allowMultipleAllocations": device.allow_multiple_allocations,
+        "attributes": _by_domain(attributes, driver),
+        "capacity": _by_domain(capacity, driver),
+    }
+    return {"device": fields} | {f"device.{name}": fields[name] for name in ("driver", "allowMultipleAllocations")}
+
+
+def _plain(name: str, attribute: DeviceAttribute) -> Any:
+    if attribute.version is not None:
+        return values.boxed_version(attribute.version)
+    for value in attribute.integer, attribute.boolean, attribute.string:
+        if value is not None:
+            return value
+    raise ValueError(f"attribute {name}: unsupported attribute value")
+
+
+def _by_domain(named: dict[str, Any], driver: str) -> dict[str, dict[str, Any]]:
+    domains: dict[str, dict[str, Any]] = {}
+    for qualified, value in named.items():
+        domain, _, name = qualified.rpartition("/")
+        domains.setdefault(domain or driver, {})[name] = value
+    return domains

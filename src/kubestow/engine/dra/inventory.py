@@ -1,0 +1,142 @@
+"""The device state of each node. States are numbered, so that nodes in the same state share one verdict."""
+
+from collections import defaultdict
+from typing import Any
+
+import numpy as np
+
+from kubestow.api.dra import Device, ResourceClaim, ResourceSlice, ResourceSliceSpec
+from kubestow.api.node import Node
+from kubestow.engine.arrays import Integers
+from kubestow.engine.dra.ledger import Ledger, held_by
+from kubestow.engine.dra.pools import DeviceId, PoolId, pool_id
+from kubestow.engine.dra.stock import Catalogue, Shelf, Slot, Stock
+from kubestow.engine.snapshot import NodeInfo, Snapshot, Tracker
+
+_SPARE_STATES = 50_000
+
+
+class Inventory(Tracker):
+    """Changes are only noted as they come, and worked in when `numbers` is next called."""
+
+    per_device_selection = False
+
+    def __init__(self, snapshot: Snapshot) -> None:
+        super().__init__(snapshot)
+        self.states: list[tuple[Slot, ...] | None] = [()]
+        """By number: the slots, or None with an invalid pool. Renumbering starts a new list."""
+        self.verdicts: dict[Any, Any] = {}
+        """For those who remember something by state number."""
+        self._catalogue = Catalogue(snapshot)
+        self._numbers = np.zeros(snapshot.size, np.int64)
+        self._number_of: dict[object, int] = {}
+        self._stocks: dict[int, tuple[Stock, Stock]] = {}
+        self._common: dict[object, Stock] = {}
+        self._listing: defaultdict[PoolId, set[Stock]] = defaultdict(set)
+        self._arrived: set[int] = set()
+        self._changed: set[Stock] = set()
+        self._shared_slices = [
+            each
+            for each in snapshot.shared_slices
+            if self.per_device_selection or not each.spec.per_device_node_selection
+        ]
+
+    def on_node(self, row: int, node: NodeInfo, sign: int) -> None:
+        if sign > 0:
+            self._arrived.add(row)
+            return
+        self._arrived.discard(row)
+        self._numbers[row] = 0
+        if row in self._stocks:
+            own, common = self._stocks.pop(row)
+            common.rows.remove(row)
+            self._changed.discard(own)
+            for pool in own.pools:
+                self._listing[pool.driver, pool.name].remove(own)
+                if not self._listing[pool.driver, pool.name]:
+                    del self._listing[pool.driver, pool.name]
+
+    def on_claim(self, claim: ResourceClaim, sign: int) -> None:
+        for held in held_by(claim):
+            self._changed.update(self._listing.get((held.driver, held.pool), ()))
+
+    def numbers(self) -> Integers:
+        """The number of each row's state."""
+        if self._arrived or self._changed:
+            self._catch_up()
+        return self._numbers
+
+    def shelf(self, row: int) -> Shelf:
+        self.numbers()
+        own, common = self._stocks[row]
+        if not common.pools:
+            return Shelf(own.pools, own.entries, own.slots, own.sound)
+        return Shelf(
+            own.pools + common.pools, own.entries + common.entries, own.slots + common.slots, own.sound and common.sound
+        )
+
+    def _catch_up(self) -> None:
+        for row in self._arrived:
+            self._stock_up(row)
+        self._arrived.clear()
+        uses = self.snapshot.tracker(Ledger).uses
+        rows: set[int] = set()
+        for stock in self._changed:
+            stock.count(uses, self._catalogue)
+            rows |= stock.rows
+        self._changed.clear()
+        if len(self.states) > 4 * len(self._numbers) + _SPARE_STATES:
+            self.states, self._number_of = [()], {}
+            rows = set(self._stocks)
+        for row in rows:
+            own, common = self._stocks[row]
+            key = own.shape, own.slots, common.shape, common.slots
+            if (number := self._number_of.get(key)) is None:
+                number = self._number_of[key] = len(self.states)
+                self.states.append(own.slots + common.slots if own.sound and common.sound else None)
+            self._numbers[row] = number
+
+    def _stock_up(self, row: int) -> None:
+        info = self.snapshot.at(row)
+        own_pools = {pool_id(each) for each in info.slices}
+        own_slices = list(info.slices)
+        common_slices: list[ResourceSlice] = []
+        out_of_reach: set[DeviceId] = set()
+        for each in self._shared_slices:
+            spec = each.spec
+            if spec.per_device_node_selection:
+                elsewhere = [
+                    (*pool_id(each), device.name) for device in spec.devices if not _reaches(device, info.node)
+                ]
+                if len(elsewhere) == len(spec.devices):
+                    continue
+                out_of_reach.update(elsewhere)
+            elif not _reaches(spec, info.node):
+                continue
+            # A pool must be seen whole, for its generation and its completeness.
+            (own_slices if pool_id(each) in own_pools else common_slices).append(each)
+        hidden = frozenset(out_of_reach)
+        key = tuple(map(id, common_slices)), hidden
+        if key not in self._common:
+            self._common[key] = self._listed(Stock(common_slices, hidden, self._catalogue))
+        self._stocks[row] = self._listed(Stock(own_slices, hidden, self._catalogue)), self._common[key]
+        for stock in self._stocks[row]:
+            stock.rows.add(row)
+
+    def _listed(self, stock: Stock) -> Stock:
+        for pool in stock.pools:
+            self._listing[pool.driver, pool.name].add(stock)
+        self._changed.add(stock)
+        return stock
+
+
+class PartitionedInventory(Inventory):
+    """With DRAPartitionableDevices, slices that select nodes device by device count too."""
+
+    per_device_selection = True
+
+
+def _reaches(listed: Device | ResourceSliceSpec, node: Node) -> bool:
+    if listed.node_name:
+        return listed.node_name == node.name
+    return listed.all_nodes or bool(listed.node_selector and listed.node_selector.matches(node.name, node.labels))

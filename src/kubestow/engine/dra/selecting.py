@@ -1,0 +1,54 @@
+"""Whether a CEL expression selects a device. Devices that look the same to an expression share one evaluation."""
+
+from functools import lru_cache
+
+from kubestow.api.dra import Device
+from kubestow.api.meta import signature
+
+_REMEMBERED_VERDICTS = 1 << 14
+
+
+class SelectorError(Exception):
+    """The expression gave no answer, which is neither a match nor a miss."""
+
+
+class Unsupported(SelectorError):
+    """Kubernetes could evaluate the expression, but we cannot."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__(f"CEL compile error: kubestow does not support {name}")
+        self.name = name
+
+
+def selects(expression: str, driver: str, device: Device) -> bool:
+    return _selector(expression)(driver, device)
+
+
+class _Selector:
+    def __init__(self, expression: str) -> None:
+        from kubestow.engine.dra.cel import Program  # slow to import, and most clusters never need it
+
+        self._program = Program(expression)
+        self._verdicts: dict[bytes, bool | SelectorError] = {}
+
+    def __call__(self, driver: str, device: Device) -> bool:
+        attributes, capacity = device.attributes, device.capacity
+        # Real devices have serial numbers, and would all differ if those were not left out.
+        if (names := self._program.names) is not None:
+            attributes = {name: each for name, each in attributes.items() if name.rpartition("/")[2] in names}
+            capacity = {name: each for name, each in capacity.items() if name.rpartition("/")[2] in names}
+        key = signature((driver, attributes, capacity, device.allow_multiple_allocations))
+        if (verdict := self._verdicts.get(key)) is None:
+            if len(self._verdicts) >= _REMEMBERED_VERDICTS:
+                self._verdicts.clear()
+            try:
+                verdict = self._program.run(driver, device)
+            except SelectorError as error:
+                verdict = error
+            self._verdicts[key] = verdict
+        if isinstance(verdict, SelectorError):
+            raise verdict.with_traceback(None)
+        return verdict
+
+
+_selector = lru_cache(maxsize=1024)(_Selector)

@@ -1,0 +1,75 @@
+"""For people: what a node lacks for a pod's claims."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from kubestow.api.text import counted
+from kubestow.engine.dra.counters import Counters
+from kubestow.engine.dra.stock import Shelf
+from kubestow.engine.dra.wishes import Request, Wish
+
+
+class Shortfall(NamedTuple):
+    lacking: int
+    """A number of devices, by which nodes can be compared."""
+    detail: str
+    remedy: str
+
+
+def shortfall(requests: list[Request], shelf: Shelf, claims: Sequence[str]) -> Shortfall:
+    """Of the first request that fails even alone, at its nearest alternative."""
+    for request in requests:
+        several = sum(each[0].claim == request[0].claim for each in requests) > 1 or len(request) > 1
+        found = [
+            _alone(wish, shelf, f"claim {claims[wish.claim]}" + (f" (request {wish.name})" if several else ""))
+            for wish in request
+        ]
+        if all(found):
+            return min(filter(None, found), key=lambda each: each.lacking)
+    subject = f"claim{'s' if len(claims) > 1 else ''} {', '.join(claims)}"
+    detail = f"the node has free devices for each request of {subject}, but no set of them meets all together"
+    return Shortfall(0, detail, "free more devices, or ask for fewer or with fewer constraints")
+
+
+def _alone(wish: Wish, shelf: Shelf, subject: str) -> Shortfall | None:
+    counters, of_class = Counters(shelf), f"of class {wish.spec.device_class_name}"
+    fits = [wish.fit(slot.kind) for slot in shelf.slots]
+    matching = [position for position, fit in enumerate(fits) if fit.selected]
+    barred = sum(not fits[each].allowed for each in matching)
+    free = [
+        each
+        for each in matching
+        if wish[shelf.slots[each]] > 0 and (not shelf.entries[each].device.consumes_counters or counters.allow(each))
+    ]
+    wanted = max(1, len(matching)) if wish.takes_all else wish.count
+    usable, terms = len(free), ""
+    for _, attribute, distinct in wish.constraints:
+        values = Counter(shelf.slots[each].kind.attribute(attribute) for each in free)
+        del values[None]
+        usable = min(usable, len(values) if distinct else max(values.values(), default=0))
+        terms += f" {'and' if terms else 'with'} {'a different' if distinct else 'the same'} {attribute.split('/')[-1]}"
+    if usable >= wanted or (usable and not wish.constraints and any(fits[each].shared for each in free)):
+        return None
+
+    amounts = " and ".join(f"{amount} {name}" for name, amount in wish.spec.capacity.requests.items())
+    needs = f"{f'{amounts} of ' if amounts else ''}{'all devices' if wish.takes_all else counted(wanted, 'device')}"
+    has = f"{len(matching)} match{'es' if len(matching) == 1 else ''}" if matching else "none match"
+    if matching:
+        has += f", {len(free)} {'is' if len(free) == 1 else 'are'} free"
+    if barred:
+        has += f", {barred} tainted or behind a feature gate"
+    if usable < len(free):
+        has += f", at most {usable} of them together"
+    if len(matching) < wanted:
+        remedy = f"add {counted(wanted - len(matching), 'matching device')} {of_class}"
+    elif len(matching) - barred < wanted:
+        remedy = f"tolerate the taints of the devices {of_class}, or switch on their feature gate"
+    elif len(free) < wanted:
+        remedy = f"free {counted(wanted - usable, 'device')} {of_class}"
+    else:
+        remedy = f"drop the constraint of {subject}"
+    if usable and not wish.takes_all:
+        remedy += f", or ask for {usable}"
+    lacking = wanted - usable + max(0, wanted - len(matching))
+    return Shortfall(lacking, f"{subject} needs {needs} {of_class}{terms}; {has}", remedy)

@@ -1,0 +1,238 @@
+"""DynamicResources: a node must have devices for the pod's pending claims, and reach those of its allocated ones."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from kubestow.api.dra import ResourceClaim
+from kubestow.api.meta import signature
+from kubestow.api.selectors import NodeSelector
+from kubestow.engine.arrays import Integers, Rows
+from kubestow.engine.dra.allocator import Allocator, Outcome
+from kubestow.engine.dra.inventory import Inventory, PartitionedInventory
+from kubestow.engine.dra.search import AllocationError, Order, listed_order
+from kubestow.engine.dra.shortfall import Shortfall, shortfall
+from kubestow.engine.dra.wishes import Context, alternatives, resolve
+from kubestow.engine.framework.interface import (
+    BuiltIn,
+    Filter,
+    Nomination,
+    PluginFailure,
+    Refusal,
+    Settings,
+    Unschedulable,
+)
+from kubestow.engine.framework.verdict import Verdict
+from kubestow.engine.plugins.arguments import Arguments
+from kubestow.engine.snapshot import PodInfo, Snapshot, claims
+from kubestow.engine.snapshot.traits import Traits
+
+MAX_CONSUMERS = 256
+
+_CANNOT_ALLOCATE = "cannot allocate all claims"
+_UNAVAILABLE = "resourceclaim not available on the node"
+_REMEMBERED_FILTERS = 1024
+
+Claims = dict[str, ResourceClaim]
+"""By the name that the pod has for each."""
+
+
+class DynamicResourcesArgs(Arguments, frozen=True, forbid_unknown_fields=True):
+    """Both are times, and the engine has no clock: its search is bounded by steps."""
+
+    filter_timeout: str | None = None
+    binding_timeout: str | None = None
+
+
+class DynamicResources(BuiltIn):
+    name = "DynamicResources"
+
+    def __init__(self, settings: Settings, order: Order = listed_order) -> None:
+        super().__init__(settings)
+        DynamicResourcesArgs.of(settings)
+        self._order = order
+        self._inventory = PartitionedInventory if settings.gates["DRAPartitionableDevices"] else Inventory
+
+    def pre_filter(self, pod: PodInfo, snapshot: Snapshot) -> Filter | None:
+        if snapshot.cluster.device_classes:
+            _note_extended_resources(pod, snapshot)
+        needed = self._claims(pod, snapshot)
+        return self._filter(needed, snapshot) if needed else None
+
+    def post_filter(self, verdict: Verdict) -> Nomination | None:
+        if any(each.reason == _UNAVAILABLE for each in verdict.rejections if verdict.pod.claims):
+            for claim in self._claims(verdict.pod, verdict.snapshot).values():
+                if claim.status.allocation and not claims.released(claim, verdict.pod.pod).status.allocation:
+                    doubt = "the scheduler would deallocate these unused claims and try again, which is not modelled"
+                    verdict.snapshot.warn(doubt, claim.key)
+        return None
+
+    def reserve(self, pod: PodInfo, node: str, snapshot: Snapshot) -> None:
+        if not (needed := self._claims(pod, snapshot)):
+            return
+        for claim in needed.values():
+            if len(claim.status.reserved_for) >= MAX_CONSUMERS and not claims.is_reserved_for(claim, pod.pod):
+                raise Unschedulable(
+                    f"resourceclaim {claim.key} already has the most consumers allowed, {MAX_CONSUMERS}"
+                )
+        for claim in self._filter(needed, snapshot).allocated_on(snapshot.rows[node]):
+            snapshot.set_claim(claim)
+
+    def _claims(self, pod: PodInfo, snapshot: Snapshot) -> Claims:
+        """As they are now, each once."""
+        if not pod.spec.resource_claims:
+            return {}
+        if not self._context(snapshot).gate("DynamicResourceAllocation", "resource claims are ignored", pod.key):
+            return {}
+        found: dict[str, tuple[str, ResourceClaim]] = {}
+        for reference in pod.spec.resource_claims:
+            try:
+                claim = claims.claim_for(pod.pod, reference, snapshot.cluster, pod.claims)
+            except claims.MissingClaim as missing:
+                raise Unschedulable(str(missing)) from None
+            if claim is None:
+                continue
+            if claim.metadata.deletion_timestamp:
+                raise Unschedulable(f'resourceclaim "{claim.name}" is being deleted')
+            if reference.resource_claim_template_name and not claims.is_owned_by(claim, pod.pod):
+                raise Unschedulable(f"ResourceClaim {claim.key} was not created for pod {pod.key} (pod is not owner)")
+            found.setdefault(claim.key, (reference.name, claim))
+        return dict(found.values())
+
+    def _filter(self, needed: Claims, snapshot: Snapshot) -> "_Devices":
+        """One object for all pods whose claims differ only by name."""
+        inventory = snapshot.tracker(self._inventory)
+        pending = {name: claim for name, claim in needed.items() if not claim.status.allocation}
+        ties = {
+            name: allocation.node_selector
+            for name, claim in needed.items()
+            if (allocation := claim.status.allocation) and allocation.node_selector
+        }
+        key = self, signature(([(name, claim.spec) for name, claim in pending.items()], ties))
+        devices: _Devices | None = inventory.verdicts.pop(key, None)
+        if devices is None:
+            context = self._context(snapshot)
+            _check_requests(pending, context)
+            _note_skipped_slices(snapshot, context)
+            allocator = Allocator(resolve(list(pending.values()), context), inventory, self._order)
+            devices = _Devices(allocator, ties, inventory)
+            if len(inventory.verdicts) >= _REMEMBERED_FILTERS:
+                del inventory.verdicts[next(iter(inventory.verdicts))]
+        inventory.verdicts[key] = devices
+        devices.pending = pending
+        return devices
+
+    def _context(self, snapshot: Snapshot) -> Context:
+        return Context(snapshot.cluster.device_classes, self.settings.gates, snapshot.warn)
+
+
+def _check_requests(pending: Claims, context: Context) -> None:
+    for claim in pending.values():
+        for request in claim.spec.devices.requests:
+            where = f"claim {claim.key}, request {request.name}"
+            if request.first_available and not context.gate(
+                "DRAPrioritizedList", "claims with firstAvailable are refused", claim.key
+            ):
+                raise Unschedulable(
+                    f"resource {where}: has subrequests, but the DRAPrioritizedList feature is disabled"
+                )
+            for name, wish in alternatives(request):
+                if wish.device_class_name not in context.classes:
+                    raise Unschedulable(f"request {name}: device class {wish.device_class_name} does not exist")
+                if wish.admin_access and not context.gate("DRAAdminAccess", "admin access is refused", claim.key):
+                    raise PluginFailure(f"{where}: admin access is requested, but the feature is disabled")
+                if wish.capacity.requests:
+                    context.gate("DRAConsumableCapacity", "capacity requests are ignored", claim.key)
+        for index, constraint in enumerate(claim.spec.devices.constraints):
+            if not constraint.match_attribute and not (
+                constraint.distinct_attribute
+                and context.gate("DRAConsumableCapacity", "distinctAttribute is refused", claim.key)
+            ):
+                raise PluginFailure(
+                    f"claim {claim.key}, constraint #{index}: empty constraint (unsupported constraint type?)"
+                )
+
+
+def _note_skipped_slices(snapshot: Snapshot, context: Context) -> None:
+    for each in snapshot.shared_slices:
+        if each.spec.per_device_node_selection:
+            context.gate("DRAPartitionableDevices", "slices with perDeviceNodeSelection are left out", each.name)
+
+
+def _note_extended_resources(pod: PodInfo, snapshot: Snapshot) -> None:
+    for device_class in snapshot.cluster.device_classes.values():
+        if (name := device_class.spec.extended_resource_name) and any(
+            name in each.resources.requests or name in each.resources.limits
+            for each in (*pod.spec.init_containers, *pod.spec.containers)
+        ):
+            snapshot.warn(
+                "a DeviceClass's extendedResourceName is not modelled, so only nodes' allocatable counts", name
+            )
+
+
+class _Devices(Filter):
+    """No refusal is resolvable, since kube-scheduler does not preempt for devices."""
+
+    costly = True
+
+    def __init__(self, allocator: Allocator, ties: dict[str, NodeSelector], inventory: Inventory) -> None:
+        self._allocator = allocator
+        self._ties = ties
+        self._inventory = inventory
+        self._snapshot = inventory.snapshot
+        self._epoch: object = None
+        self._out_of_reach = np.zeros(0, bool)
+        self.pending: Claims = {}
+        """Of the pod that asked last."""
+
+    def refusals(self, rows: Rows) -> Iterator[Refusal]:
+        if self.pending:
+            try:
+                outcomes = self._allocator.outcomes(rows, list(self.pending.values()))
+            except AllocationError as error:
+                raise PluginFailure(str(error)) from None
+            yield Refusal(_CANNOT_ALLOCATE, outcomes == Outcome.REFUSED.value, resolvable=False)
+            yield Refusal("timed out trying to allocate devices", outcomes == Outcome.GAVE_UP.value, resolvable=False)
+        if self._ties:
+            if self._epoch is not self._snapshot.epoch:
+                matching = map(self._snapshot.tracker(Traits).matching, self._ties.values())
+                self._epoch, self._out_of_reach = self._snapshot.epoch, ~np.logical_and.reduce(list(matching))
+            yield Refusal(_UNAVAILABLE, self._out_of_reach[rows], resolvable=False)
+
+    def allocated_on(self, row: int) -> list[ResourceClaim]:
+        """The pending claims with this node's devices."""
+        pending = list(self.pending.values())
+        try:
+            allocations = self._allocator.allocate(row, pending) if pending else []
+        except AllocationError as error:
+            raise PluginFailure(str(error)) from None
+        if allocations is None or self._unreachable_claim(row):
+            raise Unschedulable(_CANNOT_ALLOCATE if allocations is None else _UNAVAILABLE)
+        return [
+            claim.replace(status=claim.status.replace(allocation=allocation))
+            for claim, allocation in zip(pending, allocations, strict=True)
+        ]
+
+    def detail(self, row: int) -> str | None:
+        return self._shortfall(row).detail
+
+    def remedy(self, row: int) -> str | None:
+        return self._shortfall(row).remedy
+
+    def nearest(self, rows: Integers) -> int:
+        _, first_of_state = np.unique(self._inventory.numbers()[rows], return_index=True)
+        examples: list[int] = rows[np.sort(first_of_state)].tolist()
+        return min(examples, key=lambda row: self._shortfall(row).lacking)
+
+    def _shortfall(self, row: int) -> Shortfall:
+        outcome = self._allocator.outcomes(np.array([row]), list(self.pending.values()))[0]
+        if outcome == Outcome.GAVE_UP:
+            return Shortfall(0, "there are too many ways to combine the devices", "narrow the claims' selectors")
+        if outcome == Outcome.FITS and (name := self._unreachable_claim(row)):
+            detail = f"claim {name} is already allocated, on devices that this node cannot reach"
+            return Shortfall(0, detail, f"give the pod a claim of its own in place of {name}")
+        return shortfall(self._allocator.requests, self._inventory.shelf(row), list(self.pending))
+
+    def _unreachable_claim(self, row: int) -> str | None:
+        node = self._snapshot.at(row).node
+        return next((name for name, tie in self._ties.items() if not tie.matches(node.name, node.labels)), None)
