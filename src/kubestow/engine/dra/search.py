@@ -110,24 +110,27 @@ class Search:
 
     def _could_be_met(self, wish: Wish) -> bool:
         if wish.takes_all:
-            return bool(found := self._everything[id(wish)]) and all(wish[self._slots[each]] for each in found)
+            return any(wish[self._slots[each]] for each in self._everything[id(wish)][:1])
         usable = [position for position, slot in enumerate(self._slots) if wish[slot]]
         return self._are_enough(wish, usable, wish.count)
 
     def _meet(self, index: int) -> bool:
         """Meet this request and all later ones. On failure the picks are left as they were."""
-        if index == len(self._requests):
-            return True
-        for wish in self._requests[index]:
-            if sum(pick.wish.claim == wish.claim for pick in self._picks) + self._size(wish) > MAX_RESULTS:
-                continue
-            if self._take_all(wish, index) if wish.takes_all else self._take_some(wish, index):
-                return True
-        return False
+        return index == len(self._requests) or any(self._take(wish, index) for wish in self._requests[index])
 
-    def _take_all(self, wish: Wish, index: int) -> bool:
-        before = len(self._picks)
-        for position in self._everything[id(wish)]:
+    def _take(self, wish: Wish, index: int, done: int = 0) -> bool:
+        """Take the wish's devices but for the first `done`, and meet the later requests."""
+        size = self._size(wish)
+        if size and size == done:
+            return self._meet(index + 1)
+        if not size or sum(pick.wish.claim == wish.claim for pick in self._picks) + size - done > MAX_RESULTS:
+            return False
+        return self._take_all(wish, index, done) if wish.takes_all else self._take_some(wish, index, size - done)
+
+    def _take_all(self, wish: Wish, index: int, done: int) -> bool:
+        """kube-scheduler takes only one device of a later subrequest for all, and goes on with the first subrequest."""
+        before, first = len(self._picks), self._requests[index][0]
+        for position in self._everything[id(wish)][done : None if wish is first else 1]:
             if not (wish[self._slots[position]] and self._is_free(wish, position) and self._fits(wish, position)):
                 break
             if not self._agrees(wish, position):
@@ -135,13 +138,13 @@ class Search:
                 raise self._error(wish, f"cannot add device {device} because a claim constraint would not be satisfied")
             self._push(wish, position)
         else:
-            if len(self._picks) > before and self._meet(index + 1):
+            if self._meet(index + 1) if wish is first else self._take(first, index, done=1):
                 return True
         while len(self._picks) > before:
             self._pop()
         return False
 
-    def _take_some(self, wish: Wish, index: int) -> bool:
+    def _take_some(self, wish: Wish, index: int, wanted: int) -> bool:
         if not self._shelf.sound:
             pool = next(pool for pool in self._shelf.pools if pool.duplicate)
             raise AllocationError(f"pool {pool.name} is invalid: duplicate device name {pool.duplicate}")
@@ -152,7 +155,7 @@ class Search:
                     broken = position
                     break
                 candidates.append(position)
-        return self._choose(wish, self._order(wish, self._slots, candidates), wish.count, index, broken)
+        return self._choose(wish, self._order(wish, self._slots, candidates), wanted, index, broken)
 
     def _choose(self, wish: Wish, candidates: list[int], wanted: int, index: int, broken: int | None) -> bool:
         """`broken` is a device behind the candidates on which a selector fails: running out of them reaches it."""
@@ -238,7 +241,7 @@ class Search:
                 slot if slot.kind.device.allow_multiple_allocations else None,
                 self._counters.needs(position),
                 *(wish[slot] for wish in self._wishes),
-                *(position in each for each in self._everything.values()),
+                *((position in each, position in each[:1]) for each in self._everything.values()),
                 *(slot.kind.attribute(each.attribute) for wish in self._wishes for each in wish.constraints),
             )
         return self._likenesses[position], *map(id, self._holders.get(position, ()))

@@ -31,6 +31,10 @@ MAX_CONSUMERS = 256
 
 _CANNOT_ALLOCATE = "cannot allocate all claims"
 _UNAVAILABLE = "resourceclaim not available on the node"
+_LATE_ALL = (
+    "where `All` is not the first of firstAvailable, Kubernetes 1.34 takes one of its devices "
+    "and the rest from the first subrequest, and so does this prediction"
+)
 _REMEMBERED_FILTERS = 1024
 
 Claims = dict[str, ResourceClaim]
@@ -136,6 +140,8 @@ def _check_requests(pending: Claims, context: Context) -> None:
                 raise Unschedulable(
                     f"resource {where}: has subrequests, but the DRAPrioritizedList feature is disabled"
                 )
+            if any(each.allocation_mode == "All" for each in request.first_available[1:]):
+                context.warn(_LATE_ALL, claim.key)
             for name, wish in alternatives(request):
                 if wish.device_class_name not in context.classes:
                     raise Unschedulable(f"request {name}: device class {wish.device_class_name} does not exist")
