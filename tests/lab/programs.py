@@ -59,7 +59,9 @@ def program(name, version=VERSION):
     if name == "busybox":
         return _from_debian("busybox-static", _static_busybox)
     if name.startswith("kube"):
-        return _from_conda_forge(f"kubernetes-{version}", [f"kubernetes={version}"]) / name
+        # The package `kubernetes`, which joins these three, exists for fewer versions.
+        specs = [f"kubernetes-{part}={version}" for part in ("server", "node", "client")]
+        return _from_conda_forge(f"kubernetes-{version}", specs) / name
     return _from_conda_forge("tools", ["etcd", "kubernetes-helm", "openssl"]) / name
 
 
