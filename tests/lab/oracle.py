@@ -17,6 +17,7 @@ GATES = {"SchedulerPopFromBackoffQ": False, "SchedulerAsyncPreemption": False}
 """For the ControlPlane: they keep a refused pod from being tried again before it is deleted."""
 
 _SCORE = re.compile(r'"Plugin scored node for pod".* pod="(.+?)" plugin="(.+?)" node="(.+?)" score=(-?\d+)')
+_ENDED = re.compile(r'"(?:Updating pod condition|Successfully bound pod to node)".* pod="(.+?)"')
 _BINDING_VOLUMES = re.compile(r'"BindPodVolumes".* pod="(.+?)" node="(.+?)"')
 
 
@@ -122,9 +123,11 @@ class Oracle:
         return self._unread
 
     def _is_decided(self, name, namespace):
-        answer, pod = self._answer, self._api.get("Pod", name, namespace)
         # With no controller to provision its volumes, a pod holds its place without ever being bound.
         waiting = dict(_BINDING_VOLUMES.findall(self._logged()))
+        if self._key not in waiting and self._key not in _ENDED.findall(self._unread):
+            return False  # the log is much cheaper to poll than the API server
+        answer, pod = self._answer, self._api.get("Pod", name, namespace)
         if node := pod["spec"].get("nodeName") or waiting.get(self._key):
             answer.chosen = node
             return True
@@ -133,7 +136,7 @@ class Oracle:
                 answer.nominated = pod["status"].get("nominatedNodeName")
                 if not answer.feasible:
                     answer.message = re.split(
-                        r"(?<=\.) (?=preemption:|no new|still not|dealloc)", condition["message"]
+                        r"(?<=\.) (?=preemption:|no new|still not|dealloc|not found$)", condition["message"]
                     )[0]
                 return True
         return False

@@ -13,6 +13,7 @@ from kubestow.engine.framework.verdict import Verdict
 from kubestow.engine.handle import Handle
 from kubestow.engine.numa import Certainty
 from kubestow.engine.plugins.kubelet_admission import admission, refusal_certainty
+from kubestow.engine.plugins.preemption import loses_nomination
 from kubestow.engine.snapshot import PodInfo
 
 
@@ -82,25 +83,30 @@ class Placer:
             placement = self._bind(pod, snapshot.rows[nomination.node])
             if placement.node:
                 placement.victims = tuple(victim.pod for victim in nomination.victims)
+                for rival in list(snapshot.nominated.values()):
+                    if rival.pod.status.nominated_node_name == nomination.node and rival.priority < pod.priority:
+                        snapshot.journal.put(snapshot.nominated, rival.key, None)
                 snapshot.commit()
             else:
                 snapshot.revert()
             return placement
         failure = self._failure(verdict)
+        if self._preempt and pod.key in snapshot.nominated and loses_nomination(verdict, framework):
+            snapshot.journal.put(snapshot.nominated, pod.key, None)
         return Placement(pod.pod, certainty=failure.certainty, failure=failure)
 
     def place_all(self, pods: Iterable[Pod], progress: Callable[[int], None] | None = None) -> list[Placement]:
         """Place the pods in queue order. As in the scheduler, those that later ones may have helped are tried again."""
         snapshot = self._handle.snapshot
-        placements = []
+        placements, nominated = [], len(snapshot.nominated)
         for done, pod in enumerate(queue_order(pods)):
             placements.append(self.place(snapshot.pod_info(pod)))
             if progress and done % 256 == 0:
                 progress(done)
         news = placements
-        while any(each.node for each in news):
-            freed = any(each.victims for each in news)
-            news = []
+        while any(each.node for each in news) or len(snapshot.nominated) < nominated:
+            freed = any(each.victims for each in news) or len(snapshot.nominated) < nominated
+            news, nominated = [], len(snapshot.nominated)
             for index, each in enumerate(placements):
                 if each.failure and (each.failure.may_pass_later or freed):
                     placements[index] = self.place(snapshot.pod_info(each.pod))

@@ -13,6 +13,7 @@ from msgspec import Meta
 from kubestow.api.errors import InputError
 from kubestow.engine.arrays import ALL_ROWS
 from kubestow.engine.budgets import Budgets
+from kubestow.engine.framework.framework import Framework
 from kubestow.engine.framework.interface import BuiltIn, Invalidates, Nomination, Settings
 from kubestow.engine.framework.verdict import Verdict
 from kubestow.engine.plugins.arguments import Arguments
@@ -42,10 +43,9 @@ class DefaultPreemption(BuiltIn):
         if pod.spec.preemption_policy == "Never" or pod.priority <= history.lowest_priority():
             return None
         rows = _resolvable_rows(verdict)
-        if (row := snapshot.rows.get(pod.pod.status.nominated_node_name)) in rows:
-            leaving = [each for each in _inferiors(verdict, row) if _is_being_preempted(each)]
-            if leaving:  # it has had its turn, and waits for them
-                return _nomination(verdict, row, leaving, 0) if _fits_without(verdict, row, leaving) else None
+        if leaving := _awaited(verdict):
+            row = snapshot.pod_rows[leaving[0].key]
+            return _nomination(verdict, row, leaving, 0) if _fits_without(verdict, row, leaving) else None
 
         # kube-scheduler stops at this many candidates, counted from a random node. This counts from the first.
         share = len(rows) * self._arguments.min_candidate_nodes_percentage // 100
@@ -58,6 +58,27 @@ class DefaultPreemption(BuiltIn):
             if harmless and len(candidates) >= enough:
                 break
         return min(candidates, key=_harm, default=None)
+
+
+def nominations(verdict: Verdict) -> Iterator[Nomination]:
+    """Each node where preemption would make room, with its victims."""
+    return verdict.snapshot.tracker(_History).nominations(verdict, _resolvable_rows(verdict))
+
+
+def loses_nomination(verdict: Verdict, framework: Framework) -> bool:
+    """Of a pod that found no place: the room kept for it is given up once preemption has searched in vain."""
+    if verdict.general_reason:
+        return verdict.failed
+    preempts = any(isinstance(each, DefaultPreemption) for each in framework.points["postFilter"])
+    return preempts and verdict.pod.spec.preemption_policy != "Never" and not _awaited(verdict)
+
+
+def _awaited(verdict: Verdict) -> list[PodInfo]:
+    """The victims still on the pod's nominated node. It has had its turn, and waits for them."""
+    row = verdict.snapshot.rows.get(verdict.pod.pod.status.nominated_node_name)
+    if row is None or row not in _resolvable_rows(verdict):
+        return []
+    return [each for each in _inferiors(verdict, row) if _is_being_preempted(each)]
 
 
 def _resolvable_rows(verdict: Verdict) -> list[int]:
