@@ -17,7 +17,7 @@ GATES = {"SchedulerPopFromBackoffQ": False, "SchedulerAsyncPreemption": False}
 """For the ControlPlane: they keep a refused pod from being tried again before it is deleted."""
 
 _SCORE = re.compile(r'"Plugin scored node for pod".* pod="(.+?)" plugin="(.+?)" node="(.+?)" score=(-?\d+)')
-_ENDED = re.compile(r'"(?:Updating pod condition|Successfully bound pod to node)".* pod="(.+?)"')
+_ENDED = re.compile(r'"(?:Updating pod condition[a-z ]*|Successfully bound pod to node)".* pod="(.+?)"')
 _BINDING_VOLUMES = re.compile(r'"BindPodVolumes".* pod="(.+?)" node="(.+?)"')
 
 
