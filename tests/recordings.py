@@ -32,7 +32,8 @@ class Step(NamedTuple):
         ]
         pending = _pod(self.step, "", {"nodeSelector": {"kubernetes.io/hostname": name}})
         holders = {pod["metadata"]["uid"]: step for pod, step in zip(running, self.running, strict=True)}
-        return [node(self.recording, name), topology(self.recording, name, holders, pod_holdings), *running, pending]
+        zones = topology(self.recording, name, holders, pod_holdings, self.step.get("cells"))
+        return [node(self.recording, name), zones, *running, pending]
 
     def numa(self):
         """Container -> the NUMA nodes where the kubelet gave it something."""
@@ -75,8 +76,8 @@ def node(recording, name):
     }
 
 
-def topology(recording, name, holders, pod_holdings=False):
-    """The NodeResourceTopology while the pods of `holders` (UID -> step) run."""
+def topology(recording, name, holders, pod_holdings=False, cells=None):
+    """The NodeResourceTopology while the pods of `holders` (UID -> step) run. `cells` are the kubelet's own groups."""
     kubelet, numa = recording["kubelet"], recording["machine"]["numa"]
     capacity, allocatable = _sizes(recording)
     free = {zone: Counter(amounts) for zone, amounts in allocatable.items()}
@@ -89,7 +90,7 @@ def topology(recording, name, holders, pod_holdings=False):
         holdings[uid] = held
     blocks = [(uid, b) for uid, step in holders.items() for h in step["holds"].values() for b in h.get("memory", [])]
     for _, block in blocks:
-        groups |= dict.fromkeys(block["numa"], ",".join(map(str, block["numa"])))
+        groups |= {zone: ",".join(map(str, cells[zone] if cells else block["numa"])) for zone in block["numa"]}
     # A block over several NUMA nodes fills what the others leave, lowest id first.
     for uid, block in sorted(blocks, key=lambda each: len(each[1]["numa"])):
         left = block["size"]

@@ -25,7 +25,7 @@ def managers_reason(step):
     return None if not reason or reason.startswith("OutOf") else reason
 
 
-def replay(recording, forget=lambda name: False):
+def replay(recording, forget=lambda step: False):
     """Go through a history by `charge` and `release` alone, checking each exact verdict and all bounds.
 
     The model is shown the empty machine once. It is shown the true state again only before the pods that `forget`
@@ -39,7 +39,7 @@ def replay(recording, forget=lambda name: False):
             continue
         now = Step(recording, list(running.values()), step)
         truth, demand = read(now)
-        if machine is None or forget(now.name):
+        if machine is None or forget(now):
             machine, held = truth.machine, {name: (asked, None) for name, (asked, _) in held.items()}
         assert_within(truth.machine, machine, now.name)
         admission = admit(machine, demand)

@@ -94,7 +94,14 @@ def test_devices_in_no_zone_count_for_no_hint_and_go_last():
 
     assert answer("single-numa-node", 3).reason == AFFINITY
     assert free(answer("best-effort", 3).machine, "gpu") == [(0, 0)]
+    # A mask of all NUMA nodes is no affinity under this policy, so any device may be picked.
+    assert free(answer("single-numa-node", 1).machine, "gpu") == [(1, 2)]
     assert answer("best-effort", 5).reason == UNEXPECTED
+
+
+def test_a_group_that_a_single_block_has_broken_up_is_offered_no_more():
+    zones = [zone("0", memory=("8Gi", "4Gi")), zone("0,1", memory="8Gi")]
+    assert verdict(machine(zones, "best-effort"), demand(memory="9Gi")) == (False, "exact")
 
 
 def test_machines_in_the_same_state_are_equal_however_they_got_there():

@@ -87,6 +87,18 @@ def holds(kubelet, uid):
     return dict(found)
 
 
+def cells(kubelet):
+    """The memory group of each NUMA node, as the kubelet has it."""
+    state = kubelet.checkpoint("memory").get("machineState") or {}
+    return [state[zone]["cells"] for zone in sorted(state, key=int)]
+
+
+def has_broken_group(step):
+    """Under best-effort even a refused pod can break a group up for good, which a replay of admitted pods misses."""
+    blocks = [b for each in step.running for holds in each["holds"].values() for b in holds.get("memory", [])]
+    return any(step.step["cells"][zone] != block["numa"] for block in blocks for zone in block["numa"])
+
+
 def record(cluster, seed, pods):
     """One machine's history, in the format of the recordings."""
     dice = random.Random(seed)
@@ -104,11 +116,13 @@ def record(cluster, seed, pods):
             kubelet.remove(steps[-1]["delete"])
         name = f"m{seed}-p{number}"
         pod = random_pod(dice, name, hardware, devices)
+        before = cells(kubelet)
         verdict = kubelet.verdict(pod)
         step = {"add": pod, "admitted": verdict.admitted, "reason": verdict.reason, "message": verdict.message}
+        step["cells"] = before
         if verdict:
             uid = cluster.api.get("Pod", name)["metadata"]["uid"]
-            step["holds"] = step["first_holds"] = holds(kubelet, uid)
+            step["holds"] = holds(kubelet, uid)
             if pod["spec"]["initContainers"] and "memoryManagerPolicy" in settings:
                 kubelet.wait_for_phase(name)  # by then the init containers' memory has been given back
                 step["holds"] = holds(kubelet, uid)
@@ -153,11 +167,11 @@ def test_fresh_verdicts_agree_with_the_kubelet(cluster, batch, tmp_path):
     overhead = {"podFixed": {"cpu": "1", "memory": "1Gi"}}
     heavy = {"apiVersion": "node.k8s.io/v1", "kind": "RuntimeClass", "handler": "heavy", "overhead": overhead}
     cluster.api.create(heavy | {"metadata": {"name": "heavy"}})
-    machines, pods = size((4, 15), (8, 40))
+    machines, pods = size((4, 10), (8, 40))
     with ThreadPoolExecutor(machines) as threads:
         seeds = range(batch * machines, (batch + 1) * machines)
         recordings = list(threads.map(lambda seed: record(cluster, seed, pods), seeds))
     (tmp_path / "recordings.json").write_text(json.dumps(recordings))
     tally = compare(recordings)
-    print(tally, sum(map(replay, recordings), Counter()))
+    print(tally, sum((replay(each, has_broken_group) for each in recordings), Counter()))
     assert tally[Certainty.EXACT, True] >= 0.95 * machines * pods

@@ -89,6 +89,11 @@ def test_what_is_ignored_is_named(zones, settings, words):
     assert [words in warning for warning in reading.warnings] == [True]
 
 
+def test_huge_pages_that_no_zone_lists_are_named():
+    reading = read_topology(topology(TWO), node(pages="4Gi"), [])
+    assert reading.warnings == ["no zone lists the node's hugepages-1Gi, so its alignment is not checked"]
+
+
 ATTRIBUTES = ["podHoldings", "threadsPerCore", "cpuManagerPolicyOptions", "topologyManagerPolicyOptions", FINGERPRINT]
 values = st.recursive(
     st.none() | st.integers(-2, 9) | st.text(max_size=3),

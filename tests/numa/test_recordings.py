@@ -46,6 +46,6 @@ def test_exact_is_never_wrong_and_seldom_withheld_when_histories_are_replayed_fr
 
 
 def test_bounds_hold_when_pods_leave_from_unknown_zones():
-    tally = sum((replay(each, lambda name: name.endswith("5")) for each in kubelet_recordings()), Counter())
+    tally = sum((replay(each, lambda step: step.name.endswith("5")) for each in kubelet_recordings()), Counter())
     print(tally)
     assert tally[Certainty.EXACT, True] >= 2700

@@ -46,7 +46,7 @@ def _whereabouts(machine: Machine, demand: Demand, name: str) -> Bounds | None:
     """Where the pod can have this resource, if the policy kept it with the others, in zones that have them in use."""
     layout = machine.layout
     slots = layout.size + 1
-    if layout.policy not in (Policy.RESTRICTED, Policy.SINGLE_NUMA_NODE) or not any(layout.capacity_of[name][:-1]):
+    if layout.policy not in (Policy.RESTRICTED, Policy.SINGLE_NUMA_NODE) or layout.capacity_of[name][-1]:
         return None
     if layout.pod_scope:
         if is_memory(name) and name not in dict(pod_amounts(demand)):
@@ -76,7 +76,7 @@ def _candidates(machine: Machine, asked: Amounts, kept: dict[str, int]) -> int:
         size = account.allocatable if is_memory(name) else layout.capacity_of[name]
         if name == CPU or any(size[:-1]):
             width = max(width, narrowest(holding(size[:-1], amount), layout.size))
-            if account.claimed:
+            if account.claimed and not size[-1]:
                 family &= account.reported.bounds.enough(kept.get(name, 0))[1]
     return family & of_width(layout.size, width)
 

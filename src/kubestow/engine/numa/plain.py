@@ -37,7 +37,8 @@ def _kind(layout: Layout, demand: Demand) -> tuple[bool, bool, bool]:
         layout.pod_scope or len(demand.asks) == 1
     )
     largest = {name: max(layout.capacity_of[name][:-1]) for name in demand.peak()}
-    plain = one_piece and all(largest.values()) and layout.policy != Policy.NONE
+    zoned = all(largest[name] and not layout.capacity_of[name][-1] for name in largest)
+    plain = one_piece and zoned and layout.policy != Policy.NONE
     narrow = layout.policy == Policy.RESTRICTED and any(amount <= largest[n] for n, amount in demand.peak().items())
     return (
         plain and not layout.full_cores and not layout.distances,

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from kubestow.api.fingerprint import FINGERPRINT, FINGERPRINT_METHOD, fingerprint
 from kubestow.api.node import Node
 from kubestow.api.pod import Pod
-from kubestow.api.resources import is_extended
+from kubestow.api.resources import is_extended, is_huge_pages
 from kubestow.api.topology import NodeResourceTopology
 from kubestow.engine.numa.admission import charge, extent, managed
 from kubestow.engine.numa.bounds import Bounds, Counts, either, exactly, minus, nothing, somewhere, summed
@@ -72,8 +72,10 @@ def replay_topology(topology: NodeResourceTopology, node: Node, pods: Sequence[P
 
 def _parse(topology: NodeResourceTopology, node: Node) -> Report:
     attributes = tuple([each for each in topology.attributes if each.name not in _PER_POD])
-    devices = tuple([(name, amount.value) for name, amount in node.allocatable.items() if is_extended(name)])
-    return parse(attributes, topology.topology_policies, topology.zones, devices)
+    offered = [
+        (name, each.value) for name, each in node.allocatable.items() if is_extended(name) or is_huge_pages(name)
+    ]
+    return parse(attributes, topology.topology_policies, topology.zones, tuple(offered))
 
 
 def _unusable(error: UnusableError) -> Reading:
@@ -112,13 +114,13 @@ def _charged(machine: Machine, holders: Holders, holdings: dict[str, Holding]) -
 def _machine(report: Report, claims: Claims, *, stale: bool = False) -> Machine:
     """The machine in which pods with unknown zones hold all that the report has in use."""
     accounts = [
-        (name, _account(report.allocatable[name], used, report.groups if is_memory(name) else (), claimed, stale))
+        (name, _account(report.allocatable[name], used, report.spans if is_memory(name) else (), claimed, stale))
         for name, used in report.used.items()
         for claimed in [claims.get(name, (0, 0))]
     ]
     groups = tuple([frozenset((group,)) for group in report.groups])
     pins = Ledger(nothing(report.layout.size + 1).low)
-    return Machine(report.layout, tuple(accounts), groups, report.groups, report.groups, pins)
+    return Machine(report.layout, tuple(accounts), groups, report.groups, report.spans, pins)
 
 
 @lru_cache(maxsize=1 << 12)
@@ -159,7 +161,7 @@ def _with_holdings(
         raise ValueError("its pods hold more than the zones have in use")
     machine = _machine(report._replace(used=used), {})
     memory = [counts for name, counts in used.items() if is_memory(name)]
-    kept = [group if any(total(counts, group) for counts in memory) else UNGROUPED for group in report.groups]
+    kept = [group if any(total(counts, group) for counts in memory) else UNGROUPED for group in report.spans]
     machine = machine.replace(reported_groups=tuple(kept))
     for holding in holdings.values():
         machine = machine.posted(holding, +1)
@@ -174,7 +176,7 @@ def _listed_holding(report: Report, held: dict[str, Counts], demand: Demand) -> 
             held = {**held, name: (*zoned, max(0, amount - sum(zoned)))}
     shares, spanned = [], 0
     for name, counts in held.items():
-        groups = report.groups if is_memory(name) else ()
+        groups = report.spans if is_memory(name) else ()
         shares.append((name, Share(either([_in_groups(counts, groups)]), counts)))
         for zone in zones_of(nonzero(counts) if groups else 0):
             spanned |= groups[zone] | 1 << zone

@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Iterable
-from functools import lru_cache
+from functools import lru_cache, reduce
+from operator import or_
 from typing import NamedTuple
 
 import msgspec
@@ -38,25 +39,37 @@ class Report(NamedTuple):
     groups: tuple[int, ...]
     warnings: tuple[str, ...]
 
+    @property
+    def spans(self) -> tuple[int, ...]:
+        """How far each zone's blocks may reach: beyond its group, if a single-zone block has broken a larger one."""
+        return _spans(self.groups)
+
+
+@lru_cache(maxsize=1 << 10)
+def _spans(groups: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple([reduce(or_, [g for g in groups if g >> zone & 1], UNGROUPED) for zone in range(len(groups))])
+
 
 @lru_cache(maxsize=1 << 12)
 def parse(
     attributes: tuple[Attribute, ...],
     old_policies: tuple[str, ...],
     all_zones: tuple[Zone, ...],
-    devices: tuple[tuple[str, int], ...],
+    offered: tuple[tuple[str, int], ...],
 ) -> Report:
-    """Read an object. `devices` has the node's allocatable extended resources. Raises UnusableError."""
+    """Read an object. `offered` has the node's allocatable devices and huge pages. Raises UnusableError."""
     settings, warnings = _by_name(attributes), list[str]()
     policy, pod_scope = _policy(settings, old_policies)
     ids, zones = _numa_zones(all_zones)
-    capacity, allocatable, used = _counts(zones, dict(devices), warnings)
+    capacity, allocatable, used = _counts(zones, {n: amount for n, amount in offered if is_extended(n)}, warnings)
 
     managed = {name for name in capacity if is_extended(name)}
     if _is_static(settings, "cpuManagerPolicy", CPU, allocatable):
         managed.add(CPU)
     if _is_static(settings, "memoryManagerPolicy", MEMORY, allocatable):
         managed.update(filter(is_memory, capacity))
+        unlisted = [name for name, amount in offered if amount and name not in managed]
+        warnings += [f"no zone lists the node's {name}, so its alignment is not checked" for name in unlisted]
     full_cores = CPU in managed and _has_option(settings, "cpuManagerPolicyOptions", _FULL_CORES, warnings)
     closest = policy != Policy.NONE and _has_option(settings, "topologyManagerPolicyOptions", _CLOSEST, warnings)
     zone_settings = [_by_name(zone.attributes) for zone in zones]
