@@ -51,3 +51,11 @@ class Cluster:
     csi_drivers: dict[str, CSIDriver] = field(default_factory=dict)
 
     warnings: list[str] = field(default_factory=list)
+
+    def workload_of(self, pod: Pod) -> tuple[str, str]:
+        """The kind and key of the topmost known owner: a Deployment, not its ReplicaSet. A bare pod is its own."""
+        if not (owner := pod.metadata.controller):
+            return "Pod", pod.key
+        controller = self.controllers.get(f"{owner.kind}/{pod.namespace}/{owner.name}")
+        top = (controller and controller.metadata.controller) or owner
+        return top.kind, f"{pod.namespace}/{top.name}"

@@ -11,6 +11,8 @@ from kubestow.api.text import printable
 COMMANDS = [
     "plan",
     "explain",
+    "capacity",
+    "drain",
     "topology",
     "agent",
 ]

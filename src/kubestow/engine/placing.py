@@ -1,7 +1,7 @@
 """Placing pods one after another."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from kubestow.api.dra import AllocatedDevice
 from kubestow.api.pod import Pod
@@ -15,6 +15,8 @@ from kubestow.engine.numa import Certainty
 from kubestow.engine.plugins.kubelet_admission import admission, refusal_certainty
 from kubestow.engine.plugins.preemption import loses_nomination
 from kubestow.engine.snapshot import PodInfo
+
+_MOST_DIAGNOSES = 200
 
 
 @dataclass(frozen=True)
@@ -40,7 +42,9 @@ class Placement:
     """The DRA devices of each of its claims."""
     victims: tuple[Pod, ...] = ()
     group: str | None = None
-    """The node group, when the node is a planned one or is still coming up."""
+    """The node group, when the node is a planned one."""
+    cause: Failure | None = None
+    """On a planned node: why no node that exists would do."""
     failure: Failure | None = None
 
     @property
@@ -67,6 +71,7 @@ class Placer:
         self._diagnose = diagnose
         self._failures: dict[tuple[object, ...], Failure] = {}
         self._failures_state: object = None
+        self._diagnoses: dict[tuple[object, ...], tuple[list[Obstacle], list[str]]] = {}
 
     def place(self, pod: PodInfo, among: Mask | None = None) -> Placement:
         """Put the pod on the best node that takes it; with `among`, on the best of those rows."""
@@ -111,6 +116,8 @@ class Placer:
                 if each.failure and (each.failure.may_pass_later or freed):
                     placements[index] = self.place(snapshot.pod_info(each.pod))
                     news.append(placements[index])
+                    if placements[index].victims:
+                        _unplan_victims(placements[index], placements)
         return placements
 
     def _bind(self, pod: PodInfo, row: int) -> Placement:
@@ -130,10 +137,28 @@ class Placer:
         state = verdict.snapshot.epoch, verdict.snapshot.version
         if state != self._failures_state:
             self._failures, self._failures_state = {}, state
-        key = (verdict.general_reason, verdict.pod.priority, *verdict.checks)
+        key = (verdict.general_reason, verdict.pod.priority, verdict.pod.pod.status.nominated_node_name, *verdict.checks)
         if key not in self._failures:
-            self._failures[key] = failure_of(verdict, diagnose=self._diagnose)
+            self._failures[key] = self._diagnosed(failure_of(verdict, diagnose=False), key, verdict)
         return self._failures[key]
+
+    def _diagnosed(self, failure: Failure, key: tuple[object, ...], verdict: Verdict) -> Failure:
+        """A diagnosis is slow and meant for people, so only the first pod of each of the first kinds gets one."""
+        if self._diagnose and key not in self._diagnoses and len(self._diagnoses) < _MOST_DIAGNOSES:
+            self._diagnoses[key] = obstacles(verdict), advice(verdict)
+        if found := self._diagnoses.get(key):
+            return replace(failure, obstacles=found[0], advice=found[1])
+        return failure
+
+
+def _unplan_victims(preemptor: Placement, placements: list[Placement]) -> None:
+    """A pod that is tried again may displace pods of this plan. They never ran, so they are placed anew."""
+    victims = {each.key: each for each in preemptor.victims}
+    for index, each in enumerate(placements):
+        if each.node and victims.pop(each.pod.key, None):
+            victims |= {victim.key: victim for victim in each.victims}
+            placements[index] = Placement(each.pod, failure=Failure("displaced", may_pass_later=True))
+    preemptor.victims = tuple(victims.values())
 
 
 def failure_of(verdict: Verdict, *, diagnose: bool = True) -> Failure:

@@ -61,6 +61,14 @@ class Filter:
     def refusals(self, rows: Rows) -> Iterable[Refusal]:
         return ()
 
+    def beyond_help(self, rows: Integers) -> Mask:
+        """Of nodes that it refuses for a resolvable reason: those that it would refuse even if they were empty."""
+        return np.zeros(len(rows), bool)
+
+    def overlooks_nominated_pods(self) -> bool:
+        """Whether kube-scheduler would skip the filter as things stand, and so not run it with those pods either."""
+        return False
+
     def doubts(self, row: int) -> bool:
         """Whether passing this node is a guess, which is not enough to evict pods for."""
         return False

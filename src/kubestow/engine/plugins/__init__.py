@@ -5,7 +5,7 @@ from kubestow.engine.plugins.balanced_allocation import BalancedAllocation
 from kubestow.engine.plugins.dynamic_resources import DynamicResources
 from kubestow.engine.plugins.image_locality import ImageLocality
 from kubestow.engine.plugins.inter_pod_affinity import InterPodAffinity
-from kubestow.engine.plugins.kubelet_admission import ExactAdmission, KubeletAdmission
+from kubestow.engine.plugins.kubelet_admission import KubeletAdmission
 from kubestow.engine.plugins.node_affinity import NodeAffinity
 from kubestow.engine.plugins.node_basics import NodeName, NodeUnschedulable, SchedulingGates
 from kubestow.engine.plugins.node_ports import NodePorts
@@ -40,4 +40,4 @@ DEFAULT: list[type[BuiltIn]] = [
 ]
 """In kube-scheduler's order, which decides the reason that a node is given."""
 
-OPTIONAL: list[type[BuiltIn]] = [ExactAdmission]
+OPTIONAL: list[type[BuiltIn]] = []

@@ -7,7 +7,7 @@ import numpy as np
 from kubestow.engine.arrays import Integers, Rows
 from kubestow.engine.framework.interface import BuiltIn, Filter, Invalidates, Refusal
 from kubestow.engine.framework.verdict import Verdict
-from kubestow.engine.numa import Admission, Certainty, Demand, Machine, admit, explain_refusal
+from kubestow.engine.numa import Certainty, Demand, Machine, admit, explain_refusal
 from kubestow.engine.snapshot import PodInfo, Snapshot
 
 _UNASKED, _ADMITTED = -1, 0
@@ -22,22 +22,14 @@ class KubeletAdmission(BuiltIn):
         return _Admits(demand, snapshot) if demand and len(snapshot.machines.states) > 1 else None
 
 
-class ExactAdmission(KubeletAdmission):
-    """Also refuses the nodes of which it is not certain. Off by default."""
-
-    name = "ExactAdmission"
-
-    def pre_filter(self, pod: PodInfo, snapshot: Snapshot) -> Filter | None:
-        demand = pod.footprint.demand
-        return _CertainlyAdmits(demand, snapshot) if demand else None
-
-
 def admission(pod: PodInfo, snapshot: Snapshot, row: int) -> tuple[Certainty, dict[str, list[int]]]:
     """How sure the kubelet's verdict on this node is, and the NUMA nodes of each container if it admits the pod."""
     demand = pod.footprint.demand
     machine = snapshot.machines[row] if demand else None
-    result = admit(machine, demand) if machine and demand else None
-    return _certainty(demand, result), result.numa if result and result.admitted else {}
+    if not (machine and demand):
+        return Certainty.UNVERIFIED if demand and demand.alignable else Certainty.EXACT, {}
+    result = admit(machine, demand)
+    return result.certainty, result.numa
 
 
 def refusal_certainty(verdict: Verdict) -> Certainty:
@@ -50,12 +42,6 @@ def refusal_certainty(verdict: Verdict) -> Certainty:
                 if admission(verdict.pod, snapshot, row)[0] is Certainty.UNCERTAIN:
                     return Certainty.UNCERTAIN
     return Certainty.EXACT
-
-
-def _certainty(demand: Demand | None, result: Admission | None) -> Certainty:
-    if result:
-        return result.certainty
-    return Certainty.UNVERIFIED if demand and demand.alignable else Certainty.EXACT
 
 
 class _Admits(Filter):
@@ -94,7 +80,8 @@ class _Admits(Filter):
         machine = self._machines[row]
         return machine if machine and not admit(machine, self._demand).admitted else None
 
-    def _reason(self, result: Admission | None) -> str:
+    def _reason(self, machine: Machine | None) -> str:
+        result = admit(machine, self._demand) if machine else None
         return f"node(s) would refuse the pod with {result.reason}" if result and not result.admitted else ""
 
     def _outcomes_of(self, numbers: Integers) -> Integers:
@@ -106,17 +93,9 @@ class _Admits(Filter):
         outcomes = self._outcomes.take(numbers)
         if outcomes.min(initial=_ADMITTED) == _UNASKED:
             for number in set(numbers[outcomes == _UNASKED].tolist()):
-                machine = states[number]
-                reason = self._reason(admit(machine, self._demand) if machine else None)
+                reason = self._reason(states[number])
                 if reason not in self._reasons:
                     self._reasons.append(reason)
                 self._outcomes[number] = self._reasons.index(reason)
             outcomes = self._outcomes.take(numbers)
         return outcomes
-
-
-class _CertainlyAdmits(_Admits):
-    def _reason(self, result: Admission | None) -> str:
-        certainty = _certainty(self._demand, result)
-        doubt = "" if certainty is Certainty.EXACT else f"node(s) left the kubelet's verdict {certainty}"
-        return super()._reason(result) or doubt

@@ -8,7 +8,7 @@ import contextlib
 import copy
 import heapq
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import TypeVar, cast
 
 import numpy as np
@@ -18,6 +18,7 @@ from kubestow.api.dra import ResourceClaim, ResourceSlice
 from kubestow.api.node import Node
 from kubestow.api.pod import Pod
 from kubestow.api.text import some
+from kubestow.api.topology import NodeResourceTopology
 from kubestow.engine.arrays import Mask
 from kubestow.engine.snapshot import claims
 from kubestow.engine.snapshot.infos import NodeInfo, PodInfo
@@ -33,7 +34,10 @@ _REMEMBERED_CHANGES = 1 << 14
 class Snapshot:
     """The state that pods are placed on. It has one writer."""
 
-    def __init__(self, cluster: Cluster | None = None) -> None:
+    def __init__(
+        self, cluster: Cluster | None = None, stand_ins: Mapping[str, NodeResourceTopology] | None = None
+    ) -> None:
+        """`stand_ins` are assumed topologies, by name, for nodes that publish none."""
         given = cluster or Cluster()
         self.cluster = copy.copy(given)
         """The other objects. Claims, volumes and budgets follow the placements; nodes, pods and slices do not."""
@@ -57,9 +61,9 @@ class Snapshot:
         self._free_rows: list[int] = []
         self._trackers: dict[type[Tracker], Tracker] = {}
         self._warnings: dict[str, dict[str, None]] = {}
-        self._load(given)
+        self._load(given, stand_ins or {})
 
-    def _load(self, cluster: Cluster) -> None:
+    def _load(self, cluster: Cluster, stand_ins: Mapping[str, NodeResourceTopology]) -> None:
         pods: defaultdict[str, list[PodInfo]] = defaultdict(list)
         slices: defaultdict[str, list[ResourceSlice]] = defaultdict(list)
         for pod in cluster.bound.values():
@@ -71,7 +75,10 @@ class Snapshot:
         self._grow(len(cluster.nodes))
         # Rows break ties between nodes, so they go by name and not by the order of the input.
         for name, node in sorted(cluster.nodes.items()):
-            self.add_node(NodeInfo(node, slices[name], pods[name], topology=cluster.topologies.get(name)))
+            topology = stand_ins.get(name) or cluster.topologies.get(name)
+            self.add_node(
+                NodeInfo(node, slices[name], pods[name], topology=topology, assumed_topology=name in stand_ins)
+            )
         for pod in cluster.pending.values():
             if pod.status.nominated_node_name:
                 self.nominated[pod.key] = self.pod_info(pod)

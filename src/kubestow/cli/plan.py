@@ -1,0 +1,38 @@
+"""`kubestow plan`."""
+
+from typing import Any
+
+import click
+
+from kubestow.cli.progress import progress_bar
+from kubestow.cli.questions import Question, question_options
+from kubestow.cli.scaling_options import eviction_options, limit_options, scale_down_options, scale_up_options
+
+
+@click.command()
+@question_options
+@click.option("--repack", is_flag=True, help="Before adding nodes, move pods off fragmented NUMA nodes.")
+@click.option("--scale-down", is_flag=True, help="Also find the nodes that can go.")
+@scale_up_options
+@limit_options
+@scale_down_options
+@eviction_options
+def plan(repack: bool, scale_down: bool, **values: Any) -> None:
+    """Show where each pending or new pod goes, and which nodes to add.
+
+    A PATH is a file or folder of Kubernetes objects, cluster state and new workloads mixed; - is standard input.
+    Exits with 1 if some pod has no place.
+    """
+    question = Question.of(values)
+    planner = question.planner()
+    from kubestow.report.documents import plan_document
+    from kubestow.report.plan_table import show_plan
+
+    with progress_bar("Placing", len(planner.cluster.pending)) as progress:
+        result = planner.plan(repack=repack, scale_down=scale_down, progress=progress)
+    question.answer(
+        lambda: plan_document(result),
+        lambda page: show_plan(page, result, planner.cluster, wide=question.wide),
+        result.warnings,
+    )
+    question.conclude(all(each.node for each in result.placements), (each.certainty for each in result.placements))

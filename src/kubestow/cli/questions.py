@@ -1,0 +1,122 @@
+"""What `plan`, `explain`, `capacity` and `drain` share: their input, their output and their exit status."""
+
+import gc
+import os
+import shutil
+import sys
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, fields
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from kubestow.api.text import printable
+from kubestow.cli.progress import progress_bar
+
+if TYPE_CHECKING:
+    from kubestow.planner import Planner
+    from kubestow.report.page import Page
+
+Decorator = Callable[[Callable[..., None]], Callable[..., None]]
+
+
+def with_options(*options: Decorator) -> Decorator:
+    def decorate(command: Callable[..., None]) -> Callable[..., None]:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return decorate
+
+
+def _moment(context: click.Context, parameter: click.Parameter, text: str | None) -> datetime:
+    try:
+        moment = datetime.fromisoformat(text) if text else datetime.now(UTC)
+    except ValueError:
+        raise click.BadParameter("write a time such as 2026-01-01T12:00:00Z") from None
+    if not moment.tzinfo:
+        raise click.BadParameter("give the time zone too, as in 2026-01-01T12:00:00Z")
+    return moment
+
+
+question_options = with_options(
+    click.argument("paths", nargs=-1, metavar="PATH..."),
+    click.option("-n", "--namespace", default="default", metavar="NAME", help="For objects and pods that name none."),
+    click.option("-o", "--output", type=click.Choice(["table", "wide", "json", "yaml"]), default="table"),
+    click.option("--strict", is_flag=True, help="Fail unless every placement is exact."),
+    click.option("--scheduler-config", metavar="FILE", help="The cluster's KubeSchedulerConfiguration."),
+    click.option("--feature-gates", default="", metavar="NAME=true,...", help="As given to kube-scheduler."),
+    click.option("--infer-groups", is_flag=True, help="Without NodeGroups, derive them from node-pool labels."),
+    click.option("--now", callback=_moment, metavar="TIME", help="Set the clock, as in 2026-01-01T12:00:00Z."),
+)
+
+
+@dataclass
+class Question:
+    """The values of `question_options`, and any further ones that are fields of ScalingOptions."""
+
+    paths: tuple[str, ...]
+    namespace: str
+    output: str
+    strict: bool
+    scheduler_config: str | None
+    feature_gates: str
+    scaling: dict[str, Any]
+
+    @classmethod
+    def of(cls, values: dict[str, Any]) -> "Question":
+        own = {field.name for field in fields(cls)}
+        scaling = {name: value for name, value in values.items() if name not in own and value is not None}
+        return cls(**{name: value for name, value in values.items() if name in own}, scaling=scaling)
+
+    @property
+    def wide(self) -> bool:
+        return self.output == "wide"
+
+    def pod_key(self, name: str) -> str:
+        return name if "/" in name else f"{self.namespace}/{name}"
+
+    def planner(self) -> "Planner":
+        if not self.paths:
+            raise click.UsageError("give files or folders, or - to read standard input")
+        # The work makes millions of objects and few cycles, and BLAS threads only cost time to start.
+        gc.set_threshold(1_000_000)
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+        from kubestow.api.scheduler_config import parse_gates
+        from kubestow.engine.handle import Handle
+        from kubestow.engine.scaling.options import ScalingOptions
+        from kubestow.manifests import load
+        from kubestow.planner import Planner
+
+        config = None
+        if self.scheduler_config:
+            from kubestow.manifests.scheduler_config import load_scheduler_config
+
+            config = load_scheduler_config(self.scheduler_config)
+        handle = Handle(config, gates=parse_gates(self.feature_gates))
+        with progress_bar("Reading", unit="bytes") as progress:
+            cluster = load(self.paths, namespace=self.namespace, progress=progress)
+        return Planner(cluster, handle, ScalingOptions(**self.scaling))
+
+    def answer(
+        self, document: Callable[[], dict[str, Any]], show: Callable[["Page"], None], warnings: list[str]
+    ) -> None:
+        from kubestow.report.documents import encoded
+        from kubestow.report.page import Page
+
+        colour = False if os.environ.get("NO_COLOR") else None
+        if self.output in ("json", "yaml"):
+            click.echo(encoded(document(), self.output), nl=False)
+        else:
+            page = Page(max(60, shutil.get_terminal_size((120, 24)).columns))
+            show(page)
+            click.echo(str(page), color=colour)
+        for warning in warnings:
+            click.echo(f"{click.style('warning:', fg='yellow')} {printable(warning)}", err=True, color=colour)
+
+    def conclude(self, succeeded: bool, certainties: Iterable[str]) -> None:
+        if self.strict and (doubts := sorted({str(each) for each in certainties} - {"exact"})):
+            click.echo(f"--strict: some verdicts are {' or '.join(doubts)}", err=True)
+            succeeded = False
+        sys.exit(0 if succeeded else 1)

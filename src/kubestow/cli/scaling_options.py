@@ -1,0 +1,116 @@
+"""The flags that set ScalingOptions, under Cluster Autoscaler's names where it has them."""
+
+import re
+from datetime import timedelta
+
+import click
+
+from kubestow.cli.questions import Decorator, with_options
+from kubestow.engine.scaling.options import Range
+
+_DURATION = re.compile(r"(\d{1,9}(?:\.\d+)?)(ms|s|m|h)")
+_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
+
+
+def duration(context: click.Context, parameter: click.Parameter, text: str | None) -> timedelta | None:
+    if text is None:
+        return None
+    if text != "0" and (not text or _DURATION.sub("", text)):
+        raise click.BadParameter("write a duration such as 90s, 15m or 1h30m")
+    return timedelta(seconds=sum(float(number) * _SECONDS[unit] for number, unit in _DURATION.findall(text)))
+
+
+def _range(context: click.Context, parameter: click.Parameter, text: str | None) -> Range | None:
+    if text is None:
+        return None
+    if not (match := re.fullmatch(r"(\d{1,12}):(\d{1,12})", text)) or int(match[1]) > int(match[2]):
+        raise click.BadParameter(f"{text!r} is not MIN:MAX, in whole numbers with MIN at most MAX")
+    return Range(int(match[1]), int(match[2]))
+
+
+def _gpu_ranges(context: click.Context, parameter: click.Parameter, texts: tuple[str, ...]) -> dict[str, Range | None]:
+    if wrong := [text for text in texts if text.count(":") != 2]:
+        raise click.BadParameter(f"{wrong[0]!r} is not TYPE:MIN:MAX")
+    return {kind: _range(context, parameter, rest) for kind, _, rest in (text.partition(":") for text in texts)}
+
+
+_SHARE = click.FloatRange(0, 1)
+
+limit_options = with_options(
+    click.option(
+        "--max-nodes-total",
+        "max_nodes",
+        type=click.IntRange(0),
+        callback=lambda _, __, n: n or None,
+        metavar="N",
+        help="0 for no limit.",
+    ),
+    click.option("--cores-total", "cores", callback=_range, metavar="MIN:MAX"),
+    click.option("--memory-total", "memory_gib", callback=_range, metavar="MIN:MAX", help="In GiB."),
+    click.option(
+        "--gpu-total",
+        "gpus",
+        multiple=True,
+        callback=_gpu_ranges,
+        metavar="TYPE:MIN:MAX",
+        help="By the value of the nodes' GPU label; repeatable.",
+    ),
+)
+
+scale_up_options = with_options(
+    click.option(
+        "--objective",
+        type=click.Choice(["cost", "waste", "priority"]),
+        help="How to choose between groups.  [default: priority if set, else cost, else waste]",
+    ),
+    click.option(
+        "--max-node-provision-time",
+        "provision_time",
+        callback=duration,
+        metavar="DURATION",
+        help="How long a new node is waited for.  [default: 15m]",
+    ),
+    click.option(
+        "--expendable-pods-priority-cutoff",
+        "expendable_below",
+        type=int,
+        metavar="N",
+        help="Buy nothing for lower priorities.  [default: -10]",
+    ),
+)
+
+scale_down_options = with_options(
+    click.option(
+        "--scale-down-utilization-threshold",
+        "utilization_threshold",
+        type=_SHARE,
+        metavar="SHARE",
+        help="A fuller node stays.  [default: 0.5]",
+    ),
+    click.option(
+        "--scale-down-gpu-utilization-threshold",
+        "gpu_utilization_threshold",
+        type=_SHARE,
+        metavar="SHARE",
+        help="The same for a GPU node's GPUs.  [default: 0.5]",
+    ),
+    click.option(
+        "--scale-down-delay-after-add",
+        "delay_after_add",
+        callback=duration,
+        metavar="DURATION",
+        help="A younger node stays.  [default: 10m]",
+    ),
+)
+
+
+def _skip(what: str, name: str) -> Decorator:
+    return click.option(f"--skip-nodes-with-{what}", name, type=bool, metavar="BOOL", help="[default: true]")
+
+
+eviction_options = with_options(
+    click.option("--allow-inexact", is_flag=True, help="Move pods even to uncertain or unverified places."),
+    _skip("system-pods", "skip_system_pods"),
+    _skip("local-storage", "skip_local_storage"),
+    _skip("custom-controller-pods", "skip_custom_controllers"),
+)

@@ -1,0 +1,228 @@
+"""A cluster's node groups: their members, their templates, and the nodes that are still coming up."""
+
+import copy
+from collections import defaultdict
+from dataclasses import dataclass, field
+from datetime import timedelta
+from functools import cached_property
+
+from kubestow.api.cluster import Cluster
+from kubestow.api.dra import ResourceSlice
+from kubestow.api.meta import ObjectMeta
+from kubestow.api.node import ZONE, Node
+from kubestow.api.node_group import NodeGroup, NodeGroupSpec
+from kubestow.api.pod import Pod
+from kubestow.api.resources import is_extended
+from kubestow.api.selectors import only_node
+from kubestow.api.topology import NodeResourceTopology
+from kubestow.engine.scaling.custom_resources import CustomResources, default_custom_resources
+from kubestow.engine.scaling.health import is_leaving, is_ready, lasting_taints
+from kubestow.engine.scaling.options import ScalingOptions
+from kubestow.engine.scaling.templates import Template, make_template
+from kubestow.engine.snapshot import NodeInfo, Snapshot
+
+_POOL_LABELS = (
+    "cloud.google.com/gke-nodepool",
+    "eks.amazonaws.com/nodegroup",
+    "alpha.eksctl.io/nodegroup-name",
+    "kubernetes.azure.com/agentpool",
+    "agentpool",
+    "karpenter.sh/nodepool",
+    "kops.k8s.io/instancegroup",
+    "doks.digitalocean.com/node-pool",
+    "lke.linode.com/pool-id",
+    "k8s.scaleway.com/pool-name",
+    "alibabacloud.com/nodepool-id",
+    "magnum.openstack.org/nodegroup",
+    "worker.gardener.cloud/pool",
+    "ibm-cloud.kubernetes.io/worker-pool-name",
+)
+_INSTANCE_TYPE = "node.kubernetes.io/instance-type"
+
+Variant = tuple[str | None, str | None]
+
+
+@dataclass(eq=False)
+class Group:
+    name: str
+    spec: NodeGroupSpec
+    members: list[NodeInfo] = field(default_factory=list)
+    templates: dict[Variant, Template] = field(default_factory=dict)
+    """One for each zone and instance type that its members come in, or the one that it declares."""
+
+    def template_for(self, node: Node) -> Template | None:
+        """The template of the node's zone and instance type, or else of its type, or else the declared one."""
+        zone, kind = _variant(node)
+        alike = (template for (_, other), template in self.templates.items() if other == kind)
+        return self.templates.get((zone, kind)) or next(alike, None) or self.templates.get((None, None))
+
+
+def _variant(node: Node) -> Variant:
+    return node.labels.get(ZONE), node.labels.get(_INSTANCE_TYPE)
+
+
+class Fleet:
+    def __init__(self, cluster: Cluster, options: ScalingOptions, resources: CustomResources | None = None) -> None:
+        self.cluster = cluster
+        self.options = options
+        self.resources = resources or default_custom_resources()
+        self.groups: dict[str, Group] = {}
+        self.group_of: dict[str, Group] = {}
+        self._warnings: list[tuple[str, str]] = []
+        for declared in cluster.node_groups.values() or self._inferred():
+            self._add(declared)
+
+    @cached_property
+    def nodes(self) -> dict[str, NodeInfo]:
+        """The nodes as they are, without their pods."""
+        slices: defaultdict[str, list[ResourceSlice]] = defaultdict(list)
+        for each in self.cluster.slices.values():
+            slices[each.spec.node_name].append(each)
+        topologies = self.cluster.topologies
+        nodes = sorted(self.cluster.nodes.items())
+        return {name: NodeInfo(node, slices[name], topology=topologies.get(name)) for name, node in nodes}
+
+    def template_of(self, node: NodeInfo) -> Template | None:
+        group = self.group_of.get(node.name)
+        return group.template_for(node.node) if group else None
+
+    def lacks(self, node: NodeInfo) -> list[str]:
+        """What stands between the node and full service."""
+        template = self.template_of(node)
+        missing = self.resources.missing(node, template.empty if template else None)
+        return missing if is_ready(node.node) else ["readiness", *missing]
+
+    def is_younger(self, node: Node, age: timedelta) -> bool:
+        created = node.metadata.creation_timestamp
+        return created is not None and self.options.now.timestamp() - created.timestamp() < age.total_seconds()
+
+    @cached_property
+    def upcoming(self) -> set[str]:
+        """The nodes that are not in full service, and still have time to get there."""
+        upcoming = set()
+        for name, node in self.nodes.items() if self.groups or self._any_young() else ():
+            if not (lacking := self.lacks(node)) or is_leaving(node.node):
+                continue
+            if not self.is_younger(node.node, self.options.provision_time):
+                self._warn(f"past the provisioning time-out, and not counted on to get {lacking[-1]}", name)
+            elif self.template_of(node) or lacking == ["readiness"]:
+                upcoming.add(name)
+            else:
+                self._warn(f"new nodes still lack {lacking[-1]}, and no node group says what they will have", name)
+        return upcoming
+
+    def snapshot(self, *, with_upcoming: bool) -> Snapshot:
+        """The cluster with templates standing in for missing topologies; and if asked, new nodes as they will be."""
+        cluster = self._completed() if with_upcoming and self.upcoming else self.cluster
+        stand_ins: dict[str, NodeResourceTopology] = {}
+        for name in self.group_of:
+            template = self.template_of(self.nodes[name])
+            if template and template.empty.topology and name not in cluster.topologies:
+                stand_ins[name] = template.empty.topology
+        snapshot = Snapshot(cluster, stand_ins)
+        for message, subject in self._warnings:
+            snapshot.warn(message, subject)
+        return snapshot
+
+    def _any_young(self) -> bool:
+        return any(self.is_younger(node, self.options.provision_time) for node in self.cluster.nodes.values())
+
+    def _warn(self, message: str, subject: str = "") -> None:
+        self._warnings.append((message, subject))
+
+    def _inferred(self) -> list[NodeGroup]:
+        if not self.options.infer_groups:
+            return []
+        pools: dict[str, dict[str, str]] = {}
+        for node in self.cluster.nodes.values():
+            if key := next((key for key in _POOL_LABELS if node.labels.get(key)), None):
+                pools.setdefault(node.labels[key], {key: node.labels[key]})
+        for name in sorted(pools):
+            self._warn("node groups were inferred from labels, and have no size limit and no price", name)
+        if not pools:
+            self._warn("no node has a known node-pool label, so no groups were inferred")
+        return [NodeGroup(ObjectMeta(name), NodeGroupSpec(node_selector=pools[name])) for name in sorted(pools)]
+
+    def _add(self, declared: NodeGroup) -> None:
+        group = self.groups[declared.name] = Group(declared.name, declared.spec)
+        for node in self._matching(declared):
+            if node.name in self.group_of:
+                self._warn("nodes match several node groups, and count for the first", node.name)
+            else:
+                self.group_of[node.name] = group
+                group.members.append(node)
+        models: dict[Variant, NodeInfo | None] = {}
+        for member in sorted(filter(self._is_healthy, group.members), key=_best_model_first):
+            models.setdefault((None, None) if declared.spec.template.node else _variant(member.node), member)
+        for variant, model in (models or {(None, None): None}).items():
+            pods = self._pods_by_node.get(model.name, []) if model else []
+            if template := make_template(declared, model, pods, self.cluster):
+                group.templates[variant] = template
+        if not group.templates:
+            self._warn("node groups have neither a template nor a healthy member, so they cannot grow", group.name)
+
+    def _matching(self, group: NodeGroup) -> list[NodeInfo]:
+        label = next(iter(group.spec.node_selector.items()), None)
+        return [node for node in self._nodes_by_label.get(label, ()) if group.owns(node.node)] if label else []
+
+    @cached_property
+    def _nodes_by_label(self) -> dict[tuple[str, str], list[NodeInfo]]:
+        index = defaultdict(list)
+        for node in self.nodes.values():
+            for label in node.node.labels.items():
+                index[label].append(node)
+        return index
+
+    @cached_property
+    def _pods_by_node(self) -> dict[str, list[Pod]]:
+        pods = defaultdict(list)
+        for pod in self.cluster.bound.values():
+            pods[pod.spec.node_name].append(pod)
+        return pods
+
+    def _is_healthy(self, node: NodeInfo) -> bool:
+        return is_ready(node.node) and not is_leaving(node.node) and not self.resources.missing(node, None)
+
+    def _completed(self) -> Cluster:
+        cluster = copy.copy(self.cluster)
+        for table in ("nodes", "slices", "topologies", "bound"):
+            setattr(cluster, table, dict(getattr(cluster, table)))
+        for name in sorted(self.upcoming):
+            info = self.nodes[name]
+            node = info.node.replace(spec=info.node.spec.replace(taints=lasting_taints(info.node)))
+            if template := self.template_of(info):
+                node = self._complete(node, info, template, cluster)
+            cluster.nodes[name] = node
+        return cluster
+
+    def _complete(self, node: Node, info: NodeInfo, template: Template, cluster: Cluster) -> Node:
+        model = template.empty
+        allocatable = model.node.allocatable | {name: amount for name, amount in node.allocatable.items() if amount}
+        if allocatable.keys() - {name for name, amount in node.allocatable.items() if amount} and model.topology:
+            cluster.topologies.pop(node.name, None)  # it was made without the devices
+        node = node.replace(
+            metadata=node.metadata.replace(labels=model.node.labels | node.labels),
+            status=node.status.replace(allocatable=allocatable),
+        )
+        present = {each.spec.driver for each in info.slices}
+        cluster.slices |= {each.key: each for each in template.slices(node.name) if each.spec.driver not in present}
+        pinned = only_node(node.name)
+        waiting = [pod for pod in cluster.pending.values() if pod.spec.affinity.node_affinity.required == pinned]
+        running = {_origin(pod) for pod in self._pods_by_node.get(node.name, []) + waiting}
+        for pod in template.first_pods(node, cluster):
+            if _origin(pod) not in running:
+                cluster.bound[pod.key] = pod.replace(spec=pod.spec.replace(node_name=node.name))
+        return node
+
+
+def _origin(pod: Pod) -> tuple[str, str]:
+    """The DaemonSet that a pod is of; all static pods of a namespace count as one."""
+    owner = pod.metadata.controller
+    return pod.namespace, owner.name if owner and owner.kind != "Node" else ""
+
+
+def _best_model_first(node: NodeInfo) -> tuple[object, ...]:
+    """A member whose device plugins, drivers and exporter are all up shows most of what a new one will have."""
+    devices = [amount.value for name, amount in node.node.allocatable.items() if amount and is_extended(name)]
+    sliced = sum(len(each.spec.devices) for each in node.slices)
+    return -len(devices), -sum(devices), -sliced, node.topology is None, node.node.spec.unschedulable

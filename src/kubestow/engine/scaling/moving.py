@@ -1,0 +1,57 @@
+"""Evicting pods and seeing where the scheduler puts their successors."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from kubestow.api.pod import Pod
+from kubestow.engine.budgets import Budgets
+from kubestow.engine.handle import Handle
+from kubestow.engine.numa import Certainty
+from kubestow.engine.placing import Placement, Placer
+from kubestow.engine.scaling.drain_rules import Hold
+from kubestow.engine.scaling.options import ScalingOptions
+from kubestow.engine.scaling.pods import needs_new_place, successor
+from kubestow.engine.snapshot import PodInfo, Snapshot
+from kubestow.engine.snapshot.volumes import claims_of
+
+
+@dataclass(frozen=True)
+class Move:
+    origin: str
+    placement: Placement
+
+    def hold(self, options: ScalingOptions) -> Hold | None:
+        """Why the move will not do, if so."""
+        placement, key = self.placement, self.placement.pod.key
+        if placement.failure:
+            return Hold("NoPlaceToMovePods", f"pod {key} has nowhere to go: {placement.message}", key)
+        if placement.certainty is not Certainty.EXACT and not options.allow_inexact:
+            doubt = f"where the kubelet's verdict is {placement.certainty}; --allow-inexact accepts that"
+            return Hold("PlaceNotExact", f"pod {key} would go to {placement.node}, {doubt}", key)
+        return None
+
+
+def evict(pod: PodInfo, snapshot: Snapshot) -> Pod:
+    """Returns its successor. The claims of its ephemeral volumes go with it."""
+    if pod.spec.node_name:
+        snapshot.tracker(Budgets).evict(pod)
+    else:  # it is itself a successor, or only planned
+        snapshot.remove_pod(pod.key)
+    for volume, claim in claims_of(pod.pod, snapshot.cluster):
+        if volume.ephemeral and claim:
+            snapshot.journal.put(snapshot.cluster.volume_claims, claim.key, None)
+    return successor(pod.pod)
+
+
+def vacate(names: Iterable[str], handle: Handle, *, diagnose: bool = False) -> list[Move]:
+    """Remove the nodes, and place their pods on the others, in queue order and without preempting."""
+    snapshot = handle.snapshot
+    origins, successors = {}, []
+    for name in names:
+        for pod in snapshot.node(name).pods:
+            if needs_new_place(pod.pod):
+                origins[pod.key] = name
+                successors.append(evict(pod, snapshot))
+        snapshot.remove_node(name)
+    placements = Placer(handle, preempt=False, diagnose=diagnose).place_all(successors)
+    return [Move(origins[each.pod.key], each) for each in placements]

@@ -1,0 +1,33 @@
+"""Pods that belong to their node, and what becomes of the others when they are evicted."""
+
+from kubestow.api.meta import signature
+from kubestow.api.pod import Pod
+
+AUTOSCALER = "cluster-autoscaler.kubernetes.io/"
+
+
+def is_mirror(pod: Pod) -> bool:
+    owner = pod.metadata.controller
+    return "kubernetes.io/config.mirror" in pod.metadata.annotations or bool(owner and owner.kind == "Node")
+
+
+def is_daemon(pod: Pod) -> bool:
+    owner = pod.metadata.controller
+    marked = pod.metadata.annotations.get(f"{AUTOSCALER}daemonset-pod") == "true"
+    return marked or bool(owner and owner.kind == "DaemonSet")
+
+
+def needs_new_place(pod: Pod) -> bool:
+    """Whether the pod must run elsewhere once its node is gone."""
+    return not (is_mirror(pod) or is_daemon(pod) or pod.terminating)
+
+
+def likeness_of(pod: Pod) -> bytes:
+    """Equal for pods that every node judges alike."""
+    return signature((pod.metadata.namespace, pod.metadata.labels, pod.spec))
+
+
+def successor(pod: Pod, name: str | None = None) -> Pod:
+    """The pending pod that its controller would make in its place."""
+    metadata = pod.metadata.replace(name=name or pod.name, uid="", creation_timestamp=None, deletion_timestamp=None)
+    return Pod(metadata, pod.spec.replace(node_name="") if pod.spec.node_name else pod.spec)

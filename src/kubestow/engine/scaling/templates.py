@@ -1,0 +1,104 @@
+"""What a new node of a group will be like."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from kubestow.api.cluster import Cluster
+from kubestow.api.dra import ResourceSlice
+from kubestow.api.fingerprint import FINGERPRINT
+from kubestow.api.meta import ObjectMeta
+from kubestow.api.node import HOSTNAME, Node, NodeSpec, NodeStatus
+from kubestow.api.node_group import NodeGroup
+from kubestow.api.pod import Pod
+from kubestow.api.quantity import quantity
+from kubestow.api.resources import PODS
+from kubestow.api.storage import CSINode
+from kubestow.api.topology import NodeResourceTopology
+from kubestow.engine.scaling.health import lasting_taints
+from kubestow.engine.scaling.pods import is_daemon, is_mirror
+from kubestow.engine.snapshot import NodeInfo
+
+_DEFAULT_LABELS = {"kubernetes.io/os": "linux", "kubernetes.io/arch": "amd64"}
+_DEFAULT_ROOM = {PODS: quantity(110)}
+_ABOUT_PODS = ("podHoldings", "memoryGroup", FINGERPRINT)
+
+
+@dataclass(frozen=True, eq=False)
+class Template:
+    empty: NodeInfo
+    residents: tuple[Pod, ...] = ()
+    """A member's static pods, and its pods of DaemonSets that are not in the input."""
+    csi_node: CSINode | None = None
+
+    def node(self, name: str) -> NodeInfo:
+        """A new node, without pods."""
+        node = self.empty.node
+        metadata = node.metadata.replace(name=name, labels=node.labels | {HOSTNAME: name})
+        return NodeInfo(node.replace(metadata=metadata), self.slices(name), topology=self.empty.topology)
+
+    def slices(self, name: str) -> list[ResourceSlice]:
+        """Each pool is renamed for the node, as pool names are unique in the cluster."""
+        pools = list(dict.fromkeys(_pool(each) for each in self.empty.slices))
+        slices = []
+        for index, each in enumerate(self.empty.slices):
+            number = [pool for pool in pools if pool[0] == each.spec.driver].index(_pool(each))
+            count = sum(_pool(other) == _pool(each) for other in self.empty.slices)
+            pool = each.spec.pool.replace(name=f"{name}-{number}" if number else name, resource_slice_count=count)
+            spec = each.spec.replace(node_name=name, pool=pool, node_selector=None, all_nodes=False)
+            slices.append(ResourceSlice(ObjectMeta(f"{name}-{index}"), spec=spec))
+        return slices
+
+    def first_pods(self, node: Node, cluster: Cluster) -> Iterator[Pod]:
+        """What runs on the node before any other pod does."""
+        for daemon_set in cluster.daemon_sets.values():
+            if pod := daemon_set.pod_for(node):
+                yield pod
+        for pod in self.residents:
+            yield Pod(pod.metadata.replace(name=f"{pod.name}-{node.name}", uid=""), pod.spec.replace(node_name=""))
+
+
+def make_template(group: NodeGroup, member: NodeInfo | None, pods: Sequence[Pod], cluster: Cluster) -> Template | None:
+    """What the group declares, and for each part that it leaves out, what a healthy member has."""
+    declared = group.spec.template
+    if not (source := declared.node or (member and member.node)):
+        return None
+    platform = {key: member.node.labels.get(key, value) if member else value for key, value in _DEFAULT_LABELS.items()}
+    allocatable = _DEFAULT_ROOM | source.allocatable
+    node = Node(
+        ObjectMeta(group.name, labels=platform | source.labels | group.spec.node_selector),
+        NodeSpec(taints=lasting_taints(source)),
+        NodeStatus(source.status.capacity or allocatable, allocatable),
+    )
+    topology = declared.topology or (member.topology if member else None)
+    slices = declared.resource_slices or _current(member.slices if member else ())
+    return Template(
+        NodeInfo(node, slices, topology=_unused(topology) if topology else None),
+        tuple(pod for pod in pods if not pod.terminating and (is_mirror(pod) or _is_unlisted_daemon(pod, cluster))),
+        cluster.csi_nodes.get(member.name) if member else None,
+    )
+
+
+def _is_unlisted_daemon(pod: Pod, cluster: Cluster) -> bool:
+    owner = pod.metadata.controller
+    return is_daemon(pod) and not (owner and f"{pod.namespace}/{owner.name}" in cluster.daemon_sets)
+
+
+def _pool(resource_slice: ResourceSlice) -> tuple[str, str]:
+    return resource_slice.spec.driver, resource_slice.spec.pool.name
+
+
+def _current(slices: Sequence[ResourceSlice]) -> list[ResourceSlice]:
+    newest = {_pool(each): each.spec.pool.generation for each in sorted(slices, key=lambda s: s.spec.pool.generation)}
+    return [each for each in slices if each.spec.pool.generation == newest[_pool(each)]]
+
+
+def _unused(topology: NodeResourceTopology) -> NodeResourceTopology:
+    zones = [
+        zone.replace(
+            attributes=tuple(each for each in zone.attributes if each.name not in _ABOUT_PODS),
+            resources=tuple(each.replace(available=each.allocatable) for each in zone.resources),
+        )
+        for zone in topology.zones
+    ]
+    attributes = tuple(each for each in topology.attributes if each.name not in _ABOUT_PODS)
+    return topology.replace(metadata=ObjectMeta(), attributes=attributes, zones=tuple(zones))

@@ -1,0 +1,89 @@
+"""The planner's four questions, each asked of a cluster. The command line and the Python API both come here."""
+
+import difflib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Generic, TypeVar
+
+from kubestow.api.cluster import Cluster
+from kubestow.api.errors import InputError
+from kubestow.api.pod import Pod
+from kubestow.api.text import some
+from kubestow.engine import explaining, planning
+from kubestow.engine.explaining import Explanation
+from kubestow.engine.handle import Handle
+from kubestow.engine.placing import queue_order
+from kubestow.engine.planning import Plan, all_warnings
+from kubestow.engine.scaling import capacity, scale_down
+from kubestow.engine.scaling.fleet import Fleet
+from kubestow.engine.scaling.options import ScalingOptions
+from kubestow.engine.scaling.pods import successor
+
+T = TypeVar("T")
+
+Progress = Callable[[int], None]
+
+
+@dataclass(frozen=True)
+class Answer(Generic[T]):
+    result: T
+    warnings: list[str]
+
+
+class Planner:
+    """No question changes the cluster. Without `options`, the defaults hold and the time is now."""
+
+    def __init__(self, cluster: Cluster, handle: Handle | None = None, options: ScalingOptions | None = None) -> None:
+        self.cluster = cluster
+        self._handle = handle or Handle()
+        self._fleet = Fleet(cluster, options or ScalingOptions(now=datetime.now(UTC)))
+
+    def plan(self, *, repack: bool = False, scale_down: bool = False, progress: Progress | None = None) -> Plan:
+        """Where does each pending pod go, and which nodes must be added?"""
+        return planning.plan(
+            self._fleet, self._handle, with_repacking=repack, with_scale_down=scale_down, progress=progress
+        )
+
+    def explain(self, *pods: str, progress: Progress | None = None) -> Answer[list[Explanation]]:
+        """Judge each pod, or else every pending one, alone. A running pod is judged as its replacement would be."""
+        chosen = [self.find_pod(key) for key in pods] or queue_order(self.cluster.pending.values())
+        found: list[Explanation] = []
+        with self._as_it_is() as handle:
+            snapshot = handle.snapshot
+            for pod in chosen:
+                with snapshot.trial():
+                    if pod.key in snapshot.pod_rows:
+                        pod = successor(snapshot.remove_pod(pod.key).pod)
+                    found.append(explaining.explain(handle, snapshot.pod_info(pod)))
+                if progress:
+                    progress(len(found))
+            return Answer(found, all_warnings(handle, ((each.pod.key, each.best, each.certainty) for each in found)))
+
+    def capacity(self, pod: str, *, progress: Progress | None = None) -> Answer[capacity.Capacity]:
+        """How many copies of the pod fit beside what is running?"""
+        with self._as_it_is() as handle:
+            found = capacity.capacity(self.find_pod(pod), handle, progress)
+            return Answer(found, all_warnings(handle, ((pod, *each) for each in found.certainties.items())))
+
+    def drain(self, *nodes: str) -> Answer[list[scale_down.Departure]]:
+        """Could the pods of these nodes be evicted, and would they fit on the others?"""
+        with self._as_it_is() as handle:
+            found = scale_down.drain(nodes, self._fleet, handle)
+            placed = [move.placement for each in found for move in each.moves]
+            return Answer(found, all_warnings(handle, ((each.pod.key, each.node, each.certainty) for each in placed)))
+
+    def find_pod(self, key: str) -> Pod:
+        """By `namespace/name`. The name of a workload stands for its first pod."""
+        pods = self.cluster.pending | self.cluster.bound
+        found = pods.get(key) or next((pod for pod in pods.values() if self.cluster.workload_of(pod)[1] == key), None)
+        if found:
+            return found
+        close = difflib.get_close_matches(key, list(pods)[:5000])
+        raise InputError(f"there is no pod {key} in the input" + (f"; did you mean {some(close)}?" if close else ""))
+
+    @contextmanager
+    def _as_it_is(self) -> Iterator[Handle]:
+        with self._handle.using(self._fleet.snapshot(with_upcoming=False)):
+            yield self._handle

@@ -1,0 +1,149 @@
+"""The JSON and YAML output. Keys may be added, but never changed or taken away."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import msgspec
+
+from kubestow.api.dra import AllocatedDevice
+from kubestow.api.meta import to_builtins
+from kubestow.api.pod import Pod
+from kubestow.engine.diagnosis import Obstacle
+from kubestow.engine.explaining import Explanation
+from kubestow.engine.placing import Placement
+from kubestow.engine.planning import Plan
+from kubestow.engine.scaling.capacity import Capacity
+from kubestow.engine.scaling.moving import Move
+from kubestow.engine.scaling.scale_down import Departure, hourly_saving
+
+Document = dict[str, Any]
+
+
+def encoded(document: Document, form: str) -> bytes:
+    if form == "json":
+        return msgspec.json.format(msgspec.json.encode(document), indent=2) + b"\n"
+    import yaml
+
+    # The round trip unshares the lists that replicas have in common, which would come out as anchors.
+    plain = msgspec.json.decode(msgspec.json.encode(document))
+    dumper = getattr(yaml, "CSafeDumper", yaml.SafeDumper)
+    return yaml.dump(plain, Dumper=dumper, sort_keys=False, encoding="utf-8")
+
+
+def plan_document(plan: Plan) -> Document:
+    document: Document = {
+        "pods": [_placement(each, plan) for each in plan.placements],
+        "scaleUp": [
+            {
+                "group": each.group,
+                "count": len(each.nodes),
+                "nodes": each.nodes,
+                "zones": each.zones,
+                "hourlyCost": each.hourly_cost,
+            }
+            for each in plan.scale_up
+        ],
+        "objective": plan.objective,
+        "upcomingNodes": sorted(plan.upcoming),
+    }
+    if plan.repackings is not None:
+        document["repack"] = [
+            _name(each.placement.pod) | {"node": each.placement.node, "evictions": list(map(_move, each.moves))}
+            for each in plan.repackings
+        ]
+    if plan.departures is not None:
+        document["scaleDown"] = _departures(plan.departures)
+    return document | {"warnings": plan.warnings}
+
+
+def explain_document(explanations: Iterable[Explanation], warnings: list[str]) -> Document:
+    pods = [
+        _name(each.pod)
+        | {
+            "feasible": each.feasible,
+            "best": each.best,
+            "scores": each.scores,
+            "numa": each.numa,
+            "certainty": each.certainty,
+            "certainties": each.certainties,
+            "rejected": each.rejected,
+            "message": each.message,
+            "obstacles": list(map(_obstacle, each.obstacles)),
+            "advice": each.failure.advice if each.failure else [],
+            "nominatedNode": each.nominated_node,
+            "victims": list(map(_name, each.victims)),
+        }
+        for each in explanations
+    ]
+    return {"pods": pods, "warnings": warnings}
+
+
+def capacity_document(found: Capacity, warnings: list[str]) -> Document:
+    nodes = [
+        {"name": name, "count": found.copies[name], "limitedBy": reasons} for name, reasons in found.stopped_by.items()
+    ]
+    return _name(found.pod) | {
+        "count": found.copies.total(),
+        "certainty": found.certainty,
+        "limitedBy": found.first_to_run_out,
+        "message": found.message,
+        "nodes": nodes,
+        "warnings": warnings,
+    }
+
+
+def drain_document(departures: list[Departure], warnings: list[str]) -> Document:
+    pods = [_move(move) for each in departures for move in each.moves]
+    return _departures(departures) | {"pods": pods, "warnings": warnings}
+
+
+def _name(pod: Pod) -> Document:
+    return {"namespace": pod.metadata.namespace, "name": pod.metadata.name}
+
+
+def _placement(placement: Placement, plan: Plan | None = None) -> Document:
+    meta, failure = placement.pod.metadata, placement.failure
+    document: Document = {
+        "namespace": meta.namespace,
+        "name": meta.name,
+        "node": placement.node,
+        "group": placement.group,
+        "numa": placement.numa,
+        "certainty": placement.certainty,
+        "message": failure and failure.message,
+        "devices": _devices(placement.devices) if placement.devices else (),
+        "victims": list(map(_name, placement.victims)) if placement.victims else (),
+    }
+    if failure:
+        document["obstacles"] = list(map(_obstacle, failure.obstacles))
+        document["advice"] = failure.advice
+        document["groups"] = plan.group_reasons.get(placement.pod.key, {}) if plan else {}
+    return document
+
+
+def _devices(by_claim: dict[str, tuple[AllocatedDevice, ...]]) -> list[Document]:
+    return [{"claim": claim, **to_builtins(device)} for claim, devices in by_claim.items() for device in devices]
+
+
+def _obstacle(obstacle: Obstacle) -> Document:
+    return {"reason": obstacle.reason, "nodes": obstacle.nodes, "example": obstacle.example, "detail": obstacle.detail}
+
+
+def _move(move: Move) -> Document:
+    return _placement(move.placement) | {"from": move.origin}
+
+
+def _departures(departures: list[Departure]) -> Document:
+    nodes = [
+        {
+            "name": each.node,
+            "group": each.group,
+            "removable": not each.holds,
+            "utilization": round(each.utilization, 4),
+            "hourlyCost": each.hourly_cost,
+            "holds": [{"reason": hold.reason, "pod": hold.pod, "detail": hold.detail} for hold in each.holds],
+            "moves": list(map(_move, each.moves)),
+        }
+        for each in departures
+    ]
+    return {"nodes": nodes, "hourlySaving": hourly_saving(departures)}

@@ -1,0 +1,59 @@
+"""Plain text in aligned columns, as kubectl prints it. All text passes through `printable`."""
+
+import textwrap
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import click
+
+from kubestow.api.text import printable
+
+
+class Tinted(NamedTuple):
+    text: str
+    colour: str | None = None
+
+
+Cell = str | Tinted
+
+
+class Page:
+    def __init__(self, width: int = 120) -> None:
+        self._width = width
+        self._lines: list[str] = []
+
+    def __str__(self) -> str:
+        return "\n".join(self._lines)
+
+    def heading(self, text: str, colour: str | None = None) -> None:
+        self.gap()
+        self._lines.append(click.style(printable(text), fg=colour, bold=True))
+
+    def gap(self) -> None:
+        if self._lines and self._lines[-1]:
+            self._lines.append("")
+
+    def line(self, text: str, *, indent: int = 0, colour: str | None = None) -> None:
+        margin = " " * indent
+        wrapper = textwrap.TextWrapper(
+            self._width, margin, f"{margin}  ", break_long_words=False, break_on_hyphens=False
+        )
+        self._lines += [click.style(each, fg=colour) if colour else each for each in wrapper.wrap(printable(text))]
+
+    def table(self, header: Sequence[str], rows: Sequence[Sequence[Cell]], *, indent: int = 0) -> None:
+        """A column that is empty throughout is left out."""
+        cells = [[_tinted(cell) for cell in row] for row in rows]
+        shown = [index for index in range(len(header)) if any(row[index].text for row in cells)]
+        widths = {index: max(len(header[index]), *(len(row[index].text) for row in cells)) for index in shown}
+        for row in [[Tinted(title) for title in header], *cells] if shown else ():
+            padded = (_styled(row[index]) + " " * (widths[index] - len(row[index].text)) for index in shown)
+            self._lines.append((" " * indent + "   ".join(padded)).rstrip())
+
+
+def _tinted(cell: Cell) -> Tinted:
+    text, colour = Tinted(cell) if isinstance(cell, str) else cell
+    return Tinted(printable(text), colour)
+
+
+def _styled(cell: Tinted) -> str:
+    return click.style(cell.text, fg=cell.colour) if cell.colour else cell.text

@@ -1,0 +1,59 @@
+"""Wording that the tables share."""
+
+from collections import Counter
+from collections.abc import Iterable
+
+from kubestow.api.text import counted, some
+from kubestow.engine.diagnosis import Obstacle
+from kubestow.engine.numa import Certainty
+from kubestow.engine.placing import Placement
+from kubestow.report.page import Page, Tinted
+
+MOST_ROWS = 40
+
+
+def certainty_cell(certainties: Iterable[Certainty]) -> Tinted:
+    seen = set(certainties)
+    return Tinted(
+        ", ".join(each for each in Certainty if each in seen), None if seen <= {Certainty.EXACT} else "yellow"
+    )
+
+
+def numa_text(numa: dict[str, list[int]]) -> str:
+    """`0+1` for a pod that spans two NUMA nodes; containers are named only when they differ."""
+    spans = {name: "+".join(map(str, ids)) for name, ids in numa.items()}
+    if len(set(spans.values())) > 1:
+        return " ".join(f"{name}:{span}" for name, span in spans.items())
+    return next(iter(spans.values()), "")
+
+
+def devices_text(placement: Placement) -> str:
+    return "+".join(device.device for devices in placement.devices.values() for device in devices)
+
+
+def tally(texts: Iterable[str], shown: int = 3) -> str:
+    return some([f"{text} (x{n})" if n > 1 else text for text, n in Counter(filter(None, texts)).items()], shown)
+
+
+def price(amount: float | None) -> str:
+    return "" if amount is None else f"{amount:,.2f}"
+
+
+def list_obstacles(page: Page, obstacles: Iterable[Obstacle], indent: int = 2) -> None:
+    for each in obstacles:
+        others = f" (and {counted(each.nodes - 1, 'more node')})" if each.nodes > 1 else ""
+        page.line(f"{each.example}{others}: {each.detail or each.reason}", indent=indent)
+
+
+def list_advice(page: Page, advice: Iterable[str]) -> None:
+    for each in advice:
+        page.line(f"Would help, {each}", indent=2, colour="cyan")
+
+
+def note_cut(page: Page, total: int, noun: str, wide: bool) -> None:
+    if not wide and total > MOST_ROWS:
+        page.line(f"... and {counted(total - MOST_ROWS, 'more ' + noun)}; -o wide shows all")
+
+
+def most_rows(wide: bool) -> int | None:
+    return None if wide else MOST_ROWS

@@ -1,0 +1,75 @@
+"""For people: one pod's nodes, and how many copies of it fit."""
+
+from collections import defaultdict
+
+from kubestow.api.text import counted, some
+from kubestow.engine.explaining import Explanation
+from kubestow.engine.scaling.capacity import Capacity
+from kubestow.engine.scaling.pods import likeness_of
+from kubestow.report import phrases
+from kubestow.report.page import Cell, Page
+
+_BEST_NODES = 10
+
+
+def show_explanations(page: Page, explanations: list[Explanation], *, wide: bool) -> None:
+    alike: defaultdict[bytes, list[Explanation]] = defaultdict(list)
+    for each in explanations:
+        alike[likeness_of(each.pod)].append(each)
+    for first, *others in alike.values():
+        name = first.pod.key + (f" (and {len(others):,} alike)" if others else "")
+        if first.failure:
+            page.heading(f"{name} fits no node", "red")
+            page.line(first.failure.message, indent=2)
+            phrases.list_obstacles(page, first.obstacles)
+            phrases.list_advice(page, first.failure.advice)
+            if first.nominated_node:
+                victims = some([victim.key for victim in first.victims], 10)
+                page.line(f"It would preempt {victims} on {first.nominated_node}", indent=2, colour="yellow")
+        else:
+            page.heading(f"{name} fits {counted(len(first.feasible), 'node')}, best {first.best}", "green")
+            _show_scores(page, first, wide)
+            if first.obstacles:
+                page.line("Refused by", indent=2)
+                phrases.list_obstacles(page, first.obstacles, indent=4)
+        if wide:
+            page.table(["NODE", "REASONS"], [[node, ", ".join(why)] for node, why in first.rejected.items()], indent=2)
+    if not explanations:
+        page.line("No pods are waiting.")
+
+
+def _show_scores(page: Page, explanation: Explanation, wide: bool) -> None:
+    """Plugins that score all nodes alike decide nothing, and are shown only in the wide form."""
+    scores = explanation.scores
+    ranked = sorted(scores, key=lambda node: -sum(scores[node].values()))
+    plugins = [each for each in scores[ranked[0]] if wide or len({node[each] for node in scores.values()}) > 1]
+    rows: list[list[Cell]] = [
+        [
+            node,
+            phrases.numa_text(explanation.numa[node]),
+            phrases.certainty_cell([explanation.certainties[node]]),
+            str(sum(scores[node].values())),
+            *(str(scores[node][plugin]) for plugin in plugins),
+        ]
+        for node in ranked[: None if wide else _BEST_NODES]
+    ]
+    page.table(["NODE", "NUMA", "CERTAINTY", "SCORE", *plugins], rows, indent=2)
+    if len(rows) < len(ranked):
+        page.line(f"... and {counted(len(ranked) - len(rows), 'more node')}; -o wide shows all", indent=2)
+
+
+def show_capacity(page: Page, found: Capacity, *, wide: bool) -> None:
+    nodes = sorted(found.stopped_by, key=lambda node: -found.copies[node])
+    rows: list[list[Cell]] = [
+        [
+            node,
+            str(found.copies[node]),
+            phrases.certainty_cell([found.certainties[node]] if node in found.certainties else []),
+            ", ".join(found.stopped_by[node]),
+        ]
+        for node in nodes[: phrases.most_rows(wide)]
+    ]
+    page.table(["NODE", "COPIES", "CERTAINTY", "THEN"], rows)
+    phrases.note_cut(page, len(nodes), "node", wide)
+    total, limit = found.copies.total(), found.first_to_run_out or found.message
+    page.heading(f"Room for {total:,} more of {found.pod.key}. First limit: {limit}", "green" if total else "red")
