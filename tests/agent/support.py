@@ -16,6 +16,17 @@ GUARDED = {
     "authentication": {"anonymous": {"enabled": False}, "webhook": {"enabled": True}},
     "authorization": {"mode": "Webhook"},
 }
+# A /dev and a securityfs of this machine's own, whose confidential devices are really the null device.
+STAND_INS = """
+    mount -t tmpfs -o mode=755 tmpfs "$1"
+    cp -a /dev/null /dev/zero /dev/full /dev/random /dev/urandom /dev/kmsg /dev/fd "$1"
+    mknod "$1/tpmrm0" c 1 3
+    mknod "$1/tdx_guest" c 1 3
+    mount --bind "$1" /dev
+    mount -t tmpfs tmpfs /sys/kernel/security
+    mkdir /sys/kernel/security/tpm0
+    echo measured > /sys/kernel/security/tpm0/binary_bios_measurements
+"""
 
 
 def documents(pattern):
@@ -28,6 +39,12 @@ def install(cluster):
         cluster.api.create(each)
     cluster.agent_kubeconfig = cluster.kubeconfig_for(ACCOUNT, NAMESPACE)
     return cluster
+
+
+def add_confidential_devices(machine):
+    """A vTPM with its event log, and TDX, but no SEV-SNP."""
+    (dev := machine.scratch("dev")).mkdir()
+    machine.run("sh", "-ec", STAND_INS, "sh", dev)
 
 
 def start_agent(machine, *flags, kubeconfig=None):

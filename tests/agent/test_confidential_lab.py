@@ -5,29 +5,17 @@ import random
 
 import pytest
 
-from tests.agent.support import install, start_agent, wait_until_equal, wait_until_ready
+from tests.agent.support import add_confidential_devices, install, start_agent, wait_until_equal, wait_until_ready
 from tests.lab import BUSYBOX, Kubelet, objects, size
 
 CC, TDX, SNP = "google.com/cc", "intel.com/tdx", "amd.com/sev-snp"
 LOG = "/run/cc-device-plugin/binary_bios_measurements"
-# A /dev and a securityfs of this machine's own, whose confidential devices are really the null device.
-STAND_INS = """
-    mount -t tmpfs -o mode=755 tmpfs "$1"
-    cp -a /dev/null /dev/zero /dev/full /dev/random /dev/urandom /dev/kmsg /dev/fd "$1"
-    mknod "$1/tpmrm0" c 1 3
-    mknod "$1/tdx_guest" c 1 3
-    mount --bind "$1" /dev
-    mount -t tmpfs tmpfs /sys/kernel/security
-    mkdir /sys/kernel/security/tpm0
-    echo measured > /sys/kernel/security/tpm0/binary_bios_measurements
-"""
 
 
 @pytest.fixture(scope="module")
 def machine(shared_cluster):
     machine = Kubelet(install(shared_cluster), "confidential", containerd=True)
-    (dev := machine.scratch("dev")).mkdir()
-    machine.run("sh", "-ec", STAND_INS, "sh", dev)
+    add_confidential_devices(machine)
     machine.agent = start_agent(machine)  # before its kubelet, as after a reboot
     machine.start()
     wait_until_ready(machine.agent)

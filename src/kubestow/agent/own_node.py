@@ -86,4 +86,4 @@ def _node(raw: msgspec.Raw) -> ReachableNode:
 
 def _pod(raw: msgspec.Raw) -> Pod:
     pod = _decode_pod(raw)
-    return pod.replace(metadata=pod.metadata.replace(resource_version=""))
+    return pod.replace(metadata=pod.metadata.replace(resource_version=""), status=pod.status.replace(conditions=()))

@@ -3,9 +3,9 @@
 import asyncio
 import contextlib
 import hashlib
+import itertools
 import logging
 import secrets
-import time
 from collections.abc import AsyncIterator
 from pathlib import Path
 
@@ -17,9 +17,11 @@ from kubestow.agent.devices.plugin import DevicePlugin
 from kubestow.agent.devices.service import Service
 from kubestow.agent.notices import Notices
 from kubestow.agent.proto import kubelet_pb2 as wire
+from kubestow.agent.topology.checkpoints import DEVICE_FILE
 from kubestow.agent.topology.pod_resources import ENDPOINT, PodResources, Unavailable
 
 _LONGEST_SOCKET_PATH = 103  # the least among Unix systems
+_AUDIT_ROUNDS = 120
 _TIMEOUT = 15.0  # the kubelet gives its own call back to the plugin 10 s
 
 
@@ -68,6 +70,7 @@ class PluginRunner:
         directory = directory.absolute()
         self._socket = directory / (socket or _socket_name(plugin.resource, directory))
         self._kubelet = directory / kubelet_socket
+        self._checkpoint = directory / DEVICE_FILE
         self._pod_resources = pod_resources or PodResources([directory.parent / ENDPOINT])
         self._interval = interval
         self._log = logging.LoggerAdapter(logger or logging.getLogger(__name__), {"resource": plugin.resource})
@@ -93,7 +96,7 @@ class PluginRunner:
                 self._errors.inc()
                 self._report(problem=f"{self.plugin.resource} is not registered: {error}")
             # Also lets the kubelet finish with the old stream, whose end would take a new registration with it.
-            await asyncio.sleep(self._interval)
+            await asyncio.sleep(self._interval / 2)
 
     def _report(self, *, problem: str | None = None, rival: str | None = None) -> None:
         self.problem = problem
@@ -113,19 +116,19 @@ class PluginRunner:
             await self._register(service)
             self._log.info("registered with the kubelet")
             self._report()
-            audit_at = time.monotonic() + 10 * self._interval
-            while True:
-                with contextlib.suppress(TimeoutError):
-                    async with asyncio.timeout(self._interval):
-                        await service.ended.wait()
-                        raise _Interrupted("the kubelet's stream has ended")
+            checkpoint = sockets.stamp(self._checkpoint)
+            for round in itertools.count(1):
+                await asyncio.sleep(self._interval)
+                if service.ended:
+                    raise _Interrupted("the kubelet's stream has ended")
                 if sockets.stamp(self._kubelet) != kubelet:
                     raise _Interrupted("the kubelet has restarted")
                 if sockets.stamp(self._socket) != own:
                     raise _Interrupted(f"{self._socket} was removed")
-                if time.monotonic() > audit_at:
+                # A rival's list rewrites the checkpoint; its end does not.
+                before, checkpoint = checkpoint, sockets.stamp(self._checkpoint)
+                if checkpoint != before or service.silent or round % _AUDIT_ROUNDS == 0:
                     await self._audit(service)
-                    audit_at = time.monotonic() + 10 * self._interval
 
     async def _audit(self, service: Service) -> None:
         """Compare the kubelet's list with ours: it tells no plugin when another registers or takes it down."""

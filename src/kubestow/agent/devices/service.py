@@ -33,7 +33,8 @@ class Service:
         self.ever_offered: set[str] = set()
         self.silent = False
         """Keeps the stream open but sends nothing on it."""
-        self.listed, self.ended = asyncio.Event(), asyncio.Event()
+        self.listed = asyncio.Event()
+        self.ended = False
 
     def handler(self) -> grpc.GenericRpcHandler:
         def unary(method: Any, request: Any) -> "grpc.RpcMethodHandler[Any, Any]":
@@ -68,7 +69,7 @@ class Service:
             self._log.exception("listing the devices failed")
         finally:
             self.listed.set()
-            self.ended.set()
+            self.ended = True
 
     async def _prefer(self, request: wire.Choices, context: Context) -> wire.IdsByContainer:
         answers = [await self._plugin.prefer(each.available, each.required, each.count) for each in request.containers]

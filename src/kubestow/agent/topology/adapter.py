@@ -18,7 +18,7 @@ from kubestow.agent.topology.holdings import Holdings
 from kubestow.agent.topology.kubelet_config import ConfigFiles, ConfigSource, KubeletConfig
 from kubestow.agent.topology.model import NumaZone, Policy, Topology, build_zones
 from kubestow.agent.topology.pod_resources import ENDPOINT, PodResources, Unavailable
-from kubestow.agent.topology.roster import Roster
+from kubestow.agent.topology.roster import Roster, is_admitted
 from kubestow.agent.topology.supply import Supply, effective_policy
 from kubestow.api.errors import InputError
 from kubestow.api.node import Node
@@ -30,9 +30,9 @@ log = logging.getLogger(__name__)
 PodFilter = Callable[[Pod, Holdings], Holdings | None]
 """Returns what to report of a pod's holdings, or None to leave the pod out."""
 
-_LOOK = 0.25  # seconds between looks at the watched files
-_REST = 0.1  # seconds between scans, so that a burst of changes becomes few writes
-_RESCAN = 30.0
+_LOOK = 0.4  # seconds between looks at the watched files
+_REST = 0.05  # seconds between scans, so that a burst of changes becomes few writes
+_RESCAN = 60.0
 _STUCK = 120.0
 _REREAD = 300.0  # hardware and configuration matter to the kubelet only when it starts
 _CONFIG_GRACE = 10.0  # a starting kubelet opens its sockets before its HTTPS port
@@ -118,23 +118,30 @@ class KubeletAdapter(Adapter):
         self._woken.set()
 
     async def run(self, on_change: Callable[[Topology], object]) -> None:
-        last, delay = None, _LOOK
+        last, retry = None, _LOOK
         while True:
-            self._woken.clear()
-            stamps = self._stamps()
+            files, cluster = self._stamps(), self._cluster()
             with contextlib.suppress(Unavailable):
                 if (topology := await self.topology()) != last:
                     on_change(last := topology)
-            delay = _LOOK if self._settled else min(delay * 1.5, _RESCAN)
-            due = time.monotonic() + (_RESCAN if self._settled else delay if self._roster.settled else 2 * _LOOK)
+            pause = _RESCAN if self._settled else retry if self._roster.settled else _LOOK
             await asyncio.sleep(_REST)
-            while not self._woken.is_set() and time.monotonic() < due:
-                if stamps != self._stamps():
-                    delay = _LOOK
-                    break
-                with contextlib.suppress(TimeoutError):
-                    async with asyncio.timeout(_LOOK):
-                        await self._woken.wait()
+            changed = await self._wait_for_change(files, cluster, pause)
+            retry = _LOOK if changed else min(1.5 * retry, _RESCAN)
+
+    async def _wait_for_change(self, files: object, cluster: object, seconds: float) -> bool:
+        due = time.monotonic() + seconds
+        while time.monotonic() < due:
+            if self._woken.is_set():
+                self._woken.clear()
+                if cluster != self._cluster():
+                    return True
+            if files != self._stamps():
+                return True
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(_LOOK):
+                    await self._woken.wait()
+        return False
 
     async def topology(self) -> Topology:
         async with self._scanning:
@@ -155,15 +162,21 @@ class KubeletAdapter(Adapter):
     def _stamps(self) -> list[sockets.Stamp]:
         return [sockets.stamp(path) for path in self._watched]
 
+    def _cluster(self) -> object:
+        """What of the cluster can change the picture. Most updates of a pod do not."""
+        pods = [(pod.metadata, pod.finished) for pod in self._pods() if pod.finished or is_admitted(pod)]
+        return self._node(), pods
+
     async def _scan(self, warnings: list[str]) -> Topology:
         await self._read_what_the_kubelet_started_with(warnings)
         pods, node = list(self._pods()), self._node()
+        checkpoints = read_checkpoints(self._directory, self._plugins)
         try:
-            reported, listed = await self._client.allocatable(), await self._client.pods()
+            reported = await self._client.allocatable()
+            listed = {} if self._roster.can_name(pods, checkpoints) else await self._client.pods()
         except Unavailable as error:
             warnings.append(f"the pod-resources API is down, so the checkpoints serve alone: {error}")
             reported, listed = None, {}
-        checkpoints = read_checkpoints(self._directory, self._plugins)
         warnings += [*checkpoints.warnings, *self._machine.warnings]
         policy = effective_policy(self._config, checkpoints, reported)
         if not reported and (checkpoints.warnings or not checkpoints.cpu):

@@ -57,6 +57,10 @@ class Checkpoints:
     warnings: list[str] = field(default_factory=list)
 
     @property
+    def complete(self) -> bool:
+        return bool(self.cpu and self.memory and self.devices)
+
+    @property
     def uids(self) -> set[str]:
         return {uid for state in (self.cpu, self.memory, self.devices) if state for uid in state.pods}
 

@@ -72,7 +72,8 @@ def _locations(entries: Iterable[wire.Devices]) -> Locations:
     """A device on several NUMA nodes comes as one entry for each."""
     found: Locations = {}
     for entry in entries:
+        nodes = _numa_nodes(entry.locality) if entry.HasField("locality") else ()
         for each in entry.ids:
             device = DeviceId(entry.resource, each)
-            found[device] = tuple(sorted({*found.get(device, ()), *_numa_nodes(entry.locality)}))
+            found[device] = tuple(sorted({*found[device], *nodes})) if device in found else nodes
     return found

@@ -53,6 +53,7 @@ class Publication:
         self._known: Json | None = None
         """The object as it was last written or seen."""
         self._written: Json | None = None
+        self._rendered: tuple[Topology, Node, Json] | None = None
         self._superseded: set[str | None] = set()
         """Versions that our last write replaced, and that the informer may show for a moment longer."""
         self._overwritten_at = -math.inf
@@ -73,7 +74,9 @@ class Publication:
                 self._superseded.clear()
             return False
         self._superseded.clear()
-        body = self._format.render(topology, node)
+        if not self._rendered or self._rendered[0] is not topology or self._rendered[1] is not node:
+            self._rendered = topology, node, self._format.render(topology, node)
+        body = self._rendered[2]
         wanted = self._content(body) | {"metadata": owned_by(node)}
         other, quiet = self._other_writer(stored, list(self._content(body)))
         if quiet < self._patience:

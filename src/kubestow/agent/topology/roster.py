@@ -10,6 +10,10 @@ _MIRRORED_UID = "kubernetes.io/config.mirror"
 _NOTHING = Holdings()
 
 
+def is_admitted(pod: Pod) -> bool:
+    return bool(pod.status.container_statuses) or pod.status.phase == "Running"
+
+
 class Roster:
     """The kubelet admits a pod one container and one manager at a time, and leaves a refused pod's share behind.
 
@@ -21,7 +25,13 @@ class Roster:
     def __init__(self, patience: float = 3.0) -> None:
         self._patience = patience
         self._waiting: dict[PodRef, float] = {}
+        self._seen: set[str] = set()
         self.settled = True
+
+    def can_name(self, pods: Iterable[Pod], checkpoints: Checkpoints) -> bool:
+        """Whether the checkpoints are all there and hold only pods that the API has had, so that `listed` is moot."""
+        known = self._seen.union(map(_kubelets_uid, pods))
+        return checkpoints.complete and checkpoints.uids <= known
 
     def update(
         self, pods: Iterable[Pod], checkpoints: Checkpoints, listed: Mapping[tuple[str, str], Holdings], now: float
@@ -30,14 +40,16 @@ class Roster:
         counted: dict[PodRef, tuple[Pod | None, Holdings]] = {}
         doubtful: dict[PodRef, tuple[Pod | None, Holdings]] = {}
         unclaimed, strangers = checkpoints.uids, dict(listed)
+        self._seen &= unclaimed
         for pod in pods:
-            uid = pod.metadata.annotations.get(_MIRRORED_UID, pod.metadata.uid)
+            uid = _kubelets_uid(pod)
+            self._seen.add(pod.metadata.uid)  # a mirror's, not its static pod's, which may outlive it
             unclaimed.discard(uid)
             held = checkpoints.holdings(uid, otherwise=strangers.pop((pod.namespace, pod.name), _NOTHING))
             ref = PodRef(pod.namespace, pod.name, pod.metadata.uid)
             if pod.finished:
                 continue
-            if pod.status.container_statuses or pod.status.phase == "Running":
+            if is_admitted(pod):
                 counted[ref] = pod, held
             elif held:
                 doubtful[ref] = pod, held
@@ -52,3 +64,7 @@ class Roster:
         overdue = {ref: doubtful[ref] for ref, since in self._waiting.items() if now - since >= self._patience}
         self.settled = len(overdue) == len(doubtful)
         return counted | overdue
+
+
+def _kubelets_uid(pod: Pod) -> str:
+    return pod.metadata.annotations.get(_MIRRORED_UID, pod.metadata.uid)
