@@ -10,7 +10,7 @@ from kubestow.engine.numa.demand import Demand, is_memory
 from kubestow.engine.numa.kubelet import MOST_PATHS, pod_amounts
 from kubestow.engine.numa.machine import UNGROUPED, Account, Holding, Machine, Policy, Share, shared
 from kubestow.engine.numa.managers import Amounts
-from kubestow.engine.numa.masks import bits, holding, narrowest, of_width, total
+from kubestow.engine.numa.masks import bits, holding, narrowest, of_width, total, zones_of
 
 
 @lru_cache(maxsize=1 << 13)
@@ -91,7 +91,9 @@ def _regrouped(machine: Machine) -> Machine:
         reported.append(group if any(share.bounds.most(group) for share in used) else UNGROUPED)
         if not pins.high[zone]:
             options = options if reported[zone] else frozenset((UNGROUPED,))
-        if not pins.low[zone] and not any(share.bounds.least(group) for share in used):
+        # In a group that has been broken up, the memory in use may belong to blocks that do not span this zone.
+        intact = all(machine.groups[member] <= {group, UNGROUPED} for member in zones_of(group))
+        if not pins.low[zone] and not (intact and any(share.bounds.least(group) for share in used)):
             options |= {UNGROUPED}
         likely = machine.pins.guess[zone] or any(total(share.guess, group) for share in used)
         groups.append(options)

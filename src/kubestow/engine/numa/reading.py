@@ -181,7 +181,9 @@ def _listed_holding(report: Report, held: dict[str, Counts], demand: Demand) -> 
         for zone in zones_of(nonzero(counts) if groups else 0):
             spanned |= groups[zone] | 1 << zone
     pins = exactly([spanned >> zone & 1 for zone in range(slots)])
-    return Holding(tuple(shares), Share(pins, pins.low) if spanned else None)
+    broken = any(report.groups[zone] != report.spans[zone] for zone in zones_of(spanned))
+    bounds = either([pins, nothing(slots)]) if broken else pins
+    return Holding(tuple(shares), Share(bounds, pins.low) if spanned else None)
 
 
 def _missing(layout: Layout, published: str, method: str, pods: Sequence[Pod], holders: Holders) -> set[str] | None:
