@@ -15,7 +15,7 @@ Percentage = Annotated[int, Meta(ge=0, le=100)]
 
 class PluginEntry(Struct, frozen=True, forbid_unknown_fields=True):
     name: str
-    weight: Annotated[int, Meta(ge=0, lt=2**31)] = 0
+    weight: int = 0
 
 
 class PluginSet(Struct, frozen=True, forbid_unknown_fields=True):

@@ -46,6 +46,10 @@ class CSIVolume(Struct, frozen=True):
     volume_handle: str = ""
 
 
+class InTreeDisk(Struct, frozen=True):
+    """A volume source from before CSI, which a CSI driver now serves."""
+
+
 class VolumeNodeAffinity(Struct, frozen=True):
     required: NodeSelector | None = None
 
@@ -59,6 +63,11 @@ class PersistentVolumeSpec(Struct, frozen=True):
     storage_class_name: str = ""
     volume_attributes_class_name: str = ""
     volume_mode: str = "Filesystem"
+    aws_elastic_block_store: InTreeDisk | None = None
+    azure_disk: InTreeDisk | None = None
+    cinder: InTreeDisk | None = None
+    gce_persistent_disk: InTreeDisk | None = None
+    portworx_volume: InTreeDisk | None = None
 
 
 class PersistentVolume(Object, frozen=True):

@@ -137,7 +137,12 @@ class Placer:
         state = verdict.snapshot.epoch, verdict.snapshot.version
         if state != self._failures_state:
             self._failures, self._failures_state = {}, state
-        key = (verdict.general_reason, verdict.pod.priority, verdict.pod.pod.status.nominated_node_name, *verdict.checks)
+        key = (
+            verdict.general_reason,
+            verdict.pod.priority,
+            verdict.pod.pod.status.nominated_node_name,
+            *verdict.checks,
+        )
         if key not in self._failures:
             self._failures[key] = self._diagnosed(failure_of(verdict, diagnose=False), key, verdict)
         return self._failures[key]

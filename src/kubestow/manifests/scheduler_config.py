@@ -112,7 +112,7 @@ def _configurations(values: Iterable[object]) -> Iterator[dict[str, Any]]:
                 yield value
             case {"items": list(items)} | list(items):
                 yield from _configurations(items)
-            case {"data": dict(files)} if value.get("kind", "ConfigMap") == "ConfigMap":
+            case {"data": dict(files)}:
                 for key, text in files.items():
                     if isinstance(text, str) and _NAMES_KIND.search(text):
                         try:
@@ -144,7 +144,9 @@ def _checked(value: dict[str, Any]) -> SchedulerConfig:
 
 def _profile_faults(profile: Profile) -> Iterator[str]:
     for point, plugins in profile.plugins.items():
-        for entry in plugins.enabled:
+        for index, entry in enumerate(plugins.enabled):
+            if not 0 <= entry.weight < 2**31:
+                yield f"plugins.{point}.enabled[{index}].weight: must be from 0 to {2**31 - 1}"
             if point != "multiPoint" and point not in _POINTS_OF.get(entry.name, [point]):
                 yield f"plugins.{point}.enabled: {entry.name} does not serve this extension point"
     for point, plugin in (("queueSort", "PrioritySort"), ("bind", "DefaultBinder")):

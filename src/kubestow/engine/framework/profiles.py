@@ -7,12 +7,14 @@ import msgspec
 from kubestow.api.errors import InputError
 from kubestow.api.scheduler_config import PluginEntry, PluginSet, Profile, repeated
 from kubestow.engine.framework.framework import POINTS, Framework, serves
-from kubestow.engine.framework.interface import BuiltIn, Plugin, Settings
+from kubestow.engine.framework.interface import BuiltIn, Filter, Plugin, Settings
+from kubestow.engine.snapshot import PodInfo, Snapshot
 
 # Known to kube-scheduler, but with no say in where a pod goes.
 _INERT_PLUGINS = {"PrioritySort", "DefaultBinder"}
 _INERT_POINTS = {"queueSort", "permit", "bind", "postBind"}
 _PREPARATIONS = {"preFilter": "filter", "preScore": "score"}
+_DECIDING_EARLY = ("NodeAffinity", "VolumeRestrictions", "VolumeBinding", "VolumeZone")
 
 
 def build_framework(
@@ -29,9 +31,9 @@ def build_framework(
     where = f"profile {profile.scheduler_name}"
     if unknown := profile.plugins.keys() - {"multiPoint", *POINTS, *_PREPARATIONS, *_INERT_POINTS}:
         raise InputError(f"{where}: plugins.{min(unknown)} is not an extension point")
-    lists = {f"plugins.{point}.enabled": each.enabled for point, each in profile.plugins.items()}
-    for field, named in (*lists.items(), ("pluginConfig", profile.plugin_config)):
-        if twice := repeated(each.name for each in named):
+    lists = {f"plugins.{point}.enabled": [e.name for e in each.enabled] for point, each in profile.plugins.items()}
+    for field, names in (lists | {"pluginConfig": [each.name for each in profile.plugin_config]}).items():
+        if twice := repeated(names):
             raise InputError(f"{where}: {field} names {twice} twice")
     args = {each.name: each.args for each in profile.plugin_config}
     plugins: dict[str, Plugin] = {}
@@ -57,8 +59,30 @@ def build_framework(
         disabled = {entry.name for entry in profile.plugins.get(preparation, PluginSet()).disabled}
         if halves := [name for name in chosen[point] if name in disabled]:
             warn(f"{where}: {preparation} is off but {point} is on, which is modelled as on: {', '.join(halves)}")
-    points = {point: [plugins[name] for name in names] for point, names in chosen.items()}
+    points = {point: [plugins[name] for name in weights] for point, weights in chosen.items()}
+    for name in _single_point(everywhere, profile.plugins.get("preFilter", PluginSet())):
+        if name in _DECIDING_EARLY and name not in chosen["filter"]:
+            # The first to stop a pod gives the reason, so it keeps its place among those that can.
+            later = _DECIDING_EARLY[_DECIDING_EARLY.index(name) + 1 :]
+            place = next((i for i, each in enumerate(points["filter"]) if each.name in later), len(points["filter"]))
+            points["filter"].insert(place, _PreFilterOnly(plugins[name]))
     return Framework(points, chosen["score"], cached=cached)
+
+
+class _PreFilterOnly(Plugin):
+    """A plugin whose filter is off can still stop a pod, or narrow down its nodes, in its preFilter."""
+
+    def __init__(self, plugin: Plugin) -> None:
+        self.name = plugin.name
+        self._plugin = plugin
+
+    def pre_filter(self, pod: PodInfo, snapshot: Snapshot) -> Filter | None:
+        whole = self._plugin.pre_filter(pod, snapshot)
+        if whole is None or whole.only is None:
+            return None
+        narrowing = Filter()
+        narrowing.only, narrowing.invalidates = whole.only, whole.invalidates
+        return narrowing
 
 
 def _weights(entries: Sequence[PluginEntry]) -> dict[str, int]:

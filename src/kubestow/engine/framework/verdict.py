@@ -29,11 +29,13 @@ class Verdict:
         self.general_reason: str | None = None
         """Set when the pod was stopped before any node was looked at, or by a plugin's failure."""
         self.failed = False
+        self._rival_checks = checks
         self.feasible = self._candidates()
         for check in checks:
             if (refused := check.refused(self.feasible)) is not None:
                 self.feasible = self.feasible > refused
         if snapshot.nominated:
+            self._rival_checks = [check for check in checks if not check.filter.overlooks_nominated_pods()]
             for row in self._rivals:
                 self.feasible[row] = self.feasible[row] and self._passes_with_rivals(row)
 
@@ -46,7 +48,7 @@ class Verdict:
 
     def surely_fits(self, row: int) -> bool:
         """Judge one node again, after pods have come or gone."""
-        passes = self._passes(row) and self._passes_with_rivals(row)
+        passes = self._passes(row, self.checks) and self._passes_with_rivals(row)
         return passes and not any(check.filter.doubts(row) for check in self.checks)
 
     @cached_property
@@ -66,8 +68,8 @@ class Verdict:
                 candidates[row] = False
                 with self.snapshot.trial():
                     self._seat_rivals(row)
-                    found += self._first_refusals(np.array([row]))
-        return found + list(self._first_refusals((candidates > self.feasible).nonzero()[0]))
+                    found += self._first_refusals(np.array([row]), self._rival_checks)
+        return found + list(self._first_refusals((candidates > self.feasible).nonzero()[0], self.checks))
 
     @property
     def message(self) -> str:
@@ -94,10 +96,12 @@ class Verdict:
         for check in self.checks:
             if check.filter.only is not None:
                 candidates &= check.filter.only
+                if (row := self.snapshot.rows.get(self.pod.pod.status.nominated_node_name)) is not None:
+                    candidates[row] = True  # it is tried first, whatever the narrowing
         return candidates
 
-    def _first_refusals(self, rows: Integers) -> Iterator[Rejection]:
-        for check in self.checks:
+    def _first_refusals(self, rows: Integers, checks: list[Check]) -> Iterator[Rejection]:
+        for check in checks:
             if not rows.size:
                 return
             refused = np.zeros(rows.size, bool)
@@ -108,9 +112,9 @@ class Verdict:
                     refused |= nodes
             rows = rows[~refused]
 
-    def _passes(self, row: int) -> bool:
+    def _passes(self, row: int, checks: list[Check]) -> bool:
         rows = np.array([row])
-        return not any((refused := check.refused_among(rows)) is not None and refused[0] for check in self.checks)
+        return not any((refused := check.refused_among(rows)) is not None and refused[0] for check in checks)
 
     # Room that is being made for a pod of at least this one's priority is not to be taken. That pod may yet go
     # elsewhere, so a node must pass both with it and without it.
@@ -133,4 +137,4 @@ class Verdict:
             return True
         with self.snapshot.trial():
             self._seat_rivals(row)
-            return self._passes(row)
+            return self._passes(row, self._rival_checks)

@@ -83,8 +83,8 @@ def _awaited(verdict: Verdict) -> list[PodInfo]:
 
 def _resolvable_rows(verdict: Verdict) -> list[int]:
     resolvable = verdict.snapshot.alive.copy()
-    for rejection in verdict.rejections:
-        resolvable[rejection.rows] &= rejection.resolvable
+    for _, refused, may_help, check in verdict.rejections:
+        resolvable[refused] &= ~check.filter.beyond_help(refused) if check and may_help else False
     rows: list[int] = np.flatnonzero(resolvable).tolist()
     return rows
 

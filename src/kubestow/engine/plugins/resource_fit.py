@@ -10,7 +10,7 @@ from msgspec import Meta
 from kubestow.api.errors import InputError
 from kubestow.api.meta import Struct
 from kubestow.api.resources import CPU, MEMORY, PODS, STORAGE, Amounts, format_amount, is_extended
-from kubestow.engine.arrays import Floats, Integers, Rows
+from kubestow.engine.arrays import Floats, Integers, Mask, Rows
 from kubestow.engine.framework.interface import (
     MAX_SCORE,
     BuiltIn,
@@ -94,6 +94,12 @@ class _Fits(Filter):
     def refusals(self, rows: Rows) -> list[Refusal]:
         return [Refusal(reason, free[rows] < amount) for reason, free, amount in self._tests]
 
+    def beyond_help(self, rows: Integers) -> Mask:
+        too_small = np.zeros(len(rows), bool)
+        for name in self._needs.keys() - {PODS}:
+            too_small |= self._usage.allocatable[name][rows] < self._needs[name]
+        return too_small
+
     def detail(self, row: int) -> str:
         def detail(name: str, *amounts: int) -> str:
             needed, free, total = (format_amount(name, amount) for amount in amounts)
@@ -105,11 +111,14 @@ class _Fits(Filter):
 
     def remedy(self, row: int) -> str:
         def remedy(name: str, needed: int, free: int, total: int) -> str:
+            excess = needed - self._usage.free[name].item(row)  # a node may be overfull already
+            if name == PODS:
+                return "move one pod away" if excess == 1 else f"move {excess} pods away"
             ask = f"ask for at most {format_amount(name, _rounded_down(name, free))} {name}" if free else ""
-            clear = f"free {format_amount(name, _rounded_up(name, needed - free))} {name}" if needed <= total else ""
+            clear = f"free {format_amount(name, _rounded_up(name, excess))} {name}" if needed <= total else ""
             return f"{ask} (or {clear})" if ask and clear else ask or clear or f"do without {name}"
 
-        return " and ".join("move one pod away" if each[0] == PODS else remedy(*each) for each in self._shortfalls(row))
+        return " and ".join(remedy(*each) for each in self._shortfalls(row))
 
     def nearest(self, rows: Integers) -> int:
         lacking = sum(np.maximum(1 - free[rows] / amount, 0) for _, free, amount in self._tests)

@@ -15,6 +15,16 @@ from kubestow.engine.snapshot.volumes import claims_of, class_name
 
 _UNLIMITED = 2**62
 
+# In-tree disks count towards the limits of the CSI drivers that replaced them: field, provisioner, driver.
+_MIGRATED = (
+    ("aws_elastic_block_store", "kubernetes.io/aws-ebs", "ebs.csi.aws.com"),
+    ("azure_disk", "kubernetes.io/azure-disk", "disk.csi.azure.com"),
+    ("cinder", "kubernetes.io/cinder", "cinder.csi.openstack.org"),
+    ("gce_persistent_disk", "kubernetes.io/gce-pd", "pd.csi.storage.gke.io"),
+    ("portworx_volume", "kubernetes.io/portworx-volume", "pxd.portworx.com"),
+)
+_SUCCESSOR = {provisioner: driver for _, provisioner, driver in _MIGRATED}
+
 
 class _Disk(NamedTuple):
     driver: str
@@ -39,8 +49,11 @@ def _disks(pod: Pod, cluster: Cluster) -> set[_Disk]:
         if volume := cluster.volumes.get(claim.spec.volume_name):
             if volume.spec.csi:
                 disks.add(_Disk(volume.spec.csi.driver, volume.spec.csi.volume_handle))
+            else:
+                disks |= {_Disk(driver, volume.name) for field, _, driver in _MIGRATED if getattr(volume.spec, field)}
         elif storage_class := cluster.storage_classes.get(class_name(claim, cluster)):
-            disks.add(_Disk(storage_class.provisioner, f"claim {claim.key}"))
+            driver = _SUCCESSOR.get(storage_class.provisioner, storage_class.provisioner)
+            disks.add(_Disk(driver, f"claim {claim.key}"))
     return disks
 
 

@@ -54,8 +54,10 @@ def _measure(pod: Pod) -> Footprint:
     requests = scored = usage = pod_requests(pod)
     if any(CPU not in c.resources.requests or MEMORY not in c.resources.requests for c in containers):
         scored = usage = pod_requests(pod, defaults=_SCORING_DEFAULTS)
-        if spec.resources and any(map(is_pod_level, spec.resources.requests)):
-            usage = pod_requests(pod, defaults={n: v for n, v in _SCORING_DEFAULTS.items() if n not in requests})
+    if spec.resources and any(map(is_pod_level, spec.resources.requests)):
+        # kube-scheduler 1.34 overlooks pod-level requests when it scores the pod itself.
+        scored = pod_requests(pod, defaults=_SCORING_DEFAULTS, pod_level=False)
+        usage = pod_requests(pod, defaults={n: v for n, v in _SCORING_DEFAULTS.items() if n not in requests})
     ports = [
         HostPort(port.protocol or "TCP", port.host_port, port.host_ip or ANY_ADDRESS)
         for container in containers

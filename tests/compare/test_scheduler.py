@@ -1,0 +1,77 @@
+"""The engine against a live kube-scheduler, on seeded random clusters. A disagreement names its seed and pod."""
+
+import pytest
+
+from tests.compare.judge import Judge
+from tests.compare.profiles import SCORES
+from tests.compare.scenario import prepare
+from tests.lab import ControlPlane, size
+from tests.lab.oracle import GATES
+
+pytestmark = [pytest.mark.compare, pytest.mark.lab]
+
+PODS_A_CLUSTER = 100
+
+COMMON = [
+    *(f"ranked by {plugin}" for plugin in SCORES),
+    "preempted with a choice of nodes",
+    "preempted several",
+    "scored with overhead",
+    "scored with pod-level resources",
+    "scored beside a resize",
+    "scored by a custom profile",
+    "spread by default",
+    "had a namespace selector",
+    "had an ephemeral volume",
+    "went to its nominated node",
+    "lost its nomination",
+    "kept its nomination",
+    "would not preempt",
+    "node(s) didn't have free ports for the requested pod ports",
+    "node(s) didn't find available persistent volumes to bind",
+    "node(s) didn't match PersistentVolume's node affinity",
+    "node(s) didn't match pod affinity rules",
+    "node(s) didn't match pod anti-affinity rules",
+    "node(s) didn't match pod topology spread constraints",
+    "node(s) exceed max volume count",
+]
+RARE = [
+    "preempted against a budget",
+    "waited for its victims",
+    "met a nominated pod",
+    "scored beside a terminating pod",
+    "node(s) did not have enough free storage",
+    "node(s) had no available volume zone",
+    "node(s) didn't match scheduler-enforced node affinity",
+    "node(s) didn't satisfy existing pods anti-affinity rules",
+    "node(s) unavailable due to PersistentVolumeClaim with ReadWriteOncePod access mode already in-use by another pod",
+    "pod has unbound immediate PersistentVolumeClaims",
+    "persistentvolumeclaim X not found",
+    "persistentvolume X not found",
+    "persistentvolumeclaim X bound to non-existent persistentvolume X",
+]
+
+
+@pytest.fixture(scope="module")
+def plane():
+    with ControlPlane(feature_gates=GATES) as cluster:
+        prepare(cluster.api)
+        yield cluster
+
+
+def compare(judge, seeds, features):
+    for seed in seeds:
+        judge.run(seed, PODS_A_CLUSTER)
+    print(*(f"{count:6} {feature}" for feature, count in judge.seen.most_common()), sep="\n")
+    assert not judge.disagreements, "\n".join(judge.disagreements)
+    assert [feature for feature in features if not judge.seen[feature]] == []
+
+
+def test_pods_judged_alone_get_the_same_nodes_messages_scores_and_victims(plane):
+    compare(Judge(plane, acting=False), range(size(4, 40)), size(COMMON, COMMON + RARE))
+
+
+def test_pods_bound_one_after_another_go_to_one_of_our_best_nodes(plane):
+    # Ties are broken at random, so only the long run is sure to meet the rarer turns.
+    features = size(["bound"], ["bound", "preempted with a choice of nodes", "preempted against a budget"])
+    compare(Judge(plane, acting=True), range(100, 100 + size(2, 15)), features)
