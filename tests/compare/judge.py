@@ -36,7 +36,7 @@ class Judge:
         file = self._cluster.scratch("profiles.json")
         file.write_text(json.dumps(HEADER | scenario.configuration))
         self._handle = Handle(load_scheduler_config(file))
-        dice, before = scenario.dice, len(self.disagreements)
+        dice, self._parted = scenario.dice, False
         with Oracle(self._cluster, scenario.configuration, acting=self._acting) as self._oracle:
             for rival in scenario.rivals:
                 self._oracle.nominate(rival, dice.choice(scenario.nodes))
@@ -47,11 +47,12 @@ class Judge:
                     if dice.chance(0.1):
                         self._oracle.nominate(probe, dice.choice(scenario.nodes))
                     self._compare(probe, self._oracle.ask(probe))
-                    if self._acting and len(self.disagreements) > before:
-                        return  # the two clusters may have parted
+                    if self._parted:
+                        return  # the two clusters are no longer the same
 
     def _expect(self, what, ours, theirs):
         if ours != theirs:
+            self._parted = self._acting
             self.disagreements.append(f"{self._subject}: {what}: ours {ours}, kube-scheduler's {theirs}")
 
     def _compare(self, probe, answer):
@@ -93,7 +94,13 @@ class Judge:
             self._expect("victims still to evict", [each.key for each in ours.victims if not each.terminating], [])
             return
         found = list(nominations(handle.filter(pod))) if ours.nominated_node else []
-        self._expect("victims", {each.node: [victim.key for victim in each.victims] for each in found}, theirs)
+        victims = {each.node: [victim.key for victim in each.victims] for each in found}
+        differing = [node for node in victims | theirs if victims.get(node) != theirs.get(node)]
+        if differing and all(self._miscounts_spread(pod, node) for node in differing):
+            self.seen["KNOWN DIFFERENCE: a terminating victim in a spread count"] += 1
+            self._parted = self._acting
+            return
+        self._expect("victims", victims, theirs)
         self.seen["preempted"] += bool(theirs)
         self.seen["preempted with a choice of nodes"] += len(theirs) > 1
         self.seen["preempted several"] += any(len(victims) > 1 for victims in theirs.values())
@@ -110,6 +117,13 @@ class Judge:
         if self._acting and theirs:
             self._expect("nominated node", ours.nominated_node, answer.nominated)
             self._follow_preemption(theirs[answer.nominated], still_nominated)
+
+    def _miscounts_spread(self, pod, node):
+        """kube-scheduler subtracts a terminating victim from a count that never had it. docs/scheduling.md says so."""
+        return any(check.plugin == "PodTopologySpread" for check in self._handle.filter(pod).checks) and any(
+            each.pod.terminating and each.namespace == pod.namespace and each.priority < pod.priority
+            for each in self._handle.snapshot.node(node).pods
+        )
 
     def _follow_preemption(self, victims, still_nominated):
         snapshot = self._handle.snapshot

@@ -40,7 +40,7 @@ def footprint_of(pod: Pod) -> Footprint:
     spec, status = pod.spec, pod.status
     key = signature((spec.containers, spec.init_containers, spec.resources, spec.overhead))
     if any(each.resources for each in status.container_statuses + status.init_container_statuses):
-        return _measure(pod)
+        return _measure(pod, with_status=True)
     if (footprint := _known.get(key)) is None:
         if len(_known) >= _CACHE_SIZE:
             _known.clear()
@@ -48,11 +48,11 @@ def footprint_of(pod: Pod) -> Footprint:
     return footprint
 
 
-def _measure(pod: Pod) -> Footprint:
+def _measure(pod: Pod, *, with_status: bool = False) -> Footprint:
     spec = pod.spec
     containers = spec.init_containers + spec.containers
     requests = scored = usage = pod_requests(pod)
-    if any(CPU not in c.resources.requests or MEMORY not in c.resources.requests for c in containers):
+    if with_status or any(CPU not in c.resources.requests or MEMORY not in c.resources.requests for c in containers):
         scored = usage = pod_requests(pod, defaults=_SCORING_DEFAULTS)
     if spec.resources and any(map(is_pod_level, spec.resources.requests)):
         # kube-scheduler 1.34 overlooks pod-level requests when it scores the pod itself.
