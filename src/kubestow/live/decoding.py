@@ -1,0 +1,81 @@
+"""Objects from the API server as slim structs."""
+
+import msgspec
+from msgspec import Raw
+
+from kubestow.api.meta import Object, Struct, convert
+from kubestow.api.node import Node
+from kubestow.api.pod import Pod
+from kubestow.api.policy import Controller
+from kubestow.api.selectors import LabelSelector
+from kubestow.api.topology import NodeResourceTopology
+from kubestow.kube.client import decoder
+from kubestow.manifests.decode import without_nulls
+from kubestow.manifests.kinds import Kind
+from kubestow.manifests.sharing import Sharing, without_last_applied
+from kubestow.manifests.validation import Refused, check_amounts, containers_of
+
+CONTROLLER_KINDS = ("ReplicaSet", "StatefulSet", "ReplicationController", "Job")
+"""These are read as `Controller`s, without their pod templates."""
+
+
+class _ControllerSpec(Struct, frozen=True):
+    selector: LabelSelector | None = None
+    replicas: int | None = None
+    parallelism: int = 1
+
+
+class _Workload(Object, frozen=True):
+    spec: _ControllerSpec = _ControllerSpec()
+
+
+class Decoding:
+    """Reads one kind. An object that cannot be used raises ValueError or msgspec.DecodeError."""
+
+    def __init__(self, kind: Kind) -> None:
+        self._kind = kind
+        self._struct = _Workload if kind.name in CONTROLLER_KINDS else kind.struct
+        self._decode = decoder(self._struct)
+        self._sharing = Sharing()
+
+    def __call__(self, raw: Raw, version: str) -> Object:
+        found = self._typed(raw, version)
+        meta = without_last_applied(found.metadata)
+        try:
+            _check_amounts(found)
+        except Refused as error:
+            raise ValueError(str(error)) from None
+        if isinstance(found, Pod):
+            return self._sharing.pod(meta, found.spec, found.status)
+        if isinstance(found, _Workload):
+            replicas = found.spec.parallelism if found.spec.replicas is None else found.spec.replicas
+            return Controller(meta, self._kind.name, found.spec.selector, replicas)
+        return found if meta is found.metadata else found.replace(metadata=meta)
+
+    def _typed(self, raw: Raw, version: str) -> Object:
+        # A stored budget's status is real even when it is all zeros.
+        upgrade = None if self._kind.name == "PodDisruptionBudget" else self._kind.versions[version]
+        if not upgrade:
+            try:
+                return self._decode(raw)
+            except msgspec.ValidationError:
+                pass  # Go writes null for some empty fields.
+        value = without_nulls(msgspec.json.decode(raw))
+        if upgrade:
+            upgrade(value)
+        return convert(value, self._struct)
+
+
+def _check_amounts(found: Object) -> None:
+    """The server stores amounts that would overflow the engine's arrays."""
+    if isinstance(found, Pod):
+        for field, container in containers_of(found.spec):
+            check_amounts(container.resources.requests, f"spec.{field}.resources.requests")
+        check_amounts(found.spec.overhead, "spec.overhead")
+        check_amounts(found.spec.resources.requests if found.spec.resources else {}, "spec.resources.requests")
+    elif isinstance(found, Node):
+        check_amounts(found.allocatable, "status.allocatable")
+    elif isinstance(found, NodeResourceTopology):
+        for index, zone in enumerate(found.zones):
+            largest = {each.name: max(each.capacity, each.allocatable, each.available) for each in zone.resources}
+            check_amounts(largest, f"zones[{index}].resources")
