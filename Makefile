@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: demo test lint bench compare soak lock
+.PHONY: demo test lint bench bench-agent compare soak lock
 
 demo: $(READY)
 	$(BIN)/kubestow plan examples/gpu-cluster
@@ -12,6 +12,9 @@ test: lint
 
 bench: $(READY)
 	$(BIN)/python -m benchmarks.plan $(ARGS)
+
+bench-agent: $(READY)
+	$(BIN)/python -m benchmarks.agent $(ARGS)
 
 soak: $(READY)
 	KUBESTOW_SOAK=1 $(BIN)/pytest

@@ -9,6 +9,17 @@ from tests.agent.support import add_confidential_devices, install, start_agent, 
 from tests.lab import BUSYBOX, Kubelet, objects, size
 
 CC, TDX, SNP = "google.com/cc", "intel.com/tdx", "amd.com/sev-snp"
+CARD = "example.com/card"
+CONFIG = f"""
+apiVersion: kubestow.io/v1alpha1
+kind: DeviceConfig
+resources:
+  - name: {CARD}
+    devices:
+      - each: /dev/zer*
+        containerPaths: {{/dev/zero: /dev/card}}
+        env: {{CARDS: "{{name}}"}}
+"""
 LOG = "/run/cc-device-plugin/binary_bios_measurements"
 
 
@@ -16,7 +27,8 @@ LOG = "/run/cc-device-plugin/binary_bios_measurements"
 def machine(shared_cluster):
     machine = Kubelet(install(shared_cluster), "confidential", containerd=True)
     add_confidential_devices(machine)
-    machine.agent = start_agent(machine)  # before its kubelet, as after a reboot
+    (config := machine.scratch("devices.yaml")).write_text(CONFIG)
+    machine.agent = start_agent(machine, f"--device-config={config}")  # before its kubelet, as after a reboot
     machine.start()
     wait_until_ready(machine.agent)
     wait_until_equal(lambda: offered(machine), {CC: "256", TDX: "256", SNP: "0"})
@@ -70,12 +82,16 @@ def test_health_metrics_and_logs_are_those_of_cc_device_plugin(machine):
     assert all(line.keys() >= {"timestamp", "caller", "msg"} for line in lines)
 
 
-def test_a_device_whose_driver_is_gone_is_unhealthy_until_it_returns(machine):
-    machine.run("sh", "-ec", "rm /dev/tdx_guest; mknod /dev/tdx_guest c 1 200")  # the memory driver has no such minor
-    wait_until_equal(lambda: offered(machine)[TDX], "0")
-    assert machine.node()["status"]["capacity"][TDX] == "256"
-    machine.run("sh", "-ec", "rm /dev/tdx_guest; mknod /dev/tdx_guest c 1 3")
-    wait_until_equal(lambda: offered(machine)[TDX], "256")
+def test_a_configured_device_reaches_a_container_under_its_own_path(machine):
+    assert machine.verdict(real_pod("card", {CARD: 1}, "echo $CARDS; ls /dev | grep card"))
+    machine.wait_for_phase("card", "Succeeded")
+    assert machine.logs("card").splitlines() == ["zero", "card"]
+
+
+def test_a_device_node_without_a_driver_is_unhealthy(machine):
+    machine.run("mknod", "/dev/sev-guest", "c", "1", "200")  # the memory driver has no such minor
+    wait_until_equal(lambda: machine.node()["status"]["capacity"][SNP], "256")
+    assert offered(machine)[SNP] == "0"
 
 
 def test_resources_come_back_after_each_kill_and_running_pods_keep_their_device(machine):
@@ -103,7 +119,7 @@ def test_resources_come_back_after_each_kill_and_running_pods_keep_their_device(
         else:
             agent.restart()
         wait_until_ready(agent)
-        wait_until_equal(registered, {CC: 256, TDX: 256, SNP: 0})
+        wait_until_equal(registered, {CC: 256, TDX: 256, SNP: 0, CARD: 1})
         wait_until_equal(lambda: offered(machine), {CC: "256", TDX: "256", SNP: "0"})
         # The Node and the checkpoint may still show the time before the kill, but an admission cannot.
         assert machine.verdict(real_pod(f"after-{round}", {CC: 1, TDX: 1}, "cat /dev/tpmrm0 /dev/tdx_guest"))
@@ -115,6 +131,7 @@ def test_sigterm_removes_the_sockets_and_exits_cleanly(machine):
     folder = machine.path("/var/lib/kubelet/device-plugins")
     assert sorted(path.name for path in folder.glob("*.sock")) == [
         "cc-device-plugin-amd.com-sev-snp.sock",
+        "cc-device-plugin-example.com-card.sock",
         "cc-device-plugin-google.com-cc.sock",
         "cc-device-plugin-intel.com-tdx.sock",
         "kubelet.sock",

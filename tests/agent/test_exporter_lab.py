@@ -20,11 +20,18 @@ from tests.agent.support import (
     wait_until_equal,
     wait_until_ready,
 )
-from tests.lab import Hardware, Kubelet, NumaNode, objects, pinning, wait_for
+from tests.lab import ApiError, Hardware, Kubelet, NumaNode, objects, pinning, size, wait_for
 
 GI = 1 << 30
 CRANE, KATALYST = "NodeResourceTopology.topology.crane.io", "CustomNodeResource"
 OPTIONS = {"topologyManagerPolicyOptions": {"prefer-closest-numa-nodes": "true"}}
+RULES = [rule for role in documents("agent/rbac*.yaml") for rule in role.get("rules", [])]
+RIGHTS = [
+    {"apiGroups": rule["apiGroups"], "resources": [resource], "verbs": [verb]}
+    for rule in RULES
+    for resource in rule["resources"]
+    for verb in rule["verbs"]
+]
 
 
 @pytest.fixture(scope="module")
@@ -32,7 +39,8 @@ def machines(shared_cluster):
     install(shared_cluster)
     hardware = Hardware([NumaNode(4, 16, huge_pages={"2Mi": 512}), NumaNode(4, 16)], threads=2)
     configuration = pinning("best-effort", memory=True, reserved_cpus="0,8") | GUARDED | OPTIONS
-    pinned = Kubelet(shared_cluster, "pinned", hardware, configuration)
+    pinned = Kubelet(shared_cluster, "pinned", hardware, configuration | {"staticPodPath": "/var/lib/static"})
+    pinned.path("/var/lib/static").mkdir()
     # Its managers are off, one NUMA node has no CPUs, and it makes its own certificate.
     self_signed = GUARDED | {"tlsCertFile": "", "tlsPrivateKeyFile": ""}
     plain = Kubelet(
@@ -210,9 +218,8 @@ def test_a_second_agent_waits_for_the_first_to_end(machine):
 
 def test_the_policy_comes_from_configz_else_from_file_and_flags_else_it_is_unknown(machines):
     machine = machines[1]
-    rules = [rule for role in documents("agent/rbac.yaml") for rule in role.get("rules", [])]
     without_configz = machine.cluster.kubeconfig_for(
-        "blind", NAMESPACE, rules=[rule for rule in rules if rule["resources"] != ["nodes/configz"]]
+        "blind", NAMESPACE, rules=[rule for rule in RULES if rule["resources"] != ["nodes/configz"]]
     )
     file = machine.path("/var/lib/kubelet/config.yaml")
 
@@ -228,6 +235,32 @@ def test_the_policy_comes_from_configz_else_from_file_and_flags_else_it_is_unkno
     assert policy() == ["none", "pod", "none"]
     assert Published(machine).amounts("cpu") == {0: (4, 4, 4), 1: (0, 0, 0)}
     assert Published(machine).amounts("memory")[1] == (8 * GI,) * 3
+
+
+@pytest.mark.parametrize(
+    "right", size(RIGHTS[-1:], RIGHTS), ids=lambda right: "-".join(each[0] for each in right.values())
+)
+def test_each_shipped_right_is_needed(machines, right):
+    machine, api = machines[1], machines[1].cluster.api
+    for kind in (TOPOLOGY, CRANE, KATALYST):
+        api.delete(kind, "plain")
+    api.delete("Lease", "kubestow-agent-plain", NAMESPACE)
+    others = [each for each in RIGHTS if each != right]
+    login = machine.cluster.kubeconfig_for(f"without-{RIGHTS.index(right)}", NAMESPACE, rules=others)
+    with start_agent(machine, "--no-devices", "--publish=katalyst", "--publish=crane", kubeconfig=login) as agent:
+        agent.wait_for(lambda: "forbidden" in agent.output().lower(), "a refusal")
+        if right["resources"] != ["nodes/configz"]:
+            with pytest.raises(ApiError, match="503"):
+                agent.http.request("GET", "/readyz")
+
+
+def test_a_static_pod_is_listed_under_the_uid_of_its_mirror(machine):
+    file = machine.path("/var/lib/static/etcd.json")
+    file.write_text(json.dumps(objects.pod("etcd", guaranteed(2))))
+    wait_for(lambda: machine.cluster.api.get("Pod", "etcd-pinned"))
+    want = {uid(machine, "etcd-pinned"): {"0": {"cpu": "2", "memory": str(GI)}}}
+    wait_until_equal(lambda: Published(machine).holdings, want)
+    file.unlink()
 
 
 def test_a_restarted_kubelet_is_published_with_its_new_policy(machine):

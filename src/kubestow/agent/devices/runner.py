@@ -92,6 +92,7 @@ class PluginRunner:
                 await self._session()
             except _Taken as rival:
                 self._report(rival=str(rival))
+                await asyncio.sleep(2 * self._interval)
             except (_Interrupted, OSError) as error:
                 self._errors.inc()
                 self._report(problem=f"{self.plugin.resource} is not registered: {error}")
@@ -127,7 +128,7 @@ class PluginRunner:
                     raise _Interrupted(f"{self._socket} was removed")
                 # A rival's list rewrites the checkpoint; its end does not.
                 before, checkpoint = checkpoint, sockets.stamp(self._checkpoint)
-                if checkpoint != before or service.silent or round % _AUDIT_ROUNDS == 0:
+                if checkpoint != before or round % (5 if service.silent else _AUDIT_ROUNDS) == 0:
                     await self._audit(service)
 
     async def _audit(self, service: Service) -> None:

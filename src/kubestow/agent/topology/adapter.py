@@ -102,8 +102,8 @@ class KubeletAdapter(Adapter):
         self._machine = Machine()
         self._config: KubeletConfig | None = None
         self._kubelet: list[sockets.Stamp] = []
-        self._started = self._read_at = -math.inf
-        self._config_is_current = False
+        self._started = self._read_at = self._config_due = -math.inf
+        self._config_is_current, self._config_failure = False, ""
         self._settled = False
         self._woken = asyncio.Event()
         self._scanning = asyncio.Lock()
@@ -208,11 +208,13 @@ class KubeletAdapter(Adapter):
         if restarted:
             self._started, self._config_is_current = now, False
             self._supply.forget_cpus()
-        if reread or not self._config_is_current:
+        if reread or (not self._config_is_current and now >= self._config_due):
             try:
                 self._config, self._config_is_current = await self._config_source(), True
             except Unavailable as error:
-                if not self._config_is_current and now - self._started > _CONFIG_GRACE:
-                    self._config = None
-                if not self._config:
-                    warnings.append(f"the kubelet's policy is unknown: {error}")
+                # Ever more rarely, since a port that does not answer holds up the scan.
+                self._config_due, self._config_failure = now + min((now - self._started) / 2, _REREAD), str(error)
+        if not self._config_is_current and now - self._started > _CONFIG_GRACE:
+            self._config = None
+        if not self._config:
+            warnings.append(f"the kubelet's policy is unknown: {self._config_failure}")

@@ -3,6 +3,7 @@
 import logging
 import math
 import time
+from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime
@@ -22,6 +23,7 @@ log = logging.getLogger(__name__)
 
 WRITES = Counter("kubestow_agent_topology_writes", "Times that a changed topology was written.", ["resource"])
 STANDING_BACK = Gauge("kubestow_agent_topology_standing_back", "1 while another exporter has the object.", ["resource"])
+_LONGEST_LAG = 10.0
 _LONGEST_PATIENCE = 86400.0
 
 
@@ -54,8 +56,10 @@ class Publication:
         """The object as it was last written or seen."""
         self._written: Json | None = None
         self._rendered: tuple[Topology, Node, Json] | None = None
-        self._superseded: set[str | None] = set()
-        """Versions that our last write replaced, and that the informer may show for a moment longer."""
+        self._attempted: Json | None = None
+        self._superseded: deque[str] = deque(maxlen=8)
+        """Versions that our writes replaced, and that the informer may show for a moment longer."""
+        self._created_at = -math.inf
         self._overwritten_at = -math.inf
         self._writes = WRITES.labels(format.resource)
         self.rival: str | None = None
@@ -69,11 +73,8 @@ class Publication:
             self.problem = f"{resource} cannot be followed: {self.informer.error or 'not listed yet'}"
             return False
         stored = self.informer.items.get(self._name)
-        if _version(stored) in self._superseded:
-            if stored is None:  # made by us and not seen yet, or deleted again before it was
-                self._superseded.clear()
+        if self._lags(stored):
             return False
-        self._superseded.clear()
         if not self._rendered or self._rendered[0] is not topology or self._rendered[1] is not node:
             self._rendered = topology, node, self._format.render(topology, node)
         body = self._rendered[2]
@@ -86,16 +87,23 @@ class Publication:
             self._patience = min(2 * self._patience, _LONGEST_PATIENCE)
         self.rival = None
         if not stored or (wanted != self._written and not self._holds(stored, wanted)):
+            self._attempted = wanted
             try:
                 await self._write(stored, body | {"metadata": wanted["metadata"]})
             except Conflict:
                 return False
             except KubeError as error:
-                self._known = self._written = None  # it may have happened all the same
+                self._written = None  # it may have happened all the same
                 self.problem = f"{resource} cannot be written: {error}"
                 return False
         self._written, self.problem = wanted, None
         return True
+
+    def _lags(self, stored: Json | None) -> bool:
+        if not stored:
+            return time.monotonic() - self._created_at < _LONGEST_LAG
+        self._created_at = -math.inf
+        return _version(stored) in self._superseded
 
     def _content(self, body: Json) -> Json:
         if self._format.in_status:
@@ -113,7 +121,9 @@ class Publication:
         if not stored or (known and known["metadata"]["uid"] != stored["metadata"]["uid"]):
             self._overwritten_at, self._written = -math.inf, None
         elif known and any(self._content(known).get(key) != self._content(stored).get(key) for key in fields):
-            self._overwritten_at, self._written = time.time(), None
+            self._written = None
+            if not (self._attempted and self._holds(stored, self._attempted)):
+                self._overwritten_at = time.time()
         writers = [
             (datetime.fromisoformat(entry["time"]).timestamp(), entry.get("manager", "another program"))
             for entry in (stored["metadata"].get("managedFields", ()) if stored else ())
@@ -139,8 +149,10 @@ class Publication:
             stored = self._known = await self._client.apply(
                 self._format.resource, self._name, guarded, subresource=subresource, force=bool(version)
             )
-            if _version(stored) != version:
-                self._superseded.add(version)
+            if not version:
+                self._created_at = time.monotonic()
+            elif _version(stored) != version:
+                self._superseded.append(version)
         self._writes.inc()
         log.debug("published the topology", extra={"resource": str(self._format.resource)})
 

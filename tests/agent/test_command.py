@@ -1,0 +1,49 @@
+import subprocess
+import sys
+
+import pytest
+from click.testing import CliRunner
+
+from kubestow.cli import main
+from tests.lab import ApiError, Client, Sandbox, free_port
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("--no-devices --no-topology", "nothing to do"),
+        ("--no-cc-devices --no-topology", "nothing to do"),
+        ("--no-topology --publish crane", "contradict"),
+        ("--no-devices --device-config devices.yaml", "contradict"),
+        ("--device-config absent.yaml", "absent.yaml: No such file"),
+        ("--zone-type nvidia.com/gpu", "RESOURCE=TYPE"),
+        ("--node-name a,b", "cannot be the name of a Node"),
+    ],
+)
+def test_bad_flags_are_refused_before_anything_starts(arguments, message, monkeypatch):
+    monkeypatch.setattr("kubestow.kube.service.serve", lambda *_, **__: pytest.fail("it started"))
+    result = CliRunner().invoke(main, ["agent", *arguments.split()])
+    assert result.exit_code == 2
+    assert message in result.stderr
+
+
+def test_the_agent_loads_none_of_the_heavy_libraries():
+    code = "import sys, kubestow.cli.agent, kubestow.agent.main, kubestow.kube.service; print(*sys.modules)"
+    loaded = set(
+        subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
+    )
+    assert "grpc" in loaded
+    assert not loaded & {"numpy", "rich", "highspy", "cel_expr_python", "kubestow.engine"}
+
+
+@pytest.mark.lab
+def test_without_credentials_or_a_kubelet_it_lives_on_and_is_not_ready(tmp_path):
+    with Sandbox() as sandbox:
+        http = Client(f"http://127.0.0.1:{(port := free_port())}")
+        agent = sandbox.kubestow("agent", f"--kubelet-dir={tmp_path}", f"--listen=127.0.0.1:{port}")
+        for line in ("the topology is not published", "google.com/cc is not registered: no kubelet listens"):
+            agent.wait_for(lambda line=line: line in agent.output(), line)
+        http.request("GET", "/health")
+        with pytest.raises(ApiError, match=r"503.*google.com/cc.*topology"):
+            http.request("GET", "/readyz")
+        assert agent.stop() == 0
