@@ -132,6 +132,10 @@ class DeviceConstraint(Struct, frozen=True):
     match_attribute: str = ""
     distinct_attribute: str = ""
 
+    def __post_init__(self) -> None:
+        if bool(self.match_attribute) == bool(self.distinct_attribute):
+            raise ValueError("a device constraint needs one of `matchAttribute` and `distinctAttribute`")
+
 
 class DeviceClaim(Struct, frozen=True):
     requests: tuple[DeviceRequest, ...] = ()

@@ -4,17 +4,23 @@ from collections.abc import Sequence
 from enum import IntEnum
 
 import numpy as np
+from numpy.typing import NDArray
 from xxhash import xxh128_hexdigest
 
 from kubestow.api.dra import AllocatedDevice, AllocatedDevices, Allocation, ResourceClaim
 from kubestow.api.selectors import NodeSelector, NodeSelectorTerm, only_node
 from kubestow.engine.arrays import Integers, Rows
+from kubestow.engine.dra.capacity import consumption
 from kubestow.engine.dra.inventory import Inventory
 from kubestow.engine.dra.search import MAX_RESULTS, MAX_STEPS, GaveUp, Order, Pick, Search
-from kubestow.engine.dra.stock import Entry, Slot
-from kubestow.engine.dra.wishes import Request
+from kubestow.engine.dra.stock import Entry, Shelf
+from kubestow.engine.dra.wishes import BROKEN, Request, has_room
 
 _UNASKED = -1
+_CAPACITY_FAULT = (
+    "consumable capacity is predicted as Kubernetes 1.35 allocates it; "
+    "1.34 also wants room on the first devices of the slice, and may refuse these claims"
+)
 
 
 class Outcome(IntEnum):
@@ -35,20 +41,19 @@ class Allocator:
         self._picks: dict[int, list[Pick]] = {}
         wishes = [wish for request in requests for wish in request]
         lone = len(wishes) == 1 and not wishes[0].takes_all and wishes[0].count <= MAX_RESULTS
+        lone = lone and not wishes[0].forbidden
         self._lone_wish = wishes[0] if lone else None
 
-    def outcomes(self, rows: Rows, claims: Sequence[ResourceClaim]) -> Integers:
+    def outcomes(self, rows: Rows, claims: Sequence[ResourceClaim]) -> NDArray[np.int8]:
         numbers = self._numbers()[rows]
         outcomes = self._outcomes.take(numbers)
         if (unasked := (outcomes == _UNASKED).nonzero()[0]).size:
             their_rows = np.arange(self._inventory.snapshot.size)[rows] if isinstance(rows, slice) else rows
             examples = dict(zip(numbers[unasked].tolist(), their_rows[unasked].tolist(), strict=True))
-            states = self._inventory.states
-            for number, row in examples.items():
-                outcome = self._by_counting(states[number])
-                self._outcomes[number] = self._by_searching(number, row, claims) if outcome is None else outcome
+            for number in self._by_counting(list(examples)):
+                self._outcomes[number] = self._by_searching(number, examples[number], claims)
             outcomes = self._outcomes.take(numbers)
-        return outcomes  # type: ignore[return-value]
+        return outcomes
 
     def allocate(self, row: int, claims: Sequence[ResourceClaim]) -> list[Allocation] | None:
         """An allocation for each claim, or None if the node cannot meet them all."""
@@ -56,6 +61,8 @@ class Allocator:
         if number not in self._picks and self._by_searching(number, row, claims) != Outcome.FITS:
             return None
         shelf, node = self._inventory.shelf(row), self._inventory.snapshot.at(row).name
+        if _trips_1_34(self._picks[number], shelf):
+            self._inventory.snapshot.warn(_CAPACITY_FAULT, claims[0].key)
         allocations = []
         for index, claim in enumerate(claims):
             results = []
@@ -77,14 +84,19 @@ class Allocator:
             self._outcomes = np.concatenate([self._outcomes, np.full(len(states), _UNASKED, np.int8)])
         return numbers
 
-    def _by_counting(self, slots: tuple[Slot, ...] | None) -> int | None:
-        """Most claims are one request, and most of those need no search to be judged."""
-        if (wish := self._lone_wish) is None or slots is None:
-            return None
-        usable = sum(map(wish.__getitem__, slots))
-        if usable == 0:
-            return 1
-        return 0 if usable >= wish.count and not wish.constraints and not wish.meets_counters else None
+    def _by_counting(self, numbers: list[int]) -> list[int]:
+        """Most claims are one request, for which a count is enough. Returns the states that need a search."""
+        if (wish := self._lone_wish) is None:
+            return numbers
+        states, usable = self._inventory.states, wish.__getitem__
+        counts = np.array([BROKEN if (slots := states[each]) is None else sum(map(usable, slots)) for each in numbers])
+        decided = counts == 0
+        if not wish.constraints and not wish.meets_counters:
+            decided |= counts >= wish.count
+        asked = np.array(numbers)
+        self._outcomes[asked[decided]] = np.where(counts[decided], Outcome.FITS.value, Outcome.REFUSED.value)
+        undecided: list[int] = asked[~decided].tolist()
+        return undecided
 
     def _by_searching(self, number: int, row: int, claims: Sequence[ResourceClaim]) -> Outcome:
         snapshot = self._inventory.snapshot
@@ -100,6 +112,24 @@ class Allocator:
             return Outcome.REFUSED
         self._picks[number] = picks
         return Outcome.FITS
+
+
+def _trips_1_34(picks: list[Pick], shelf: Shelf) -> bool:
+    """For a request's nth device, 1.34 also checks the capacity of the nth device in that device's slice."""
+    nth = 0
+    for index, (wish, position) in enumerate(picks):
+        nth = nth + 1 if index and picks[index - 1].wish is wish else 0
+        if wish.fit(shelf.slots[position].kind).amounts:
+            home = shelf.entries[position].slice
+            slots = [slot for slot, entry in zip(shelf.slots, shelf.entries, strict=True) if entry.slice is home]
+            if (
+                nth >= len(slots)
+                or (amounts := consumption(slots[nth].kind.device, wish.spec.capacity.requests)) is None
+            ):
+                return True
+            if not has_room(slots[nth], amounts):
+                return True
+    return False
 
 
 def _share_id(claim: ResourceClaim, index: int) -> str:

@@ -71,6 +71,9 @@ class Search:
         least = Counter[int]()
         for request in self._requests:
             for wish in request:
+                if wish.forbidden:
+                    raise AllocationError(f"claim {self._claims[wish.claim]}, {wish.forbidden}")
+            for wish in request:
                 if wish.takes_all:
                     self._everything[id(wish)] = self._all_for(wish)
             least[request[0].claim] += min(map(self._size, request))
@@ -202,8 +205,8 @@ class Search:
         if slot.kind.device.consumes_counters and not self._counters.allow(position):
             return False
         if (holders := self._holders.get(position)) and (fit := wish.fit(slot.kind)).shared:
-            taken = {name: sum(each.fit(slot.kind).amounts[name].nano for each in holders) for name in fit.amounts}
-            return has_room(slot, fit.amounts, taken)
+            shares = [each.fit(slot.kind).amounts for each in holders] + [fit.amounts]
+            return all(sum(share[name].nano for share in shares) <= slot.left[name] for name in fit.amounts)
         return True
 
     def _agrees(self, wish: Wish, position: int) -> bool:

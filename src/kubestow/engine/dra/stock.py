@@ -34,6 +34,8 @@ class Slot:
 
     kind: Kind
     use: Use
+    left: dict[str, int]
+    """Of each capacity, in billionths."""
 
 
 class Entry(NamedTuple):
@@ -65,7 +67,9 @@ class Catalogue:
         if use.shares > 1:
             use = Use(use.owners, 1, use.consumed)
         if (slot := self._slots.get((kind, use))) is None:
-            slot = self._slots[kind, use] = Slot(kind, use)
+            consumed = dict(use.consumed)
+            left = {name: each.value.nano - consumed.get(name, 0) for name, each in kind.device.capacity.items()}
+            slot = self._slots[kind, use] = Slot(kind, use, left)
         return slot
 
     def _taints(self, rules: Iterable[DeviceTaintRule], entry: Entry) -> list[Taint]:

@@ -13,6 +13,11 @@ from kubestow.engine.dra.stock import Kind, Slot
 BROKEN = -(1 << 30)
 """Stands for a selector's failure among the 1 and 0 of usable and unusable slots, and outweighs any sum of them."""
 
+_COUNTER_FAULT = (
+    "Kubernetes 1.34 does not give back the counters of a partition that it passes over for a taint or a constraint, "
+    "so it may refuse claims that are predicted to fit on devices of these drivers"
+)
+
 
 class Context(NamedTuple):
     classes: Mapping[str, DeviceClass]
@@ -56,6 +61,7 @@ class Wish(dict[Slot, int]):
         self.constraints = constraints
         self.takes_all = spec.allocation_mode == "All"
         self.count = spec.count or 1
+        self.forbidden = _forbidden(name, spec, context)
         self.meets_counters = False
         """Whether any device that it has been shown consumes counters."""
         self._context = context
@@ -109,15 +115,27 @@ class Wish(dict[Slot, int]):
         tainted = blocking(device.taints, self.spec.tolerations) and gate(
             "DRADeviceTaints", "device taints are ignored", driver
         )
+        if device.consumes_counters and (tainted or self.constraints):
+            warn(_COUNTER_FAULT, driver)
         return Fit(True, not tainted, amounts, shared)
 
 
-def has_room(slot: Slot, amounts: Mapping[str, Quantity], besides: Mapping[str, int] | None = None) -> bool:
-    capacity, consumed = slot.kind.device.capacity, dict(slot.use.consumed)
-    for name, amount in amounts.items():
-        if amount.nano + consumed.get(name, 0) + (besides.get(name, 0) if besides else 0) > capacity[name].value.nano:
-            return False
-    return True
+def _forbidden(name: str, spec: DeviceWish, context: Context) -> str | None:
+    """The error for a feature whose gate is off."""
+    subject = f"request {name.partition('/')[0]}"
+    if spec.capacity.requests and not context.gate(
+        "DRAConsumableCapacity", "capacity requests for these classes are refused", spec.device_class_name
+    ):
+        return f"{subject}: has capacity requests, but the DRAConsumableCapacity feature is disabled"
+    if spec.admin_access and not context.gate(
+        "DRAAdminAccess", "admin access to these classes is refused", spec.device_class_name
+    ):
+        return f"{subject}: admin access is requested, but the feature is disabled"
+    return None
+
+
+def has_room(slot: Slot, amounts: Mapping[str, Quantity]) -> bool:
+    return not amounts or all(amount.nano <= slot.left[name] for name, amount in amounts.items())
 
 
 Request = list[Wish]
@@ -136,7 +154,7 @@ def resolve(claims: Sequence[ResourceClaim], context: Context) -> list[Request]:
     """The requests of all claims in order. Their classes must exist."""
     return [
         [
-            Wish(index, name, spec, _constraints(index, claim.spec.devices, {request.name, name}, context), context)
+            Wish(index, name, spec, _constraints(index, claim.spec.devices, {request.name, name}), context)
             for name, spec in alternatives(request)
         ]
         for index, claim in enumerate(claims)
@@ -144,7 +162,7 @@ def resolve(claims: Sequence[ResourceClaim], context: Context) -> list[Request]:
     ]
 
 
-def _constraints(claim: int, spec: DeviceClaim, names: set[str], context: Context) -> list[Constraint]:
+def _constraints(claim: int, spec: DeviceClaim, names: set[str]) -> list[Constraint]:
     return [
         Constraint((claim, index), each.match_attribute or each.distinct_attribute, not each.match_attribute)
         for index, each in enumerate(spec.constraints)

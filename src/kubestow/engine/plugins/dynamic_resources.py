@@ -35,6 +35,7 @@ _LATE_ALL = (
     "where `All` is not the first of firstAvailable, Kubernetes 1.34 takes one of its devices "
     "and the rest from the first subrequest, and so does this prediction"
 )
+_DISTINCT = "distinctAttribute is predicted as Kubernetes 1.35 enforces it; 1.34 lets devices with equal values through"
 _REMEMBERED_FILTERS = 1024
 
 Claims = dict[str, ResourceClaim]
@@ -145,18 +146,9 @@ def _check_requests(pending: Claims, context: Context) -> None:
             for name, wish in alternatives(request):
                 if wish.device_class_name not in context.classes:
                     raise Unschedulable(f"request {name}: device class {wish.device_class_name} does not exist")
-                if wish.admin_access and not context.gate("DRAAdminAccess", "admin access is refused", claim.key):
-                    raise PluginFailure(f"{where}: admin access is requested, but the feature is disabled")
-                if wish.capacity.requests:
-                    context.gate("DRAConsumableCapacity", "capacity requests are ignored", claim.key)
-        for index, constraint in enumerate(claim.spec.devices.constraints):
-            if not constraint.match_attribute and not (
-                constraint.distinct_attribute
-                and context.gate("DRAConsumableCapacity", "distinctAttribute is refused", claim.key)
-            ):
-                raise PluginFailure(
-                    f"claim {claim.key}, constraint #{index}: empty constraint (unsupported constraint type?)"
-                )
+        if any(each.distinct_attribute for each in claim.spec.devices.constraints):
+            context.warn(_DISTINCT, claim.key)
+            context.gate("DRAConsumableCapacity", "the API server accepts no distinctAttribute", claim.key)
 
 
 def _note_skipped_slices(snapshot: Snapshot, context: Context) -> None:

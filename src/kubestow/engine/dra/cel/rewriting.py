@@ -19,10 +19,13 @@ _DOMAIN_MAPS = ("attributes", "capacity")
 
 # A quantity or version on the left of `==` is an error, and not just unequal, when the right is of another type.
 _EQUALITY = (
-    "cel.bind(_l, {left}, cel.bind(_r, {right}, type(_l) == map && ["
+    "[{left}].map(_l, [{right}].map(_r, type(_l) == map && ["
     + f'"{QUANTITY}", "{SEMVER}"'
-    + "].exists(_t, _t in dyn(_l) && !(type(_r) == map && _t in dyn(_r))) ? dyn(_l) < dyn(_r) : _l == _r))"
+    + "].exists(_t, _t in dyn(_l) && !(type(_r) == map && _t in dyn(_r))) ? dyn(_l) < dyn(_r) : _l == _r)[0])[0]"
 )
+# A loop that ends early leaves its variable behind, and the library's next `cel.bind` takes that for its own value.
+# A loop that runs to its end clears it.
+_BINDING = "([true].map(_c, _c)[0] ? cel.bind{arguments} : dyn(null))"
 
 
 def tokens(expression: str) -> list[str]:
@@ -49,6 +52,9 @@ def rewritten(expression: str) -> str:
                 group = (
                     f"{group}.or(optional.of(dyn({{}})))" if inside[0] == "?" else f"[?{group[1:]}.orValue(dyn({{}}))"
                 )
+            elif levels[-1][-3:] == ["cel", ".", "bind"]:
+                del levels[-1][-3:]
+                group = _BINDING.format(arguments=group)
             levels[-1].append(group)
         else:
             levels[-1].append(word)

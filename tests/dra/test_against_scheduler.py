@@ -1,0 +1,202 @@
+"""Seeded clusters, put to a live kube-scheduler and to the engine pod by pod."""
+
+import contextlib
+import itertools
+import random
+from collections import Counter
+
+import pytest
+
+from kubestow.api.dra import ResourceClaim
+from kubestow.api.meta import convert
+from kubestow.engine.dra.inventory import Inventory, PartitionedInventory
+from kubestow.engine.dra.search import AllocationError, Search
+from kubestow.engine.dra.stock import Shelf
+from kubestow.engine.dra.wishes import Context, resolve
+from tests.dra import building as b
+from tests.dra.expressions import CASES, DEVICE
+from tests.dra.scenarios import FAMILIES, scenario
+from tests.lab import ControlPlane, size
+from tests.lab.oracle import GATES, Oracle
+
+pytestmark = [pytest.mark.lab, pytest.mark.compare]
+
+FAILURE = 'running "DynamicResources" filter plugin: '
+
+
+@pytest.fixture(scope="module")
+def plane():
+    """The API server keeps every field. Each scheduler gets gates of its own."""
+    with ControlPlane(feature_gates=b.ALPHA, runtime_config={"resource.k8s.io/v1alpha3": True}) as cluster:
+        label = {"metadata": {"labels": {"resource.kubernetes.io/admin-access": "true"}}}
+        cluster.api.patch("Namespace", "default", label)
+        yield cluster
+
+
+@contextlib.contextmanager
+def both(plane, items, gates=None, *, acting=True):
+    """The scheduler and the engine on the same objects, with the pods by name."""
+    pods = {each["metadata"]["name"]: each for each in items if each["kind"] == "Pod"}
+    plane.feature_gates = GATES | (gates or {})
+    try:
+        stored = plane.api.create_all([each for each in items if each["kind"] != "Pod"], threads=4)
+        with Oracle(plane, acting=acting) as oracle:
+            yield oracle, b.World([*stored, *pods.values()], gates), pods
+    finally:
+        for kind in {each["kind"] for each in items}:
+            plane.api.delete(kind)
+        for claim in plane.api.list("ResourceClaim"):
+            plane.api.patch("ResourceClaim", claim["metadata"]["name"], {"metadata": {"finalizers": None}})
+
+
+def shuffles(shelf):
+    """The shelf in every order in which kube-scheduler may see its pools, and the slices of each."""
+    for pools in itertools.permutations(shelf.pools):
+        for groups in itertools.product(*(itertools.permutations(pool.slices) for pool in pools)):
+            slices = itertools.chain(*groups)
+            order = [n for each in slices for n, entry in enumerate(shelf.entries) if entry.slice is each]
+            entries, slots = [shelf.entries[n] for n in order], tuple(shelf.slots[n] for n in order)
+            yield Shelf(list(pools), entries, slots, shelf.sound)
+
+
+def possible(world, claims, node):
+    """All that may come of the pending claims on a node: devices, None for a refusal, or an error's text."""
+    snapshot, gates = world.snapshot, world.handle.gates
+    inventory = snapshot.tracker(PartitionedInventory if gates["DRAPartitionableDevices"] else Inventory)
+    requests = resolve(claims, Context(snapshot.cluster.device_classes, gates, snapshot.warn))
+    for shelf in shuffles(inventory.shelf(snapshot.rows[node])):
+        try:
+            picks = Search(requests, shelf, [each.key for each in claims]).run()
+            yield picks and [(wish.name, *shelf.entries[position].id) for wish, position in picks]
+        except AllocationError as error:
+            yield FAILURE + str(error)
+
+
+def given_out(claims):
+    results = (each for claim in claims for each in claim.status.allocation.devices.results)
+    return [(each.request, each.driver, each.pool, each.device) for each in results]
+
+
+def check_feasible(world, info, pending, answer, tally):
+    ours = world.explain(info.pod.name)
+    failed = (answer.message or "").startswith(FAILURE)
+    tally["errors" if failed else "placed" if answer.chosen else "refused"] += 1
+    if (ours.feasible, ours.message) == (answer.feasible, answer.message):
+        return
+    tally["another possible verdict"] += 1
+    outcomes = {node: list(possible(world, pending, node)) for node in world.snapshot.rows}
+    context = info.key, ours.feasible, ours.message, answer.feasible, answer.message
+    if failed:
+        assert any(answer.message in each for each in outcomes.values()), context
+        assert (ours.message or "").startswith(FAILURE) or any(
+            len(set(map(type, each))) > 1 for each in outcomes.values()
+        ), context
+        return
+    kinds = {node: set(map(type, each)) for node, each in outcomes.items()}
+    assert any(len(each) > 1 for each in kinds.values()), context
+    ties = [claim.status.allocation.node_selector for claim in info.claims if claim.status.allocation]
+    for node, kind in kinds.items():
+        reached = all(tie.matches(node, world.snapshot.node(node).node.labels) for tie in ties if tie)
+        allowed = {list} if node in answer.feasible else {type(None)} if reached else {list, type(None)}
+        assert kind & allowed, (node, *context)
+
+
+def check_devices(world, info, pending, theirs, node, tally):
+    with world.snapshot.trial():
+        ours = None
+        if list in set(map(type, itertools.islice(possible(world, pending, node), 1))):
+            world.handle.framework(info).bind(info, node, world.snapshot)
+            ours = [world.snapshot.cluster.claims[each.key] for each in pending]
+    if ours is None or given_out(ours) != given_out(theirs):
+        tally["other possible devices"] += 1
+        assert given_out(theirs) in possible(world, pending, node), (info.key, node)
+        return
+    for our, their in zip(ours, theirs, strict=True):
+        assert comparable(our.status.allocation) == comparable(their.status.allocation), info.key
+
+
+def comparable(allocation):
+    """Share ids are random."""
+    return allocation.node_selector, [each.replace(share_id=bool(each.share_id)) for each in allocation.devices.results]
+
+
+@pytest.mark.parametrize("seed", range(size(1, 10)))
+@pytest.mark.parametrize("family", FAMILIES)
+def test_nodes_messages_and_devices_agree(plane, family, seed):
+    tally = Counter()
+    with both(plane, scenario(random.Random(seed), family, pods=60), FAMILIES[family]) as (oracle, world, pods):
+        for name, pod in pods.items():
+            info, answer = world.pod(name), oracle.ask(pod)
+            pending = [claim for claim in info.claims if not claim.status.allocation]
+            check_feasible(world, info, pending, answer, tally)
+            if answer.chosen:
+                theirs = [convert(plane.api.get("ResourceClaim", each.name), ResourceClaim) for each in pending]
+                if pending:
+                    check_devices(world, info, pending, theirs, answer.chosen, tally)
+                for claim in theirs:
+                    world.snapshot.set_claim(claim)
+                world.snapshot.add_pod(info, answer.chosen)
+    print(dict(tally))
+    assert tally["placed"] > 5
+    assert tally["refused"] + tally["errors"] > 5
+
+
+def test_the_table_of_selectors_is_what_kubernetes_answers(plane):
+    items = [b.node("a"), b.device_class(), b.resource_slice("a", [DEVICE])]
+    items += [each for n, expression in enumerate(CASES) for each in b.asking(f"p{n}", b.wish(1, expression))]
+    wrong = {}
+    with both(plane, items, acting=False) as (oracle, _, pods):
+        for (expression, want), pod in zip(CASES.items(), pods.values(), strict=True):
+            answer = oracle.ask(pod)
+            error = (answer.message or "").partition("CEL runtime error: ")[2]
+            if not (error and want in error if isinstance(want, str) else not error and bool(answer.feasible) == want):
+                wrong[expression] = answer.feasible, answer.message
+    assert not wrong
+
+
+def test_the_consumer_limit_is_met_at_binding_and_not_in_the_filter(plane):
+    items = [b.node("a"), b.allocated("crowded", "a", "gpu-0", consumers=255)]
+    items += [b.pod("last", "crowded"), b.pod("late", "crowded")]
+    with both(plane, items) as (oracle, world, pods):
+        assert oracle.ask(pods["last"]).chosen == world.place("last").node == "a"
+        answer = oracle.ask(pods["late"])
+        assert answer.feasible == world.explain("late").feasible == ["a"]
+        assert answer.chosen is world.place("late").node is None
+
+
+def test_pods_that_are_stopped_before_any_node_get_the_same_message(plane):
+    items = [b.node("a"), b.device_class(), b.resource_slice("a", b.gpus(2))]
+    items += b.asking("no-class", b.wish(of="none")) + b.asking("too-many", b.wish(20), b.wish(20))
+    items += b.asking("admin", b.wish(adminAccess=True)) + b.asking("alternatives", [b.wish(2), b.wish(1)])
+    items += b.asking("capacity", b.wish(1, capacity={"requests": {"memory": "1Gi"}}))
+    with both(plane, items, {"DRAAdminAccess": False, "DRAPrioritizedList": False}, acting=False) as (
+        oracle,
+        world,
+        pods,
+    ):
+        theirs = {name: oracle.ask(pod).message for name, pod in pods.items()}
+        assert {name: world.explain(name).message for name in pods} == theirs
+
+
+def test_each_fault_of_the_alpha_features_that_is_not_copied_gets_a_warning(plane):
+    if plane.minor != 34:
+        pytest.skip("these are faults of Kubernetes 1.34")
+    shareable = b.gpus(2, capacity={"memory": "4"}, allowMultipleAllocations=True)
+    halves = [{"counterSet": "gpu", "counters": b.counters(memory=1)}]
+    parts = [b.device(f"part-{n}", {"numa": numa}, consumesCounters=halves) for n, numa in enumerate([0, 1, 0])]
+    items = [b.node("a"), *(b.device_class(name, f"{name}.example.com") for name in ("gpu", "shared", "twin"))]
+    items += [
+        b.resource_slice("a", parts, sharedCounters=[{"name": "gpu", "counters": b.counters(memory=2)}]),
+        b.resource_slice("shared", shareable, driver="shared.example.com", nodeName="a"),
+        b.resource_slice("twin", b.gpus(2, attributes={"numa": 0}), driver="twin.example.com", nodeName="a"),
+        *b.asking("first", b.wish(of="shared")),
+        *b.asking("second", b.wish(of="shared")),
+        *b.asking("parts", b.wish(2), constraints=[b.same("numa")]),
+        *b.asking("twins", b.wish(2, of="twin"), constraints=[{"distinctAttribute": "twin.example.com/numa"}]),
+    ]
+    with both(plane, items, b.ALPHA) as (oracle, world, pods):
+        assert oracle.ask(pods["first"]).chosen == world.place("first").node == "a"
+        assert not world.snapshot.warnings
+        for name, warning in ("second", "first devices"), ("parts", "give back"), ("twins", "equal values"):
+            assert oracle.ask(pods[name]).chosen != world.place(name).node, name
+            assert world.warned(warning), name
