@@ -155,6 +155,23 @@ def test_a_claim_that_cannot_be_used_keeps_the_pod_off_every_node(items, want):
     assert want in one_node(b.gpus(1), *items).devices("p")
 
 
+@pytest.mark.parametrize(
+    ("claims", "doubt"), [([], True), ([b.claim("old", b.wish())], True), ([b.allocated("old", "a", "gpu-0")], False)]
+)
+def test_a_bound_pod_whose_devices_are_unknown_is_reported(claims, doubt):
+    world = one_node(b.gpus(2), *claims, b.pod("old", nodeName="a"), *b.asking("p", b.wish()))
+    assert world.place("p").node == "a"
+    assert world.warned("count as free") is doubt
+
+
+def test_more_requests_than_the_search_can_hold_are_reported():
+    claims = [b.claim(f"c{n}", *[b.wish()] * 32) for n in range(16)]
+    pod = b.pod("p", *(f"c{n}" for n in range(16)))
+    world = one_node(b.gpus(1, allowMultipleAllocations=True), *claims, pod, gates=b.ALPHA)
+    assert "timed out" in world.devices("p")
+    assert world.warned("given up")
+
+
 def test_nobody_is_preempted_for_a_device():
     low = b.pod("low", nodeName="a")
     world = one_node(

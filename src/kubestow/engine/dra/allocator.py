@@ -12,7 +12,7 @@ from kubestow.api.selectors import NodeSelector, NodeSelectorTerm, only_node
 from kubestow.engine.arrays import Integers, Rows
 from kubestow.engine.dra.capacity import consumption
 from kubestow.engine.dra.inventory import Inventory
-from kubestow.engine.dra.search import MAX_RESULTS, MAX_STEPS, GaveUp, Order, Pick, Search
+from kubestow.engine.dra.search import MAX_RESULTS, GaveUp, Order, Pick, Search
 from kubestow.engine.dra.stock import Entry, Shelf
 from kubestow.engine.dra.wishes import BROKEN, Request, has_room
 
@@ -104,8 +104,8 @@ class Allocator:
             return Outcome.REFUSED
         try:
             picks = Search(self.requests, self._inventory.shelf(row), [each.key for each in claims], self._order).run()
-        except GaveUp:
-            doubt = f"the search for devices was given up after {MAX_STEPS:,} steps, though these claims might fit"
+        except (GaveUp, RecursionError):
+            doubt = "the search for devices was given up at its bound, though these claims might fit"
             snapshot.warn(doubt, ", ".join(each.key for each in claims))
             return Outcome.GAVE_UP
         if picks is None:

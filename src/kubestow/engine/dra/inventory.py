@@ -40,6 +40,7 @@ class Inventory(Tracker):
             for each in snapshot.shared_slices
             if self.per_device_selection or not each.spec.per_device_node_selection
         ]
+        _note_unknown_holdings(snapshot)
 
     def on_node(self, row: int, node: NodeInfo, sign: int) -> None:
         if sign > 0:
@@ -86,7 +87,8 @@ class Inventory(Tracker):
             rows |= stock.rows
         self._changed.clear()
         if len(self.states) > 4 * len(self._numbers) + _SPARE_STATES:
-            self.states, self._number_of = [()], {}
+            self.states, self._number_of, self._catalogue = [()], {}, Catalogue(self.snapshot)
+            self.verdicts.clear()
             rows = set(self._stocks)
         for row in rows:
             own, common = self._stocks[row]
@@ -134,6 +136,18 @@ class PartitionedInventory(Inventory):
     """With DRAPartitionableDevices, slices that select nodes device by device count too."""
 
     per_device_selection = True
+
+
+def _note_unknown_holdings(snapshot: Snapshot) -> None:
+    for node in snapshot.nodes:
+        for pod in node.by_key.values():
+            if not pod.spec.resource_claims or not pod.spec.node_name:
+                continue
+            unneeded = sum(not each.resource_claim_name for each in pod.pod.status.resource_claim_statuses)
+            if sum(bool(each.status.allocation) for each in pod.claims) + unneeded < len(pod.spec.resource_claims):
+                snapshot.warn(
+                    "bound pods' claims are missing or not allocated, so their devices count as free", pod.key
+                )
 
 
 def _reaches(listed: Device | ResourceSliceSpec, node: Node) -> bool:
