@@ -1,5 +1,6 @@
 """What all objects share, and how they are converted from and to JSON values."""
 
+import hashlib
 from datetime import datetime
 from typing import Annotated, Any, Self, TypeVar
 
@@ -89,6 +90,11 @@ def convert(value: object, kind: type[T]) -> T:
 
 def to_builtins(value: object) -> Any:
     return msgspec.to_builtins(value, enc_hook=encode_hook)
+
+
+def digest(value: object) -> str:
+    """Short text that stands for API values in stored state. The order of a map does not count."""
+    return hashlib.sha256(msgspec.json.encode(value, enc_hook=encode_hook, order="sorted")).hexdigest()[:16]
 
 
 signature = msgspec.msgpack.Encoder(enc_hook=encode_hook).encode

@@ -1,5 +1,7 @@
 """Nodes."""
 
+from msgspec import field
+
 from kubestow.api.meta import Condition, Object, Struct
 from kubestow.api.quantity import Quantity
 from kubestow.api.taints import Taint
@@ -16,6 +18,7 @@ class ContainerImage(Struct, frozen=True):
 class NodeSpec(Struct, frozen=True):
     unschedulable: bool = False
     taints: tuple[Taint, ...] = ()
+    provider_id: str = field(default="", name="providerID")
 
 
 class NodeStatus(Struct, frozen=True):

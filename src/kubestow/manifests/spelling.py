@@ -31,7 +31,8 @@ _SPECS = {
     "PersistentVolume": """accessModes azureFile capacity cephfs claimRef csi fc flexVolume flocker glusterfs hostPath
         iscsi local mountOptions nfs nodeAffinity persistentVolumeReclaimPolicy photonPersistentDisk quobyte rbd scaleIO
         storageClassName storageos volumeAttributesClassName volumeMode""",
-    "NodeGroup": "minSize maxSize hourlyCost priority nodeSelector template:NodeTemplate",
+    "NodeGroup": """minSize maxSize hourlyCost priority nodeSelector template:NodeTemplate providerGroup scaleUp
+        scaleDown repack""",
 }
 _REQUIRED, _PREFERRED = (f"{how}DuringSchedulingIgnoredDuringExecution" for how in ("required", "preferred"))
 _TYPES = {

@@ -5,12 +5,13 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from datetime import timedelta
 from functools import cached_property
+from itertools import cycle
 
 from kubestow.api.cluster import Cluster
 from kubestow.api.dra import ResourceSlice
 from kubestow.api.meta import ObjectMeta
 from kubestow.api.node import ZONE, Node
-from kubestow.api.node_group import NodeGroup, NodeGroupSpec
+from kubestow.api.node_group import LearnedTemplate, NodeGroup, NodeGroupSpec
 from kubestow.api.pod import Pod
 from kubestow.api.resources import is_extended
 from kubestow.api.selectors import only_node
@@ -18,7 +19,7 @@ from kubestow.api.topology import NodeResourceTopology
 from kubestow.engine.scaling.custom_resources import CustomResources, default_custom_resources
 from kubestow.engine.scaling.health import is_leaving, is_ready, lasting_taints
 from kubestow.engine.scaling.options import ScalingOptions
-from kubestow.engine.scaling.templates import Template, make_template
+from kubestow.engine.scaling.templates import Template, learn, make_template
 from kubestow.engine.snapshot import NodeInfo, Snapshot
 
 _POOL_LABELS = (
@@ -39,6 +40,8 @@ _POOL_LABELS = (
 )
 _INSTANCE_TYPE = "node.kubernetes.io/instance-type"
 
+TOPOLOGY = "its topology"
+
 Variant = tuple[str | None, str | None]
 
 
@@ -49,6 +52,9 @@ class Group:
     members: list[NodeInfo] = field(default_factory=list)
     templates: dict[Variant, Template] = field(default_factory=dict)
     """One for each zone and instance type that its members come in, or the one that it declares."""
+    model: NodeInfo | None = None
+    """The best member to learn from: one with all its devices, made under the present declaration."""
+    publishes_topology: bool = False
 
     def template_for(self, node: Node) -> Template | None:
         """The template of the node's zone and instance type, or else of its type, or else the declared one."""
@@ -68,9 +74,13 @@ class Fleet:
         self.resources = resources or default_custom_resources()
         self.groups: dict[str, Group] = {}
         self.group_of: dict[str, Group] = {}
+        self.awaited: set[str] = set()
+        """Made-up nodes that stand for machines that have been asked for and have not registered."""
         self._warnings: list[tuple[str, str]] = []
         for declared in cluster.node_groups.values() or self._inferred():
             self._add(declared)
+        for declared in cluster.node_groups.values():
+            self._await(self.groups[declared.name], declared.provider.awaited if declared.provider else 0)
 
     @cached_property
     def nodes(self) -> dict[str, NodeInfo]:
@@ -86,11 +96,23 @@ class Fleet:
         group = self.group_of.get(node.name)
         return group.template_for(node.node) if group else None
 
+    def options_for(self, node: str) -> ScalingOptions:
+        group = self.group_of.get(node)
+        return self.options.by_group.get(group.name, self.options) if group else self.options
+
+    def lesson(self, group: Group) -> LearnedTemplate | None:
+        """What is worth keeping for when the group has no members."""
+        model = group.model
+        return model and learn(model, self._pods_by_node.get(model.name, []), self.cluster, self.options)
+
     def lacks(self, node: NodeInfo) -> list[str]:
         """What stands between the node and full service."""
         template = self.template_of(node)
         missing = self.resources.missing(node, template.empty if template else None)
-        return missing if is_ready(node.node) else ["readiness", *missing]
+        group = self.group_of.get(node.name)
+        if group and group.publishes_topology and not node.topology:
+            missing = [TOPOLOGY, *missing]
+        return missing if is_ready(node.node, self.options) else ["readiness", *missing]
 
     def is_younger(self, node: Node, age: timedelta) -> bool:
         created = node.metadata.creation_timestamp
@@ -99,11 +121,11 @@ class Fleet:
     @cached_property
     def upcoming(self) -> set[str]:
         """The nodes that are not in full service, and still have time to get there."""
-        upcoming = set()
+        upcoming = set(self.awaited)
         for name, node in self.nodes.items() if self.groups or self._any_young() else ():
-            if not (lacking := self.lacks(node)) or is_leaving(node.node):
+            if name in upcoming or not (lacking := self.lacks(node)) or is_leaving(node.node):
                 continue
-            if not self.is_younger(node.node, self.options.provision_time):
+            if not self.is_younger(node.node, self.options_for(name).provision_time):
                 self._warn(f"past the provisioning time-out, and not counted on to get {lacking[-1]}", name)
             elif self.template_of(node) or lacking == ["readiness"]:
                 upcoming.add(name)
@@ -115,7 +137,7 @@ class Fleet:
         """The cluster with templates standing in for missing topologies; and if asked, new nodes as they will be."""
         cluster = self._completed() if with_upcoming and self.upcoming else self.cluster
         stand_ins: dict[str, NodeResourceTopology] = {}
-        for name in self.group_of:
+        for name in self.group_of.keys() & cluster.nodes.keys():
             template = self.template_of(self.nodes[name])
             if template and template.empty.topology and name not in cluster.topologies:
                 stand_ins[name] = template.empty.topology
@@ -144,7 +166,7 @@ class Fleet:
         return [NodeGroup(ObjectMeta(name), NodeGroupSpec(node_selector=pools[name])) for name in sorted(pools)]
 
     def _add(self, declared: NodeGroup) -> None:
-        group = self.groups[declared.name] = Group(declared.name, declared.spec)
+        group = self.groups[declared.name] = Group(declared.name, declared.bounded_spec)
         for node in self._matching(declared):
             if node.name in self.group_of:
                 self._warn("nodes match several node groups, and count for the first", node.name)
@@ -152,16 +174,29 @@ class Fleet:
                 self.group_of[node.name] = group
                 group.members.append(node)
         models: dict[Variant, NodeInfo | None] = {}
-        for member in sorted(filter(self._is_healthy, group.members), key=_best_model_first):
+        healthy = sorted(filter(self._is_healthy, group.members), key=_best_model_first)
+        promised = make_template(declared, None, (), self.cluster, self.options)
+        whole = [each for each in healthy if declared.is_current(each.node) and self._is_whole(each, promised)]
+        group.model = whole[0] if whole else None
+        group.publishes_topology = bool(declared.provider and declared.learned and declared.learned.topology)
+        for member in whole if promised else healthy:
             models.setdefault((None, None) if declared.spec.template.node else _variant(member.node), member)
         for variant, model in (models or {(None, None): None}).items():
             pods = self._pods_by_node.get(model.name, []) if model else []
-            if template := make_template(declared, model, pods, self.cluster):
+            if template := make_template(declared, model, pods, self.cluster, self.options):
                 group.templates[variant] = template
         if not group.templates:
             self._warn("node groups have neither a template nor a healthy member, so they cannot grow", group.name)
 
+    def _await(self, group: Group, count: int) -> None:
+        for number, template in zip(range(1, count + 1), cycle(group.templates.values())):
+            node = template.node(f"{group.name}-awaited-{number}")
+            self.nodes[node.name], self.group_of[node.name] = NodeInfo(node.node), group
+            self.awaited.add(node.name)
+
     def _matching(self, group: NodeGroup) -> list[NodeInfo]:
+        if group.provider:
+            return [self.nodes[name] for name in group.provider.nodes if name in self.nodes]
         label = next(iter(group.spec.node_selector.items()), None)
         return [node for node in self._nodes_by_label.get(label, ()) if group.owns(node.node)] if label else []
 
@@ -181,7 +216,14 @@ class Fleet:
         return pods
 
     def _is_healthy(self, node: NodeInfo) -> bool:
-        return is_ready(node.node) and not is_leaving(node.node) and not self.resources.missing(node, None)
+        ready = is_ready(node.node, self.options)
+        return ready and not is_leaving(node.node) and not self.resources.missing(node, None)
+
+    def _is_whole(self, node: NodeInfo, promised: Template | None) -> bool:
+        """Whether it has all the kinds of device that are expected of it, and none of them is unhealthy."""
+        have = node.node.allocatable
+        ailing = any(is_extended(name) and have.get(name) != n for name, n in node.node.status.capacity.items() if n)
+        return not ailing and not self.resources.missing(node, promised.empty if promised else None)
 
     def _completed(self) -> Cluster:
         cluster = copy.copy(self.cluster)
@@ -189,7 +231,7 @@ class Fleet:
             setattr(cluster, table, dict(getattr(cluster, table)))
         for name in sorted(self.upcoming):
             info = self.nodes[name]
-            node = info.node.replace(spec=info.node.spec.replace(taints=lasting_taints(info.node)))
+            node = info.node.replace(spec=info.node.spec.replace(taints=lasting_taints(info.node, self.options)))
             if template := self.template_of(info):
                 node = self._complete(node, info, template, cluster)
             cluster.nodes[name] = node

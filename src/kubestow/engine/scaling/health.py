@@ -2,6 +2,7 @@
 
 from kubestow.api.node import Node
 from kubestow.api.taints import Taint
+from kubestow.engine.scaling.options import ScalingOptions
 
 TO_BE_DELETED = "ToBeDeletedByClusterAutoscaler"
 
@@ -33,9 +34,10 @@ _PASSING = (
 _HEALTHY_WHEN_NOT = {"Ready": ("False", "Unknown"), "DiskPressure": ("True",), "NetworkUnavailable": ("True",)}
 
 
-def is_ready(node: Node) -> bool:
+def is_ready(node: Node, options: ScalingOptions) -> bool:
     ailing = any(each.status in _HEALTHY_WHEN_NOT.get(each.type, ()) for each in node.status.conditions)
-    return not ailing and not any(taint.key.startswith(_STARTING) for taint in node.spec.taints)
+    keys = [taint.key for taint in node.spec.taints]
+    return not ailing and not any(key.startswith(_STARTING) or key in options.startup_taints for key in keys)
 
 
 def is_leaving(node: Node) -> bool:
@@ -43,6 +45,7 @@ def is_leaving(node: Node) -> bool:
     return marked or node.metadata.deletion_timestamp is not None
 
 
-def lasting_taints(node: Node) -> tuple[Taint, ...]:
+def lasting_taints(node: Node, options: ScalingOptions) -> tuple[Taint, ...]:
     """Those that the node would have if it were new and healthy."""
-    return tuple(taint for taint in node.spec.taints if not taint.key.startswith(_PASSING))
+    named = options.startup_taints + options.status_taints
+    return tuple(taint for taint in node.spec.taints if not (taint.key.startswith(_PASSING) or taint.key in named))

@@ -39,6 +39,7 @@ def offers_of(fleet: Fleet, limits: Limits) -> list[Offer]:
     return [
         Offer(group, template, limits.draw(template.empty, group, template.empty))
         for _, group in sorted(fleet.groups.items())
+        if group.name not in fleet.options.closed
         for template in group.templates.values()
     ]
 

@@ -18,6 +18,14 @@ class ScalingOptions:
     now: datetime
     infer_groups: bool = False
     provision_time: timedelta = timedelta(minutes=15)
+    startup_taints: tuple[str, ...] = ()
+    """Keys of taints that a node has while it starts."""
+    status_taints: tuple[str, ...] = ()
+    """Keys of taints that a ready node may have, and a new one has not."""
+    by_group: Mapping[str, "ScalingOptions"] = field(default_factory=dict)
+    """Groups with a provisioning time and utilization thresholds of their own."""
+    closed: Mapping[str, str] = field(default_factory=dict)
+    """The groups that must not grow now, each with the reason."""
 
     max_nodes: int | None = None
     cores: Range = field(default_factory=Range)
@@ -34,6 +42,12 @@ class ScalingOptions:
     utilization_threshold: float = 0.5
     gpu_utilization_threshold: float = 0.5
     delay_after_add: timedelta = timedelta(minutes=10)
+    removable: frozenset[str] | None = None
+    """The only nodes that scale-down considers."""
+    most_drains: int | None = None
+    """How many nodes with pods to move scale-down tries."""
+    repackable: frozenset[str] | None = None
+    """The only nodes that repacking takes pods from."""
     skip_system_pods: bool = True
     skip_local_storage: bool = True
     skip_custom_controllers: bool = True

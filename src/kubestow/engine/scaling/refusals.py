@@ -48,4 +48,5 @@ def _reasons(verdict: Verdict, samples: dict[int, Offer], fleet: Fleet, headroom
                 else "the scheduler would not leave the pod room on a new node"
             )
             reasons[offer.group.name].insert(0, why)
+    reasons |= {name: [why] for name, why in fleet.options.closed.items()}
     return {name: list(dict.fromkeys(each)) or ["the group has no template"] for name, each in reasons.items()}

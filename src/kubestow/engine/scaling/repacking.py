@@ -30,7 +30,7 @@ def repack(pod: Pod, handle: Handle, options: ScalingOptions) -> Repacking | Non
     snapshot = handle.snapshot
     verdict = handle.filter(snapshot.pod_info(pod))
     rules = DrainRules(snapshot, options)
-    sets = _eviction_sets(verdict, rules)
+    sets = _eviction_sets(verdict, rules, options.repackable)
     for row, evicted in islice(sets, _MOST_TRIES):
         if any(rules.holds(evicted)):  # together they may break a budget
             continue
@@ -50,13 +50,17 @@ def repack(pod: Pod, handle: Handle, options: ScalingOptions) -> Repacking | Non
     return None
 
 
-def _eviction_sets(verdict: Verdict, rules: DrainRules) -> Iterator[tuple[int, tuple[PodInfo, ...]]]:
+def _eviction_sets(
+    verdict: Verdict, rules: DrainRules, among: frozenset[str] | None
+) -> Iterator[tuple[int, tuple[PodInfo, ...]]]:
     """On the nodes where only the kubelet objects: the smallest sets first, and among those the lowest priorities."""
     snapshot = verdict.snapshot
     movable: dict[int, list[PodInfo]] = {}
     for rejection in verdict.rejections:
         if rejection.check and rejection.check.plugin == KubeletAdmission.name:
             for row in rejection.rows.tolist():
+                if among is not None and snapshot.at(row).name not in among:
+                    continue
                 pods = [each for each in snapshot.at(row).pods if each.footprint.demand and each.spec.node_name]
                 pods = [each for each in pods if needs_new_place(each.pod) and not any(rules.holds([each]))]
                 movable[row] = sorted(pods, key=lambda each: (each.priority, each.key))

@@ -59,20 +59,29 @@ def scale_down(fleet: Fleet, limits: Limits, handle: Handle, *, needed: Collecti
 
     Nodes are taken out one by one, empty and dear ones first. Those that can go are then checked all together.
     """
-    snapshot = handle.snapshot
-    departures = [_departure(name, fleet, snapshot) for name in fleet.nodes]
+    snapshot, removable = handle.snapshot, fleet.options.removable
+    names = [name for name in fleet.nodes if name not in fleet.awaited and (removable is None or name in removable)]
+    departures = [_departure(name, fleet, snapshot) for name in names]
     for each in departures:
         each.holds += _standing_holds(each, fleet, snapshot, needed)
     candidates = [each for each in departures if not each.holds]
     candidates.sort(
         key=lambda each: (_is_occupied(snapshot.node(each.node)), -(each.hourly_cost or 0), each.utilization)
     )
+    if (most := fleet.options.most_drains) is not None:
+        for each in [each for each in candidates if _is_occupied(snapshot.node(each.node))][most:]:
+            each.holds.append(Hold("NotExamined", "other nodes are tried first"))
+        candidates = [each for each in candidates if not each.holds]
+    # A node that is on its way out, or not there yet, does not keep its group above the minimum.
+    absent = [node for name, node in fleet.nodes.items() if name in fleet.awaited or is_leaving(node.node)]
+    for node in absent:
+        limits.totals.subtract(limits.draw_of_member(node))
     with snapshot.trial():
         _close_what_is_not_there(fleet, snapshot)
         with snapshot.trial():
             leaving = [each for each in candidates if _take_out(each, fleet, limits, handle)]
-        for each in leaving:
-            limits.totals.update(limits.draw_of_member(fleet.nodes[each.node]))
+        for node in absent + [fleet.nodes[each.node] for each in leaving]:
+            limits.totals.update(limits.draw_of_member(node))
         _confirm(leaving, fleet, handle)
     return departures
 
@@ -110,7 +119,7 @@ def _annotation_holds(node: NodeInfo) -> list[Hold]:
 
 def _standing_holds(departure: Departure, fleet: Fleet, snapshot: Snapshot, needed: Collection[str]) -> list[Hold]:
     """What holds the node whatever happens to the others."""
-    name, options = departure.node, fleet.options
+    name, options = departure.node, fleet.options_for(departure.node)
     node = snapshot.node(name)
     if not departure.group and (fleet.groups or _CONTROL_PLANE & node.node.labels.keys()):
         return [Hold("NotAutoscaled", "it is in no node group")]

@@ -8,13 +8,14 @@ from kubestow.api.dra import ResourceSlice
 from kubestow.api.fingerprint import FINGERPRINT
 from kubestow.api.meta import ObjectMeta
 from kubestow.api.node import HOSTNAME, Node, NodeSpec, NodeStatus
-from kubestow.api.node_group import NodeGroup
+from kubestow.api.node_group import LearnedTemplate, NodeGroup, NodeTemplate
 from kubestow.api.pod import Pod
 from kubestow.api.quantity import quantity
 from kubestow.api.resources import PODS
 from kubestow.api.storage import CSINode
 from kubestow.api.topology import NodeResourceTopology
 from kubestow.engine.scaling.health import lasting_taints
+from kubestow.engine.scaling.options import ScalingOptions
 from kubestow.engine.scaling.pods import is_daemon, is_mirror
 from kubestow.engine.snapshot import NodeInfo
 
@@ -57,24 +58,45 @@ class Template:
             yield Pod(pod.metadata.replace(name=f"{pod.name}-{node.name}", uid=""), pod.spec.replace(node_name=""))
 
 
-def make_template(group: NodeGroup, member: NodeInfo | None, pods: Sequence[Pod], cluster: Cluster) -> Template | None:
-    """What the group declares, and for each part that it leaves out, what a healthy member has."""
-    declared = group.spec.template
-    if not (source := declared.node or (member and member.node)):
+def make_template(
+    group: NodeGroup, member: NodeInfo | None, pods: Sequence[Pod], cluster: Cluster, options: ScalingOptions
+) -> Template | None:
+    """Each part from the first that has it: the declaration, a healthy member, what was learned, the provider."""
+    declared, learned = group.spec.template, group.learned or LearnedTemplate()
+    seen = learn(member, pods, cluster, options) if member else learned
+    hinted = group.provider.template if group.provider else NodeTemplate()
+    real = seen.node or hinted.node
+    if not (source := declared.node or real):
         return None
-    platform = {key: member.node.labels.get(key, value) if member else value for key, value in _DEFAULT_LABELS.items()}
+    platform = {key: real.labels.get(key, value) if real else value for key, value in _DEFAULT_LABELS.items()}
     allocatable = _DEFAULT_ROOM | source.allocatable
     node = Node(
         ObjectMeta(group.name, labels=platform | source.labels | group.spec.node_selector),
-        NodeSpec(taints=lasting_taints(source)),
+        NodeSpec(taints=lasting_taints(source, options)),
         NodeStatus(source.status.capacity or allocatable, allocatable),
     )
-    topology = declared.topology or (member.topology if member else None)
-    slices = declared.resource_slices or _current(member.slices if member else ())
+    topology = declared.topology or seen.topology or learned.topology
+    slices = declared.resource_slices or seen.resource_slices or hinted.resource_slices
     return Template(
         NodeInfo(node, slices, topology=_unused(topology) if topology else None),
-        tuple(pod for pod in pods if not pod.terminating and (is_mirror(pod) or _is_unlisted_daemon(pod, cluster))),
+        seen.pods,
         cluster.csi_nodes.get(member.name) if member else None,
+    )
+
+
+def learn(member: NodeInfo, pods: Sequence[Pod], cluster: Cluster, options: ScalingOptions) -> LearnedTemplate:
+    """The member as it was when new, without what changes as it runs."""
+    node = member.node
+    residents = [pod for pod in pods if not pod.terminating and (is_mirror(pod) or _is_unlisted_daemon(pod, cluster))]
+    return LearnedTemplate(
+        Node(
+            ObjectMeta(node.name, labels=node.labels),
+            NodeSpec(taints=lasting_taints(node, options)),
+            NodeStatus(node.status.capacity, node.allocatable),
+        ),
+        _unused(member.topology) if member.topology else None,
+        tuple(ResourceSlice(spec=each.spec) for each in _current(member.slices)),
+        tuple(Pod(pod.metadata.replace(uid="", resource_version=""), pod.spec) for pod in residents),
     )
 
 
