@@ -78,7 +78,7 @@ def test_health_metrics_and_logs_are_those_of_cc_device_plugin(machine):
     assert machine.verdict(real_pod("counted", {TDX: 3}, "true"))
     assert agent.http.metrics()[allocations] == before[allocations] + 1
     lines = [json.loads(line) for line in agent.output().splitlines() if "registered with the kubelet" in line]
-    assert {line["resource"] for line in lines} == {CC, TDX, SNP}
+    assert {line["resource"] for line in lines} == {CC, TDX, SNP, CARD}
     assert all(line.keys() >= {"timestamp", "caller", "msg"} for line in lines)
 
 
