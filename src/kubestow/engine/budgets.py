@@ -12,6 +12,8 @@ def allowed(budget: PodDisruptionBudget) -> int:
 
 
 class Budgets(Tracker):
+    tables = ("budgets",)
+
     def __init__(self, snapshot: Snapshot) -> None:
         super().__init__(snapshot)
         self._keys: defaultdict[str, list[str]] = defaultdict(list)

@@ -19,6 +19,7 @@ _SPARE_STATES = 50_000
 class Inventory(Tracker):
     """Changes are only noted as they come, and worked in when `numbers` is next called."""
 
+    tables = ("slices", "device_classes", "device_taint_rules")
     per_device_selection = False
 
     def __init__(self, snapshot: Snapshot) -> None:

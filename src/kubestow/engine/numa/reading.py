@@ -5,13 +5,14 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from kubestow.api.fingerprint import FINGERPRINT, FINGERPRINT_METHOD, fingerprint
+from kubestow.api.meta import ObjectMeta
 from kubestow.api.node import Node
 from kubestow.api.pod import Pod
 from kubestow.api.resources import is_extended, is_huge_pages
 from kubestow.api.topology import NodeResourceTopology
 from kubestow.engine.numa.admission import charge, extent, managed
 from kubestow.engine.numa.bounds import Bounds, Counts, either, exactly, minus, nothing, somewhere, summed
-from kubestow.engine.numa.demand import Demand, demand_of, is_memory
+from kubestow.engine.numa.demand import Ask, Demand, demand_of, is_memory
 from kubestow.engine.numa.machine import UNGROUPED, Account, Holding, Layout, Ledger, Machine, Share, shared
 from kubestow.engine.numa.masks import nonzero, total, zones_of
 from kubestow.engine.numa.wire import POD_HOLDINGS, Report, UnusableError, parse, parse_holdings
@@ -32,6 +33,21 @@ class Reading(NamedTuple):
     warnings: list[str]
 
 
+class Stay(NamedTuple):
+    """A pod that a report covers, in the terms of `release`."""
+
+    demand: Demand
+    holding: Holding | None
+
+
+class Coverage(NamedTuple):
+    """The machine as a report shows it, with nothing charged on top."""
+
+    machine: Machine
+    stays: dict[str, Stay]
+    """By pod UID."""
+
+
 def read_topology(topology: NodeResourceTopology, node: Node, pods: Sequence[Pod]) -> Reading:
     """The state of a node that publishes its topology. `pods` are those bound to it."""
     try:
@@ -46,11 +62,7 @@ def read_topology(topology: NodeResourceTopology, node: Node, pods: Sequence[Pod
             return Reading(*_with_holdings(report, listed, holders), warnings)
         except ValueError as error:
             warnings.append(f"{POD_HOLDINGS} is ignored: {error}")
-    published = settings.get(FINGERPRINT) or topology.metadata.annotations.get(_OLD_FINGERPRINT)
-    method = settings.get(FINGERPRINT_METHOD) or "all"
-    if published and (method not in ("all", _EXCLUSIVE) or not published.startswith("pfp0v001")):
-        warnings.append("the pod fingerprint is of an unknown version or method and is ignored")
-        published = None
+    published, method = _fingerprint(topology, warnings)
     missing = _missing(report.layout, published, method, pods, holders) if published else set()
     if missing is None:
         return Reading(*_with_doubt(report, holders), warnings)
@@ -68,6 +80,50 @@ def replay_topology(topology: NodeResourceTopology, node: Node, pods: Sequence[P
     unused = dict.fromkeys(report.used, nothing(layout.size + 1).low)
     machine = _machine(report._replace(layout=layout, used=unused, groups=(UNGROUPED,) * layout.size), {})
     return Reading(*_charged(machine, _holders(layout, pods), {}), list(report.warnings))
+
+
+def read_listed(topology: NodeResourceTopology, node: Node, pods: Sequence[Pod]) -> Coverage | None:
+    """A usable report with the pods in its `podHoldings`, be they among `pods` or not. None if it has no such list."""
+    report = _parse(topology, node)
+    demands = {pod.metadata.uid: demand for pod, demand in _holders(report.layout, pods)}
+    try:
+        listed = parse_holdings({each.name: each.value for each in topology.attributes}[POD_HOLDINGS], report.layout)
+        for uid in listed.keys() - demands.keys():
+            demands[uid] = Demand((Ask("", tuple([(name, sum(counts)) for name, counts in listed[uid].items()])),))
+        holders = [(Pod(ObjectMeta(uid, uid=uid)), demands[uid]) for uid in listed]
+        machine, holdings = _with_holdings(report, listed, holders)
+    except (KeyError, ValueError):
+        return None
+    return Coverage(machine, {uid: Stay(demands[uid], holdings[uid]) for uid in listed})
+
+
+def read_covering(topology: NodeResourceTopology, node: Node, pods: Sequence[Pod]) -> Coverage:
+    """A usable report, taken to have been made with just these pods on the node."""
+    report = _parse(topology, node)
+    holders = _holders(report.layout, pods)
+    machine = shared(_machine(report, _claims(holders)))
+    return Coverage(machine, {pod.metadata.uid: Stay(demand, None) for pod, demand in holders})
+
+
+def has_fingerprint(topology: NodeResourceTopology) -> bool:
+    return _fingerprint(topology, [])[0] is not None
+
+
+def fingerprinted(topology: NodeResourceTopology, node: Node, pods: Sequence[Pod]) -> list[Pod] | None:
+    """Those of the pods that a usable report covers by their names. None if its fingerprint does not tell."""
+    layout, (published, method) = _parse(topology, node).layout, _fingerprint(topology, [])
+    missing = _missing(layout, published, method, pods, _holders(layout, pods)) if published else None
+    return None if missing is None else [pod for pod in pods if pod.key not in missing]
+
+
+def _fingerprint(topology: NodeResourceTopology, warnings: list[str]) -> tuple[str | None, str]:
+    settings = {each.name: each.value for each in topology.attributes}
+    published = settings.get(FINGERPRINT) or topology.metadata.annotations.get(_OLD_FINGERPRINT)
+    method = settings.get(FINGERPRINT_METHOD) or "all"
+    if published and (method not in ("all", _EXCLUSIVE) or not published.startswith("pfp0v001")):
+        warnings.append("the pod fingerprint is of an unknown version or method and is ignored")
+        published = None
+    return published or None, method
 
 
 def _parse(topology: NodeResourceTopology, node: Node) -> Report:

@@ -9,6 +9,7 @@ from kubestow.engine.plugins.kubelet_admission import KubeletAdmission
 from kubestow.engine.plugins.node_affinity import NodeAffinity
 from kubestow.engine.plugins.node_basics import NodeName, NodeUnschedulable, SchedulingGates
 from kubestow.engine.plugins.node_ports import NodePorts
+from kubestow.engine.plugins.numa_scoring import NUMAScoring
 from kubestow.engine.plugins.preemption import DefaultPreemption
 from kubestow.engine.plugins.resource_fit import NodeResourcesFit
 from kubestow.engine.plugins.taint_toleration import TaintToleration
@@ -40,4 +41,4 @@ DEFAULT: list[type[BuiltIn]] = [
 ]
 """In kube-scheduler's order, which decides the reason that a node is given."""
 
-OPTIONAL: list[type[BuiltIn]] = []
+OPTIONAL: list[type[BuiltIn]] = [NUMAScoring]

@@ -65,6 +65,11 @@ def nominations(verdict: Verdict) -> Iterator[Nomination]:
     return verdict.snapshot.tracker(_History).nominations(verdict, _resolvable_rows(verdict))
 
 
+def nomination_on(verdict: Verdict, row: int) -> Nomination | None:
+    """The victims that would make room on one node."""
+    return _dry_run(verdict, row)
+
+
 def loses_nomination(verdict: Verdict, framework: Framework) -> bool:
     """Of a pod that found no place: the room kept for it is given up once preemption has searched in vain."""
     if verdict.general_reason:
@@ -167,6 +172,9 @@ class _History(Tracker):
 
     def on_pod(self, row: int, pod: PodInfo, sign: int) -> None:
         self._priorities[pod.priority] += sign
+        self._answers.pop(row, None)
+
+    def on_reading(self, row: int) -> None:
         self._answers.pop(row, None)
 
     def lowest_priority(self) -> float:

@@ -102,6 +102,8 @@ def _siblings(pod: PodInfo, snapshot: Snapshot) -> Requirements:
 
 
 class _Services(Tracker):
+    tables = ("services",)
+
     def __init__(self, snapshot: Snapshot) -> None:
         super().__init__(snapshot)
         self.selectors: defaultdict[str, list[dict[str, str]]] = defaultdict(list)

@@ -58,6 +58,8 @@ def _disks(pod: Pod, cluster: Cluster) -> set[_Disk]:
 
 
 class _Attached(Tracker):
+    tables = ("volumes", "volume_claims", "volume_attachments", "csi_nodes", "storage_classes")
+
     def __init__(self, snapshot: Snapshot) -> None:
         super().__init__(snapshot)
         self.limits: defaultdict[str, Integers] = defaultdict(lambda: np.full(snapshot.size, _UNLIMITED))

@@ -29,6 +29,8 @@ def is_reserved_for(volume: PersistentVolume, claim: PersistentVolumeClaim) -> b
 
 
 class Supply(Tracker):
+    tables = ("volumes", "storage_capacities")
+
     def __init__(self, snapshot: Snapshot) -> None:
         super().__init__(snapshot)
         self._reach: dict[str, Integers] = {}

@@ -117,6 +117,8 @@ def _demanded_labels(query: Query) -> set[tuple[str, str]]:
 
 
 class Census(Tracker):
+    tables = ("namespaces",)
+
     def __init__(self, snapshot: Snapshot) -> None:
         super().__init__(snapshot)
         self._cohorts: dict[tuple[object, ...], Cohort] = {}

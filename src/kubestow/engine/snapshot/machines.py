@@ -1,10 +1,16 @@
 """The NUMA state of each node. States are numbered, so that nodes in the same state share one verdict."""
 
+from collections.abc import Callable
+from typing import Generic, TypeVar
+
 import numpy as np
 
+from kubestow.engine.arrays import Integers
 from kubestow.engine.numa import Holding, Machine, charge, read_topology, release, replay_topology
 from kubestow.engine.snapshot.infos import NodeInfo, PodInfo
 from kubestow.engine.snapshot.journal import Journal
+
+T = TypeVar("T")
 
 
 class Machines:
@@ -67,3 +73,25 @@ class Machines:
         self.numbers = np.searchsorted(current, self.numbers)
         self.states = [self.states[number] for number in current]
         self._numbers = {machine: number for number, machine in enumerate(self.states)}
+
+
+class ByState(Generic[T]):
+    """A number of 0 or more for each numbered state, worked out when it is first asked for."""
+
+    def __init__(self, judge: Callable[[T], int]) -> None:
+        self._judge = judge
+        self._states: list[T] = []
+        self._answers = np.zeros(0, np.int64)
+
+    def of(self, states: list[T], numbers: Integers) -> Integers:
+        """`states` may grow between calls. A new list means new numbers."""
+        if self._states is not states:
+            self._states, self._answers = states, np.zeros(0, np.int64)
+        if len(self._answers) < len(states):
+            self._answers = np.concatenate([self._answers, np.full(len(states), -1, np.int64)])
+        answers = self._answers.take(numbers)
+        if answers.min(initial=0) < 0:
+            for number in set(numbers[answers < 0].tolist()):
+                self._answers[number] = self._judge(states[number])
+            answers = self._answers.take(numbers)
+        return answers

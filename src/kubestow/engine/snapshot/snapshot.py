@@ -8,7 +8,7 @@ import contextlib
 import copy
 import heapq
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import TypeVar, cast
 
 import numpy as np
@@ -20,6 +20,7 @@ from kubestow.api.pod import Pod
 from kubestow.api.text import some
 from kubestow.api.topology import NodeResourceTopology
 from kubestow.engine.arrays import Mask
+from kubestow.engine.numa import Holding, Machine
 from kubestow.engine.snapshot import claims
 from kubestow.engine.snapshot.infos import NodeInfo, PodInfo
 from kubestow.engine.snapshot.journal import Journal
@@ -231,6 +232,42 @@ class Snapshot:
             self.journal.record(self._swap_claim, claim, before)
             self._swap_claim(before, claim)
 
+    # Following a live cluster. These are for between cycles: no revert undoes them.
+
+    def set_reading(self, name: str, machine: Machine | None, holdings: Mapping[str, Holding]) -> None:
+        """Replace a node's NUMA state, and what each of its pods holds. The other nodes' verdicts stand."""
+        row = self.rows[name]
+        if machine and len(self.machines.states) == 1:
+            self.epoch = object()  # until now no plugin had a topology to look at
+        self.machines.change(row, machine)
+        for key in self.at(row).by_key:
+            self.journal.put(self.machines.holdings, key, holdings.get(key))
+        self._touch(row)
+        for tracker in self._trackers.values():
+            tracker.on_reading(row)
+
+    def set_slices(self, name: str, slices: Iterable[ResourceSlice]) -> None:
+        """Replace a node's own ResourceSlices or, for the empty name, those that belong to no one node."""
+        if name:
+            self.node(name).slices = tuple(slices)
+            self._swap_node(self.node(name), self.node(name).node)
+        else:
+            self.shared_slices = list(slices)
+            self.forget("slices")
+
+    def drop_claim(self, key: str) -> None:
+        self._swap_claim(self.cluster.claims.get(key), None)
+
+    def forget(self, table: str | None = None) -> None:
+        """Void what was worked out from a field of `cluster` that has changed; without one, all of it.
+
+        Trackers and warnings keep something of every pod that they have seen, so call that now and then.
+        """
+        self.epoch = object()
+        self._trackers = {kind: each for kind, each in self._trackers.items() if table and table not in kind.tables}
+        if not table:
+            self._warnings.clear()
+
     def _seat(self, row: int, pod: PodInfo) -> None:
         if pod.claims:
             known = self.cluster.claims
@@ -269,12 +306,15 @@ class Snapshot:
         else:
             self.at(row).remove_pod(pod.key)
             del self.pod_rows[pod.key]
+        self._touch(row)
+        for tracker in self._trackers.values():
+            tracker.on_pod(row, pod, sign)
+
+    def _touch(self, row: int) -> None:
         self.version += 1
         self._changed_rows.append(row)
         if len(self._changed_rows) > 2 * _REMEMBERED_CHANGES:
             del self._changed_rows[:_REMEMBERED_CHANGES]
-        for tracker in self._trackers.values():
-            tracker.on_pod(row, pod, sign)
 
     def _swap_node(self, info: NodeInfo, node: Node) -> None:
         row, pods = self.rows[node.name], info.pods

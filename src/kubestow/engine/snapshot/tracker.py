@@ -1,6 +1,6 @@
 """Indexes over a snapshot, built when first asked for and kept up to date from then on."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ClassVar
 
 from kubestow.api.dra import ResourceClaim
 from kubestow.engine.snapshot.infos import NodeInfo, PodInfo
@@ -17,6 +17,9 @@ class Tracker:
     and when it goes. Arrays have `snapshot.size` rows.
     """
 
+    tables: ClassVar[tuple[str, ...]] = ()
+    """The fields of Cluster that it reads only once. When one of them changes, the tracker is built anew."""
+
     def __init__(self, snapshot: "Snapshot") -> None:
         self.snapshot = snapshot
 
@@ -25,6 +28,9 @@ class Tracker:
 
     def on_pod(self, row: int, pod: PodInfo, sign: int) -> None:
         pass
+
+    def on_reading(self, row: int) -> None:
+        """The node's NUMA state has been replaced, though its pods are the same."""
 
     def on_claim(self, claim: ResourceClaim, sign: int) -> None:
         """A changed claim departs in its old form and arrives in its new one."""

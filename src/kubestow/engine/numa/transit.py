@@ -1,0 +1,79 @@
+"""Whether a bind is safe while other pods are on their way to the same kubelet, or leaving it.
+
+A kubelet admits pods in an order of its own, and frees a leaving pod's share at a moment of its own. More room can turn
+an admission into a refusal too: it moves one pod to a lower zone, which another needed. So every order is tried.
+"""
+
+from collections import Counter
+from functools import lru_cache
+
+from kubestow.engine.numa.admission import Certainty, admit, charge, managed
+from kubestow.engine.numa.demand import Demand, is_memory
+from kubestow.engine.numa.departure import release
+from kubestow.engine.numa.machine import Machine, Policy, Value
+from kubestow.engine.numa.reading import Stay
+
+MOST_STEPS = 400
+"""Enough for about six unlike pods at once, and for many more that are alike."""
+
+
+class Transit(Value, frozen=True):
+    machine: Machine
+    """As it was last reported."""
+    arriving: tuple[Demand, ...] = ()
+    leaving: tuple[Stay, ...] = ()
+    """Pods in the report that may have left, or may at any moment."""
+    blind: bool = False
+    """An arriving pod may have been admitted beside one that the report does not show, so it may be anywhere."""
+
+
+@lru_cache(maxsize=1 << 14)
+def surely_admits(transit: Transit, demand: Demand) -> bool:
+    """Whether this pod and all arriving ones are admitted for certain, in any order. False if it is too hard to say."""
+    machine = transit.machine
+    if not (demand := managed(machine.layout, demand)).asks:
+        return True
+    arriving = (*transit.arriving, demand)
+    if _only_totals_matter(machine, arriving):
+        for each in transit.arriving:
+            machine = charge(machine, each)[0]
+        return _is_sure(machine, demand)
+    if not transit.arriving and len(demand.asks) == 1:
+        return _is_sure(machine, demand)  # one container alone can only gain by more room
+    return not transit.blind and _in_every_order(machine, Counter(arriving), Counter(transit.leaving))
+
+
+def _only_totals_matter(machine: Machine, demands: tuple[Demand, ...]) -> bool:
+    layout = machine.layout
+    lenient = layout.policy in (Policy.NONE, Policy.BEST_EFFORT) and not layout.full_cores
+    passing = any(ask.passing for demand in demands for ask in demand.asks)
+    return lenient and not passing and not any(map(is_memory, layout.managed))
+
+
+def _is_sure(machine: Machine, demand: Demand) -> bool:
+    admission = admit(machine, demand)
+    return admission.admitted and admission.certainty is Certainty.EXACT
+
+
+def _in_every_order(start: Machine, arriving: Counter[Demand], leaving: Counter[Stay]) -> bool:
+    events: list[Demand | Stay] = [*arriving, *leaving]
+    stack = [(start, (*arriving.values(), *leaving.values()))]
+    seen, steps = set(stack), 0
+    while stack:
+        machine, left = stack.pop()
+        for index, event in enumerate(events):
+            if not left[index]:
+                continue
+            if (steps := steps + 1) > MOST_STEPS:
+                return False
+            if isinstance(event, Stay):
+                after = release(machine, *event)
+            elif _is_sure(machine, event):
+                after = admit(machine, event).machine
+            else:
+                return False
+            state = after, (*left[:index], left[index] - 1, *left[index + 1 :])
+            if any(state[1][: len(arriving)]) and state not in seen:
+                seen.add(state)
+                stack.append(state)
+    return True

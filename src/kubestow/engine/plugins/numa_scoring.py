@@ -1,0 +1,63 @@
+"""NUMAScoring: ranks nodes by the NUMA nodes that the kubelet would give the pod. It is off unless enabled."""
+
+from statistics import fmean, pstdev
+from typing import Literal
+
+from kubestow.engine.arrays import Rows
+from kubestow.engine.framework.interface import MAX_SCORE, BuiltIn, Invalidates, Scorer, Scores, Settings
+from kubestow.engine.numa import Demand, Machine, admit
+from kubestow.engine.plugins.arguments import Arguments
+from kubestow.engine.snapshot import PodInfo, Snapshot
+from kubestow.engine.snapshot.machines import ByState
+
+Strategy = Literal["LeastNUMANodes", "LeastAllocated", "MostAllocated", "BalancedAllocation"]
+
+
+class _Arguments(Arguments, frozen=True):
+    strategy: Strategy = "LeastNUMANodes"
+
+
+class NUMAScoring(BuiltIn):
+    name = "NUMAScoring"
+    reads = ("spec.containers", "spec.init_containers", "spec.resources")
+
+    def __init__(self, settings: Settings) -> None:
+        self._strategy = _Arguments.of(settings).strategy
+
+    def pre_score(self, pod: PodInfo, snapshot: Snapshot) -> Scorer | None:
+        demand = pod.footprint.demand
+        return _ByZones(self._strategy, demand, snapshot) if demand and len(snapshot.machines.states) > 1 else None
+
+
+class _ByZones(Scorer):
+    invalidates = Invalidates.NODE
+
+    def __init__(self, strategy: Strategy, demand: Demand, snapshot: Snapshot) -> None:
+        self._machines = snapshot.machines
+        self._scores = ByState[Machine | None](lambda machine: _score(strategy, machine, demand) if machine else 0)
+
+    def raw(self, rows: Rows) -> Scores:
+        return self._scores.of(self._machines.states, self._machines.numbers[rows])
+
+
+def _score(strategy: Strategy, machine: Machine, demand: Demand) -> int:
+    """0 where the pod would hold nothing in any zone."""
+    admission = admit(machine, demand)
+    if not admission.admitted or not (ids := {each for ids in admission.numa.values() for each in ids}):
+        return 0
+    if strategy == "LeastNUMANodes":
+        return MAX_SCORE // len(ids)
+    used = _used_shares(admission.machine, [machine.layout.ids.index(each) for each in ids])
+    if strategy == "BalancedAllocation":
+        return int(MAX_SCORE * (1 - pstdev(used.values() or [0])))
+    fullness = round(MAX_SCORE * fmean([used[name] for name in demand.peak() if name in used] or [0]))
+    return fullness if strategy == "MostAllocated" else MAX_SCORE - fullness
+
+
+def _used_shares(machine: Machine, zones: list[int]) -> dict[str, float]:
+    """How full these zones are, for each resource that the kubelet hands out in them."""
+    shares = {}
+    for name, account in machine.accounts:
+        if name in machine.layout.managed and (total := sum(account.allocatable[zone] for zone in zones)):
+            shares[name] = 1 - max(0, sum(account.predicted[zone] for zone in zones)) / total
+    return shares
