@@ -14,7 +14,6 @@ PODS_A_CLUSTER = 100
 
 COMMON = [
     *(f"ranked by {plugin}" for plugin in SCORES),
-    "preempted with a choice of nodes",
     "preempted several",
     "scored with overhead",
     "scored with pod-level resources",
@@ -34,21 +33,22 @@ COMMON = [
     "node(s) didn't match pod anti-affinity rules",
     "node(s) didn't match pod topology spread constraints",
     "node(s) exceed max volume count",
-]
-RARE = [
     "preempted against a budget",
-    "waited for its victims",
     "met a nominated pod",
     "scored beside a terminating pod",
     "node(s) did not have enough free storage",
     "node(s) had no available volume zone",
     "node(s) didn't match scheduler-enforced node affinity",
-    "node(s) didn't satisfy existing pods anti-affinity rules",
     "node(s) unavailable due to PersistentVolumeClaim with ReadWriteOncePod access mode already in-use by another pod",
     "pod has unbound immediate PersistentVolumeClaims",
     "persistentvolumeclaim X not found",
     "persistentvolume X not found",
     "persistentvolumeclaim X bound to non-existent persistentvolume X",
+]
+RARE = [
+    "preempted with a choice of nodes",
+    "waited for its victims",
+    "node(s) didn't satisfy existing pods anti-affinity rules",
 ]
 
 
