@@ -58,18 +58,16 @@ class Verdict:
         if self.general_reason:
             return [Rejection(self.general_reason, alive.nonzero()[0], False, None)]
         candidates = self._candidates()
-        found = []
-        if (outside := (alive > candidates).nonzero()[0]).size:
-            narrowing = [check for check in self.checks if check.filter.only is not None]
-            names = " ".join(sorted(check.plugin for check in narrowing))
-            found.append(Rejection(f"node(s) didn't satisfy plugin(s) [{names}]", outside, False, narrowing[0]))
+        outside = (alive > candidates).nonzero()[0]
+        found: list[Rejection] = []
         for row in self._rivals:
             if candidates[row] and not self._passes_with_rivals(row):
                 candidates[row] = False
                 with self.snapshot.trial():
                     self._seat_rivals(row)
                     found += self._first_refusals(np.array([row]), self._rival_checks)
-        return found + list(self._first_refusals((candidates > self.feasible).nonzero()[0], self.checks))
+        found += self._first_refusals((candidates > self.feasible).nonzero()[0], self.checks)
+        return [self._set_aside(outside, found), *found] if outside.size else found
 
     @property
     def message(self) -> str:
@@ -99,6 +97,14 @@ class Verdict:
                 if (row := self.snapshot.rows.get(self.pod.pod.status.nominated_node_name)) is not None:
                     candidates[row] = True  # it is tried first, whatever the narrowing
         return candidates
+
+    def _set_aside(self, rows: Integers, others: list[Rejection]) -> Rejection:
+        """kube-scheduler names the plugins that narrowed the nodes, and the one that refused the nominated node."""
+        narrowing = [check for check in self.checks if check.filter.only is not None]
+        nominated = self.snapshot.rows.get(self.pod.pod.status.nominated_node_name, -1)
+        named = narrowing + [each.check for each in others if each.check and nominated in each.rows]
+        names = " ".join(sorted({check.plugin for check in named}))
+        return Rejection(f"node(s) didn't satisfy plugin(s) [{names}]", rows, False, narrowing[0])
 
     def _first_refusals(self, rows: Integers, checks: list[Check]) -> Iterator[Rejection]:
         for check in checks:

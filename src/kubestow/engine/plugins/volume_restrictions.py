@@ -43,6 +43,9 @@ class _Unshared(Filter):
     def refusals(self, rows: Rows) -> Iterator[Refusal]:
         yield Refusal(_IN_USE, self.use.snapshot.alive[rows] & bool(self._taken()))
 
+    def overlooks_nominated_pods(self) -> bool:
+        return not self._taken()
+
     def detail(self, row: int) -> str:
         return f"another pod uses {self._taken()}"
 
