@@ -26,8 +26,6 @@ def test_feasible_nodes_messages_and_scores_agree(recording):
     with handle.using(Snapshot(cluster)):
         for probe in recording["probes"]:
             pod = cluster.pending["{namespace}/{name}".format(**probe["pod"]["metadata"])]
-            if pod.spec.resource_claims:
-                continue
             got = explain(handle, handle.snapshot.pod_info(pod))
             assert (got.feasible, got.message) == (sorted(probe["feasible"]), probe.get("message")), pod.key
             if probe.get("scores"):

@@ -1,6 +1,7 @@
 """For people: why a pod has no place, in numbers, and the smallest changes that would give it one."""
 
 import contextlib
+from collections import defaultdict
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,14 +9,14 @@ import numpy as np
 from kubestow.engine.arrays import Integers, Mask
 from kubestow.engine.framework.checks import Check
 from kubestow.engine.framework.interface import PluginFailure
-from kubestow.engine.framework.verdict import Verdict
+from kubestow.engine.framework.verdict import Rejection, Verdict
 
 _SUGGESTIONS = 3
 
 
 @dataclass(frozen=True)
 class Obstacle:
-    """One reason, with the node that it keeps out most narrowly."""
+    """A plugin's objection, with the node that it keeps out most narrowly."""
 
     reason: str
     nodes: int
@@ -25,13 +26,16 @@ class Obstacle:
 
 def obstacles(verdict: Verdict) -> list[Obstacle]:
     """The last plugin to refuse comes first, as its nodes passed all the others."""
-    found: dict[str, Obstacle] = {}
-    for reason, rows, _, check in reversed(verdict.rejections):
-        if check:
-            row = check.filter.nearest(rows)
-            count = len(rows) + (found[reason].nodes if reason in found else 0)
-            found[reason] = Obstacle(reason, count, verdict.snapshot.at(row).name, check.filter.detail(row))
-    return list(found.values())
+    alike: defaultdict[tuple[Check, str], list[Rejection]] = defaultdict(list)
+    for each in reversed(verdict.rejections):
+        if each.check:
+            alike[each.check, "" if each.check.filter.lists_all_reasons else each.reason].append(each)
+    found = []
+    for (check, _), rejections in alike.items():
+        rows = np.unique(np.concatenate([each.rows for each in rejections]))
+        reason, row = ", ".join(sorted({each.reason for each in rejections})), check.filter.nearest(rows)
+        found.append(Obstacle(reason, len(rows), verdict.snapshot.at(row).name, check.filter.detail(row)))
+    return found
 
 
 def advice(verdict: Verdict) -> list[str]:
@@ -53,6 +57,8 @@ def advice(verdict: Verdict) -> list[str]:
         objecting = [check for check, refused in zip(verdict.checks, refusing, strict=True) if refused[each[0]]]
         if len(objecting) == fewest and (suggestion := _suggestion(verdict, objecting, each)):
             suggestions.append(suggestion)
+            if objecting[0].filter.costly:  # such a node lacks only the right NUMA node or device
+                break
     return suggestions
 
 

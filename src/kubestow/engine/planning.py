@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from itertools import islice
+from typing import TYPE_CHECKING
 
 from kubestow.api.pod import Pod
 from kubestow.api.text import counted, some
@@ -20,6 +21,11 @@ from kubestow.engine.scaling.repacking import Repacking, repack
 from kubestow.engine.scaling.scale_down import Departure, scale_down
 from kubestow.engine.scaling.scale_up import ScaleUp
 from kubestow.engine.snapshot import PodInfo
+
+if TYPE_CHECKING:
+    from kubestow.engine.applying import Applying
+    from kubestow.engine.occupancy import NodeRoom
+    from kubestow.engine.rollouts import RolloutResult
 
 _MOST_DIAGNOSES = 50
 
@@ -45,6 +51,9 @@ class Plan:
     """For each pod without a place, by key: why each group does not help."""
     repackings: list[Repacking] | None = None
     departures: list[Departure] | None = None
+    rollouts: "list[RolloutResult]" = field(default_factory=list)
+    nodes: "list[NodeRoom] | None" = None
+    """How full each node is in the end, if that was asked for."""
     warnings: list[str] = field(default_factory=list)
 
 
@@ -54,18 +63,29 @@ def plan(
     *,
     with_repacking: bool = False,
     with_scale_down: bool = False,
+    with_nodes: bool = False,
     progress: Callable[[int], None] | None = None,
 ) -> Plan:
     """Pods first take the room that there is, as the scheduler will not wait for new nodes."""
     snapshot = fleet.snapshot(with_upcoming=True)
     with handle.using(snapshot):
-        pending = fleet.cluster.pending.values()
+        applying = _applying(fleet, handle)
+        pending = applying.admitted if applying else fleet.cluster.pending.values()
         result = Plan(Placer(handle, diagnose=not fleet.groups).place_all(pending, progress), upcoming=fleet.upcoming)
+        if applying:
+            applying.advance(result.placements)
         if with_repacking:
             _repack(result, fleet, handle)
         limits = Limits(fleet)
-        if fleet.groups:
-            _scale_up(result, fleet, limits, handle)
+        bought: dict[str, Offer] = {}
+        _scale_up(result, fleet, limits, handle, bought)
+        if applying:
+            _finish_rollouts(result, applying, fleet, handle, bought)
+        if with_nodes:
+            from kubestow.engine.occupancy import occupancy
+
+            moves = [move.placement for each in result.repackings or () for move in each.moves]
+            result.nodes = occupancy(snapshot, result.placements + moves)
         if with_scale_down:
             moved = [move.placement for each in result.repackings or () for move in each.moves]
             needed = {each.node for each in result.placements + moved if each.node and needs_new_place(each.pod)}
@@ -92,6 +112,30 @@ def all_warnings(handle: Handle, verdicts: Iterable[tuple[str, str | None, Certa
     return list(dict.fromkeys(warnings))
 
 
+def _applying(fleet: Fleet, handle: Handle) -> "Applying | None":
+    cluster = fleet.cluster
+    if not (cluster.rollouts or cluster.quotas or cluster.surges):
+        return None
+    from kubestow.engine.applying import Applying
+
+    return Applying(cluster, handle)
+
+
+def _finish_rollouts(
+    result: Plan, applying: "Applying", fleet: Fleet, handle: Handle, bought: dict[str, Offer]
+) -> None:
+    """Nodes are bought only for the pods that exist, and a rollout makes its next ones when those have a place."""
+    while applying.advance(result.placements):
+        limits = Limits(fleet)
+        for offer in bought.values():
+            limits.totals.update(offer.draw)
+        _scale_up(result, fleet, limits, handle, bought)
+    for each in result.placements:
+        if each.node in bought:
+            each.group = bought[each.node].group.name
+    result.rollouts = applying.conclude(result.placements)
+
+
 def _repack(result: Plan, fleet: Fleet, handle: Handle) -> None:
     result.repackings = []
     hopeless: set[bytes] = set()
@@ -108,7 +152,10 @@ def _repack(result: Plan, fleet: Fleet, handle: Handle) -> None:
         result.placements[index] = placement
 
 
-def _scale_up(result: Plan, fleet: Fleet, limits: Limits, handle: Handle) -> None:
+def _scale_up(result: Plan, fleet: Fleet, limits: Limits, handle: Handle, bought: dict[str, Offer]) -> None:
+    """`bought` has the nodes of earlier rounds, and gets those of this one."""
+    if not fleet.groups:
+        return
     waiting = {each.pod.key: index for index, each in enumerate(result.placements) if not each.node}
     if not waiting:
         return
@@ -124,8 +171,11 @@ def _scale_up(result: Plan, fleet: Fleet, limits: Limits, handle: Handle) -> Non
         offer = outcome.nodes.get(each.node or "")
         if offer:
             each.group, each.cause = offer.group.name, causes.get(likeness_of(each.pod))
+        if not each.node and result.placements[waiting[each.pod.key]].certainty is Certainty.UNCERTAIN:
+            each.certainty = Certainty.UNCERTAIN  # in its turn it might have been admitted
         result.placements[waiting[each.pod.key]] = each
-    result.scale_up = _purchases(outcome.nodes)
+    bought |= outcome.nodes
+    result.scale_up = _purchases(bought)
     result.objective = buyer.pricing.objective
     for purchase in result.scale_up:
         if len(fleet.groups[purchase.group].templates) > 1:

@@ -2,7 +2,10 @@
 
 from collections.abc import Callable, Sequence
 
+import numpy as np
+
 from kubestow.api.errors import InputError
+from kubestow.api.resources import CPU, MEMORY, Amounts, amounts
 from kubestow.api.text import some
 from kubestow.engine.scaling.offers import Offer, size_in_cores
 from kubestow.engine.scaling.options import Objective
@@ -10,6 +13,9 @@ from kubestow.engine.scaling.options import Objective
 # Of two equal orders the one with fewer nodes is better, and even a free node is not bought for nothing.
 _PER_NODE = 1e-5
 _PER_TIER = 1e4
+
+Tiers = list[dict[Offer, float]]
+"""Prices by offer, the groups of the highest priority first."""
 
 
 class Pricing:
@@ -34,10 +40,25 @@ class Pricing:
             {each: base[each] + least for each in offers if each.group.spec.priority * ranked == level}
             for level in levels
         ]
-        """Prices by offer, the groups of the highest priority first."""
         self.prices = {
             offer: price * _PER_TIER ** min(rank, 50)
             for rank, tier in enumerate(self.tiers)
             for offer, price in tier.items()
         }
         """On one scale, on which a node of a lower priority outweighs many of a higher one."""
+
+    def wary_tiers(self, needs: Sequence[Amounts]) -> Tiers:
+        """With a surcharge on nodes that are small beside the difference between large pods and small ones.
+
+        The scheduler fills nodes evenly, so each ends up with about that much room that no large pod can use.
+        """
+        sizes = np.array([[each.get(name, 0) for name in (CPU, MEMORY)] for each in needs])
+        gaps = np.quantile(sizes, 0.9, axis=0) - np.quantile(sizes, 0.1, axis=0)
+
+        def waste(offer: Offer) -> float:
+            room = amounts(offer.template.empty.node.allocatable)
+            return min(
+                1.0, float(max(gap / (room.get(name) or 1) for gap, name in zip(gaps, (CPU, MEMORY), strict=True)))
+            )
+
+        return [{offer: price * (1 + waste(offer)) for offer, price in tier.items()} for tier in self.tiers]

@@ -18,8 +18,8 @@ from kubestow.engine.placing import Placement, Placer
 from kubestow.engine.scaling.covering import cover
 from kubestow.engine.scaling.fleet import Fleet
 from kubestow.engine.scaling.limits import Draw, Limits, exceeded
-from kubestow.engine.scaling.offers import Offer, Order, deliver, offers_of
-from kubestow.engine.scaling.pricing import Pricing
+from kubestow.engine.scaling.offers import Offer, Order, deliver, needs_of, offers_of
+from kubestow.engine.scaling.pricing import Pricing, Tiers
 from kubestow.engine.scaling.survey import survey
 from kubestow.engine.scaling.thrift import Thrift, cost_of
 
@@ -27,6 +27,7 @@ from kubestow.engine.scaling.thrift import Thrift, cost_of
 _THRIFT_EFFORT = 12_000
 _EFFORT_PER_REPLAY = 15
 _MOST_GROWTH_STEPS = 24
+_FEW_PODS = 500
 
 
 @dataclass
@@ -57,59 +58,76 @@ class ScaleUp:
         self._limits = limits
         self._handle = handle
         self._effort = 0
+        self._standing: Outcome | None = None
         self.offers = offers_of(fleet, limits)
         self.pricing = Pricing(self.offers, fleet.options.objective, handle.snapshot.warn)
 
     def buy(self, pods: Sequence[Pod]) -> Outcome:
         """Add the chosen nodes to the snapshot, and place the pods on them."""
-        return self.replay(self._decide(pods), pods)
+        snapshot = self._handle.snapshot
+        snapshot.fork()
+        best = self._decide(pods) if pods and self.offers else None
+        if best is None or best is not self._standing:
+            best = self._replay(best.order if best else Order(), pods)
+        snapshot.commit()
+        self._standing = None
+        return best
 
-    def _decide(self, pods: Sequence[Pod]) -> Order:
-        if not pods or not self.offers:
-            return Order()
-        with self._handle.snapshot.trial():
-            waves = self._buy_in_waves(pods)
-        if not waves:
-            return Order()
-        staged = sum((wave.used for wave in waves), Order())
-        at_once = len(waves) == 1 and waves[0].order == staged
-        best = waves[0] if at_once else self._grow(pods, staged, waves[-1].shortfall)
-        best = self._economise(pods, best)
+    def _decide(self, pods: Sequence[Pod]) -> Outcome | None:
         prices = self.pricing.prices
+        sizes = [needs_of(self._handle.snapshot.pod_info(pod)) for pod in pods]
+        tries = [self.pricing.wary_tiers(sizes)]
+        if len(pods) <= _FEW_PODS and tries[0] != self.pricing.tiers:
+            tries.append(self.pricing.tiers)
+        if not (found := [each for tiers in tries if (each := self._propose(pods, tiers))]):
+            return None
+        best = min((outcome for outcome, _ in found), key=lambda each: (each.shortfall, cost_of(each.order, prices)))
+        best = self._economise(pods, best)
+        staged = min((order for _, order in found), key=lambda each: cost_of(each, prices))
         if cost_of(best.order, prices) > 1.5 * cost_of(staged, prices):
             self._handle.snapshot.warn(
                 f"{staged.total()} new nodes would hold the pods if they came one after another, but the scheduler "
-                f"spreads small pods over them first; a higher priority for the large pods, or MostAllocated scoring, "
-                f"would make the plan cheaper"
+                "spreads small pods over them first; a higher priority for the large pods, or MostAllocated scoring, "
+                "would make the plan cheaper"
             )
-        return best.order
+        return best
 
-    def replay(self, order: Order, pods: Iterable[Pod]) -> Outcome:
-        """Add the nodes to the snapshot and place the pods."""
+    def _propose(self, pods: Sequence[Pod], tiers: Tiers) -> tuple[Outcome, Order] | None:
+        """An order that works when it comes all at once, and the one that works in waves."""
+        self._start_over()
+        waves: list[Outcome] = []
+        staged, left = Order(), pods
+        while left and (wave := self._next_wave(left, staged, tiers)):
+            waves.append(wave)
+            staged, left = staged + wave.used, wave.left
+        if len(waves) == 1 and waves[0].order == staged:
+            self._standing = waves[0]
+            return waves[0], staged
+        return (self._grow(pods, staged, waves[-1].shortfall, tiers), staged) if waves else None
+
+    def _start_over(self) -> None:
+        self._handle.snapshot.revert()
+        self._handle.snapshot.fork()
+        self._standing = None
+
+    def _replay(self, order: Order, pods: Iterable[Pod]) -> Outcome:
+        """The outcome is left standing in the snapshot, so that the last one tried need not be replayed again."""
+        self._start_over()
+        self._standing = self._add(order, pods)
+        return self._standing
+
+    def _add(self, order: Order, pods: Iterable[Pod]) -> Outcome:
         nodes = deliver(order, self._handle)
         placements = Placer(self._handle, preempt=False, diagnose=False).place_all(pods)
         self._effort += len(placements) + len(nodes) + _EFFORT_PER_REPLAY
         return Outcome(order, placements, nodes)
 
-    def _try(self, order: Order, pods: Iterable[Pod]) -> Outcome:
-        with self._handle.snapshot.trial():
-            return self.replay(order, pods)
-
-    def _buy_in_waves(self, pods: Sequence[Pod]) -> list[Outcome]:
-        waves: list[Outcome] = []
-        bought = Order()
-        while pods and (wave := self._next_wave(pods, bought)):
-            waves.append(wave)
-            bought += wave.used
-            pods = wave.left
-        return waves
-
-    def _next_wave(self, pods: Sequence[Pod], bought: Order) -> Outcome | None:
+    def _next_wave(self, pods: Sequence[Pod], bought: Order, tiers: Tiers) -> Outcome | None:
         """Add nodes for these pods, from the highest tier that helps, and keep those that get a pod."""
         snapshot, options = self._handle.snapshot, self._fleet.options
         headroom = self.headroom(bought)
         infos = [snapshot.pod_info(pod) for pod in pods]
-        for tier in self.pricing.tiers:
+        for tier in tiers:
             prices = {offer: price for offer, price in tier.items() if not exceeded(offer.draw, headroom)}
             while prices:
                 order, timed_out = cover(survey(infos, prices, self._handle), prices, headroom, options.solver_seconds)
@@ -118,34 +136,30 @@ class ScaleUp:
                 if not order:
                     break
                 snapshot.fork()
-                wave = self.replay(order, pods)
+                wave = self._add(order, pods)
                 if wave.used:
-                    for name in wave.nodes.keys() - {each.node for each in wave.placements}:
+                    for name in sorted(wave.nodes.keys() - {each.node for each in wave.placements}):
                         snapshot.remove_node(name)
                     snapshot.commit()
+                    self._standing = None
                     return wave
                 snapshot.revert()
                 prices = {offer: price for offer, price in prices.items() if offer not in order}
         return None
 
-    def _grow(self, pods: Sequence[Pod], order: Order, goal: list[int]) -> Outcome:
+    def _grow(self, pods: Sequence[Pod], order: Order, goal: list[int], tiers: Tiers) -> Outcome:
         """Nodes added for the pods that are left draw earlier pods too, so each step adds more boldly."""
-        best: Outcome | None = None
-        for step in range(_MOST_GROWTH_STEPS):
-            with self._handle.snapshot.trial():
-                outcome = self.replay(order, pods)
-                if best is None or outcome.shortfall < best.shortfall:
-                    best = outcome
-                more = self._next_wave(outcome.left, order) if outcome.shortfall > goal else None
-            if not more:
+        outcome = best = self._replay(order, pods)
+        factor = 1.0 if len(pods) <= _FEW_PODS else 2.0  # among many pods a replay costs more than a spare node
+        for _ in range(_MOST_GROWTH_STEPS):
+            if outcome.shortfall <= goal or not (wave := self._next_wave(outcome.left, order, tiers)):
                 break
-            order = order + self._within_limits(more.used, 2.0 ** (step / 2), order)
-        assert best is not None
+            bolder = order + Order({offer: math.floor(count * factor) for offer, count in wave.used.items()})
+            order = bolder if self._keeps_limits(bolder) else order + wave.used
+            factor *= 1.5
+            outcome = self._replay(order, pods)
+            best = outcome if outcome.shortfall < best.shortfall else best
         return best
-
-    def _within_limits(self, more: Order, factor: float, bought: Order) -> Order:
-        scaled = Order({offer: math.floor(count * factor) for offer, count in more.items()})
-        return scaled if self._keeps_limits(bought + scaled) else more
 
     def _economise(self, pods: Sequence[Pod], best: Outcome) -> Outcome:
         snapshot, prices = self._handle.snapshot, self.pricing.prices
@@ -153,7 +167,7 @@ class ScaleUp:
 
         def works(order: Order) -> bool:
             nonlocal best
-            if self._keeps_limits(order) and (outcome := self._try(order, pods)).shortfall <= best.shortfall:
+            if self._keeps_limits(order) and (outcome := self._replay(order, pods)).shortfall <= best.shortfall:
                 best = outcome
             return best.order is order
 
@@ -161,10 +175,13 @@ class ScaleUp:
             return self._effort + 3 * len(pods) < _THRIFT_EFFORT
 
         if may_go_on():
+            self._start_over()
             placed = [snapshot.pod_info(each.pod) for each in best.placements if each.node]
-            Thrift(survey(placed, prices, self._handle), prices, works, may_go_on).improve(best.order)
+            found = survey(placed, prices, self._handle, zoned=False)
+            if found.batches:
+                Thrift(found, prices, works, may_go_on).improve(best.order)
         while best.used != best.order:
-            best = self._try(best.used, pods)
+            best = self._replay(best.used, pods)
         return best
 
     def headroom(self, bought: Order) -> Draw:

@@ -52,8 +52,11 @@ class Survey:
         return Survey([offer for offer, keep in zip(self.offers, kept, strict=True) if keep], self.room[kept], batches)
 
 
-def survey(pods: Sequence[PodInfo], prices: Mapping[Offer, float], handle: Handle) -> Survey:
-    """Pods that no offer takes are left out, and of many offers, those that no batch would favour."""
+def survey(pods: Sequence[PodInfo], prices: Mapping[Offer, float], handle: Handle, *, zoned: bool = True) -> Survey:
+    """Pods that no offer takes are left out, and of many offers, those that no batch would favour.
+
+    Unless `zoned`, pods' ties to other pods are set aside, so that no order that might work is ruled out.
+    """
     snapshot = handle.snapshot
     needs = [needs_of(pod) for pod in pods]
     resources = sorted({PODS}.union(*needs))
@@ -65,7 +68,7 @@ def survey(pods: Sequence[PodInfo], prices: Mapping[Offer, float], handle: Handl
         price = np.array([prices[offer] for offer in names])
         room = np.array([snapshot.tracker(Usage).free[name][rows] for name in resources], float).T.clip(0)
         with snapshot.trial():
-            allowed = Zoning(handle, rows, price).allowed(pods)
+            allowed = Zoning(handle, rows, price).allowed(pods if zoned else list(map(_untied, pods)))
         found = Survey(list(names), room, _batches(pods, allowed, table, room))
         found = found.narrowed(_favourites(found, price))
         for batch in found.batches:
@@ -153,9 +156,7 @@ def _count_admitted(pods: list[PodInfo], node: str, handle: Handle) -> int:
     """How many of the pods the node takes, one after another, with their ties to other pods set aside."""
     snapshot = handle.snapshot
     with snapshot.trial():
-        for count, pod in enumerate(pods):
-            spec = pod.spec.replace(affinity=Affinity(), topology_spread_constraints=())
-            alone = PodInfo(pod.pod.replace(spec=spec), pod.claims)
+        for count, alone in enumerate(map(_untied, pods)):
             if not handle.filter(alone).feasible[snapshot.rows[node]]:
                 return count
             try:
@@ -163,3 +164,8 @@ def _count_admitted(pods: list[PodInfo], node: str, handle: Handle) -> int:
             except (Unschedulable, PluginFailure):
                 return count
     return len(pods)
+
+
+def _untied(pod: PodInfo) -> PodInfo:
+    spec = pod.spec.replace(affinity=Affinity(pod.spec.affinity.node_affinity), topology_spread_constraints=())
+    return PodInfo(pod.pod.replace(spec=spec), pod.claims)

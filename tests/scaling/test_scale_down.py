@@ -1,0 +1,190 @@
+import json
+
+import pytest
+
+from kubestow.engine.scaling.options import Range
+from kubestow.engine.scaling.scale_down import hourly_saving
+from tests.objects import GPU, ago, bought, budget, group, layout, node, planner, pod, pods, topology, unplaced
+
+CA = "cluster-autoscaler.kubernetes.io/"
+SCRATCH = {"volumes": [{"name": "scratch", "emptyDir": {}}]}
+REPLICA_SET = {"apiVersion": "apps/v1", "kind": "ReplicaSet", "metadata": {"name": "other"}}
+REPLICA_SET["spec"] = {
+    "replicas": 0,
+    "selector": {"matchLabels": {"a": "b"}},
+    "template": {"metadata": {"labels": {"a": "b"}}, "spec": pod("x")["spec"]},
+}
+
+
+def noted(**annotations):
+    return {"annotations": {CA + key.replace("_", "-"): value for key, value in annotations.items()}}
+
+
+def holds(*objects, subject=None, **options):
+    """What holds node `n`, beside a roomy node that is in no group."""
+    size = {"cpu": 64, "gpus": 8}
+    fixed = [subject or node("n", "a"), node("spare", **size), topology("spare")]
+    if not any(each["kind"] == "NodeGroup" for each in objects):
+        fixed.append(group("a", 2.5))
+    departures = planner(fixed, *objects, **options).plan(scale_down=True).departures
+    return [hold.reason for each in departures if each.node == "n" for hold in each.holds]
+
+
+RULES = {
+    "replicated": ([pod("p", on="n")], []),
+    "bare": ([pod("p", on="n", owner=None)], ["NotReplicated"]),
+    "custom controller": ([pod("p", on="n", owner="RayCluster")], ["NotReplicated"]),
+    "bare but safe": ([pod("p", on="n", owner=None, metadata=noted(safe_to_evict="true"))], []),
+    "not safe": ([pod("p", on="n", metadata=noted(safe_to_evict="false"))], ["NotSafeToEvictAnnotation"]),
+    "do not disrupt": (
+        [pod("p", on="n", metadata={"annotations": {"karpenter.sh/do-not-disrupt": "true"}})],
+        ["DoNotDisrupt"],
+    ),
+    "controller gone": ([pod("p", on="n"), REPLICA_SET], ["ControllerNotFound"]),
+    "daemon and mirror": ([pod("d", on="n", owner="DaemonSet", **SCRATCH), pod("m", on="n", owner="Node")], []),
+    "long terminating": ([pod("p", on="n", owner=None, metadata={"deletionTimestamp": ago(minutes=2)})], []),
+    "local storage": ([pod("p", on="n", **SCRATCH)], ["LocalStorageRequested"]),
+    "waived local storage": ([pod("p", on="n", metadata=noted(safe_to_evict_local_volumes="scratch"), **SCRATCH)], []),
+    "new system pod": (
+        [pod("p", on="n", metadata={"namespace": "kube-system", "creationTimestamp": ago(minutes=5)})],
+        ["UnmovableKubeSystemPod"],
+    ),
+    "old system pod": ([pod("p", on="n", metadata={"namespace": "kube-system"})], []),
+    "within budget": ([*pods("web", 2, on="n"), budget("web", 2)], []),
+    "over budget": ([*pods("web", 2, on="n"), budget("web", 1)], ["NotEnoughPdb"]),
+    "safe but over budget": (
+        [pod("web", on="n", metadata=noted(safe_to_evict="true")), budget("web", 0)],
+        ["NotEnoughPdb"],
+    ),
+    "half full": ([pod("p", 4, on="n")], []),
+    "more than half full": ([pod("p", "4100m", on="n")], ["NotUnderutilized"]),
+    "nowhere to go": ([pod("p", on="n", nodeSelector={"pool": "a"})], ["NoPlaceToMovePods"]),
+    "group minimum": ([group("a", spec={"minSize": 1})], ["NodeGroupMinSizeReached"]),
+    "needed by a pending pod": ([pod("p", nodeSelector={"pool": "a"})], ["NeededForPendingPods"]),
+}
+
+
+@pytest.mark.parametrize(("objects", "wanted"), RULES.values(), ids=RULES)
+def test_rule(objects, wanted):
+    assert holds(*objects) == wanted
+
+
+@pytest.mark.parametrize(
+    ("subject", "wanted"),
+    [
+        (node("n"), "NotAutoscaled"),
+        (node("n", "a", **noted(scale_down_disabled="true")), "ScaleDownDisabledAnnotation"),
+        (node("n", "a", annotations={"karpenter.sh/do-not-disrupt": "true"}), "DoNotDisrupt"),
+        (node("n", "a", created=ago(minutes=9)), "RecentlyAdded"),
+    ],
+)
+def test_the_node_itself_can_hold(subject, wanted):
+    assert holds(subject=subject) == [wanted]
+
+
+def test_the_clusters_minimum_holds():
+    assert holds(cores=Range(65, 999)) == ["MinimalResourceLimitExceeded"]
+
+
+@pytest.mark.parametrize(
+    ("running", "wanted"),
+    [
+        (pod("p", 7, gpus=2, on="n"), []),
+        (pod("p", gpus=3, on="n"), ["NotUnderutilized"]),
+        (pod("p", gpus=1, on="n", owner="Job"), ["RunningGpuJob"]),
+        (pod("p", gpus=1, on="n", owner="Job", metadata=noted(safe_to_evict="true")), []),
+    ],
+)
+def test_a_gpu_node_is_judged_by_its_gpus(running, wanted):
+    assert holds(running, subject=node("n", "a", gpus=4)) == wanted
+
+
+@pytest.mark.parametrize(("allowed", "wanted"), [(False, ["PlaceNotExact"]), (True, [])])
+def test_a_pod_goes_to_an_unverified_place_only_if_allowed(allowed, wanted):
+    objects = [node("n", gpus=4), node("other", gpus=4), pod("p", gpus=1, on="n")]
+    (departure,) = planner(objects, allow_inexact=allowed).drain("n").result
+    assert [each.reason for each in departure.holds] == wanted
+
+
+def test_a_budget_is_shared_between_nodes_and_the_dearest_node_goes():
+    nodes = [group("cheap", 1), group("dear", 4), node("a", "cheap"), node("b", "dear"), node("spare")]
+    running = [pod(f"web-{name}", on=name, app="web") for name in "ab"]
+    departures = planner(nodes, running, budget("web", 1)).plan(scale_down=True).departures
+    assert [each.node for each in departures if not each.holds] == ["b"]
+    assert hourly_saving(departures) == 4
+
+
+def test_a_pod_is_reported_once_at_its_last_place():
+    objects = [[node(name), pod(f"p-{name}", "1500m", on=name)] for name in "abc"]
+    departures = planner(*objects).plan(scale_down=True).departures
+    assert [(move.origin, move.placement.node) for each in departures for move in each.moves] == [
+        ("a", "c"),
+        ("b", "c"),
+    ]
+
+
+def test_no_pod_is_moved_to_a_node_that_is_only_planned():
+    plan = planner(group("a"), group("big", cpu=64), node("n", "a"), pod("old", on="n"), pod("new", 20)).plan(
+        scale_down=True
+    )
+    assert bought(plan) == {"big": 1}
+    assert [hold.reason for hold in plan.departures[0].holds] == ["NoPlaceToMovePods"]
+
+
+def test_drained_nodes_do_not_take_each_others_pods():
+    objects = [node("a"), node("b"), node("c"), pod("p", "4500m", on="a"), pod("q", "4500m", on="b")]
+    assert [each.holds for each in planner(objects).drain("a").result] == [[]]
+    assert [len(each.holds) for each in planner(objects).drain("a", "b").result] == [0, 1]
+
+
+def fragmented(holdings=True, **changes):
+    """Each NUMA node has one GPU too few: one holds two small pods, the other one."""
+    zones = {"x": 0, "y": 0, "z": 1}
+    held = {f"uid-{name}": {str(zone): {GPU: "1"}} for name, zone in zones.items()}
+    attributes = {"podHoldings": json.dumps(held)} if holdings else {}
+    size = {"cpu": 64, "gpus": 8}
+    running = [pod(name, gpus=1, on="n", **changes.get(name, {})) for name in zones]
+    fleet = [
+        group("a", topology=layout(), **size),
+        node("n", "a", **size),
+        topology("n", [(32, 2), (32, 3)], **attributes),
+    ]
+    return [*fleet, *running, pod("wide", gpus=4)]
+
+
+@pytest.mark.parametrize(
+    ("objects", "evicted", "wanted"),
+    [
+        (fragmented(), ["z"], {}),
+        (fragmented(z={"owner": "Job"}), ["x", "y"], {}),
+        (fragmented(z={"owner": None}, x={"owner": None}), [], {"a": 1}),
+        ([*fragmented(z={"owner": None}, x={"app": "web"}, y={"app": "web"}), budget("web", 1)], [], {"a": 1}),
+        (fragmented(holdings=False), ["x", "y"], {}),
+    ],
+    ids=["fewest", "not a GPU job", "nothing safe", "not over budget", "the worst case without holdings"],
+)
+def test_repacking_takes_the_place_of_a_purchase(objects, evicted, wanted):
+    assert bought(planner(objects).plan()) == {"a": 1}
+    plan = planner(objects).plan(repack=True)
+    moves = [move for each in plan.repackings for move in each.moves]
+    assert ([move.placement.pod.name for move in moves], bought(plan), unplaced(plan)) == (evicted, wanted, [])
+    assert all(move.placement.node == "n" for move in moves)
+
+
+def test_capacity_counts_by_node_and_names_what_runs_out():
+    objects = [
+        node("numa", cpu=64, gpus=8),
+        topology("numa"),
+        node("plain", cpu=64, gpus=8),
+        node("tiny"),
+        pod("p", 20),
+    ]
+    found = planner(objects).capacity("default/p").result
+    assert (found.copies, found.certainty) == ({"numa": 2, "plain": 3}, "unverified")
+    assert found.stopped_by["numa"] == ["node(s) would refuse the pod with TopologyAffinityError"]
+    assert found.stopped_by["plain"] == found.stopped_by["tiny"] == ["Insufficient cpu"]
+
+
+def test_capacity_of_a_running_pod_leaves_it_in_place():
+    found = planner(node("n"), pod("p", "100m", "10Gi", on="n")).capacity("default/p").result
+    assert (found.copies, found.first_to_run_out) == ({"n": 2}, "Insufficient memory")
