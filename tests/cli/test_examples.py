@@ -1,0 +1,25 @@
+import runpy
+from pathlib import Path
+
+import pytest
+
+import kubestow
+
+ROOT = Path(__file__).parents[2]
+PRINTS = {
+    "plan.py": "add 1 h100-half",
+    "what_if.py": "without embed-1: h100-1 {'finetune': [1]}\nas it is: None",
+    "own_plugin.py": "['cpu-1', 'cpu-3'] ['node(s) were due for repair']",
+}
+
+
+@pytest.mark.parametrize("example", sorted((ROOT / "examples" / "python").glob("*.py")), ids=lambda path: path.name)
+def test_python_example(example, monkeypatch, capsys):
+    monkeypatch.chdir(ROOT)
+    runpy.run_path(str(example))
+    assert PRINTS[example.name] in capsys.readouterr().out
+
+
+def test_each_public_name_is_there_and_documented():
+    manual = (ROOT / "docs" / "python.md").read_text()
+    assert [name for name in kubestow.__all__ if not getattr(kubestow, name) or f"`{name}" not in manual] == []
