@@ -50,13 +50,17 @@ class Scenario:
                 pod["spec"]["schedulerName"] = profiles.NAMES[0]  # another profile might bind it where it cannot run
         self._others = [*map(self._node, self.nodes), *storage.objects, *self._owners(), *self._budgets()]
 
-    def install(self, api):
-        """Replace the last scenario with this one. `rivals` and `probes` become the stored pods."""
+    @staticmethod
+    def clear(api):
         for kind in NAMESPACED:
             for space in NAMESPACES:
                 api.delete(kind, namespace=space)
         for kind in CLUSTER_WIDE:
             api.delete(kind)
+
+    def install(self, api):
+        """Replace the last scenario with this one. `rivals` and `probes` become the stored pods."""
+        self.clear(api)
         api.create_all(self._others + self._running)
         self.rivals, self.probes = api.create_all(self.rivals), api.create_all(self.probes)
         api.create_all([claim for pod in self.probes for claim in ephemeral_claims(pod)])

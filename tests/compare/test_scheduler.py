@@ -4,9 +4,10 @@ import pytest
 
 from tests.compare.judge import Judge
 from tests.compare.profiles import SCORES
-from tests.compare.scenario import prepare
-from tests.lab import ControlPlane, size
-from tests.lab.oracle import GATES
+from tests.compare.scenario import PREEMPTED, Scenario, prepare
+from tests.lab import ControlPlane, objects, size
+from tests.lab.oracle import GATES, Oracle, held
+from tests.plugins.support import Planner
 
 pytestmark = [pytest.mark.compare, pytest.mark.lab]
 
@@ -47,7 +48,6 @@ COMMON = [
 ]
 RARE = [
     "preempted with a choice of nodes",
-    "waited for its victims",
     "node(s) didn't satisfy existing pods anti-affinity rules",
 ]
 
@@ -75,3 +75,19 @@ def test_pods_bound_one_after_another_go_to_one_of_our_best_nodes(plane):
     # Ties are broken at random, so only the long run is sure to meet the rarer turns.
     features = size(["bound"], ["bound", "preempted with a choice of nodes", "preempted against a budget"])
     compare(Judge(plane, acting=True), range(100, 100 + size(2, 15)), features)
+
+
+def test_a_pod_waits_for_its_terminating_victim_and_evicts_no_other(plane):
+    api = plane.api
+    Scenario.clear(api)
+    api.create_all([objects.node(name) for name in "ab"])
+    api.create(objects.pod("cheap", {"cpu": 8}, nodeName="a"))
+    victim = objects.pod("leaving", {"cpu": 8}, nodeName="b", priorityClassName="middle")
+    api.create(victim | {"status": {"conditions": [PREEMPTED]}})
+    api.delete("Pod", "leaving", grace=86400)
+    pod = api.create(held(objects.pod("p", {"cpu": 8}, priorityClassName="high")))
+    with Oracle(plane) as oracle:
+        oracle.nominate(pod, "b")
+        answer = oracle.ask(pod)
+    assert (answer.nominated, answer.candidates) == ("b", {})
+    assert Planner(*api.list("Node"), *api.list("Pod"), answer.pod).victims() == {"p": ("b", ["leaving"])}
