@@ -77,7 +77,6 @@ class Deletion(Struct, frozen=True):
 class BackOff(Struct, frozen=True):
     failed: Time
     until: Time
-    seconds: float
     reason: str
 
 

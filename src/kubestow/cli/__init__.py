@@ -13,8 +13,10 @@ COMMANDS = [
     "explain",
     "capacity",
     "drain",
+    "snapshot",
     "topology",
     "agent",
+    "autoscaler",
 ]
 
 

@@ -5,19 +5,16 @@ from datetime import timedelta
 
 import click
 
+from kubestow.api.duration import parse_duration
 from kubestow.cli.questions import Decorator, with_options
 from kubestow.engine.scaling.options import Range
 
-_DURATION = re.compile(r"(\d{1,9}(?:\.\d+)?)(ms|s|m|h)")
-_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
-
 
 def duration(context: click.Context, parameter: click.Parameter, text: str | None) -> timedelta | None:
-    if text is None:
-        return None
-    if text != "0" and (not text or _DURATION.sub("", text)):
-        raise click.BadParameter("write a duration such as 90s, 15m or 1h30m")
-    return timedelta(seconds=sum(float(number) * _SECONDS[unit] for number, unit in _DURATION.findall(text)))
+    try:
+        return None if text is None else parse_duration(text)
+    except ValueError as error:
+        raise click.BadParameter(str(error)) from None
 
 
 def _range(context: click.Context, parameter: click.Parameter, text: str | None) -> Range | None:

@@ -1,0 +1,88 @@
+"""Cluster API's objects, v1beta1 and v1beta2, reduced to what scaling reads."""
+
+from msgspec import field
+
+from kubestow.api.meta import Object, ObjectMeta, Struct
+from kubestow.api.quantity import Quantity
+
+
+class Reference(Struct, frozen=True):
+    kind: str = ""
+    name: str = ""
+    api_version: str = ""
+    api_group: str = ""
+
+
+class Bootstrap(Struct, frozen=True):
+    config_ref: Reference = Reference()
+
+
+class MachineSpec(Struct, frozen=True):
+    provider_id: str = field(default="", name="providerID")
+    infrastructure_ref: Reference = Reference()
+    bootstrap: Bootstrap = Bootstrap()
+
+
+class Failure(Struct, frozen=True):
+    failure_message: str = ""
+
+
+class Deprecated(Struct, frozen=True):
+    v1beta1: Failure = Failure()
+
+
+class MachineStatus(Failure, frozen=True):
+    phase: str = ""
+    node_ref: Reference = Reference()
+    deprecated: Deprecated = Deprecated()
+
+    @property
+    def failure(self) -> str:
+        told = self.failure_message or self.deprecated.v1beta1.failure_message
+        return told or ("the Machine has failed" if self.phase == "Failed" else "")
+
+
+class MachineObject(Object, frozen=True):
+    spec: MachineSpec = MachineSpec()
+    status: MachineStatus = MachineStatus()
+
+
+class MachineTemplate(Struct, frozen=True):
+    metadata: ObjectMeta = ObjectMeta()
+    spec: MachineSpec = MachineSpec()
+
+
+class ScalableSpec(Struct, frozen=True):
+    cluster_name: str = ""
+    replicas: int | None = None
+    paused: bool = False
+    template: MachineTemplate = MachineTemplate()
+    provider_ids: tuple[str, ...] = field(default=(), name="providerIDList")
+
+
+class Scalable(Object, frozen=True):
+    """A MachineDeployment, MachineSet or MachinePool."""
+
+    spec: ScalableSpec = ScalableSpec()
+
+
+class Platform(Struct, frozen=True):
+    architecture: str = ""
+    operating_system: str = ""
+
+
+class InfrastructureStatus(Struct, frozen=True):
+    capacity: dict[str, Quantity] = {}
+    node_info: Platform = Platform()
+
+
+class Infrastructure(Struct, frozen=True):
+    """The template of an infrastructure provider, such as an AWSMachineTemplate."""
+
+    status: InfrastructureStatus = InfrastructureStatus()
+
+
+def owner(found: Object, kind: str) -> str | None:
+    """The key of the object's owner of that kind."""
+    names = (each.name for each in found.metadata.owner_references if each.kind == kind)
+    return next((f"{found.namespace}/{name}" for name in names), None)

@@ -1,0 +1,23 @@
+"""Whether so many nodes are unready that more of them, or fewer, would only make it worse."""
+
+from collections.abc import Collection
+
+from kubestow.autoscaler.settings import Settings
+from kubestow.engine.scaling.fleet import Fleet
+from kubestow.engine.scaling.health import is_leaving, is_ready
+
+
+def unready_nodes(fleet: Fleet) -> set[str]:
+    """A node that is still starting, or is on its way out, is not among them."""
+    return {
+        name
+        for name, node in fleet.nodes.items()
+        if name not in fleet.upcoming and not is_leaving(node.node)
+        if not is_ready(node.node, fleet.options) or fleet.resources.missing(node, None)
+    }
+
+
+def sickness(nodes: Collection[str], unready: set[str], settings: Settings) -> str:
+    count = len(unready.intersection(nodes))
+    too_many = count > settings.ok_unready and 100 * count > settings.max_unready_percentage * len(nodes)
+    return f"{count} of {len(nodes)} nodes are unready" if too_many else ""
