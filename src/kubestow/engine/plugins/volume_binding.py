@@ -17,7 +17,7 @@ from kubestow.engine.snapshot.claims import is_owned_by
 from kubestow.engine.snapshot.volumes import claims_of
 
 _BIND_COMPLETED = "pv.kubernetes.io/bind-completed"
-_SELECTED_NODE = "volume.kubernetes.io/selected-node"
+SELECTED_NODE = "volume.kubernetes.io/selected-node"
 
 _OUT_OF_REACH = "node(s) didn't match PersistentVolume's node affinity"
 _NO_VOLUME = "node(s) didn't find available persistent volumes to bind"
@@ -59,7 +59,7 @@ class VolumeBinding(BuiltIn):
                 put(cluster.volumes, volume.key, volume.replace(spec=volume.spec.replace(claim_ref=reference)))
                 claim = claim.replace(spec=claim.spec.replace(volume_name=volume.name), status=Phase("Bound"))
             else:
-                annotations = claim.metadata.annotations | {_SELECTED_NODE: node}
+                annotations = claim.metadata.annotations | {SELECTED_NODE: node}
                 claim = claim.replace(metadata=claim.metadata.replace(annotations=annotations))
             put(cluster.volume_claims, claim.key, claim)
 
@@ -87,7 +87,7 @@ def _is_new(claim: PersistentVolumeClaim) -> bool:
     return not claim.metadata.uid and not claim.status.phase
 
 
-def _is_bound(claim: PersistentVolumeClaim) -> bool:
+def is_bound(claim: PersistentVolumeClaim) -> bool:
     completed = _BIND_COMPLETED in claim.metadata.annotations or claim.status.phase == "Bound"
     return bool(claim.spec.volume_name) and (completed or _is_new(claim))
 
@@ -107,7 +107,7 @@ class _Bindings(Filter):
         waiting = []
         unhurt = snapshot.alive.copy()
         for claim in claims:
-            if _is_bound(claim):
+            if is_bound(claim):
                 self._check_bound(claim, snapshot.cluster.volumes.get(claim.spec.volume_name), unhurt)
             elif self._supply.waits_for_consumer(claim) and not claim.spec.volume_name:
                 waiting.append(claim)
@@ -162,11 +162,11 @@ class _Bindings(Filter):
         unhurt = snapshot.alive.copy()
         to_provision = []
         for claim in claims:
-            if (selected := claim.metadata.annotations.get(_SELECTED_NODE)) is not None:
+            if (selected := claim.metadata.annotations.get(SELECTED_NODE)) is not None:
                 self._fault(_NO_VOLUME, claim, np.arange(snapshot.size) != snapshot.rows.get(selected), unhurt)
                 to_provision.append((claim, snapshot.alive))
         # Small claims choose first, and each takes the smallest volume that will do.
-        for claim in sorted((each for each in claims if _SELECTED_NODE not in each.metadata.annotations), key=size_of):
+        for claim in sorted((each for each in claims if SELECTED_NODE not in each.metadata.annotations), key=size_of):
             to_provision.append((claim, self._match(claim) < 0))
         for claim, unmatched in to_provision:
             self._fault(_NO_VOLUME, claim, unmatched & ~supply.provisionable(claim), unhurt)
