@@ -26,7 +26,8 @@ def claim_spec(request):
 def test_every_field_of_the_cluster_is_filled_by_some_kind():
     plain = [make(name, "x", {"namespace": "team"}, spec=SPECS.get(name)) for name, kind in KINDS.items() if kind.field]
     cluster = from_objects([*plain, running("p"), workload("DaemonSet"), workload("Job")])
-    assert [field.name for field in dataclasses.fields(Cluster) if not getattr(cluster, field.name)] == ["warnings"]
+    empty = [field.name for field in dataclasses.fields(Cluster) if not getattr(cluster, field.name)]
+    assert empty == ["rollouts", "surges", "replaced", "applied", "time", "warnings"]
     assert (list(cluster.nodes), list(cluster.claims)) == (["x"], ["team/x"])
 
 
@@ -94,7 +95,6 @@ MISSPELT = {"containers": [{"name": "main", "resouces": {}}]}
         ([pod(affinity={"podAntiAfinity": {}}, tolerations=None)], "did you mean podAntiAffinity?"),
         ([pod(volumes=[{"name": "v", "awsElasticBlockStore": {}}])], "in-tree awsElasticBlockStore"),
         ([make("PersistentVolume", n, spec={"gcePersistentDisk": {}}) for n in "abcde"], "and 2 more: in-tree"),
-        ([pod(), make("ResourceQuota", "q"), make("ResourceQuota", "r", {"namespace": "idle"})], "default/q: quotas"),
         ([pod(priorityClassName="high")], "PriorityClass high is not in the input"),
         ([pod(runtimeClassName="\x1b[2J")], r"RuntimeClass \x1b[2J is not in the input"),
     ],

@@ -115,12 +115,12 @@ def test_new_replicas_join_the_replica_set_of_the_running_ones():
     assert (made.labels, made.metadata.controller.name) == (HASHED, "web-abc")
 
 
-def test_a_changed_template_gets_a_new_hash_and_a_warning():
+def test_a_changed_template_gets_a_new_hash_and_a_rollout():
     changed = workload("Deployment", replicas=2, pods={"requests": {"cpu": 2}})
     cluster = from_objects([DEPLOYMENT, REPLICA_SET, REPLICA, changed])
-    (made,) = cluster.pending.values()
-    assert pod_requests(made) == {"cpu": 2000} and made.labels["pod-template-hash"] != "abc"
-    assert ["the rollout is not simulated" in line for line in cluster.warnings] == [True]
+    (rollout,) = cluster.rollouts
+    assert (len(rollout.old), [pod_requests(pod) for pod in rollout.new]) == (1, [{"cpu": 2000}] * 2)
+    assert rollout.new[0].labels["pod-template-hash"] != "abc" and not cluster.pending and not cluster.warnings
 
 
 @pytest.mark.parametrize(

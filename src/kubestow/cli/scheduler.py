@@ -1,0 +1,66 @@
+"""`kubestow scheduler`."""
+
+import re
+from functools import partial
+from typing import Any
+
+import click
+
+from kubestow.cli.binding_options import binding_options, read_binding_options
+from kubestow.cli.serving import login_options, serving_options
+
+
+def _names(ctx: click.Context, param: click.Parameter, values: tuple[str, ...]) -> tuple[str, ...]:
+    for value in values:
+        if not re.fullmatch(r"[a-z0-9]([-a-z0-9.]{0,200}[a-z0-9])?", value):
+            raise click.BadParameter(f"{value!r} cannot be a schedulerName")
+    return values
+
+
+@click.command()
+@click.option(
+    "--scheduler-name",
+    multiple=True,
+    default=["kubestow"],
+    show_default=True,
+    callback=_names,
+    metavar="NAME",
+    help="Place the pods with this schedulerName. Repeatable.",
+)
+@binding_options
+@click.option(
+    "--leader-elect/--no-leader-elect", default=True, help="Act only while holding NAME-scheduler.  [default: yes]"
+)
+@click.option("-n", "--namespace", metavar="NAME", help="Where that Lease is. Default: the pod's or the context's.")
+@login_options
+@serving_options()
+def scheduler(
+    *,
+    scheduler_name: tuple[str, ...],
+    leader_elect: bool,
+    namespace: str | None,
+    kubeconfig: str | None,
+    context: str | None,
+    listen: tuple[str, int] | None,
+    log_level: str,
+    **options: Any,
+) -> None:
+    """Schedule pods, and bind none to a kubelet that would refuse it.
+
+    Pods opt in by their schedulerName.
+    """
+    choices, rules = read_binding_options(options)
+    from kubestow.kube.login import log_in
+    from kubestow.kube.service import serve
+    from kubestow.scheduler import standalone
+    from kubestow.scheduler.handles import standalone_handle
+
+    role = partial(
+        standalone.run,
+        handle=standalone_handle(choices, scheduler_name),
+        login=log_in(kubeconfig, context),
+        rules=rules,
+        lease=f"{scheduler_name[0]}-scheduler" if leader_elect else None,
+        namespace=namespace or "",
+    )
+    serve(role, listen=listen, log_level=log_level)

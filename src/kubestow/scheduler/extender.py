@@ -1,0 +1,127 @@
+"""`kubestow extender`: serves the verbs to kube-scheduler over HTTP."""
+
+import asyncio
+import ssl
+from collections.abc import Awaitable, Callable
+from contextlib import AsyncExitStack
+from pathlib import Path
+from typing import TypeVar, cast
+
+import msgspec
+from aiohttp import web
+
+from kubestow.api.errors import InputError
+from kubestow.api.pod import Pod
+from kubestow.engine.handle import Handle
+from kubestow.kube.client import Client
+from kubestow.kube.login import Login
+from kubestow.kube.probes import Probes
+from kubestow.live.book import Rules
+from kubestow.live.decoding import Decoding
+from kubestow.manifests.kinds import POD
+from kubestow.scheduler import metrics
+from kubestow.scheduler.core import Core
+from kubestow.scheduler.protocol import BindRequest, NodeList, NodesRequest, PreemptRequest
+from kubestow.scheduler.verbs import Verbs
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+KINDS = ("Pod", "Node", "NodeResourceTopology", "PodDisruptionBudget")
+MOST_BYTES = 16 << 20
+
+
+def mutual_tls(certificate: Path, key: Path, client_ca: Path) -> ssl.SSLContext:
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.verify_mode = ssl.CERT_REQUIRED
+    try:
+        context.load_cert_chain(certificate, key, password="")
+    except OSError as error:
+        raise InputError(f"{certificate} and {key}: not a certificate with its key: {error}") from None
+    try:
+        context.load_verify_locations(client_ca)
+    except OSError as error:
+        raise InputError(f"{client_ca}: not a certificate authority: {error}") from None
+    return context
+
+
+async def run(
+    probes: Probes, *, login: Login, handle: Handle, rules: Rules, address: tuple[str, int], tls: ssl.SSLContext | None
+) -> None:
+    async with Client(login, name="kubestow-extender") as client, asyncio.TaskGroup() as tasks:
+        core = Core(client, handle, KINDS, rules)
+        verbs = Verbs(core)
+        await core.start(tasks)
+        async with AsyncExitStack() as stack:
+            runner = web.AppRunner(application(verbs), access_log=None, shutdown_timeout=5)
+            await runner.setup()
+            stack.push_async_callback(runner.cleanup)
+            host, port = address
+            try:
+                await web.TCPSite(runner, host or None, port, ssl_context=tls, backlog=1024).start()
+            except OSError as error:
+                raise InputError(f"cannot listen on {host}:{port}: {error.strerror}") from None
+            probes.ready_when("cluster", lambda: core.ready)
+            await verbs.waker.run()
+
+
+def application(verbs: Verbs) -> web.Application:
+    decode = Decoding(POD)
+
+    def pod_of(raw: msgspec.Raw) -> Pod:
+        pod = cast(Pod, decode(raw, "v1"))
+        if not (pod.name and pod.spec.containers):
+            raise ValueError("`Pod` needs a name and containers")
+        return pod
+
+    def nodes(body: bytes) -> tuple[NodesRequest, Pod, list[str]]:
+        request = msgspec.json.decode(body, type=NodesRequest)
+        return request, pod_of(request.pod), request.names()
+
+    def victims(body: bytes) -> tuple[PreemptRequest, Pod]:
+        request = msgspec.json.decode(body, type=PreemptRequest)
+        return request, pod_of(request.pod)
+
+    async def filter(asked: tuple[NodesRequest, Pod, list[str]]) -> object:
+        request, pod, names = asked
+        reply = verbs.filter(pod, names)
+        if request.node_names is None and request.nodes:
+            passing = set(reply.node_names or ())
+            items = zip(names, request.nodes.items or (), strict=True)
+            reply.nodes, reply.node_names = NodeList([node for name, node in items if name in passing]), None
+        return reply
+
+    async def prioritize(asked: tuple[NodesRequest, Pod, list[str]]) -> object:
+        return verbs.prioritize(*asked[1:])
+
+    async def preempt(asked: tuple[PreemptRequest, Pod]) -> object:
+        return verbs.preempt(asked[1], asked[0].victims())
+
+    served = web.Application(client_max_size=MOST_BYTES)
+    _route(served, "filter", nodes, filter)
+    _route(served, "prioritize", nodes, prioritize)
+    _route(served, "preempt", victims, preempt)
+    _route(served, "bind", msgspec.json.Decoder(BindRequest).decode, verbs.bind)
+    return served
+
+
+def _route(served: web.Application, verb: str, read: Callable[[bytes], T], answer: Callable[[T], Awaitable[R]]) -> None:
+    seconds = metrics.DECIDING.labels(verb)
+
+    async def handle(request: web.Request) -> web.Response:
+        if "Origin" in request.headers:  # a web page can reach loopback too
+            raise web.HTTPForbidden(text="not for browsers\n")
+        if (request.content_length or 0) > MOST_BYTES:
+            raise web.HTTPRequestEntityTooLarge(MOST_BYTES, request.content_length or 0)
+        try:
+            body = await request.read()
+        except (web.RequestPayloadError, ConnectionError):
+            raise web.HTTPBadRequest(text="the body is broken\n") from None
+        with seconds.time():
+            try:
+                asked = read(body)
+            except (msgspec.DecodeError, ValueError, RecursionError) as error:
+                raise web.HTTPBadRequest(text=f"not a {verb} request: {str(error)[:500]!a}\n") from None
+            return web.Response(body=msgspec.json.encode(await answer(asked)), content_type="application/json")
+
+    served.router.add_post(f"/{verb}", handle)
