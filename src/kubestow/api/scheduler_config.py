@@ -78,6 +78,8 @@ def repeated(names: Iterable[str]) -> str | None:
     return next((name for name, count in Counter(names).items() if count > 1), None)
 
 
+STRATEGIES = ("default", "pack")
+
 DEFAULT_GATES = {
     "DynamicResourceAllocation": True,
     "DRAAdminAccess": True,

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from kubestow.api.errors import InputError
 from kubestow.api.pod import DEFAULT_SCHEDULER
-from kubestow.api.scheduler_config import DEFAULT_GATES, PluginEntry, PluginSet, Profile, SchedulerConfig
+from kubestow.api.scheduler_config import DEFAULT_GATES, STRATEGIES, PluginEntry, PluginSet, Profile, SchedulerConfig
 from kubestow.engine import plugins as built_in
 from kubestow.engine.framework.framework import Framework
 from kubestow.engine.framework.interface import Plugin
@@ -30,8 +30,12 @@ class Handle:
         *,
         gates: Mapping[str, bool] | None = None,
         plugins: Sequence[Plugin] = (),
+        strategy: str = "default",
         cached: bool = True,
     ) -> None:
+        if strategy not in STRATEGIES:
+            raise InputError(f"there is no strategy {strategy}; choose {' or '.join(STRATEGIES)}")
+        self.strategy = strategy
         self.config = config or SchedulerConfig()
         self.gates = DEFAULT_GATES | dict(gates or {})
         self.plugins = tuple(plugins)
@@ -60,7 +64,8 @@ class Handle:
             self.lister.delegate = before
 
     def with_plugins(self, *plugins: Plugin) -> "Handle":
-        return Handle(self.config, gates=self.gates, plugins=self.plugins + plugins, cached=self._cached)
+        own = self.plugins + plugins
+        return Handle(self.config, gates=self.gates, plugins=own, strategy=self.strategy, cached=self._cached)
 
     def framework(self, pod: PodInfo) -> Framework:
         if pod.spec.node_name:
