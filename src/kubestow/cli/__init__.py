@@ -16,6 +16,8 @@ COMMANDS = [
     "snapshot",
     "topology",
     "agent",
+    "scheduler",
+    "extender",
     "autoscaler",
 ]
 
