@@ -48,9 +48,9 @@ def test_a_plugin_of_ones_own_filters_and_scores():
 @pytest.mark.parametrize(("plugin", "asked_again"), [(Racks, 20), (CachedRacks, 1)])
 def test_only_a_plugin_that_declares_what_it_reads_is_cached(plugin, asked_again):
     placer = Placer(racks(plugin := plugin(), 20))
-    placer.place(PodInfo(make_pod("p")))
+    placer.place_all([make_pod("p"), make_pod("q")])
     plugin.asked.clear()
-    placer.place(PodInfo(make_pod("q")))
+    placer.place(PodInfo(make_pod("r")))
     assert len(plugin.asked) == asked_again
 
 

@@ -95,65 +95,75 @@ class Rating:
         return scores if self.weight == 1 else scores * self.weight
 
 
+class Likeness:
+    """All that the plugins read of a pod, as one key. Filtering and scoring the same pod work it out once."""
+
+    def __init__(self, plugins: Sequence[Plugin]) -> None:
+        self._read = _reader(tuple(dict.fromkeys(path for plugin in plugins for path in plugin.reads or ())))
+        self._triggers = {plugin.triggers: attrgetter(plugin.triggers) for plugin in plugins if plugin.triggers}
+        self._pod: PodInfo | None = None
+        self.key = b""
+        self.idle: list[str] = []
+        """The triggers that are empty in this pod."""
+
+    def of(self, pod: PodInfo) -> bytes:
+        if pod is not self._pod:
+            self.idle = [path for path, read in self._triggers.items() if not read(pod)]
+            self._pod, self.key = pod, signature((self._read(pod), self.idle))
+        return self.key
+
+
 class Preparer(Generic[T]):
     """Runs `prepare` for each plugin, unless a pod that looks the same to that plugin came before."""
 
     def __init__(
-        self, plugins: Sequence[Plugin], prepare: Callable[[Plugin, PodInfo, Snapshot], T | None], *, cached: bool
+        self,
+        plugins: Sequence[Plugin],
+        prepare: Callable[[Plugin, PodInfo, Snapshot], T | None],
+        likeness: Likeness,
+        *,
+        cached: bool,
     ) -> None:
         self._prepare = prepare
-        self._plugins = [
-            (plugin, _reader(plugin.reads) if cached and plugin.reads is not None else None) for plugin in plugins
+        self._likeness = likeness
+        self._plugins: list[tuple[Plugin, Callable[[PodInfo], object] | None, dict[bytes, T | None]]] = [
+            (plugin, _reader(plugin.reads) if cached and plugin.reads is not None else None, {}) for plugin in plugins
         ]
-        self._read_all = _reader(tuple(dict.fromkeys(path for plugin in plugins for path in plugin.reads or ())))
-        self._triggers = {plugin.triggers: attrgetter(plugin.triggers) for plugin in plugins if plugin.triggers}
         self._epoch: object = None
-        self._by_plugin: list[dict[bytes, T | None]] = []
-        self._by_pod: dict[bytes, list[T | Plugin]] = {}
+        self._by_pod: dict[bytes, list[T]] = {}
+        """For pods whose plugins are all cached. Callers share the lists, and must not change them."""
 
     def __call__(self, pod: PodInfo, snapshot: Snapshot) -> list[T]:
         if self._epoch is not snapshot.epoch:
             self._epoch = snapshot.epoch
-            self._by_plugin = [{} for _ in self._plugins]
-            self._by_pod = {}
-        idle = [path for path, read in self._triggers.items() if not read(pod)]
-        key = signature((self._read_all(pod), idle))
-        if (steps := self._by_pod.get(key)) is None:
-            return self._first_time(key, idle, pod, snapshot)
-        prepared = []
-        for step in steps:
-            each = self._prepare(step, pod, snapshot) if isinstance(step, Plugin) else step
-            if each is not None:
-                prepared.append(each)
-        return prepared
-
-    def _first_time(self, key: bytes, idle: list[str], pod: PodInfo, snapshot: Snapshot) -> list[T]:
-        limit = max(256, _CACHED_ROWS // max(snapshot.size, 512))
-        steps: list[T | Plugin] = []
-        prepared = []
-        for (plugin, read), cache in zip(self._plugins, self._by_plugin, strict=True):
+            self._by_pod.clear()
+            for _, _, cache in self._plugins:
+                cache.clear()
+        key = self._likeness.of(pod)
+        if (known := self._by_pod.get(key)) is not None:
+            return known
+        limit, idle = max(256, _CACHED_ROWS // max(snapshot.size, 512)), self._likeness.idle
+        prepared, reusable = [], True
+        for plugin, read, cache in self._plugins:
             if plugin.triggers in idle:
                 continue
             if read is None:
-                each = self._prepare(plugin, pod, snapshot)
-                steps.append(plugin)
+                each, reusable = self._prepare(plugin, pod, snapshot), False
+            elif (own := signature(read(pod))) in cache:
+                each = cache[own]
             else:
-                own = signature(read(pod))
-                each = cache.pop(own) if own in cache else self._prepare(plugin, pod, snapshot)
-                _remember(cache, own, each, limit)
-                if each is not None:
-                    steps.append(each)
+                each = _remember(cache, own, self._prepare(plugin, pod, snapshot), limit)
             if each is not None:
                 prepared.append(each)
-        _remember(self._by_pod, key, steps, limit)
-        return prepared
+        return _remember(self._by_pod, key, prepared, limit) if reusable else prepared
 
 
 def _reader(paths: tuple[str, ...]) -> Callable[[PodInfo], object]:
     return attrgetter(*paths) if paths else lambda pod: None
 
 
-def _remember(cache: dict[bytes, T], key: bytes, value: T, limit: int) -> None:
+def _remember(cache: dict[bytes, T], key: bytes, value: T, limit: int) -> T:
     if len(cache) >= limit:
-        del cache[next(iter(cache))]
+        cache.clear()
     cache[key] = value
+    return value

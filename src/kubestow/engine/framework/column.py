@@ -14,7 +14,7 @@ from kubestow.engine.snapshot import Snapshot
 class Column:
     """Good for one `epoch` of the snapshot."""
 
-    __slots__ = ("_compute", "_invalidates", "_snapshot", "_values", "_version")
+    __slots__ = ("_compute", "_first_use", "_invalidates", "_snapshot", "_values", "_version")
 
     def __init__(
         self, snapshot: Snapshot, compute: Callable[[Rows], NDArray[Any] | None], invalidates: Invalidates
@@ -24,6 +24,7 @@ class Column:
         self._invalidates = invalidates
         self._values: NDArray[Any] | None = None
         self._version = -1
+        self._first_use = invalidates is Invalidates.NODE
 
     def current(self) -> NDArray[Any] | None:
         if self._invalidates is Invalidates.CLUSTER:
@@ -31,6 +32,10 @@ class Column:
         snapshot, values = self._snapshot, self._values
         if self._version == snapshot.version or (self._invalidates is Invalidates.NOTHING and self._version >= 0):
             return values
+        if self._first_use:
+            # Many pods are one of a kind. Arrays kept for them would only push others out of the processor's cache.
+            self._first_use = False
+            return self._compute(ALL_ROWS)
         # Picking rows out costs several times as much a row as sweeping all of them.
         few = values is not None and 4 * (snapshot.version - self._version) < len(values)
         changed = snapshot.changed_since(self._version) if few else None

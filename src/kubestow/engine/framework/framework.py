@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from kubestow.engine.arrays import Mask
-from kubestow.engine.framework.checks import Check, Preparer, Rating
+from kubestow.engine.framework.checks import Check, Likeness, Preparer, Rating
 from kubestow.engine.framework.interface import Nomination, Plugin, PluginFailure, Scores, Unschedulable
 from kubestow.engine.framework.verdict import Verdict
 from kubestow.engine.snapshot import PodInfo, Snapshot
@@ -31,8 +31,9 @@ class Framework:
     ) -> None:
         self.points = {point: list(points.get(point, ())) for point in POINTS}
         self._weights = weights
-        self._checks = Preparer(self.points["filter"], Check.prepare, cached=cached)
-        self._ratings = Preparer(self.points["score"], self._rating, cached=cached)
+        likeness = Likeness(self.points["filter"] + self.points["score"])
+        self._checks = Preparer(self.points["filter"], Check.prepare, likeness, cached=cached)
+        self._ratings = Preparer(self.points["score"], self._rating, likeness, cached=cached)
 
     def gate(self, pod: PodInfo) -> str | None:
         """Why the pod is kept out of the queue, if it is."""

@@ -61,6 +61,10 @@ class Filter:
     def refusals(self, rows: Rows) -> Iterable[Refusal]:
         return ()
 
+    def room(self) -> Integers | float | None:
+        """How many such pods each node that passes would take. None if only placing them can tell."""
+        return np.inf if self.invalidates is Invalidates.NOTHING else None
+
     def beyond_help(self, rows: Integers) -> Mask:
         """Of nodes that it refuses for a resolvable reason: those that it would refuse even if they were empty."""
         return np.zeros(len(rows), bool)

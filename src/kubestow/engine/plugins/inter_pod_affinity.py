@@ -65,6 +65,9 @@ class _Required(Filter):
             return []
         return [Refusal(reason, nodes[rows], reason != _AFFINITY) for reason, _, nodes in self._broken()]
 
+    def room(self) -> float | None:
+        return None if self._attracted or self._repelled else np.inf
+
     def overlooks_nominated_pods(self) -> bool:
         return not (self._attracted or self._repelled or any(nodes.any() for _, _, nodes in self._broken()))
 

@@ -15,7 +15,7 @@ _UNASKED, _ADMITTED = -1, 0
 
 class KubeletAdmission(BuiltIn):
     name = "KubeletAdmission"
-    reads = ("spec.containers", "spec.init_containers", "spec.resources")
+    reads = ("footprint.demand",)
 
     def pre_filter(self, pod: PodInfo, snapshot: Snapshot) -> Filter | None:
         demand = pod.footprint.demand

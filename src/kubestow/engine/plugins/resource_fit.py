@@ -94,6 +94,10 @@ class _Fits(Filter):
     def refusals(self, rows: Rows) -> list[Refusal]:
         return [Refusal(reason, free[rows] < amount) for reason, free, amount in self._tests]
 
+    def room(self) -> Integers:
+        room: Integers = np.min([free // amount for _, free, amount in self._tests], axis=0)
+        return room
+
     def beyond_help(self, rows: Integers) -> Mask:
         too_small = np.zeros(len(rows), bool)
         for name in self._needs.keys() - {PODS}:
@@ -156,6 +160,8 @@ class _Allocated(Scorer):
         self._resources = resources
         self._most = most
         self._size = size
+        self._common_weight = float(sum([each.weight for each in resources if each.everywhere]))
+        self._patchy = [each for each in resources if not each.everywhere]
 
     def raw(self, rows: Rows) -> Scores:
         if not self._resources:
@@ -170,10 +176,11 @@ class _Allocated(Scorer):
         total /= self._weights(rows)
         return np.floor(total, out=total)
 
-    def _weights(self, rows: Rows) -> Integers | int:
+    def _weights(self, rows: Rows) -> Floats | float:
         """A resource that a node lacks is left out of its mean."""
-        weights = sum(each.weight if each.everywhere else each.weight * each.present(rows) for each in self._resources)
-        return weights if isinstance(weights, int) else np.maximum(weights, 1)
+        if not self._patchy:
+            return self._common_weight
+        return np.maximum(sum(each.weight * each.present(rows) for each in self._patchy) + self._common_weight, 1)
 
 
 class _AlongCurve(Scorer):

@@ -120,6 +120,9 @@ class _Bindings(Filter):
             if masks := [nodes[rows] for why, _, nodes in self._faults if why == reason]:
                 yield Refusal(reason, np.logical_or.reduce(masks), resolvable=False)
 
+    def room(self) -> None:
+        return None
+
     def detail(self, row: int) -> str:
         return "; ".join(_WORDING[reason][0].format(claim) for reason, claim, nodes in self._faults if nodes[row])
 

@@ -3,13 +3,23 @@
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import reduce
 from itertools import count
 
-from kubestow.api.pod import Pod
+import numpy as np
+
+from kubestow.api.errors import InputError
+from kubestow.api.meta import ObjectMeta
+from kubestow.api.pod import Pod, PodSpec
+from kubestow.api.quantity import quantity
+from kubestow.api.resources import CPU, PODS
 from kubestow.engine.handle import Handle
 from kubestow.engine.numa import Certainty
 from kubestow.engine.placing import Placer
+from kubestow.engine.plugins.kubelet_admission import admission
+from kubestow.engine.plugins.resource_fit import NodeResourcesFit
 from kubestow.engine.scaling.pods import successor
+from kubestow.engine.snapshot import PodInfo
 
 
 @dataclass
@@ -43,6 +53,7 @@ def capacity(pod: Pod, handle: Handle, progress: Callable[[int], None] | None = 
         snapshot.warn("the copies share the claims that the pod names, and get none of their own", pod.key)
     placer, model = Placer(handle, preempt=False, diagnose=False), successor(pod)
     with snapshot.trial():
+        _fill_at_once(snapshot.pod_info(successor(model, f"{pod.name}:")), handle, result)
         for number in count():
             copy = snapshot.pod_info(successor(model, f"{pod.name}:{number}"))
             placement = placer.place(copy)
@@ -56,3 +67,21 @@ def capacity(pod: Pod, handle: Handle, progress: Callable[[int], None] | None = 
             if progress and number % 256 == 0:
                 progress(number)
     return result
+
+
+def _fill_at_once(pod: PodInfo, handle: Handle, result: Capacity) -> None:
+    """Where the filters can tell how many copies a node takes, one pod of that many times the size stands for them."""
+    snapshot, framework = handle.snapshot, handle.framework(pod)
+    verdict = framework.filter(pod, snapshot)
+    rooms = [room for check in verdict.checks if (room := check.filter.room()) is not None]
+    if verdict.feasible.any() and all(each.name != NodeResourcesFit.name for each in framework.points["filter"]):
+        raise InputError("capacity has no bound, as the scheduler configuration switches NodeResourcesFit off")
+    if len(rooms) < len(verdict.checks) or snapshot.nominated or pod.claims or handle.plugins or framework.gate(pod):
+        return
+    counts = reduce(np.minimum, rooms, np.full(snapshot.size, np.inf))
+    for row in np.flatnonzero(verdict.feasible).tolist():
+        copies, node = int(counts[row]), snapshot.at(row).name
+        result.copies[node], result.certainties[node] = copies, admission(pod, snapshot, row)[0]
+        needs = {name: amount * copies for name, amount in pod.footprint.requests.items()} | {PODS: copies - 1}
+        overhead = {name: quantity(f"{amount}m" if name == CPU else amount) for name, amount in needs.items()}
+        snapshot.add_pod(PodInfo(Pod(ObjectMeta(f"{pod.key}{node}"), PodSpec(overhead=overhead))), node)

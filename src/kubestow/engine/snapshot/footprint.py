@@ -38,9 +38,9 @@ _known: dict[bytes, Footprint] = {}
 
 def footprint_of(pod: Pod) -> Footprint:
     spec, status = pod.spec, pod.status
-    key = signature((spec.containers, spec.init_containers, spec.resources, spec.overhead))
-    if any(each.resources for each in status.container_statuses + status.init_container_statuses):
+    if (statuses := status.container_statuses + status.init_container_statuses) and any(s.resources for s in statuses):
         return _measure(pod, with_status=True)
+    key = signature((spec.containers, spec.init_containers, spec.resources, spec.overhead))
     if (footprint := _known.get(key)) is None:
         if len(_known) >= _CACHE_SIZE:
             _known.clear()

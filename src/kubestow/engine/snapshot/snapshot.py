@@ -101,7 +101,7 @@ class Snapshot:
         return self.at(self.rows[name])
 
     def at(self, row: int) -> NodeInfo:
-        return cast(NodeInfo, self.infos[row])
+        return self.infos[row]  # type: ignore[return-value]
 
     def names(self, mask: Mask) -> list[str]:
         return [self.at(row).name for row in np.flatnonzero(mask).tolist()]
@@ -133,7 +133,7 @@ class Snapshot:
             for claim in self.cluster.claims.values():
                 tracker.on_claim(claim, 1)
             self._trackers[kind] = tracker
-        return cast(T, tracker)
+        return tracker  # type: ignore[return-value]
 
     def warn(self, message: str, subject: str = "") -> None:
         """Note something that the answers cannot be sure of. A message is given once, with its subjects."""
