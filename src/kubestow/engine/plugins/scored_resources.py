@@ -91,9 +91,10 @@ class ScoredResource:
         return left
 
     def _left(self, rows: Rows) -> Floats:
-        left = self._free[rows].astype(float)
+        left: Floats = self._free[rows].astype(float)
         left -= self._amount
-        return np.maximum(left, _ZERO, out=left)
+        np.maximum(left, _ZERO, out=left)
+        return left
 
 
 def scored_resources(

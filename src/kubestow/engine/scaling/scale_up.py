@@ -27,6 +27,7 @@ from kubestow.engine.scaling.thrift import Thrift, cost_of
 _THRIFT_EFFORT = 12_000
 _EFFORT_PER_REPLAY = 15
 _MOST_GROWTH_STEPS = 24
+_MOST_FRUITLESS_ORDERS = 5
 _FEW_PODS = 500
 
 
@@ -129,7 +130,9 @@ class ScaleUp:
         infos = [snapshot.pod_info(pod) for pod in pods]
         for tier in tiers:
             prices = {offer: price for offer, price in tier.items() if not exceeded(offer.draw, headroom)}
-            while prices:
+            for _ in range(_MOST_FRUITLESS_ORDERS):
+                if not prices:
+                    break
                 order, timed_out = cover(survey(infos, prices, self._handle), prices, headroom, options.solver_seconds)
                 if timed_out:
                     snapshot.warn("the optimiser ran out of time, so a cheaper mix of nodes may exist")
