@@ -5,8 +5,6 @@ from typing import Any, TypeVar
 
 import click
 
-from kubestow.kube.logs import LEVELS
-
 F = TypeVar("F", bound=Callable[..., Any])
 
 
@@ -45,6 +43,8 @@ def login_options(command: F) -> F:
 
 def serving_options(log_level: str = "info") -> Callable[[F], F]:
     """Adds `listen` and `log_level`, for `kube.service.serve`."""
+    from kubestow.kube.logs import LEVELS  # the planner starts faster without `logging`
+
     return _together(
         click.option(
             "--listen",
