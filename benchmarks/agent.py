@@ -11,6 +11,8 @@ import click
 from tests.agent.support import GPU, Published, add_confidential_devices, install, start_agent, wait_until_ready
 from tests.lab import ControlPlane, Hardware, Kubelet, Unavailable, objects, pinning
 
+# The lab's kubelets rewrite their Node every second. These are a real one's defaults.
+KUBELET = {"maxPods": 300, "nodeStatusUpdateFrequency": "10s", "nodeStatusReportFrequency": "5m"}
 LIMITS = {"cpu": 1, "memory": "256Mi", "google.com/cc": 1}
 
 
@@ -61,7 +63,7 @@ def main(pods, changes, idle):
     """Each pod holds a pinned CPU, pinned memory and a vTPM slot. Exits with 1 if a target is missed."""
     with ControlPlane() as cluster:
         hardware = Hardware.uniform(2, cores=72, threads=2, memory_gib=128)
-        machine = Kubelet(install(cluster), "full", hardware, pinning(memory=True) | {"maxPods": 300})
+        machine = Kubelet(install(cluster), "full", hardware, pinning(memory=True) | KUBELET)
         add_confidential_devices(machine)
         machine.start()
         agent = wait_until_ready(start_agent(machine, "--log-level=warn"))

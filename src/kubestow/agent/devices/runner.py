@@ -6,6 +6,7 @@ import hashlib
 import itertools
 import logging
 import secrets
+import time
 from collections.abc import AsyncIterator
 from pathlib import Path
 
@@ -119,7 +120,7 @@ class PluginRunner:
             self._report()
             checkpoint = sockets.stamp(self._checkpoint)
             for round in itertools.count(1):
-                await asyncio.sleep(self._interval)
+                await asyncio.sleep(self._interval - time.monotonic() % self._interval)  # all runners wake together
                 if service.ended:
                     raise _Interrupted("the kubelet's stream has ended")
                 if sockets.stamp(self._kubelet) != kubelet:
