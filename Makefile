@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: demo test lint bench bench-agent compare soak lock
+.PHONY: demo test lint bench bench-agent bench-packing compare soak lock
 
 demo: $(READY)
 	$(BIN)/kubestow plan examples/gpu-cluster
@@ -15,6 +15,9 @@ bench: $(READY)
 
 bench-agent: $(READY)
 	$(BIN)/python -m benchmarks.agent $(ARGS)
+
+bench-packing: $(READY)
+	$(BIN)/python -m benchmarks.packing $(ARGS)
 
 soak: $(READY)
 	KUBESTOW_SOAK=1 $(BIN)/pytest

@@ -8,7 +8,7 @@ from kubestow.api.pod import DEFAULT_SCHEDULER
 from kubestow.api.scheduler_config import DEFAULT_GATES, STRATEGIES, PluginEntry, PluginSet, Profile, SchedulerConfig
 from kubestow.engine import plugins as built_in
 from kubestow.engine.framework.framework import Framework
-from kubestow.engine.framework.interface import Plugin
+from kubestow.engine.framework.interface import MAX_SCORE, Plugin
 from kubestow.engine.framework.profiles import build_framework
 from kubestow.engine.framework.verdict import Verdict
 from kubestow.engine.plugins.kubelet_admission import KubeletAdmission
@@ -22,7 +22,10 @@ _KUBELET_ONLY = Profile(
 
 
 class Handle:
-    """`plugins` are the caller's own; they run in every profile that does not disable them."""
+    """`plugins` are the caller's own; they run in every profile that does not disable them.
+
+    Without `choose_devices`, a strategy expects DRA devices to be taken in kube-scheduler's order.
+    """
 
     def __init__(
         self,
@@ -31,6 +34,7 @@ class Handle:
         gates: Mapping[str, bool] | None = None,
         plugins: Sequence[Plugin] = (),
         strategy: str = "default",
+        choose_devices: bool = True,
         cached: bool = True,
     ) -> None:
         if strategy not in STRATEGIES:
@@ -43,12 +47,14 @@ class Handle:
         self.warnings = [f"feature gate {name} is not modelled" for name in self.gates if name not in DEFAULT_GATES]
         self.warnings += [f"the extender at {each.url_prefix} is not asked" for each in self.config.extenders]
         self._cached = cached
+        self._choose_devices = choose_devices
+        self._packing = self._pack() if strategy == "pack" else ()
         self.frameworks: dict[str, Framework] = {}
         for profile in self.config.effective_profiles():
             if profile.scheduler_name in self.frameworks:
                 raise InputError(f"there are two profiles named {profile.scheduler_name}")
-            self.frameworks[profile.scheduler_name] = self._build(_with_kubelet(profile), plugins)
-        self._fallback = self.frameworks.get(DEFAULT_SCHEDULER) or self._build(Profile(), plugins)
+            self.frameworks[profile.scheduler_name] = self._scheduling(_with_kubelet(profile))
+        self._fallback = self.frameworks.get(DEFAULT_SCHEDULER) or self._scheduling(Profile())
         self._kubelet_only = self._build(_KUBELET_ONLY, ())
 
     @property
@@ -64,8 +70,14 @@ class Handle:
             self.lister.delegate = before
 
     def with_plugins(self, *plugins: Plugin) -> "Handle":
-        own = self.plugins + plugins
-        return Handle(self.config, gates=self.gates, plugins=own, strategy=self.strategy, cached=self._cached)
+        return Handle(
+            self.config,
+            gates=self.gates,
+            plugins=self.plugins + plugins,
+            strategy=self.strategy,
+            choose_devices=self._choose_devices,
+            cached=self._cached,
+        )
 
     def framework(self, pod: PodInfo) -> Framework:
         if pod.spec.node_name:
@@ -78,6 +90,17 @@ class Handle:
     def filter(self, pod: PodInfo) -> Verdict:
         return self.framework(pod).filter(pod, self.snapshot)
 
+    def _pack(self) -> tuple[Plugin, ...]:
+        from kubestow.engine.plugins.pack import Pack
+
+        pack = Pack(self.gates, choose_devices=self._choose_devices, cached=self._cached)
+        return pack, pack.devices
+
+    def _scheduling(self, profile: Profile) -> Framework:
+        if self._packing:
+            profile = _with_first_say(profile, self._packing[0].name, self.plugins)
+        return self._build(profile, (*self._packing, *self.plugins))
+
     def _build(self, profile: Profile, own: Sequence[Plugin]) -> Framework:
         return build_framework(
             profile,
@@ -88,6 +111,15 @@ class Handle:
             warn=self.warnings.append,
             cached=self._cached,
         )
+
+
+def _with_first_say(profile: Profile, name: str, own: Sequence[Plugin]) -> Profile:
+    """Weigh a plugin so that one point of its score counts for more than all other scores together."""
+    weights = [each.weight for each in built_in.DEFAULT] + [each.weight for each in own]
+    weights += [entry.weight or 1 for each in profile.plugins.values() for entry in each.enabled]
+    scoring = profile.plugins.get("score", PluginSet())
+    entry = PluginEntry(name, 10 ** len(str(MAX_SCORE * sum(weights))))
+    return profile.replace(plugins=profile.plugins | {"score": scoring.replace(enabled=(*scoring.enabled, entry))})
 
 
 def _with_kubelet(profile: Profile) -> Profile:

@@ -12,7 +12,7 @@ from kubestow.api.selectors import NodeSelector, NodeSelectorTerm, only_node
 from kubestow.engine.arrays import Integers, Rows
 from kubestow.engine.dra.capacity import consumption
 from kubestow.engine.dra.inventory import Inventory
-from kubestow.engine.dra.search import MAX_RESULTS, GaveUp, Order, Pick, Search
+from kubestow.engine.dra.search import MAX_RESULTS, AllocationError, GaveUp, Order, Pick, Search, listed_order
 from kubestow.engine.dra.stock import Entry, Shelf
 from kubestow.engine.dra.wishes import BROKEN, Request, has_room
 
@@ -32,10 +32,12 @@ class Outcome(IntEnum):
 class Allocator:
     """Its methods raise AllocationError. They take the claims, whose names alone may differ from call to call."""
 
-    def __init__(self, requests: list[Request], inventory: Inventory, order: Order) -> None:
+    def __init__(self, requests: list[Request], inventory: Inventory) -> None:
         self.requests = requests
         self._inventory = inventory
-        self._order = order
+        self._order: Order = listed_order
+        self._preferred: dict[int, list[Pick]] = {}
+        """The picks in that order. Verdicts never depend on it."""
         self._states: object = None
         self._outcomes = np.zeros(0, np.int8)
         self._picks: dict[int, list[Pick]] = {}
@@ -55,19 +57,30 @@ class Allocator:
             outcomes = self._outcomes.take(numbers)
         return outcomes
 
-    def allocate(self, row: int, claims: Sequence[ResourceClaim]) -> list[Allocation] | None:
-        """An allocation for each claim, or None if the node cannot meet them all."""
+    def picks(self, row: int, claims: Sequence[ResourceClaim], order: Order = listed_order) -> list[Pick] | None:
+        """The devices that come first in this order, or None if the node cannot meet all claims."""
         number = self._numbers().item(row)
-        if number not in self._picks and self._by_searching(number, row, claims) != Outcome.FITS:
+        if order != self._order:
+            self._order, self._preferred = order, {}
+        if (picks := self._preferred.get(number) or self._first_in_order(number)) is None:
+            if number not in self._picks and self._by_searching(number, row, claims) != Outcome.FITS:
+                return None
+            picks = self._picks[number] if order is listed_order else self._reordered(self._picks[number], row, claims)
+        self._preferred[number] = picks
+        return picks
+
+    def allocate(self, row: int, claims: Sequence[ResourceClaim], order: Order) -> list[Allocation] | None:
+        """An allocation for each claim, or None if the node cannot meet them all."""
+        if (picks := self.picks(row, claims, order)) is None:
             return None
         shelf, node = self._inventory.shelf(row), self._inventory.snapshot.at(row).name
-        if _trips_1_34(self._picks[number], shelf):
+        if _trips_1_34(picks, shelf):
             self._inventory.snapshot.warn(_CAPACITY_FAULT, claims[0].key)
         allocations = []
         for index, claim in enumerate(claims):
             results = []
             entries: list[Entry] = []
-            for wish, position in self._picks[number]:
+            for wish, position in picks:
                 if wish.claim == index:
                     entry, fit = shelf.entries[position], wish.fit(shelf.slots[position].kind)
                     share = (_share_id(claim, len(entries)), fit.amounts) if fit.shared else ("", {})
@@ -79,7 +92,7 @@ class Allocator:
     def _numbers(self) -> Integers:
         numbers, states = self._inventory.numbers(), self._inventory.states
         if self._states is not states:
-            self._states, self._outcomes, self._picks = states, np.zeros(0, np.int8), {}
+            self._states, self._outcomes, self._picks, self._preferred = states, np.zeros(0, np.int8), {}, {}
         if len(self._outcomes) < len(states):
             self._outcomes = np.concatenate([self._outcomes, np.full(len(states), _UNASKED, np.int8)])
         return numbers
@@ -98,12 +111,30 @@ class Allocator:
         undecided: list[int] = asked[~decided].tolist()
         return undecided
 
+    def _first_in_order(self, number: int) -> list[Pick] | None:
+        """One device with no strings attached needs no search."""
+        wish, slots = self._lone_wish, self._inventory.states[number]
+        if wish is None or wish.count > 1 or wish.constraints or not slots:
+            return None
+        usable = list(map(wish.__getitem__, slots))
+        if sum(usable) <= 0 or wish.meets_counters:
+            return None
+        return [Pick(wish, self._order(wish, slots, [position for position, each in enumerate(usable) if each])[0])]
+
+    def _reordered(self, listed: list[Pick], row: int, claims: Sequence[ResourceClaim]) -> list[Pick]:
+        """An order must cost the claims neither their allocation nor a preferred subrequest."""
+        try:
+            picks = Search(self.requests, self._inventory.shelf(row), [each.key for each in claims], self._order).run()
+        except (AllocationError, GaveUp, RecursionError):
+            return listed
+        return picks if picks and [id(each.wish) for each in picks] == [id(each.wish) for each in listed] else listed
+
     def _by_searching(self, number: int, row: int, claims: Sequence[ResourceClaim]) -> Outcome:
         snapshot = self._inventory.snapshot
         if not snapshot.alive[row]:
             return Outcome.REFUSED
         try:
-            picks = Search(self.requests, self._inventory.shelf(row), [each.key for each in claims], self._order).run()
+            picks = Search(self.requests, self._inventory.shelf(row), [each.key for each in claims]).run()
         except (GaveUp, RecursionError):
             doubt = "the search for devices was given up at its bound, though these claims might fit"
             snapshot.warn(doubt, ", ".join(each.key for each in claims))

@@ -1,6 +1,6 @@
 """DynamicResources: a node must have devices for the pod's pending claims, and reach those of its allocated ones."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from kubestow.api.selectors import NodeSelector
 from kubestow.engine.arrays import Integers, Rows
 from kubestow.engine.dra.allocator import Allocator, Outcome
 from kubestow.engine.dra.inventory import Inventory, PartitionedInventory
-from kubestow.engine.dra.search import AllocationError, Order, listed_order
+from kubestow.engine.dra.search import AllocationError, Order, Pick, listed_order
 from kubestow.engine.dra.shortfall import Shortfall, shortfall
 from kubestow.engine.dra.wishes import Context, alternatives, resolve
 from kubestow.engine.framework.interface import (
@@ -52,10 +52,11 @@ class DynamicResourcesArgs(Arguments, frozen=True, forbid_unknown_fields=True):
 class DynamicResources(BuiltIn):
     name = "DynamicResources"
 
-    def __init__(self, settings: Settings, order: Order = listed_order) -> None:
+    def __init__(self, settings: Settings, order: Callable[[Snapshot], Order] | None = None) -> None:
+        """`order` decides which devices a pod gets, and never whether it gets any."""
         super().__init__(settings)
         DynamicResourcesArgs.of(settings)
-        self._order = order
+        self._order = order or (lambda snapshot: listed_order)
         self._inventory = PartitionedInventory if settings.gates["DRAPartitionableDevices"] else Inventory
 
     def pre_filter(self, pod: PodInfo, snapshot: Snapshot) -> Filter | None:
@@ -80,8 +81,23 @@ class DynamicResources(BuiltIn):
                 raise Unschedulable(
                     f"resourceclaim {claim.key} already has the most consumers allowed, {MAX_CONSUMERS}"
                 )
-        for claim in self._filter(needed, snapshot).allocated_on(snapshot.rows[node]):
+        for claim in self._filter(needed, snapshot).allocated_on(snapshot.rows[node], self._order(snapshot)):
             snapshot.set_claim(claim)
+
+    def inventory(self, snapshot: Snapshot) -> Inventory:
+        return snapshot.tracker(self._inventory)
+
+    def picker(self, pod: PodInfo, snapshot: Snapshot) -> Callable[[int], list[Pick]] | None:
+        """The devices that `reserve` would take on a row's node. Equal for pods whose claims differ only by name."""
+        try:
+            needed = self._claims(pod, snapshot)
+            devices = self._filter(needed, snapshot) if needed else None
+        except Unschedulable:  # only where a profile has switched the filter off
+            return None
+        if not devices or not devices.pending:
+            return None
+        devices.order = self._order(snapshot)
+        return devices.picks_on
 
     def _claims(self, pod: PodInfo, snapshot: Snapshot) -> Claims:
         """As they are now, each once."""
@@ -106,7 +122,7 @@ class DynamicResources(BuiltIn):
 
     def _filter(self, needed: Claims, snapshot: Snapshot) -> "_Devices":
         """One object for all pods whose claims differ only by name."""
-        inventory = snapshot.tracker(self._inventory)
+        inventory = self.inventory(snapshot)
         pending = {name: claim for name, claim in needed.items() if not claim.status.allocation}
         ties = {
             name: allocation.node_selector
@@ -119,7 +135,7 @@ class DynamicResources(BuiltIn):
             context = self._context(snapshot)
             _check_requests(pending, context)
             _note_skipped_slices(snapshot, context)
-            allocator = Allocator(resolve(list(pending.values()), context), inventory, self._order)
+            allocator = Allocator(resolve(list(pending.values()), context), inventory)
             devices = _Devices(allocator, ties, inventory)
             if len(inventory.verdicts) >= _REMEMBERED_FILTERS:
                 del inventory.verdicts[next(iter(inventory.verdicts))]
@@ -182,6 +198,7 @@ class _Devices(Filter):
         self._out_of_reach = np.zeros(0, bool)
         self.pending: Claims = {}
         """Of the pod that asked last."""
+        self.order: Order = listed_order
 
     def refusals(self, rows: Rows) -> Iterator[Refusal]:
         if self.pending:
@@ -197,11 +214,17 @@ class _Devices(Filter):
                 self._epoch, self._out_of_reach = self._snapshot.epoch, ~np.logical_and.reduce(list(matching))
             yield Refusal(_UNAVAILABLE, self._out_of_reach[rows], resolvable=False)
 
-    def allocated_on(self, row: int) -> list[ResourceClaim]:
+    def picks_on(self, row: int) -> list[Pick]:
+        try:
+            return self._allocator.picks(row, list(self.pending.values()), self.order) or []
+        except AllocationError:
+            return []
+
+    def allocated_on(self, row: int, order: Order) -> list[ResourceClaim]:
         """The pending claims with this node's devices."""
         pending = list(self.pending.values())
         try:
-            allocations = self._allocator.allocate(row, pending) if pending else []
+            allocations = self._allocator.allocate(row, pending, order) if pending else []
         except AllocationError as error:
             raise PluginFailure(str(error)) from None
         if allocations is None or self._unreachable_claim(row):

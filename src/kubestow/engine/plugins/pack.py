@@ -1,0 +1,79 @@
+"""Pack: ranks nodes, and orders DRA devices, by how few GPUs the placement strands. It refuses nothing."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from kubestow.api.meta import signature
+from kubestow.engine.arrays import Mask, Rows
+from kubestow.engine.dra.search import Order, listed_order
+from kubestow.engine.dra.wishes import Context
+from kubestow.engine.framework.interface import MAX_SCORE, Plugin, Scorer, Scores, Settings
+from kubestow.engine.packing.claimed import Picker
+from kubestow.engine.packing.mix import Mix
+from kubestow.engine.packing.outlook import Costs, Outlook
+from kubestow.engine.plugins.dynamic_resources import DynamicResources
+from kubestow.engine.snapshot import PodInfo, Snapshot
+
+_TIE = 1e-6
+"""In GPUs."""
+_CACHED_FIGURES = 1 << 22
+
+
+class Pack(Plugin):
+    """`devices` must take the place of the profile's DynamicResources."""
+
+    name = "Pack"
+
+    def __init__(self, gates: Mapping[str, bool], *, choose_devices: bool, cached: bool) -> None:
+        self.devices = DynamicResources(Settings(gates=gates), self._order if choose_devices else None)
+        self._gates = gates
+        self._cached = cached
+        self._outlook: Outlook | None = None
+        self._costs: dict[object, Costs] = {}
+
+    def pre_score(self, pod: PodInfo, snapshot: Snapshot) -> Scorer | None:
+        snapshot.tracker(Mix).note(pod)
+        outlook = self._outlook_on(snapshot)
+        if not outlook.markets:
+            return None
+        picker = self.devices.picker(pod, snapshot)
+        key = signature(pod.footprint.requests), pod.footprint.demand, picker
+        costs = self._costs.pop(key, None) or Costs(outlook)
+        if len(self._costs) * sum(market.figures.size for market in outlook.markets) > _CACHED_FIGURES:
+            del self._costs[next(iter(self._costs))]
+        self._costs[key] = costs
+        return _Cheapest(costs, pod, picker, snapshot.size)
+
+    def _order(self, snapshot: Snapshot) -> Order:
+        outlook = self._outlook_on(snapshot)
+        return outlook.order if outlook.markets else listed_order
+
+    def _outlook_on(self, snapshot: Snapshot) -> Outlook:
+        sample = snapshot.tracker(Mix).sample()
+        if not (self._cached and self._outlook and self._outlook.is_current(snapshot, sample)):
+            classes = snapshot.cluster.device_classes
+            inventory = self.devices.inventory(snapshot) if classes else None
+            # What is doubtful about a pod's claims is said when that pod is placed.
+            context = Context(classes, self._gates, lambda message, subject: None)
+            self._outlook, self._costs = Outlook(snapshot, sample, inventory, context), {}
+        return self._outlook
+
+
+class _Cheapest(Scorer):
+    """Only the cheapest nodes get full marks. The work is in `normalize`, which knows the feasible ones."""
+
+    def __init__(self, costs: Costs, pod: PodInfo, picker: Picker | None, size: int) -> None:
+        self._costs, self._pod, self._picker, self._size = costs, pod, picker, size
+
+    def raw(self, rows: Rows) -> Scores:
+        return np.zeros(self._size, np.int64)[rows]
+
+    def normalize(self, raw: Scores, feasible: Mask) -> Scores:
+        scores = np.zeros_like(raw)
+        if feasible.any():
+            costs = self._costs.of(self._pod, self._picker, feasible)[feasible]
+            excess = costs - costs.min()
+            graded = (MAX_SCORE - 1) * (1 - excess / max(excess.max(), _TIE))
+            scores[feasible] = np.where(excess < _TIE, MAX_SCORE, graded)
+        return scores
