@@ -33,38 +33,48 @@ class Answer(Generic[T]):
 
 
 class Planner:
-    """No question changes the cluster. Without `options`, the defaults hold and the time is now."""
+    """No question changes the cluster. Without `options`, the defaults hold and the time is the snapshot's, or now."""
 
     def __init__(self, cluster: Cluster, handle: Handle | None = None, options: ScalingOptions | None = None) -> None:
         self.cluster = cluster
         self._handle = handle or Handle()
-        self._fleet = Fleet(cluster, options or ScalingOptions(now=datetime.now(UTC)))
+        self._fleet = Fleet(cluster, options or ScalingOptions(now=cluster.time or datetime.now(UTC)))
 
-    def plan(self, *, repack: bool = False, scale_down: bool = False, progress: Progress | None = None) -> Plan:
-        """Where does each pending pod go, and which nodes must be added?"""
+    def plan(
+        self, *, repack: bool = False, scale_down: bool = False, nodes: bool = False, progress: Progress | None = None
+    ) -> Plan:
+        """Where does each pending pod go, and which nodes must be added? With `nodes`: how full is each one then?"""
         return planning.plan(
-            self._fleet, self._handle, with_repacking=repack, with_scale_down=scale_down, progress=progress
+            self._fleet,
+            self._handle,
+            with_repacking=repack,
+            with_scale_down=scale_down,
+            with_nodes=nodes,
+            progress=progress,
         )
 
     def explain(self, *pods: str, progress: Progress | None = None) -> Answer[list[Explanation]]:
         """Judge each pod, or else every pending one, alone. A running pod is judged as its replacement would be."""
-        chosen = [self.find_pod(key) for key in pods] or queue_order(self.cluster.pending.values())
+        chosen = [self.find_pod(key) for key in pods] or queue_order(filter(self.cluster.is_applied, self._waiting()))
         found: list[Explanation] = []
         with self._as_it_is() as handle:
             snapshot = handle.snapshot
             for pod in chosen:
                 with snapshot.trial():
                     if pod.key in snapshot.pod_rows:
-                        pod = successor(snapshot.remove_pod(pod.key).pod)
+                        snapshot.remove_pod(pod.key)
+                        pod = successor(pod)
                     found.append(explaining.explain(handle, snapshot.pod_info(pod)))
                 if progress:
                     progress(len(found))
+            self._mind_quotas([pod for pod in chosen if not pod.metadata.uid and pod.key in self.cluster.pending])
             return Answer(found, all_warnings(handle, ((each.pod.key, each.best, each.certainty) for each in found)))
 
     def capacity(self, pod: str, *, progress: Progress | None = None) -> Answer[capacity.Capacity]:
         """How many copies of the pod fit beside what is running?"""
         with self._as_it_is() as handle:
             found = capacity.capacity(self.find_pod(pod), handle, progress)
+            self._mind_quotas([found.pod], found.copies.total())
             return Answer(found, all_warnings(handle, ((pod, *each) for each in found.certainties.items())))
 
     def drain(self, *nodes: str) -> Answer[list[scale_down.Departure]]:
@@ -76,12 +86,22 @@ class Planner:
 
     def find_pod(self, key: str) -> Pod:
         """By `namespace/name`. The name of a workload stands for its first pod."""
-        pods = self.cluster.pending | self.cluster.bound
+        pods = {pod.key: pod for pod in self._waiting()}
+        pods |= {key: pod for key, pod in self.cluster.bound.items() if key not in pods}
         found = pods.get(key) or next((pod for pod in pods.values() if self.cluster.workload_of(pod)[1] == key), None)
         if found:
             return found
         close = difflib.get_close_matches(key, list(pods)[:5000])
         raise InputError(f"there is no pod {key} in the input" + (f"; did you mean {some(close)}?" if close else ""))
+
+    def _waiting(self) -> list[Pod]:
+        return [*(pod for each in self.cluster.rollouts for pod in each.new), *self.cluster.pending.values()]
+
+    def _mind_quotas(self, pods: list[Pod], copies: int = 1) -> None:
+        if self.cluster.quotas:
+            from kubestow.engine.applying import warn_of_quotas
+
+            warn_of_quotas(self._handle, pods, copies)
 
     @contextmanager
     def _as_it_is(self) -> Iterator[Handle]:

@@ -1,6 +1,7 @@
 """All the objects that the engine reads, as the API server would hold them."""
 
 from dataclasses import dataclass, field
+from datetime import datetime
 
 from kubestow.api.daemons import DaemonSet
 from kubestow.api.dra import DeviceClass, DeviceTaintRule, ResourceClaim, ResourceClaimTemplate, ResourceSlice
@@ -8,6 +9,8 @@ from kubestow.api.node import Node
 from kubestow.api.node_group import NodeGroup
 from kubestow.api.pod import Pod
 from kubestow.api.policy import Controller, Namespace, PodDisruptionBudget, Service
+from kubestow.api.quota import ResourceQuota
+from kubestow.api.rollout import Rollout
 from kubestow.api.storage import (
     CSIDriver,
     CSINode,
@@ -35,6 +38,17 @@ class Cluster:
     namespaces: dict[str, Namespace] = field(default_factory=dict)
     services: dict[str, Service] = field(default_factory=dict)
     budgets: dict[str, PodDisruptionBudget] = field(default_factory=dict)
+    quotas: dict[str, ResourceQuota] = field(default_factory=dict)
+
+    rollouts: list[Rollout] = field(default_factory=list)
+    surges: dict[str, Pod] = field(default_factory=dict)
+    """By workload: the first pod of a rollout that a manifest would start by changing a field that is not read."""
+    replaced: list[Pod] = field(default_factory=list)
+    """Stored pods whose names a Pod manifest has taken."""
+    applied: set[tuple[str, str]] | None = None
+    """The kinds and keys of the manifests that were laid over a live cluster."""
+    time: datetime | None = None
+    """When the cluster was read, if that is known."""
 
     device_classes: dict[str, DeviceClass] = field(default_factory=dict)
     device_taint_rules: dict[str, DeviceTaintRule] = field(default_factory=dict)
@@ -51,6 +65,13 @@ class Cluster:
     csi_drivers: dict[str, CSIDriver] = field(default_factory=dict)
 
     warnings: list[str] = field(default_factory=list)
+
+    def is_applied(self, pod: Pod) -> bool:
+        """Whether the pod is one of the manifests', or of their workloads'. Without a live cluster, all are."""
+        if self.applied is None or ("Pod", pod.key) in self.applied or self.workload_of(pod) in self.applied:
+            return True
+        owner = pod.metadata.controller
+        return owner is not None and (owner.kind, f"{pod.namespace}/{owner.name}") in self.applied
 
     def workload_of(self, pod: Pod) -> tuple[str, str]:
         """The kind and key of the topmost known owner: a Deployment, not its ReplicaSet. A bare pod is its own."""

@@ -147,6 +147,7 @@ class PodSpec(Struct, frozen=True):
     runtime_class_name: str = ""
     host_network: bool = False
     termination_grace_period_seconds: int = 30
+    active_deadline_seconds: int | None = None
 
 
 class ContainerStatus(Struct, frozen=True):
@@ -183,6 +184,14 @@ class Pod(Object, frozen=True):
     @property
     def terminating(self) -> bool:
         return self.metadata.deletion_timestamp is not None
+
+    @property
+    def ready(self) -> bool:
+        """A bound pod written without conditions counts as ready."""
+        if not self.spec.node_name or self.terminating:
+            return False
+        ready = [condition.status == "True" for condition in self.status.conditions if condition.type == "Ready"]
+        return all(ready) if ready else self.status.phase != "Pending"
 
 
 class PodTemplate(Struct, frozen=True):

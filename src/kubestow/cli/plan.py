@@ -5,12 +5,12 @@ from typing import Any
 import click
 
 from kubestow.cli.progress import progress_bar
-from kubestow.cli.questions import Question, question_options
+from kubestow.cli.questions import Question, question_options_with, show_warnings
 from kubestow.cli.scaling_options import eviction_options, limit_options, scale_down_options, scale_up_options
 
 
 @click.command()
-@question_options
+@question_options_with("html")
 @click.option("--repack", is_flag=True, help="Before adding nodes, move pods off fragmented NUMA nodes.")
 @click.option("--scale-down", is_flag=True, help="Also find the nodes that can go.")
 @scale_up_options
@@ -21,7 +21,7 @@ def plan(repack: bool, scale_down: bool, **values: Any) -> None:
     """Show where each pending or new pod goes, and which nodes to add.
 
     A PATH is a file or folder of Kubernetes objects, cluster state and new workloads mixed; - is standard input.
-    Exits with 1 if some pod has no place.
+    Without a PATH the live cluster is read. Exits with 1 if some pod has no place, and 3 without a cluster.
     """
     question = Question.of(values)
     planner = question.planner()
@@ -29,10 +29,17 @@ def plan(repack: bool, scale_down: bool, **values: Any) -> None:
     from kubestow.report.plan_table import show_plan
 
     with progress_bar("Placing", len(planner.cluster.pending)) as progress:
-        result = planner.plan(repack=repack, scale_down=scale_down, progress=progress)
-    question.answer(
-        lambda: plan_document(result),
-        lambda page: show_plan(page, result, planner.cluster, wide=question.wide),
-        result.warnings,
-    )
-    question.conclude(all(each.node for each in result.placements), (each.certainty for each in result.placements))
+        result = planner.plan(repack=repack, scale_down=scale_down, nodes=question.output == "html", progress=progress)
+    if question.output == "html":
+        from kubestow.report.picture import picture
+
+        click.echo(picture(result, planner.cluster), nl=False)
+        show_warnings(result.warnings)
+    else:
+        question.answer(
+            lambda: plan_document(result),
+            lambda page: show_plan(page, result, planner.cluster, wide=question.wide),
+            result.warnings,
+        )
+    counted = [each for each in result.placements if planner.cluster.is_applied(each.pod)]
+    question.conclude(all(each.node for each in counted), (each.certainty for each in counted))

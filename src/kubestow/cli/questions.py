@@ -13,6 +13,7 @@ import click
 
 from kubestow.api.text import printable
 from kubestow.cli.progress import progress_bar
+from kubestow.cli.serving import login_options
 
 if TYPE_CHECKING:
     from kubestow.planner import Planner
@@ -30,9 +31,11 @@ def with_options(*options: Decorator) -> Decorator:
     return decorate
 
 
-def _moment(context: click.Context, parameter: click.Parameter, text: str | None) -> datetime:
+def _moment(context: click.Context, parameter: click.Parameter, text: str | None) -> datetime | None:
+    if not text:
+        return None
     try:
-        moment = datetime.fromisoformat(text) if text else datetime.now(UTC)
+        moment = datetime.fromisoformat(text)
     except ValueError:
         raise click.BadParameter("write a time such as 2026-01-01T12:00:00Z") from None
     if not moment.tzinfo:
@@ -40,16 +43,40 @@ def _moment(context: click.Context, parameter: click.Parameter, text: str | None
     return moment
 
 
-question_options = with_options(
-    click.argument("paths", nargs=-1, metavar="PATH..."),
-    click.option("-n", "--namespace", default="default", metavar="NAME", help="For objects and pods that name none."),
-    click.option("-o", "--output", type=click.Choice(["table", "wide", "json", "yaml"]), default="table"),
-    click.option("--strict", is_flag=True, help="Fail unless every placement is exact."),
-    click.option("--scheduler-config", metavar="FILE", help="The cluster's KubeSchedulerConfiguration."),
-    click.option("--feature-gates", default="", metavar="NAME=true,...", help="As given to kube-scheduler."),
-    click.option("--infer-groups", is_flag=True, help="Without NodeGroups, derive them from node-pool labels."),
-    click.option("--now", callback=_moment, metavar="TIME", help="Set the clock, as in 2026-01-01T12:00:00Z."),
+strategy_option = click.option(
+    "--strategy",
+    type=click.Choice(["default", "pack"]),
+    default="default",
+    help="Score nodes as kube-scheduler does, or so as to strand the fewest GPUs.",
 )
+
+
+def question_options_with(*formats: str) -> Decorator:
+    return with_options(
+        click.argument("paths", nargs=-1, metavar="[PATH]..."),
+        click.option("--live", is_flag=True, help="Lay the files over the live cluster; only their pods count."),
+        login_options,
+        click.option("-n", "--namespace", metavar="NAME", help="For objects and pods that name none."),
+        click.option("-o", "--output", type=click.Choice(["table", "wide", "json", "yaml", *formats]), default="table"),
+        click.option("--strict", is_flag=True, help="Fail unless every placement is exact."),
+        click.option("--scheduler-config", metavar="FILE", help="The cluster's KubeSchedulerConfiguration."),
+        click.option("--feature-gates", default="", metavar="NAME=true,...", help="As given to kube-scheduler."),
+        strategy_option,
+        click.option("--infer-groups", is_flag=True, help="Without NodeGroups, derive them from node-pool labels."),
+        click.option("--now", callback=_moment, metavar="TIME", help="Set the clock, as in 2026-01-01T12:00:00Z."),
+    )
+
+
+question_options = question_options_with()
+
+
+def _colour() -> bool | None:
+    return False if os.environ.get("NO_COLOR") else None
+
+
+def show_warnings(warnings: Iterable[str]) -> None:
+    for warning in warnings:
+        click.echo(f"{click.style('warning:', fg='yellow')} {printable(warning)}", err=True, color=_colour())
 
 
 @dataclass
@@ -57,11 +84,15 @@ class Question:
     """The values of `question_options`, and any further ones that are fields of ScalingOptions."""
 
     paths: tuple[str, ...]
-    namespace: str
+    live: bool
+    kubeconfig: str | None
+    context: str | None
+    namespace: str | None
     output: str
     strict: bool
     scheduler_config: str | None
     feature_gates: str
+    strategy: str
     scaling: dict[str, Any]
 
     @classmethod
@@ -78,8 +109,8 @@ class Question:
         return name if "/" in name else f"{self.namespace}/{name}"
 
     def planner(self) -> "Planner":
-        if not self.paths:
-            raise click.UsageError("give files or folders, or - to read standard input")
+        if self.paths and not self.live and (self.kubeconfig or self.context):
+            raise click.UsageError("add --live to lay the files over that cluster")
         # The work makes millions of objects and few cycles, and BLAS threads only cost time to start.
         gc.set_threshold(1_000_000)
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
@@ -94,9 +125,16 @@ class Question:
             from kubestow.manifests.scheduler_config import load_scheduler_config
 
             config = load_scheduler_config(self.scheduler_config)
-        handle = Handle(config, gates=parse_gates(self.feature_gates))
+        handle = Handle(config, gates=parse_gates(self.feature_gates), strategy=self.strategy)
+        live, namespace = None, "default"
+        if self.live or not self.paths:
+            from kubestow.cli.cluster import read_cluster
+
+            live, namespace = read_cluster(self.kubeconfig, self.context)
+        self.namespace = self.namespace or namespace
         with progress_bar("Reading", unit="bytes") as progress:
-            cluster = load(self.paths, namespace=self.namespace, progress=progress)
+            cluster = load(self.paths, namespace=self.namespace, progress=progress, over=live)
+        self.scaling.setdefault("now", cluster.time or datetime.now(UTC))
         return Planner(cluster, handle, ScalingOptions(**self.scaling))
 
     def answer(
@@ -105,15 +143,13 @@ class Question:
         from kubestow.report.documents import encoded
         from kubestow.report.page import Page
 
-        colour = False if os.environ.get("NO_COLOR") else None
         if self.output in ("json", "yaml"):
             click.echo(encoded(document(), self.output), nl=False)
         else:
             page = Page(max(60, shutil.get_terminal_size((120, 24)).columns))
             show(page)
-            click.echo(str(page), color=colour)
-        for warning in warnings:
-            click.echo(f"{click.style('warning:', fg='yellow')} {printable(warning)}", err=True, color=colour)
+            click.echo(str(page), color=_colour())
+        show_warnings(warnings)
 
     def conclude(self, succeeded: bool, certainties: Iterable[str]) -> None:
         if self.strict and (doubts := sorted({str(each) for each in certainties} - {"exact"})):

@@ -117,7 +117,7 @@ class Placer:
                     placements[index] = self.place(snapshot.pod_info(each.pod))
                     news.append(placements[index])
                     if placements[index].victims:
-                        _unplan_victims(placements[index], placements)
+                        unplan_victims(placements[index], placements)
         return placements
 
     def _bind(self, pod: PodInfo, row: int) -> Placement:
@@ -156,7 +156,7 @@ class Placer:
         return failure
 
 
-def _unplan_victims(preemptor: Placement, placements: list[Placement]) -> None:
+def unplan_victims(preemptor: Placement, placements: list[Placement]) -> None:
     """A pod that is tried again may displace pods of this plan. They never ran, so they are placed anew."""
     victims = {each.key: each for each in preemptor.victims}
     for index, each in enumerate(placements):

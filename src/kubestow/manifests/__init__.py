@@ -8,7 +8,7 @@ import gc
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from kubestow.api.cluster import Cluster
 from kubestow.manifests.assemble import assemble
@@ -16,7 +16,12 @@ from kubestow.manifests.notes import Notes
 from kubestow.manifests.reading import Reader
 from kubestow.manifests.store import Store
 
+if TYPE_CHECKING:
+    from kubestow.manifests.capture import Capture
+
 __all__ = ["from_objects", "load"]
+
+_LIVE = "the cluster"
 
 
 def load(
@@ -24,23 +29,37 @@ def load(
     *,
     namespace: str = "default",
     progress: Callable[[int], None] | None = None,
+    over: "Capture | None" = None,
 ) -> Cluster:
     """Read files, folders and standard input (`-`), or raise InputError.
 
     `namespace` is for objects that name none. `progress` is called with the total of bytes read so far.
+    The files are laid `over` a live cluster, if one is given.
     """
     store, notes = Store(), Notes()
     with _collector_paused():
-        Reader(store, notes, namespace, progress).read_paths(paths)
-        return assemble(store, notes)
+        if over:
+            notes.carry(over.warnings)
+            for kind, found in over.objects:
+                store.put(kind, found, _LIVE)
+        reader = Reader(store, notes, namespace, progress)
+        reader.read_paths(paths)
+        cluster = assemble(store, notes)
+    cluster.time = over.time if over else reader.time
+    if over and paths:
+        cluster.applied = {(kind.name, key) for kind, key, _ in store if store.source(kind, key) is not _LIVE}
+    return cluster
 
 
 def from_objects(objects: Iterable[dict[str, Any]], *, namespace: str = "default") -> Cluster:
     """As `load`, from objects or lists as `json.load` gives them."""
     store, notes = Store(), Notes()
     with _collector_paused():
-        Reader(store, notes, namespace).read_values(objects)
-        return assemble(store, notes)
+        reader = Reader(store, notes, namespace)
+        reader.read_values(objects)
+        cluster = assemble(store, notes)
+    cluster.time = reader.time
+    return cluster
 
 
 @contextmanager

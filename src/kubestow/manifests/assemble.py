@@ -1,24 +1,19 @@
 """The third stage: the stored objects, with what the API server and the controllers would add, as a Cluster."""
 
-from collections.abc import Iterator, Mapping
-
 from kubestow.api.cluster import Cluster
 from kubestow.api.errors import InputError
 from kubestow.api.meta import Object, ObjectMeta
-from kubestow.api.node import Node
-from kubestow.api.node_group import NodeGroup
 from kubestow.api.pod import Pod
 from kubestow.api.policy import Namespace
-from kubestow.api.quantity import Quantity
 from kubestow.api.text import printable
-from kubestow.api.topology import NodeResourceTopology
 from kubestow.manifests import budgets
 from kubestow.manifests.admission import Admission
 from kubestow.manifests.census import Census, PodIndex
 from kubestow.manifests.kinds import KINDS, POD, Kind
 from kubestow.manifests.notes import Notes
+from kubestow.manifests.revisions import BadStrategy
 from kubestow.manifests.store import Store
-from kubestow.manifests.validation import Refused, check_amounts, containers_of
+from kubestow.manifests.validation import Refused, check_stored
 from kubestow.manifests.workloads import TooMany, Workloads
 
 _NAMESPACE_NAME = "kubernetes.io/metadata.name"
@@ -42,7 +37,7 @@ def assemble(store: Store, notes: Notes) -> Cluster:
         elif not kind.field:
             try:
                 workloads.expand(kind.name, found)
-            except TooMany as error:
+            except (TooMany, BadStrategy) as error:
                 raise _input_error(store, kind, key, str(error)) from None
             except Refused as error:
                 cause = f"{_TEMPLATE_PATHS.get(kind.name, 'spec.template.spec.')}{error}"
@@ -50,9 +45,11 @@ def assemble(store: Store, notes: Notes) -> Cluster:
                     raise _input_error(store, kind, key, cause) from None
                 # The cluster holds this workload and does without its pods; so can the plan.
                 notes.add(f"makes no pods, as the API server would refuse them: {cause}", f"{kind.name} {key}")
+    for rollout in cluster.rollouts:
+        for pod in rollout.old:
+            cluster.pending.pop(pod.key, None)
     _complete_budgets(store, cluster, workloads.census)
     _name_namespaces(cluster)
-    _note_quotas(store, cluster, notes)
     cluster.warnings = notes.lines()
     return cluster
 
@@ -67,14 +64,14 @@ def _sort_pods(store: Store, cluster: Cluster, admission: Admission) -> dict[str
             continue
         try:
             if not meta.uid:
+                if isinstance(old := store.replaced("Pod", key), Pod) and not old.finished:
+                    cluster.replaced.append(old)
                 pod = Pod(meta, admission.admit(spec, meta, "Pod"), pod.status)
             elif (parts := (id(spec.containers), id(spec.init_containers))) not in checked or spec.resources:
                 checked.add(parts)
-                for field, container in containers_of(spec):
-                    check_amounts(container.resources.requests, f"{field}.resources.requests")
-                check_amounts(spec.resources.requests if spec.resources else {}, "resources.requests")
+                check_stored(pod)
         except Refused as error:
-            raise _input_error(store, POD, key, f"spec.{error}") from None
+            raise _input_error(store, POD, key, str(error) if meta.uid else f"spec.{error}") from None
         if spec.node_name:
             cluster.bound[key] = pod
         else:
@@ -96,23 +93,9 @@ def _check_machines(store: Store) -> None:
     for name in ("Node", "NodeResourceTopology", "NodeGroup"):
         for key, found in store.all(name, Object).items():
             try:
-                for field, resources in _room(found):
-                    check_amounts(resources, field)
+                check_stored(found)
             except Refused as error:
                 raise _input_error(store, KINDS[name], key, str(error)) from None
-
-
-def _room(found: Object | None) -> Iterator[tuple[str, Mapping[str, Quantity]]]:
-    if isinstance(found, Node):
-        yield "status.capacity", found.status.capacity
-        yield "status.allocatable", found.status.allocatable
-    elif isinstance(found, NodeResourceTopology):
-        for index, zone in enumerate(found.zones):
-            largest = {each.name: max(each.capacity, each.allocatable, each.available) for each in zone.resources}
-            yield f"zones[{index}].resources", largest
-    elif isinstance(found, NodeGroup):
-        for part, template in (("node", found.spec.template.node), ("topology", found.spec.template.topology)):
-            yield from ((f"spec.template.{part}.{field}", resources) for field, resources in _room(template))
 
 
 def _name_namespaces(cluster: Cluster) -> None:
@@ -121,15 +104,6 @@ def _name_namespaces(cluster: Cluster) -> None:
     for name in [*cluster.namespaces, *used]:
         meta = cluster.namespaces[name].metadata if name in cluster.namespaces else ObjectMeta(name)
         cluster.namespaces[name] = Namespace(meta.replace(labels=meta.labels | {_NAMESPACE_NAME: name}))
-
-
-def _note_quotas(store: Store, cluster: Cluster, notes: Notes) -> None:
-    """A quota acts when a pod is created, so only pods that the server has not yet stored can meet it."""
-    if quotas := store.all("ResourceQuota", Object):
-        growing = {pod.namespace for pod in cluster.pending.values() if not pod.metadata.uid}
-        for key, quota in quotas.items():
-            if quota.namespace in growing:
-                notes.add("quotas are not checked, so the API server may refuse new pods", f"ResourceQuota {key}")
 
 
 def _input_error(store: Store, kind: Kind, key: str, cause: str) -> InputError:

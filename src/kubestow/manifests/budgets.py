@@ -25,7 +25,7 @@ def with_status(budget: PodDisruptionBudget, index: PodIndex, store: Store, cens
         needed = _share(spec.min_available, expected, "minAvailable")
     else:
         expected = needed = 0
-    healthy = sum(_is_healthy(pod) for pod in pods if pod.spec.node_name)
+    healthy = sum(pod.ready for pod in pods)
     return budget.replace(status=DisruptionBudgetStatus(max(0, healthy - needed) if expected else 0))
 
 
@@ -52,9 +52,3 @@ def _scale(pods: list[Pod], store: Store, census: Census) -> int:
         else:
             scales[owner] = scales.get(owner, 0) + (not pod.terminating)
     return sum(scales.values())
-
-
-def _is_healthy(pod: Pod) -> bool:
-    """A bound pod written without conditions counts as ready."""
-    ready = [condition.status == "True" for condition in pod.status.conditions if condition.type == "Ready"]
-    return not pod.terminating and (all(ready) if ready else pod.status.phase != "Pending")

@@ -1,6 +1,7 @@
 """The first stage: JSON values become typed objects. Nothing here depends on any other object."""
 
 from collections.abc import Callable, Iterable, Iterator
+from datetime import datetime
 from functools import cache
 from typing import Any, TypeVar
 
@@ -43,6 +44,9 @@ class Decoder:
     def __init__(self, notes: Notes, namespace: str = "default") -> None:
         self.seen = 0
         """How many Kubernetes objects and lists there were, of any kind."""
+        self.time: datetime | None = None
+        """Of the last snapshot."""
+        self._snapshots: set[str] = set()
         self._notes = notes
         self._namespace = namespace
         self._sharing = Sharing()
@@ -82,11 +86,21 @@ class Decoder:
                 name = str(head.get("kind") or "").removesuffix("List")
             if known := BY_API_VERSION.get((version, name)):
                 yield known[0], self._object(*known, header, data, place, source)
+            elif name == "Snapshot" and version.startswith("kubestow.io/"):
+                self._open_snapshot(data, source)
             elif header.items is not msgspec.UNSET:
                 inner = {"apiVersion": version, "kind": name}
                 yield from self._decode(_numbered(header.items or [], place, inner), source)
             else:
                 self._pass_over(version, name, header, data, place, source)
+
+    def _open_snapshot(self, data: Raw, source: str) -> None:
+        from kubestow.manifests.capture import read_stamp
+
+        stamp = read_stamp(data)
+        self.time = stamp.time
+        self._notes.carry(stamp.warnings)
+        self._snapshots.add(source)
 
     def _object(
         self, kind: Kind, upgrade: Upgrade | None, header: _Header, data: Raw, place: str, source: str
@@ -137,6 +151,8 @@ class Decoder:
         return without_last_applied(meta) if meta.annotations else meta
 
     def _check(self, kind: Kind, found: Object, data: Raw, source: str) -> None:
+        if found.metadata.uid and source in self._snapshots:
+            return  # it was checked when the snapshot was taken
         for remark in spelling.remarks(kind.name, data):
             self._notes.add(remark, f"{kind.name} {found.key} ({source})")
 

@@ -9,6 +9,7 @@ from kubestow.api.meta import Object
 from kubestow.api.node import Node
 from kubestow.api.node_group import NodeGroup
 from kubestow.api.pod import Pod
+from kubestow.api.quota import ResourceQuota
 from kubestow.api.topology import NodeResourceTopology
 from kubestow.manifests import objects, upgrades
 
@@ -64,7 +65,7 @@ KINDS = {kind.name: kind for kind in (
     Kind("CronJob", "batch", _V1_AND_BETA, "cronjobs", True, objects.CronJob),
 
     Kind("LimitRange", "", _V1, "limitranges", True, objects.LimitRange),
-    Kind("ResourceQuota", "", _V1, "resourcequotas", True, objects.ResourceQuota),
+    Kind("ResourceQuota", "", _V1, "resourcequotas", True, ResourceQuota, "quotas"),
     Kind("PriorityClass", "scheduling.k8s.io", _V1, "priorityclasses", False, objects.PriorityClass),
     Kind("RuntimeClass", "node.k8s.io", _V1_AND_BETA, "runtimeclasses", False, objects.RuntimeClass),
 

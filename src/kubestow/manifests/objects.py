@@ -2,11 +2,12 @@
 
 from typing import Annotated, Literal
 
-from msgspec import Meta
+from msgspec import Meta, field
 
 from kubestow.api.meta import Condition, Object, ObjectMeta, Struct
 from kubestow.api.pod import PodTemplate, Present, Priority
 from kubestow.api.quantity import Quantity
+from kubestow.api.rollout import Strategy
 from kubestow.api.selectors import LabelSelector
 from kubestow.api.storage import PersistentVolumeClaimTemplate
 from kubestow.api.taints import Toleration
@@ -22,19 +23,32 @@ class Ordinals(Struct, frozen=True):
 class ReplicatedSpec(Struct, frozen=True):
     template: PodTemplate
     selector: LabelSelector | None = None
-    replicas: Count = 1
+    written_replicas: Count | None = field(default=None, name="replicas")
     ordinals: Ordinals = Ordinals()
     volume_claim_templates: tuple[PersistentVolumeClaimTemplate, ...] = ()
+    strategy: Strategy = Strategy()
+    update_strategy: Strategy = Strategy()
+    paused: bool = False
+    pod_management_policy: Literal["OrderedReady", "Parallel"] = "OrderedReady"
+
+    @property
+    def replicas(self) -> int:
+        return 1 if self.written_replicas is None else self.written_replicas
 
     @property
     def indexes(self) -> range:
         return range(self.ordinals.start, self.ordinals.start + self.replicas)
 
 
+class ReplicatedStatus(Struct, frozen=True):
+    update_revision: str = ""
+
+
 class Replicated(Object, frozen=True, kw_only=True):
     """A Deployment, ReplicaSet, ReplicationController or StatefulSet."""
 
     spec: ReplicatedSpec
+    status: ReplicatedStatus = ReplicatedStatus()
 
 
 class JobSpec(Struct, frozen=True):
@@ -118,7 +132,3 @@ class RuntimeScheduling(Struct, frozen=True):
 class RuntimeClass(Object, frozen=True):
     overhead: Overhead = Overhead()
     scheduling: RuntimeScheduling = RuntimeScheduling()
-
-
-class ResourceQuota(Object, frozen=True):
-    pass

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from datetime import datetime
 from pathlib import Path
 
 import msgspec
@@ -30,6 +31,11 @@ class Reader:
         self._decoder = Decoder(notes, namespace)
         self._progress = progress
         self._bytes_read = 0
+
+    @property
+    def time(self) -> datetime | None:
+        """When the last snapshot among the files was taken."""
+        return self._decoder.time
 
     def read_paths(self, paths: Sequence[str | os.PathLike[str]]) -> None:
         """Raises InputError, also if none of the paths holds a Kubernetes object."""

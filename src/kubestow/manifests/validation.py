@@ -3,7 +3,10 @@
 from collections.abc import Iterator, Mapping
 from functools import lru_cache
 
-from kubestow.api.pod import Container, PodSpec, Resources
+from kubestow.api.meta import Object
+from kubestow.api.node import Node
+from kubestow.api.node_group import NodeGroup
+from kubestow.api.pod import Container, Pod, PodSpec, Resources
 from kubestow.api.quantity import Quantity
 from kubestow.api.resources import (
     CPU,
@@ -16,6 +19,7 @@ from kubestow.api.resources import (
     is_pod_level,
     peak,
 )
+from kubestow.api.topology import NodeResourceTopology
 from kubestow.manifests import limits
 from kubestow.manifests.objects import Limit
 
@@ -29,6 +33,32 @@ def check_amounts(resources: Mapping[str, Quantity], field: str) -> None:
         if not 0 <= (amount.milli if name == CPU else amount.value) <= limits.AMOUNT:
             fault = "is negative" if amount.nano < 0 else "is beyond the limit of 2^56 bytes, millicores or devices"
             raise Refused(f"{field}[{name}]: {amount} {fault}")
+
+
+def check_stored(found: Object) -> None:
+    """The server stores amounts that would overflow the engine's arrays."""
+    for field, resources in _amounts_in(found):
+        check_amounts(resources, field)
+
+
+def _amounts_in(found: Object | None) -> Iterator[tuple[str, Mapping[str, Quantity]]]:
+    if isinstance(found, Pod):
+        spec = found.spec
+        yield from (
+            (f"spec.{field}.resources.requests", each.resources.requests) for field, each in containers_of(spec)
+        )
+        yield "spec.overhead", spec.overhead
+        yield "spec.resources.requests", spec.resources.requests if spec.resources else {}
+    elif isinstance(found, Node):
+        yield "status.capacity", found.status.capacity
+        yield "status.allocatable", found.status.allocatable
+    elif isinstance(found, NodeResourceTopology):
+        for index, zone in enumerate(found.zones):
+            largest = {each.name: max(each.capacity, each.allocatable, each.available) for each in zone.resources}
+            yield f"zones[{index}].resources", largest
+    elif isinstance(found, NodeGroup):
+        for part, template in (("node", found.spec.template.node), ("topology", found.spec.template.topology)):
+            yield from ((f"spec.template.{part}.{field}", resources) for field, resources in _amounts_in(template))
 
 
 def check_pod(spec: PodSpec) -> None:

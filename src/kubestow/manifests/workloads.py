@@ -7,22 +7,22 @@ from zlib import crc32
 from kubestow.api.cluster import Cluster
 from kubestow.api.daemons import DaemonSet
 from kubestow.api.meta import Object, ObjectMeta, OwnerReference, signature
-from kubestow.api.pod import ClaimSource, Pod, PodSpec, PodTemplate, Volume
+from kubestow.api.pod import ClaimSource, Pod, PodTemplate, Volume
 from kubestow.api.policy import Controller
-from kubestow.api.resources import pod_requests
+from kubestow.api.rollout import Strategy
 from kubestow.api.selectors import LabelSelector, Requirement
 from kubestow.api.storage import PersistentVolumeClaim
-from kubestow.manifests import limits
+from kubestow.manifests import limits, revisions
 from kubestow.manifests.admission import Admission
 from kubestow.manifests.census import TEMPLATE_HASH, Census, active
 from kubestow.manifests.kinds import KINDS
 from kubestow.manifests.notes import Notes
 from kubestow.manifests.objects import CronJob, Job, Replicated
+from kubestow.manifests.revisions import REVISION, Revisions, same_template
 from kubestow.manifests.store import Store
 from kubestow.manifests.validation import Refused
 
 _JOB_INDEX = "batch.kubernetes.io/job-completion-index"
-_REVISION = "controller-revision-hash"
 
 
 class TooMany(Refused):
@@ -38,6 +38,8 @@ class Workloads:
         self._notes = notes
         self._pods = store.all("Pod", Pod)
         self._stateful_sets = store.all("StatefulSet", Replicated)
+        self._revisions = Revisions(store, self.census, admission)
+        self._named: set[str] = set()
         self._made = 0
 
     def expand(self, kind: str, workload: Object) -> None:
@@ -73,16 +75,15 @@ class Workloads:
         hashed = selector.replace(match_expressions=(*selector.match_expressions, Requirement(TEMPLATE_HASH, "Exists")))
         running = [pod for each in sets for pod in self.census.pods(each) if selector.matches(pod.labels)]
         running = active(running + self.census.pods(("Deployment", namespace, deployment.name), hashed))
-        current = self._compare("Deployment", deployment, spec.template, running, spec.replicas)
-        same = [
-            found
-            for each in sets
-            if (found := self.census.replica_set(each)) and _unhashed(found.spec.template) == _unhashed(spec.template)
-        ]
+        current, old = self._split("Deployment", deployment, running, held="paused" if spec.paused else "")
+        model = _newest(current)
+        known = (found for each in sets if (found := self.census.replica_set(each)))
+        same = [each for each in known if same_template(each.spec.template, spec.template)]
+        same.sort(key=lambda each: -each.spec.replicas)
         if same:
             digest, name = same[0].spec.template.metadata.labels.get(TEMPLATE_HASH), same[0].name
-        elif current and (owner := current.metadata.controller):
-            digest, name = current.labels.get(TEMPLATE_HASH), owner.name
+        elif model and (owner := model.metadata.controller):
+            digest, name = model.labels.get(TEMPLATE_HASH), owner.name
         else:
             digest = _digest(spec.template)
             name = f"{deployment.name}-{digest}"
@@ -92,6 +93,14 @@ class Workloads:
         selector = selector.replace(match_labels=selector.match_labels | labels)
         owner = self._register("ReplicaSet", replica_set.metadata if replica_set else meta, selector, spec.replicas)
         template = self._template("Deployment", deployment, spec.template, owner, labels)
+        if old:
+            new = list(self._replicas("Deployment", deployment, template, spec.replicas - len(current)))
+            self._cluster.rollouts.append(revisions.deployment_rollout(deployment, current, old, new))
+            return iter(())
+        self._note_surplus("Deployment", deployment, len(running) - spec.replicas)
+        if current and not deployment.metadata.uid and revisions.needs_surge(deployment):
+            pod = self._pod("Deployment", template, f"{deployment.name}:surge", {})
+            self._cluster.surges[f"Deployment {deployment.key}"] = pod
         return self._replicas("Deployment", deployment, template, spec.replicas - len(running))
 
     def _replica_set(self, kind: str, workload: Replicated) -> Iterator[Pod]:
@@ -104,7 +113,8 @@ class Workloads:
         if managed or not spec.replicas:
             return iter(())
         running = active(self.census.pods(me, _selector(workload)))
-        self._compare(kind, workload, spec.template, running, spec.replicas)
+        self._note_unrolled(kind, workload, spec.template, running)
+        self._note_surplus(kind, workload, len(running) - spec.replicas)
         template = self._template(kind, workload, spec.template, owner, {})
         return self._replicas(kind, workload, template, spec.replicas - len(running))
 
@@ -112,18 +122,34 @@ class Workloads:
         kind, spec = "StatefulSet", workload.spec
         owner = self._register(kind, workload.metadata, _selector(workload), spec.replicas)
         running = active(self.census.pods((kind, workload.namespace, workload.name)))
-        current = self._compare(kind, workload, spec.template, running, spec.replicas)
-        revision = (current and current.labels.get(_REVISION)) or f"{workload.name}-{_digest(spec.template)}"
-        template = self._template(kind, workload, spec.template, owner, {_REVISION: revision})
-        self._count(spec.replicas - len(running))
+        current, old = self._split(kind, workload, running, held=_on_delete(spec.update_strategy))
+        self._note_surplus(kind, workload, len(running) - spec.replicas)
+        model = _newest(current)
+        revision = (model and model.labels.get(REVISION)) or f"{workload.name}-{_digest(spec.template)}"
+        template = self._template(kind, workload, spec.template, owner, {REVISION: revision})
+        self._count(spec.replicas - len(current))
+        outdated, missing, pairs = {pod.key for pod in old}, [], []
         for ordinal in spec.indexes:
-            name = f"{workload.name}-{ordinal}"
-            existing = self._pods.get(f"{workload.namespace}/{name}")
-            if existing and not existing.finished and (existing.spec.node_name or not existing.terminating):
-                continue
-            labels = {"statefulset.kubernetes.io/pod-name": name, "apps.kubernetes.io/pod-index": str(ordinal)}
-            pod = self._pod(kind, template, name, labels)
-            yield self._with_claims(pod, workload) if spec.volume_claim_templates else pod
+            existing = self._pods.get(f"{workload.namespace}/{workload.name}-{ordinal}")
+            if not existing or existing.finished or (existing.terminating and not existing.spec.node_name):
+                missing.append(self._member(workload, template, ordinal))
+            elif (
+                existing.key in outdated
+                and spec.indexes.index(ordinal) >= spec.update_strategy.rolling_update.partition
+            ):
+                pairs.append((existing, self._member(workload, template, ordinal)))
+        if pairs:
+            self._cluster.rollouts.append(revisions.stateful_rollout(workload, current + missing, pairs))
+            if spec.pod_management_policy == "OrderedReady" and not all(pod.ready for pod in old):
+                message = "its rollout waits until the pods that are not ready recover or are deleted by hand"
+                self._notes.add(message, f"{kind} {workload.key}")
+        return iter(missing)
+
+    def _member(self, workload: Replicated, template: PodTemplate, ordinal: int) -> Pod:
+        name = f"{workload.name}-{ordinal}"
+        labels = {"statefulset.kubernetes.io/pod-name": name, "apps.kubernetes.io/pod-index": str(ordinal)}
+        pod = self._pod("StatefulSet", template, name, labels)
+        return self._with_claims(pod, workload) if workload.spec.volume_claim_templates else pod
 
     def _with_claims(self, pod: Pod, workload: Replicated) -> Pod:
         volumes = {}
@@ -167,7 +193,7 @@ class Workloads:
         succeeded = max(job.status.succeeded, len(done))
         left = (0 if succeeded else spec.parallelism) if spec.completions is None else spec.completions - succeeded
         missing = min(spec.parallelism, left) - len(running)
-        self._compare(kind, workload, spec.template, running, len(running))
+        self._note_unrolled(kind, workload, spec.template, running)
         template = self._template(kind, workload, spec.template, owner, labels)
         if spec.completion_mode == "NonIndexed":
             yield from self._replicas(kind, workload, template, missing)
@@ -182,9 +208,10 @@ class Workloads:
     def _daemons(self, daemon_set: DaemonSet) -> Iterator[Pod]:
         template = daemon_set.spec.template
         pods = self.census.pods(("DaemonSet", daemon_set.namespace, daemon_set.name))
-        current = self._compare("DaemonSet", daemon_set, template, active(pods), len(pods))
-        labels = {_REVISION: _digest(template), "pod-template-generation": "1"}
-        labels |= {key: current.labels[key] for key in labels if current and key in current.labels}
+        current, old = self._split("DaemonSet", daemon_set, active(pods), _on_delete(daemon_set.spec.update_strategy))
+        model = _newest(current)
+        labels = {REVISION: _digest(template), "pod-template-generation": "1"}
+        labels |= {key: model.labels[key] for key in labels if model and key in model.labels}
         template = self._template(
             "DaemonSet", daemon_set, template, _reference("DaemonSet", daemon_set.metadata), labels
         )
@@ -193,11 +220,20 @@ class Workloads:
         if not daemon_set.metadata.deletion_timestamp:
             self._cluster.daemon_sets[daemon_set.key] = daemon_set
         served = {_node_of(pod) for pod in pods if not pod.finished and (pod.spec.node_name or not pod.terminating)}
-        for node in self._cluster.nodes.values():
-            if node.name not in served and (pod := daemon_set.pod_for(node)):
-                self._count(1)
-                name = next(self._free_names(pod.namespace, pod.name, bare=True))
-                yield pod.replace(metadata=pod.metadata.replace(name=name))
+        missing = [
+            pod for name in self._cluster.nodes if name not in served and (pod := self._daemon(daemon_set, name))
+        ]
+        if old:
+            pairs = [(pod, self._daemon(daemon_set, _node_of(pod))) for pod in old]
+            self._cluster.rollouts.append(revisions.daemon_rollout(daemon_set, current + missing, pairs))
+        return iter(missing)
+
+    def _daemon(self, daemon_set: DaemonSet, node: str) -> Pod | None:
+        if node not in self._cluster.nodes or not (pod := daemon_set.pod_for(self._cluster.nodes[node])):
+            return None
+        self._count(1)
+        name = next(self._free_names(pod.namespace, pod.name, bare=True))
+        return pod.replace(metadata=pod.metadata.replace(name=name))
 
     def _register(self, kind: str, meta: ObjectMeta, selector: LabelSelector | None, replicas: int) -> OwnerReference:
         controller = Controller(meta, kind, selector, replicas)
@@ -232,7 +268,8 @@ class Workloads:
         for number in count(-1 if bare else 0):
             name = stem if number < 0 else f"{stem}-{number}"
             key = f"{namespace}/{name}"
-            if key not in self._pods and key not in self._cluster.pending and not self._is_reserved(key):
+            if key not in self._pods and key not in self._named and not self._is_reserved(key):
+                self._named.add(key)
                 yield name
 
     def _is_reserved(self, key: str) -> bool:
@@ -245,22 +282,28 @@ class Workloads:
         if self._made > limits.MADE_PODS:
             raise TooMany(f"the workloads ask for {self._made:,} new pods, beyond the limit of {limits.MADE_PODS:,}")
 
-    def _compare(self, kind: str, workload: Object, template: PodTemplate, running: list[Pod], most: int) -> Pod | None:
-        """A running pod that the template could have made. Warns if a manifest would replace or remove pods."""
-        if not running:
-            return None
-        if workload.metadata.uid:
-            return max(running, key=lambda pod: str(pod.metadata.creation_timestamp or ""))
-        meta = template.metadata.replace(name=workload.name, namespace=workload.namespace)
-        wanted = self._admission.admit(template.spec, meta, kind)
-        alike = [pod for pod in running if _asks_the_same(self._admission.stored(pod), wanted)]
-        if len(alike) < len(running):
-            message = "asks for other resources than its running pods; the rollout is not simulated, so they stay"
+    def _split(
+        self, kind: str, workload: Replicated | DaemonSet, running: list[Pod], held: str
+    ) -> tuple[list[Pod], list[Pod]]:
+        """The pods of the present template, and those to be replaced unless something has `held` the rollout."""
+        current, old = self._revisions.split(kind, workload, running)
+        if old and held:
+            message = f"its template has changed, but it is {held}, so the change is not tried"
             self._notes.add(message, f"{kind} {workload.key}")
-        if len(running) > most:
+        return current, [] if held else old
+
+    def _note_unrolled(self, kind: str, workload: Object, template: PodTemplate, running: list[Pod]) -> None:
+        if running and not workload.metadata.uid:
+            meta = template.metadata.replace(name=workload.name, namespace=workload.namespace)
+            wanted = self._admission.admit(template.spec, meta, kind)
+            if not all(self._revisions.asks_the_same(pod, wanted) for pod in running):
+                message = "asks for other resources than its running pods; this kind has no rollout, so they stay"
+                self._notes.add(message, f"{kind} {workload.key}")
+
+    def _note_surplus(self, kind: str, workload: Object, surplus: int) -> None:
+        if surplus > 0 and not workload.metadata.uid:
             message = "has more pods than replicas; scaling down is not simulated, so they stay"
             self._notes.add(message, f"{kind} {workload.key}")
-        return alike[0] if alike else None
 
     def _note_suspended(self, kind: str, workload: Object) -> None:
         if not workload.metadata.uid:
@@ -279,20 +322,12 @@ def _digest(template: PodTemplate) -> str:
     return f"{crc32(signature(template)):08x}"
 
 
-def _unhashed(template: PodTemplate) -> tuple[object, ...]:
-    return template.spec, template.metadata.annotations, template.metadata.labels | {TEMPLATE_HASH: ""}
+def _newest(pods: list[Pod]) -> Pod | None:
+    return max(pods, key=lambda pod: str(pod.metadata.creation_timestamp or ""), default=None)
 
 
-def _asks_the_same(running: PodSpec, wanted: PodSpec) -> bool:
-    """Containers that a webhook has injected into the running pod do not count."""
-    names = {container.name for container in wanted.containers + wanted.init_containers}
-    if names & {container.name for container in running.containers}:
-        running = running.replace(
-            containers=tuple(each for each in running.containers if each.name in names),
-            init_containers=tuple(each for each in running.init_containers if each.name in names),
-        )
-    one, other = (pod_requests(Pod(spec=spec.replace(overhead={}))) for spec in (running, wanted))
-    return one == other
+def _on_delete(strategy: Strategy) -> str:
+    return "updated OnDelete" if strategy.type == "OnDelete" else ""
 
 
 def _node_of(daemon: Pod) -> str:

@@ -1,7 +1,7 @@
 """The JSON and YAML output. Keys may be added, but never changed or taken away."""
 
 from collections.abc import Iterable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
@@ -15,6 +15,9 @@ from kubestow.engine.planning import Plan
 from kubestow.engine.scaling.capacity import Capacity
 from kubestow.engine.scaling.moving import Move
 from kubestow.engine.scaling.scale_down import Departure, hourly_saving
+
+if TYPE_CHECKING:
+    from kubestow.engine.rollouts import RolloutResult
 
 Document = dict[str, Any]
 
@@ -46,6 +49,8 @@ def plan_document(plan: Plan) -> Document:
         "objective": plan.objective,
         "upcomingNodes": sorted(plan.upcoming),
     }
+    if plan.rollouts:
+        document["rollouts"] = list(map(_rollout, plan.rollouts))
     if plan.repackings is not None:
         document["repack"] = [
             _name(each.placement.pod) | {"node": each.placement.node, "evictions": list(map(_move, each.moves))}
@@ -119,6 +124,23 @@ def _placement(placement: Placement, plan: Plan | None = None) -> Document:
         document["advice"] = failure.advice
         document["groups"] = plan.group_reasons.get(placement.pod.key, {}) if plan else {}
     return document
+
+
+def _rollout(result: "RolloutResult") -> Document:
+    rollout = result.rollout
+    namespace, _, name = rollout.key.partition("/")
+    return {
+        "kind": rollout.kind,
+        "namespace": namespace,
+        "name": name,
+        "strategy": "Recreate" if rollout.recreate else "RollingUpdate",
+        "maxSurge": rollout.max_surge,
+        "maxUnavailable": rollout.max_unavailable,
+        "complete": result.complete,
+        "newPods": len(rollout.new),
+        "placed": result.updated,
+        "deleted": [pod.name for pod in result.removed],
+    }
 
 
 def _devices(by_claim: dict[str, tuple[AllocatedDevice, ...]]) -> list[Document]:

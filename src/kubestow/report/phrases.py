@@ -39,10 +39,14 @@ def price(amount: float | None) -> str:
     return "" if amount is None else f"{amount:,.2f}"
 
 
+def obstacle_text(obstacle: Obstacle) -> str:
+    others = f" (and {counted(obstacle.nodes - 1, 'more node')})" if obstacle.nodes > 1 else ""
+    return f"{obstacle.example}{others}: {obstacle.detail or obstacle.reason}"
+
+
 def list_obstacles(page: Page, obstacles: Iterable[Obstacle], indent: int = 2) -> None:
     for each in obstacles:
-        others = f" (and {counted(each.nodes - 1, 'more node')})" if each.nodes > 1 else ""
-        page.line(f"{each.example}{others}: {each.detail or each.reason}", indent=indent)
+        page.line(obstacle_text(each), indent=indent)
 
 
 def list_advice(page: Page, advice: Iterable[str]) -> None:

@@ -1,6 +1,7 @@
 """A plan for people, grouped by workload."""
 
 from collections import defaultdict
+from typing import TYPE_CHECKING
 
 from kubestow.api.cluster import Cluster
 from kubestow.api.text import counted, some
@@ -11,17 +12,21 @@ from kubestow.report import phrases
 from kubestow.report.departures import show_departures, show_moves
 from kubestow.report.page import Cell, Page, Tinted
 
+if TYPE_CHECKING:
+    from kubestow.engine.rollouts import RolloutResult
+
 _MOST_GROUPS = 8
 
 Workloads = dict[str, list[Placement]]
 
 
 def show_plan(page: Page, plan: Plan, cluster: Cluster, *, wide: bool) -> None:
-    workloads = _by_workload(plan.placements, cluster)
+    workloads = by_workload(plan.placements, cluster)
     shown = {each.pod.key: [each] for each in plan.placements} if wide else workloads
     rows = [_row(name, placements, plan) for name, placements in list(shown.items())[: phrases.most_rows(wide)]]
     page.table(["POD" if wide else "WORKLOAD", "PLACED", "NODES", "NUMA", "DEVICES", "CERTAINTY"], rows)
     phrases.note_cut(page, len(shown), "workload", wide)
+    _show_rollouts(page, plan)
     _show_preemptions(page, plan, wide)
     for each in plan.repackings or ():
         page.heading(f"Repack {each.placement.node} for {each.placement.pod.key}, instead of adding a node")
@@ -30,10 +35,12 @@ def show_plan(page: Page, plan: Plan, cluster: Cluster, *, wide: bool) -> None:
     _show_failures(page, plan, workloads, wide)
     if plan.departures is not None:
         show_departures(page, plan.departures, wide=wide)
-    page.heading(_summary(plan), "red" if any(each.failure for each in plan.placements) else "green")
+    page.heading(summary(plan), "red" if any(each.failure for each in plan.placements) else "green")
+    if cluster.applied is not None:
+        page.line(verdict_on_files(plan, cluster))
 
 
-def _by_workload(placements: list[Placement], cluster: Cluster) -> Workloads:
+def by_workload(placements: list[Placement], cluster: Cluster) -> Workloads:
     """Bare pods that are alike count as one workload."""
     groups: defaultdict[object, list[Placement]] = defaultdict(list)
     for each in placements:
@@ -55,6 +62,26 @@ def _row(name: str, placements: list[Placement], plan: Plan) -> list[Cell]:
         phrases.tally(map(phrases.devices_text, placed), 2),
         phrases.certainty_cell(each.certainty for each in placements),
     ]
+
+
+def _show_rollouts(page: Page, plan: Plan) -> None:
+    if plan.rollouts:
+        page.heading("Rollouts")
+    for each in plan.rollouts:
+        page.line(rollout_text(each), indent=2, colour=None if each.complete else "red")
+
+
+def rollout_text(result: "RolloutResult") -> str:
+    rollout = result.rollout
+    how = "Recreate" if rollout.recreate else f"maxSurge {rollout.max_surge}, maxUnavailable {rollout.max_unavailable}"
+    if result.complete:
+        outcome = f"replaces {counted(len(result.removed), 'old pod')} with {result.updated:,} new"
+    else:
+        outcome = (
+            f"stalls at {result.updated:,} of {counted(len(rollout.new), 'new pod')}, "
+            f"with {len(result.removed):,} of {counted(len(rollout.old), 'old pod')} deleted"
+        )
+    return f"{rollout.workload} ({how}) {outcome}"
 
 
 def _show_preemptions(page: Page, plan: Plan, wide: bool) -> None:
@@ -112,7 +139,12 @@ def _show_failures(page: Page, plan: Plan, workloads: Workloads, wide: bool) -> 
     phrases.note_cut(page, len(failing), "workload", wide)
 
 
-def _summary(plan: Plan) -> str:
+def verdict_on_files(plan: Plan, cluster: Cluster) -> str:
+    own = [each for each in plan.placements if cluster.is_applied(each.pod)]
+    return f"Of the files' pods, {sum(1 for each in own if each.node):,} of {len(own):,} placed."
+
+
+def summary(plan: Plan) -> str:
     if not plan.placements:
         return "No pods are waiting."
     placed = sum(1 for each in plan.placements if each.node)

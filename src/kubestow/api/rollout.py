@@ -1,0 +1,43 @@
+"""The replacement of a workload's pods after its template has changed."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta
+
+from kubestow.api.meta import Struct
+from kubestow.api.pod import Pod
+
+Share = Annotated[int, Meta(ge=0, lt=2**31)] | Annotated[str, Meta(pattern=r"^[0-9]{1,9}%$")]
+"""A number of pods, or a percentage of them."""
+
+
+class RollingUpdate(Struct, frozen=True):
+    max_surge: Share | None = None
+    max_unavailable: Share | None = None
+    partition: Annotated[int, Meta(ge=0)] = 0
+
+
+class Strategy(Struct, frozen=True):
+    type: Literal["", "RollingUpdate", "Recreate", "OnDelete"] = ""
+    rolling_update: RollingUpdate = RollingUpdate()
+
+
+class Rollout(Struct, frozen=True, kw_only=True):
+    """A StatefulSet's and a DaemonSet's `old` and `new` are in pairs; old pods beyond those just go."""
+
+    kind: str
+    key: str
+    old: tuple[Pod, ...]
+    """In the order in which they are deleted. Those without a node are in no other table."""
+    new: tuple[Pod, ...]
+    """In the order in which they are created. They are in no other table."""
+    current: tuple[Pod, ...] = ()
+    """Pods that have the new template already."""
+    replicas: int
+    max_surge: int
+    max_unavailable: int
+    recreate: bool = False
+
+    @property
+    def workload(self) -> str:
+        return f"{self.kind} {self.key}"

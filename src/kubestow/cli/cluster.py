@@ -1,0 +1,33 @@
+"""Reading the live cluster, for the commands that ask about it."""
+
+from typing import TYPE_CHECKING
+
+import click
+
+from kubestow.api.text import printable
+from kubestow.cli.progress import progress_bar
+
+if TYPE_CHECKING:
+    from kubestow.manifests.capture import Capture
+
+
+class NoCluster(click.ClickException):
+    exit_code = 3
+
+
+def read_cluster(kubeconfig: str | None, context: str | None) -> "tuple[Capture, str]":
+    """The cluster, and the context's namespace."""
+    from kubestow.kube.errors import Forbidden, KubeError, Unauthorized
+    from kubestow.kube.login import log_in
+    from kubestow.live.capturing import capture
+
+    try:
+        login = log_in(kubeconfig, context)
+        with progress_bar("Reading the cluster", unit="objects") as progress:
+            return capture(login, progress), login.namespace
+    except Forbidden as error:
+        raise NoCluster(printable(f"{error}; no answer is possible without all nodes and pods")) from None
+    except Unauthorized as error:
+        raise NoCluster(printable(f"{login.url} does not accept the credentials: {error}")) from None
+    except KubeError as error:
+        raise NoCluster("\n".join(map(printable, str(error).splitlines()))) from None
