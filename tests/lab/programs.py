@@ -13,7 +13,13 @@ from tests.lab.namespaces import Unavailable, outside
 
 VERSION = os.environ.get("KUBESTOW_LAB_VERSION") or "1.34.3"
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "kubestow-lab"
-DEBIAN_PACKAGES = {"containerd": "containerd", "ctr": "containerd", "runc": "runc", "ip": "iproute2"}
+DEBIAN_PACKAGES = {
+    "chromium": "chromium",
+    "containerd": "containerd",
+    "ctr": "containerd",
+    "runc": "runc",
+    "ip": "iproute2",
+}
 
 # A process of its own keeps rattler's threads, and its event loop, away from the caller's.
 INSTALLER = """

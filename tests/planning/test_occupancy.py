@@ -1,0 +1,49 @@
+import pytest
+
+from tests.manifests.builders import make
+from tests.objects import GPU, node, planner, pod, pods, topology
+
+BIG = {"cpu": 64, "memory": "256Gi", "gpus": 8}
+TOO_WIDE = pod("wide", 2, gpus=4)
+
+
+def holding(*free):
+    """A node whose NUMA nodes have these (CPUs, GPUs) free, with the pods that hold the rest."""
+    taken = [(32 - cpus, 4 - gpus) for cpus, gpus in free]
+    held = [pod(f"held-{i}", cpus, gpus=gpus, on="a") for i, (cpus, gpus) in enumerate(taken) if cpus]
+    return [node("a", **BIG), topology("a", free), *held]
+
+
+@pytest.mark.parametrize(
+    ("objects", "total", "zones"),
+    [
+        ([*holding((30, 3), (32, 4)), pod("new", 2, gpus=2)], (1, 2, 5, 0), [(1, 2, 1, 0), (0, 0, 4, 0)]),
+        (holding((0, 3), (32, 4)), (1, 0, 1, 6), [(1, 0, 0, 3), (0, 0, 1, 3)]),
+        ([*holding((30, 1), (30, 1)), TOO_WIDE], (6, 0, 0, 2), [(3, 0, 0, 1), (3, 0, 0, 1)]),
+        (holding((0, 4), (32, 4)), (0, 0, 8, 0), [(0, 0, 4, 0), (0, 0, 4, 0)]),
+        ([node("a", **BIG), *pods("p", 2, memory="100Gi", gpus=1)], (0, 2, 0, 6), []),
+        ([node("a", gpus=5), pod("two", gpus=2), pod("three", 99, gpus=3), pod("small", gpus=3)], (0, 5, 0, 0), []),
+    ],
+    ids=["planned", "no CPUs beside them", "too few in a zone", "nobody asks", "no memory left", "full"],
+)
+def test_gpus_are_used_planned_free_or_stranded(objects, total, zones):
+    (room,) = planner(objects).plan(nodes=True).nodes
+    assert (room.totals[GPU], [each[GPU] for each in room.zones.values()]) == (total, zones)
+
+
+def test_dra_gpus_go_by_their_driver():
+    devices = [{"name": f"gpu-{index}"} for index in range(4)]
+    spec = {"driver": "gpu.example.com", "nodeName": "a", "pool": {"name": "a"}, "devices": devices}
+    request = {"name": "r", "exactly": {"deviceClassName": "gpu"}}
+    (room,) = (
+        planner(
+            node("a"),
+            make("DeviceClass", "gpu"),
+            make("ResourceSlice", "a", spec=spec),
+            make("ResourceClaim", "c", spec={"devices": {"requests": [request]}}),
+            pod("p", 3, resourceClaims=[{"name": "c", "resourceClaimName": "c"}]),
+        )
+        .plan(nodes=True)
+        .nodes
+    )
+    assert (room.totals["gpu.example.com"], room.totals["cpu"]) == ((0, 1, 1, 2), (0, 3000, 5000, 0))
