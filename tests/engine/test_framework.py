@@ -158,3 +158,10 @@ def test_cached_answers_equal_uncached_ones(seed):
         return [(each.node, each.numa, each.devices, each.victims, each.message) for each in placements]
 
     assert outcome(Handle()) == outcome(Handle(cached=False))
+
+
+def test_a_device_that_the_exporter_could_not_locate_leaves_the_node_unverified():
+    topology = objects.topology("n", unlocatedResources="example.com/nic")
+    plan = objects.planner(objects.node("n", gpus=8), topology, objects.pod("p", gpus=1)).plan()
+    assert plan.placements[0].certainty == "unverified"
+    assert "example.com/nic: n" in plan.warnings[0]

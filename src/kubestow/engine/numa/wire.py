@@ -60,6 +60,8 @@ def parse(
     """Read an object. `offered` has the node's allocatable devices and huge pages. Raises UnusableError."""
     settings, warnings = _by_name(attributes), list[str]()
     policy, pod_scope = _policy(settings, old_policies)
+    if unlocated := settings.get("unlocatedResources"):
+        raise UnusableError(f"the exporter does not know the NUMA nodes of {unlocated[:200]}")
     ids, zones = _numa_zones(all_zones)
     capacity, allocatable, used = _counts(zones, {n: amount for n, amount in offered if is_extended(n)}, warnings)
 
