@@ -126,7 +126,7 @@ def test_the_replay_uses_the_clusters_own_profile():
 def test_under_a_limit_the_higher_priority_is_served():
     plan = planner(group("a", spec={"maxSize": 1}), pods("low", 4, 2), pod("high", 8, priority=5)).plan()
     assert unplaced(plan) == [f"low-{index}" for index in range(4)]
-    assert plan.group_reasons["default/low-0"] == {"a": ["the size of its group is at its maximum"]}
+    assert plan.group_reasons["default/low-0"] == {"a": ["it would take the size of its group above the maximum"]}
 
 
 def test_a_pod_that_no_group_holds_gets_a_reason_for_each():

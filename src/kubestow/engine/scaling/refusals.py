@@ -43,7 +43,7 @@ def _reasons(verdict: Verdict, samples: dict[int, Offer], fleet: Fleet, headroom
         if verdict.feasible[row]:
             limit = exceeded(offer.draw, headroom)
             why = (
-                f"the {limit} is at its maximum"
+                f"it would take the {limit} above the maximum"
                 if limit
                 else "the scheduler would not leave the pod room on a new node"
             )

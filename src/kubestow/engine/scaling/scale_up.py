@@ -84,6 +84,11 @@ class ScaleUp:
             return None
         best = min((outcome for outcome, _ in found), key=lambda each: (each.shortfall, cost_of(each.order, prices)))
         best = self._economise(pods, best)
+        while best.left and len(pods) <= _FEW_PODS:  # what was saved under a limit may buy room for more pods
+            more = self._grow(pods, best.order, [], self.pricing.tiers)
+            if more.shortfall >= best.shortfall:
+                break
+            best = self._economise(pods, more)
         staged = min((order for _, order in found), key=lambda each: cost_of(each, prices))
         if cost_of(best.order, prices) > 1.5 * cost_of(staged, prices):
             self._handle.snapshot.warn(
