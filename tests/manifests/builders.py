@@ -4,7 +4,8 @@ from kubestow.manifests.kinds import KINDS
 
 
 def make(kind, name, meta=None, **body):
-    return {"apiVersion": KINDS[kind].api_version, "kind": kind, "metadata": {"name": name, **(meta or {})}, **body}
+    header = {"apiVersion": KINDS[kind].api_version, "kind": KINDS[kind].written}
+    return {**header, "metadata": {"name": name, **(meta or {})}, **body}
 
 
 def container(name="main", requests=None, limits=None, **more):

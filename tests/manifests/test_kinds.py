@@ -63,7 +63,7 @@ def other(api_version, kind, **body):
     ("found", "warning"),
     [
         (other("v1", "ConfigMap", data={"containers": "[]"}), None),
-        (other("topology.crane.io/v1alpha1", "NodeResourceTopology", zones=5), None),
+        (other("example.com/v1alpha1", "NodeResourceTopology", zones=5), None),
         (other("serving.knative.dev/v1", "Service", spec=workload("Job")["spec"]), "probably makes pods"),
         (other("ray.io/v1", "RayCluster"), "RayCluster x: ray.io/v1 RayCluster probably makes pods"),
         (other("extensions/v1beta1", "Deployment"), "kubestow reads apps/v1 Deployment"),

@@ -86,7 +86,7 @@ def test_every_annotation_that_the_engine_reads_is_kept():
 
 
 def test_every_kind_but_cron_jobs_is_read_from_a_live_cluster():
-    assert KINDS.keys() - OPTIONAL_KINDS.keys() == {"Node", "Pod", "CronJob"}
+    assert KINDS.keys() - OPTIONAL_KINDS.keys() == {"Node", "Pod", "CraneTopology", "CronJob"}
 
 
 def test_usage_errors_come_before_any_cluster_is_read(tmp_path):

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from datetime import datetime
 
+from kubestow.api.crane import CraneTopology
 from kubestow.api.daemons import DaemonSet
 from kubestow.api.dra import DeviceClass, DeviceTaintRule, ResourceClaim, ResourceClaimTemplate, ResourceSlice
 from kubestow.api.node import Node
@@ -29,6 +30,7 @@ class Cluster:
 
     nodes: dict[str, Node] = field(default_factory=dict)
     topologies: dict[str, NodeResourceTopology] = field(default_factory=dict)
+    crane_topologies: dict[str, CraneTopology] = field(default_factory=dict)
     node_groups: dict[str, NodeGroup] = field(default_factory=dict)
 
     bound: dict[str, Pod] = field(default_factory=dict)

@@ -8,6 +8,7 @@ from kubestow.engine.handle import Handle
 from kubestow.engine.numa import Certainty
 from kubestow.engine.placing import Failure, failure_of
 from kubestow.engine.plugins.kubelet_admission import admission
+from kubestow.engine.plugins.topology_match import TopologyMatch, cpu_zones, with_zones
 from kubestow.engine.snapshot import PodInfo
 
 
@@ -27,6 +28,10 @@ class Explanation:
     nominated_node: str | None = None
     """With no feasible node: the one that preemption would clear, of its `victims`."""
     victims: tuple[Pod, ...] = ()
+    cpus_decided_by: dict[str, str] = field(default_factory=dict)
+    """Under per-pod CPU policies: `NodeResourceTopologyMatch` or `kubelet`."""
+    cpu_zones: dict[str, dict[str, int]] = field(default_factory=dict)
+    """The CPUs that the former would keep for the pod, by zone."""
 
     @property
     def message(self) -> str | None:
@@ -44,6 +49,8 @@ def explain(handle: Handle, pod: PodInfo) -> Explanation:
         return Explanation(pod.pod, failure=Failure(reason))
     verdict = framework.filter(pod, snapshot)
     result = Explanation(pod.pod, snapshot.names(verdict.feasible), rejected=verdict.reasons_by_node())
+    if match := TopologyMatch.of(framework):
+        result.cpus_decided_by = match.deciders(pod, snapshot)
     if (best := framework.choose(verdict)) is None:
         result.failure = failure_of(verdict)
         result.obstacles = result.failure.obstacles
@@ -58,4 +65,7 @@ def explain(handle: Handle, pod: PodInfo) -> Explanation:
         row = snapshot.rows[name]
         result.scores[name] = {plugin: column[row] for plugin, column in scores.items()}
         result.certainties[name], result.numa[name] = admission(pod, snapshot, row)
+        if match and (shares := match.result(pod, name, snapshot)):
+            result.numa[name] = with_zones(result.numa[name], pod.pod, shares)
+            result.cpu_zones[name] = cpu_zones(shares)
     return result

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 
+from kubestow.api.crane import numa_result
 from kubestow.api.dra import AllocatedDevice
 from kubestow.api.pod import Pod
 from kubestow.engine.arrays import Mask
@@ -14,6 +15,7 @@ from kubestow.engine.handle import Handle
 from kubestow.engine.numa import Certainty
 from kubestow.engine.plugins.kubelet_admission import admission, refusal_certainty
 from kubestow.engine.plugins.preemption import loses_nomination
+from kubestow.engine.plugins.topology_match import cpu_zones, with_zones
 from kubestow.engine.snapshot import PodInfo
 
 _MOST_DIAGNOSES = 200
@@ -46,6 +48,8 @@ class Placement:
     cause: Failure | None = None
     """On a planned node: why no node that exists would do."""
     failure: Failure | None = None
+    cpu_zones: dict[str, int] | None = None
+    """The CPUs that NodeResourceTopologyMatch keeps for it, by zone."""
 
     @property
     def message(self) -> str | None:
@@ -130,7 +134,10 @@ class Placer:
             return Placement(pod.pod, failure=Failure(str(error)))
         claims = node.by_key[pod.key].claims if pod.claims else ()
         devices = {each.name: each.status.allocation.devices.results for each in claims if each.status.allocation}
-        return Placement(pod.pod, node.name, certainty, numa, devices)
+        placement = Placement(pod.pod, node.name, certainty, numa, devices)
+        if (seated := node.by_key[pod.key].pod) is not pod.pod and (shares := numa_result(seated)):
+            placement.numa, placement.cpu_zones = with_zones(numa, seated, shares), cpu_zones(shares)
+        return placement
 
     def _failure(self, verdict: Verdict) -> Failure:
         """Replicas share their checks, and while nothing changes they share one answer."""

@@ -37,7 +37,7 @@ _ADMISSION_KINDS = ("LimitRange", "PriorityClass", "RuntimeClass")
 PLANNING_KINDS = (*SCHEDULING_KINDS, "NodeGroup", "DaemonSet", "Job", "ResourceClaimTemplate", *_ADMISSION_KINDS)
 """Those, and what planning new nodes and draining old ones reads."""
 
-_OPTIONAL_GROUPS = ("topology.node.k8s.io", "kubestow.io", "resource.k8s.io")
+_OPTIONAL_GROUPS = ("topology.node.k8s.io", "topology.crane.io", "kubestow.io", "resource.k8s.io")
 
 
 class Change(NamedTuple):

@@ -21,6 +21,8 @@ from kubestow.manifests.pieces import Unreadable
 from kubestow.manifests.validation import Refused, check_stored
 
 _AT_ONCE = 4
+_CRANE = "CraneTopology"
+"""Only a plugin that is off by default misses this kind, and that plugin says so itself."""
 
 _WITHOUT = {
     "placements are judged by node totals alone, without NUMA": ["NodeResourceTopology"],
@@ -59,7 +61,7 @@ class _Capturing:
         self._progress = progress
         self._count = 0
         self._turns = asyncio.Semaphore(_AT_ONCE)
-        self._notes = {name: Notes() for name in ("Node", "Pod", *OPTIONAL_KINDS)}
+        self._notes = {name: Notes() for name in ("Node", "Pod", *OPTIONAL_KINDS, _CRANE)}
         self._objects: dict[str, list[Object]] = {}
         self._gaps: dict[str, str] = {}
 
@@ -68,7 +70,7 @@ class _Capturing:
         async with Client(login) as client:
             await self._list(client, KINDS["Node"])
             # Pods come last: a report that knows a pod too few is allowed for, and so is a workload that has one more.
-            reads = [self._try(client, KINDS[name]) for name in OPTIONAL_KINDS]
+            reads = [self._try(client, KINDS[name]) for name in (*OPTIONAL_KINDS, _CRANE)]
             for error in filter(None, await asyncio.gather(*reads, return_exceptions=True)):
                 raise error
             await self._list(client, KINDS["Pod"])
@@ -100,7 +102,7 @@ class _Capturing:
 
     async def _list_version(self, client: Client, kind: Kind, version: str) -> None:
         resource, notes = _resource(kind, version), self._notes[kind.name]
-        decoder, head = Decoder(notes), {"apiVersion": resource.api_version, "kind": kind.name}
+        decoder, head = Decoder(notes), {"apiVersion": resource.api_version, "kind": kind.written}
 
         def decode(item: Raw) -> Object | None:
             self._count += 1
@@ -121,4 +123,4 @@ class _Capturing:
 
 
 def _resource(kind: Kind, version: str) -> Resource:
-    return Resource(f"{kind.group}/{version}".removeprefix("/"), kind.name, kind.plural)
+    return Resource(f"{kind.group}/{version}".removeprefix("/"), kind.written, kind.plural)

@@ -54,7 +54,7 @@ def encoded(capture: Capture) -> Iterator[bytes]:
     stamp = Stamp(FORMAT_VERSION, capture.time, tuple(capture.warnings))
     yield b'{"apiVersion":"v1","kind":"List","items":[\n' + _typed("kubestow.io/v1alpha1", "Snapshot", stamp)
     for kind, found in capture.objects:
-        yield b",\n" + _typed(kind.api_version, kind.name, _as_on_the_wire(kind, found))
+        yield b",\n" + _typed(kind.api_version, kind.written, _as_on_the_wire(kind, found))
     yield b"\n]}\n"
 
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from kubestow.api import dra, policy, storage
+from kubestow.api.crane import CraneTopology
 from kubestow.api.daemons import DaemonSet
 from kubestow.api.meta import Object
 from kubestow.api.node import Node
@@ -28,6 +29,12 @@ class Kind:
     struct: type[Object]
     field: str = ""
     """The field of Cluster that takes these objects one for one, if there is one."""
+    namesake: str = ""
+    """What the objects call their kind, if another group's kind has that name here."""
+
+    @property
+    def written(self) -> str:
+        return self.namesake or self.name
 
     @property
     def api_version(self) -> str:
@@ -49,6 +56,8 @@ KINDS = {kind.name: kind for kind in (
     Kind("Node", "", _V1, "nodes", False, Node, "nodes"),
     Kind("NodeResourceTopology", _NRT, _NRT_VERSIONS, "noderesourcetopologies", False, NodeResourceTopology,
          "topologies"),
+    Kind("CraneTopology", "topology.crane.io", {"v1alpha1": None}, "noderesourcetopologies", False, CraneTopology,
+         "crane_topologies", "NodeResourceTopology"),
     Kind("NodeGroup", "kubestow.io", {"v1alpha1": None}, "nodegroups", False, NodeGroup, "node_groups"),
     Kind("Namespace", "", _V1, "namespaces", False, policy.Namespace, "namespaces"),
     Kind("Service", "", _V1, "services", True, policy.Service, "services"),
@@ -92,7 +101,7 @@ KINDS = {kind.name: kind for kind in (
 POD = KINDS["Pod"]
 
 BY_API_VERSION = {
-    (f"{kind.group}/{version}".removeprefix("/"), kind.name): (kind, upgrade)
+    (f"{kind.group}/{version}".removeprefix("/"), kind.written): (kind, upgrade)
     for kind in KINDS.values()
     for version, upgrade in kind.versions.items()
 }

@@ -78,6 +78,7 @@ def explain_document(explanations: Iterable[Explanation], warnings: list[str]) -
             "nominatedNode": each.nominated_node,
             "victims": list(map(_name, each.victims)),
         }
+        | ({"cpusDecidedBy": each.cpus_decided_by, "cpuZones": each.cpu_zones} if each.cpus_decided_by else {})
         for each in explanations
     ]
     return {"pods": pods, "warnings": warnings}
@@ -119,6 +120,8 @@ def _placement(placement: Placement, plan: Plan | None = None) -> Document:
         "devices": _devices(placement.devices) if placement.devices else (),
         "victims": list(map(_name, placement.victims)) if placement.victims else (),
     }
+    if placement.cpu_zones:
+        document["cpuZones"] = placement.cpu_zones
     if failure:
         document["obstacles"] = list(map(_obstacle, failure.obstacles))
         document["advice"] = failure.advice

@@ -32,6 +32,9 @@ def show_explanations(page: Page, explanations: list[Explanation], *, wide: bool
             if first.obstacles:
                 page.line("Refused by", indent=2)
                 phrases.list_obstacles(page, first.obstacles, indent=4)
+        for decider in sorted(set(first.cpus_decided_by.values())):
+            nodes = [node for node, each in first.cpus_decided_by.items() if each == decider]
+            page.line(f"CPUs are decided by {decider} on {some(nodes, len(nodes) if wide else 5)}", indent=2)
         if wide:
             page.table(["NODE", "REASONS"], [[node, ", ".join(why)] for node, why in first.rejected.items()], indent=2)
     if not explanations:

@@ -15,7 +15,7 @@ POINTS = {
     "filter": ("pre_filter",),
     "postFilter": ("post_filter",),
     "score": ("pre_score",),
-    "reserve": ("reserve", "unreserve"),
+    "reserve": ("annotate", "reserve", "unreserve"),
     "preBind": ("pre_bind",),
 }
 """The extension points by their names in a configuration, with the methods that serve them."""
@@ -88,6 +88,8 @@ class Framework:
         snapshot.fork()
         try:
             for plugin in self.points["reserve"]:
+                if annotations := plugin.annotate(pod, node, snapshot):
+                    pod = pod.annotated(annotations)
                 plugin.reserve(pod, node, snapshot)
             snapshot.add_pod(pod, node)
             for plugin in self.points["preBind"]:

@@ -153,6 +153,10 @@ class Plugin:
     def pre_score(self, pod: PodInfo, snapshot: Snapshot) -> Scorer | None:
         return None
 
+    def annotate(self, pod: PodInfo, node: str, snapshot: Snapshot) -> Mapping[str, str]:
+        """Annotations that the pod carries on the chosen node, and is bound with. Called before `reserve`."""
+        return {}
+
     def reserve(self, pod: PodInfo, node: str, snapshot: Snapshot) -> None:
         """Called for the chosen node, before the pod is put on it."""
 

@@ -13,6 +13,7 @@ from kubestow.engine.plugins.numa_scoring import NUMAScoring
 from kubestow.engine.plugins.preemption import DefaultPreemption
 from kubestow.engine.plugins.resource_fit import NodeResourcesFit
 from kubestow.engine.plugins.taint_toleration import TaintToleration
+from kubestow.engine.plugins.topology_match import TopologyMatch
 from kubestow.engine.plugins.topology_spread import PodTopologySpread
 from kubestow.engine.plugins.volume_binding import VolumeBinding
 from kubestow.engine.plugins.volume_limits import NodeVolumeLimits
@@ -41,4 +42,4 @@ DEFAULT: list[type[BuiltIn]] = [
 ]
 """In kube-scheduler's order, which decides the reason that a node is given."""
 
-OPTIONAL: list[type[BuiltIn]] = [NUMAScoring]
+OPTIONAL: list[type[BuiltIn]] = [NUMAScoring, TopologyMatch]

@@ -142,6 +142,9 @@ class Fleet:
             if template and template.empty.topology and name not in cluster.topologies:
                 stand_ins[name] = template.empty.topology
         snapshot = Snapshot(cluster, stand_ins)
+        for name in self.upcoming if with_upcoming and cluster.crane_topologies else ():
+            if (template := self.template_of(self.nodes[name])) and template.crane_topology:
+                snapshot.cluster.crane_topologies.setdefault(name, template.crane_topology)
         for message, subject in self._warnings:
             snapshot.warn(message, subject)
         return snapshot

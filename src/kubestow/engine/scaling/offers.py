@@ -69,6 +69,8 @@ def _start(template: Template, name: str, handle: Handle) -> None:
     snapshot, node = handle.snapshot, template.node(name)
     if template.csi_node:
         snapshot.journal.put(snapshot.cluster.csi_nodes, name, template.csi_node)
+    if template.crane_topology:
+        snapshot.journal.put(snapshot.cluster.crane_topologies, name, template.crane_topology)
     snapshot.add_node(node)
     room = amounts(node.node.allocatable)
     for pod in map(snapshot.pod_info, template.first_pods(node.node, snapshot.cluster)):

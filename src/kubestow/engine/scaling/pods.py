@@ -1,5 +1,6 @@
 """Pods that belong to their node, and what becomes of the others when they are evicted."""
 
+from kubestow.api.crane import wording
 from kubestow.api.meta import signature
 from kubestow.api.pod import Pod
 
@@ -24,7 +25,7 @@ def needs_new_place(pod: Pod) -> bool:
 
 def likeness_of(pod: Pod) -> bytes:
     """Equal for pods that every node judges alike."""
-    return signature((pod.metadata.namespace, pod.metadata.labels, pod.spec))
+    return signature((pod.metadata.namespace, pod.metadata.labels, pod.spec, wording(pod)))
 
 
 def successor(pod: Pod, name: str | None = None) -> Pod:

@@ -147,6 +147,8 @@ def _favourites(found: Survey, price: Floats) -> Mask:
 
 def _totals_may_mislead(pod: PodInfo, offer: Offer) -> bool:
     template = offer.template
+    if template.crane_topology and pod.cpu_wish:
+        return True
     return bool(
         pod.claims or (pod.footprint.demand and template.empty.topology) or (pod.spec.volumes and template.csi_node)
     )

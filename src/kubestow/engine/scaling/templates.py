@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from kubestow.api.cluster import Cluster
+from kubestow.api.crane import CraneTopology
 from kubestow.api.dra import ResourceSlice
 from kubestow.api.fingerprint import FINGERPRINT
 from kubestow.api.meta import ObjectMeta
@@ -30,6 +31,7 @@ class Template:
     residents: tuple[Pod, ...] = ()
     """A member's static pods, and its pods of DaemonSets that are not in the input."""
     csi_node: CSINode | None = None
+    crane_topology: CraneTopology | None = None
 
     def node(self, name: str) -> NodeInfo:
         """A new node, without pods."""
@@ -81,6 +83,7 @@ def make_template(
         NodeInfo(node, slices, topology=_unused(topology) if topology else None),
         seen.pods,
         cluster.csi_nodes.get(member.name) if member else None,
+        cluster.crane_topologies.get(member.name) if member else None,
     )
 
 

@@ -1,8 +1,9 @@
 """A pod with the claims that it needs, and a node with what is on it."""
 
 import copy
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
+from kubestow.api import crane
 from kubestow.api.dra import ResourceClaim, ResourceSlice
 from kubestow.api.node import Node
 from kubestow.api.pod import Pod
@@ -32,6 +33,21 @@ class PodInfo:
             if owner.controller:
                 return owner.kind, owner.name
         return None
+
+    @property
+    def cpu_wish(self) -> crane.Wish | None:
+        """What it would ask of a node's zones under a per-pod CPU policy."""
+        return crane.wish_of(self.pod)
+
+    @property
+    def cpu_wording(self) -> tuple[str | None, str | None]:
+        return crane.wording(self.pod)
+
+    def annotated(self, annotations: Mapping[str, str]) -> "PodInfo":
+        meta = self.pod.metadata
+        return PodInfo(
+            self.pod.replace(metadata=meta.replace(annotations=meta.annotations | dict(annotations))), self.claims
+        )
 
     def __repr__(self) -> str:
         return f"PodInfo({self.key})"

@@ -42,7 +42,7 @@ class Snapshot:
         given = cluster or Cluster()
         self.cluster = copy.copy(given)
         """The other objects. Claims, volumes and budgets follow the placements; nodes, pods and slices do not."""
-        for table in ("claims", "volumes", "volume_claims", "csi_nodes", "budgets"):
+        for table in ("claims", "volumes", "volume_claims", "csi_nodes", "crane_topologies", "budgets"):
             setattr(self.cluster, table, dict(getattr(given, table)))
 
         self.journal = Journal()
