@@ -15,12 +15,13 @@ from kubestow.agent.sysfs import read_machine
 from kubestow.agent.topology.adapter import KubeletAdapter
 from kubestow.agent.topology.configz import Configz
 from kubestow.agent.topology.exporter import Exporter, known_formats
-from kubestow.agent.topology.kubelet_config import ConfigFiles, first_of
+from kubestow.agent.topology.kubelet_config import ConfigFiles, ConfigSource, first_of
 from kubestow.agent.topology.pod_resources import PodResources
 from kubestow.api.errors import InputError
 from kubestow.kube.client import Client
 from kubestow.kube.login import log_in
 from kubestow.kube.probes import Probes
+from kubestow.kube.service import Role
 
 log = logging.getLogger(__name__)
 
@@ -55,7 +56,13 @@ class Export:
 
 
 async def run(
-    probes: Probes, *, host: Host, cluster: Cluster, resources: Sequence[ResourceSpec], export: Export | None
+    probes: Probes,
+    *,
+    host: Host,
+    cluster: Cluster,
+    resources: Sequence[ResourceSpec],
+    export: Export | None,
+    enforce: Role | None = None,
 ) -> None:
     async with asyncio.TaskGroup() as parts:
         metrics = PluginMetrics(REGISTRY)
@@ -63,6 +70,8 @@ async def run(
             parts.create_task(_offer(probes, host, resource, metrics))
         if export:
             parts.create_task(_in_cluster(probes, host, cluster, export, alone=not resources))
+        if enforce:
+            parts.create_task(enforce(probes))
 
 
 async def _offer(probes: Probes, host: Host, resource: ResourceSpec, metrics: PluginMetrics) -> None:
@@ -102,8 +111,12 @@ async def _in_cluster(probes: Probes, host: Host, cluster: Cluster, export: Expo
         parts.create_task(exporter.run())
 
 
-def _adapter(client: Client, own: OwnNode, host: Host, export: Export) -> KubeletAdapter:
+def config_source(client: Client, own: OwnNode, host: Host) -> ConfigSource:
     files = ConfigFiles([*host.endpoints, host.plugins / "kubelet.sock"], host.kubelet_config, host.kubelet_drop_ins)
+    return first_of(Configz(client.login, own, host.kubelet / "pki/kubelet.crt"), files)
+
+
+def _adapter(client: Client, own: OwnNode, host: Host, export: Export) -> KubeletAdapter:
     adapter = KubeletAdapter(
         own.pods,
         node=own.node,
@@ -112,7 +125,7 @@ def _adapter(client: Client, own: OwnNode, host: Host, export: Export) -> Kubele
         endpoints=host.endpoints,
         skip_devices=export.skip_devices,
         numa_source=partial(read_machine, host.sysfs),
-        config_source=first_of(Configz(client.login, own, host.kubelet / "pki/kubelet.crt"), files),
+        config_source=config_source(client, own, host),
     )
     own.listeners.append(adapter.wake)
     return adapter

@@ -26,6 +26,12 @@ def _zone_types(ctx: click.Context, param: click.Parameter, values: tuple[str, .
     return {resource: kind for resource, _, kind in pairs}
 
 
+def _socket(ctx: click.Context, param: click.Parameter, value: str | None) -> Path | None:
+    if value and not value.removeprefix("unix://").startswith("/"):
+        raise click.BadParameter("write a socket's absolute path, with or without unix://")
+    return Path(value.removeprefix("unix://")) if value else None
+
+
 @click.command()
 @click.option("--devices/--no-devices", default=True, help="Be a device plugin.  [default: yes]")
 @click.option(
@@ -81,6 +87,19 @@ def _zone_types(ctx: click.Context, param: click.Parameter, values: tuple[str, .
 )
 @click.option("--kubelet-config", type=FILE, help="The kubelet's file, for when /configz does not answer.")
 @click.option("--kubelet-config-dir", type=FOLDER, help="The kubelet's drop-ins, likewise.")
+@click.option("--enforce-cpu-policy", is_flag=True, help="Set containers' cpusets by their pods' CPU policies.")
+@click.option("--undo-cpu-policy", is_flag=True, help="Give every container all CPUs back, and exit.")
+@click.option(
+    "--runtime-endpoint", callback=_socket, metavar="SOCKET", help="For these two: the kubelet's container runtime."
+)
+@click.option(
+    "--default-cpu-policy",
+    type=click.Choice(["none", "exclusive", "numa", "immovable"]),
+    help="For pods that name none.  [default: none]",
+)
+@click.option(
+    "--state-dir", type=FOLDER, default="/var/lib/kubestow", show_default=True, help="Where CPU assignments are kept."
+)
 @login_options
 @serving_options(log_level="warn")
 def agent(
@@ -102,6 +121,11 @@ def agent(
     pod_resources_socket: tuple[Path, ...],
     kubelet_config: Path | None,
     kubelet_config_dir: Path | None,
+    enforce_cpu_policy: bool,
+    undo_cpu_policy: bool,
+    runtime_endpoint: Path | None,
+    default_cpu_policy: str | None,
+    state_dir: Path,
     kubeconfig: str | None,
     context: str | None,
     listen: tuple[str, int] | None,
@@ -120,9 +144,15 @@ def agent(
     if (device_config and not devices) or (publish and not topology):
         flags = "--publish and --no-topology" if publish and not topology else "--device-config and --no-devices"
         raise click.UsageError(f"{flags} contradict each other")
+    if enforce_cpu_policy and undo_cpu_policy:
+        raise click.UsageError("--enforce-cpu-policy and --undo-cpu-policy contradict each other")
+    if (enforce_cpu_policy or undo_cpu_policy) and not runtime_endpoint:
+        raise click.UsageError("name the container runtime's socket with --runtime-endpoint")
+    if (runtime_endpoint or default_cpu_policy) and not (enforce_cpu_policy or undo_cpu_policy):
+        raise click.UsageError("--runtime-endpoint and --default-cpu-policy do nothing without --enforce-cpu-policy")
     built_in = CONFIDENTIAL_COMPUTING if devices and cc_devices else ()
     resources = {each.name: each for each in (*built_in, *(read_config(device_config) if device_config else ()))}
-    if not resources and not topology:
+    if not (resources or topology or runtime_endpoint):
         raise click.UsageError("with no devices and no topology there is nothing to do")
     host = main.Host(
         sysfs=sysfs,
@@ -139,11 +169,22 @@ def agent(
         sibling_distance=sibling_distance,
         patience=takeover_after,
     )
+    cluster, enforce = main.Cluster(kubeconfig, context, node_name, namespace), None
+    if runtime_endpoint:
+        from kubestow.agent.enforcement import role as enforcement
+        from kubestow.api.crane import Policy
+
+        settings = enforcement.Enforcement(runtime_endpoint, state_dir, Policy(default_cpu_policy or "none"))
+        if undo_cpu_policy:
+            click.echo(enforcement.undo(host, settings))
+            return
+        enforce = partial(enforcement.enforce, host=host, cluster=cluster, settings=settings)
     role = partial(
         main.run,
         host=host,
-        cluster=main.Cluster(kubeconfig, context, node_name, namespace),
+        cluster=cluster,
         resources=list(resources.values()),
         export=export if topology else None,
+        enforce=enforce,
     )
     serve(role, listen=listen, log_level=log_level)

@@ -7,6 +7,7 @@ from typing import Any
 from kubestow.agent.cpuset import format_list
 from kubestow.agent.topology.holdings import PodRef
 from kubestow.agent.topology.model import NumaZone, Policy, Topology
+from kubestow.api.crane import awareness
 from kubestow.api.fingerprint import FINGERPRINT, FINGERPRINT_METHOD, fingerprint
 from kubestow.api.quantity import quantity
 from kubestow.api.resources import CPU, MEMORY, format_amount
@@ -146,7 +147,7 @@ def _sorted(zones: list[Json]) -> list[Json]:
 
 def crane_topology(topology: Topology, labels: Mapping[str, str]) -> Json:
     """Crane's object. Its policies are those of Crane's own manager, which pins CPUs only if the kubelet does not."""
-    aware = labels.get("topology.crane.io/topology-awareness", "").lower() not in ("false", "f", "0")
+    aware = awareness(labels) is not False
     reserved = frozenset().union(*(zone.reserved_cpus for zone in topology.zones))
     return {
         "apiVersion": "topology.crane.io/v1alpha1",

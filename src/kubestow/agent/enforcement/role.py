@@ -1,0 +1,150 @@
+"""`agent --enforce-cpu-policy` and `agent --undo-cpu-policy`."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NoReturn
+
+from kubestow.agent import sockets
+from kubestow.agent.enforcement.enforcer import ASSIGNED, Enforcer, release_all
+from kubestow.agent.enforcement.pools import Layout
+from kubestow.agent.enforcement.runtime import Runtime, RuntimeFailure
+from kubestow.agent.enforcement.state import State, locked
+from kubestow.agent.main import Cluster, Host, config_source
+from kubestow.agent.notices import Notices
+from kubestow.agent.own_node import OwnNode
+from kubestow.agent.sysfs import read_machine
+from kubestow.agent.topology.checkpoints import CPU_FILE, read_checkpoints
+from kubestow.agent.topology.kubelet_config import ConfigSource, KubeletConfig
+from kubestow.agent.topology.pod_resources import Unavailable
+from kubestow.api.crane import Policy
+from kubestow.api.errors import InputError
+from kubestow.api.pod import Pod
+from kubestow.api.text import counted
+from kubestow.kube.client import Client
+from kubestow.kube.events import Recorder
+from kubestow.kube.login import log_in
+from kubestow.kube.probes import Probes
+from kubestow.kube.resources import PODS
+
+log = logging.getLogger(__name__)
+
+# Not every runtime can tell when a container starts, and the pod's status tells a second later.
+POLL_SECONDS = 0.2
+RETRY_SECONDS = 1
+REFRESH_SECONDS = 300
+_STUCK_SECONDS = 600
+
+
+@dataclass(frozen=True)
+class Enforcement:
+    socket: Path
+    state: Path
+    default: Policy
+
+
+async def enforce(probes: Probes, *, host: Host, cluster: Cluster, settings: Enforcement) -> None:
+    probes.ready_when("cpu policy", lambda: False)
+    _refuse_rival(_checkpointed_policy(host))
+    with locked(settings.state) as state:
+        state.load()  # so that a damaged file is reported at once
+        async with Client(log_in(cluster.kubeconfig, cluster.context), name="kubestow-enforcer") as client:
+            own, events = OwnNode(client, cluster.node_name), Recorder(client, "kubestow-enforcer")
+            loop = _Loop(host, settings, state, own, config_source(client, own, host), events)
+            probes.ready_when("cpu policy", lambda: not loop.problems)
+            async with asyncio.TaskGroup() as tasks:
+                tasks.create_task(own.run())
+                tasks.create_task(events.run())
+                await loop.run(probes.watchdog("cpu policy", _STUCK_SECONDS))
+
+
+def undo(host: Host, settings: Enforcement) -> str:
+    """Needs no API server. Returns what was done."""
+    with locked(settings.state) as state:
+        if not (policy := _checkpointed_policy(host)):
+            raise InputError(
+                f"{host.kubelet / CPU_FILE} cannot be read, so it is unknown whether the kubelet pins CPUs"
+            )
+        if policy != "none":
+            state.clear()
+            return "Forgot the assignments. The cpusets are the kubelet's now, and were left alone"
+        try:
+            count = asyncio.run(release_all(Runtime(settings.socket), _layout(host, KubeletConfig()).cpus))
+        except RuntimeFailure as error:
+            raise InputError(f"{error}. The assignments are kept") from None
+        state.clear()
+        return f"Forgot the assignments, and gave {counted(count, 'container')} all CPUs back"
+
+
+class _Loop:
+    def __init__(
+        self, host: Host, settings: Enforcement, state: State, own: OwnNode, config: ConfigSource, events: Recorder
+    ) -> None:
+        self._host, self._settings, self._state, self._own = host, settings, state, own
+        self._config, self._events = config, events
+        self._enforcer: Enforcer | None = None
+        self._kubelet: object = None
+        self._refresh_due = 0.0
+        self.problems = ["starting"]
+
+    async def run(self, beat: Callable[[], None]) -> NoReturn:
+        woken, notices, own = asyncio.Event(), Notices(log), self._own
+        own.listeners.append(woken.set)
+        with suppress(TimeoutError):
+            await asyncio.wait_for(own.synced(), 5)
+        while True:
+            beat()
+            woken.clear()
+            problems = await self._follow_kubelet()
+            failures = (
+                await self._enforcer.reconcile(None if own.problem else list(own.pods())) if self._enforcer else []
+            )
+            self.problems = [*filter(None, [own.problem]), *problems, *failures]
+            notices.update(self.problems)
+            with suppress(TimeoutError):
+                await asyncio.wait_for(woken.wait(), RETRY_SECONDS if failures or problems else POLL_SECONDS)
+
+    async def _follow_kubelet(self) -> list[str]:
+        """Its configuration changes only with a restart, which makes its sockets anew."""
+        host = self._host
+        kubelet = [sockets.stamp(path) for path in (host.kubelet / CPU_FILE, *host.endpoints)]
+        if kubelet == self._kubelet and time.monotonic() < self._refresh_due:
+            return []
+        _refuse_rival(_checkpointed_policy(host))
+        try:
+            config = await self._config()
+        except Unavailable as error:
+            return [f"the kubelet's CPU policy and reserved CPUs cannot be learned: {error}"]
+        _refuse_rival(config.cpu_manager_policy)
+        layout = await asyncio.to_thread(_layout, host, config)
+        if self._enforcer:
+            self._enforcer.refresh(layout)
+        else:
+            runtime = Runtime(self._settings.socket)
+            self._enforcer = Enforcer(runtime, self._state, layout, self._settings.default, self._tell)
+        self._kubelet, self._refresh_due = kubelet, time.monotonic() + REFRESH_SECONDS
+        return []
+
+    def _tell(self, pod: Pod, reason: str, message: str) -> None:
+        log.info("%s", message, extra={"pod": pod.key})
+        self._events.record(PODS, pod.metadata, reason, message, warning=reason != ASSIGNED)
+
+
+def _layout(host: Host, config: KubeletConfig) -> Layout:
+    if not (layout := Layout.of(read_machine(host.sysfs), config)).cpus:
+        raise InputError(f"{host.sysfs} shows no CPU in any NUMA node")
+    return layout
+
+
+def _checkpointed_policy(host: Host) -> str | None:
+    state = read_checkpoints(host.kubelet, host.plugins).cpu
+    return state.policy if state else None
+
+
+def _refuse_rival(policy: str | None) -> None:
+    if policy not in (None, "none"):
+        raise InputError(f"the kubelet's cpuManagerPolicy is {policy}, and only one of the two may pin CPUs")

@@ -1,0 +1,52 @@
+"""The container runtime, through the interface that the kubelet uses."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+import grpc
+
+from kubestow.agent import sockets
+from kubestow.agent.cpuset import format_list
+from kubestow.agent.proto import runtime_pb2 as wire
+
+_TIMEOUT = 10.0
+_POD, _NAME = "io.kubernetes.pod.uid", "io.kubernetes.container.name"
+
+
+class RuntimeFailure(Exception):
+    pass
+
+
+class Container(NamedTuple):
+    id: str
+    pod: str
+    """The UID."""
+    name: str
+    started: bool
+
+
+class Runtime:
+    """Its methods raise RuntimeFailure."""
+
+    def __init__(self, socket: Path) -> None:
+        self._socket = socket
+
+    async def containers(self) -> list[Container]:
+        """The kubelet's, unless they have ended."""
+        states = wire.Containers.Container
+        return [
+            Container(each.id, each.labels[_POD], each.labels.get(_NAME, ""), each.state != states.CREATED)
+            for each in wire.Containers.FromString(await self._call("ListContainers", b"")).containers
+            if each.state != states.EXITED and _POD in each.labels
+        ]
+
+    async def set_cpus(self, container: Container, cpus: frozenset[int]) -> None:
+        """Limits that the request leaves out stay as they are."""
+        request = wire.Update(id=container.id, linux=wire.Update.Linux(cpus=format_list(cpus)))
+        await self._call("UpdateContainerResources", request.SerializeToString())
+
+    async def _call(self, method: str, request: bytes) -> bytes:
+        try:
+            return await sockets.call(self._socket, f"/runtime.v1.RuntimeService/{method}", request, _TIMEOUT)
+        except grpc.aio.AioRpcError as error:
+            raise RuntimeFailure(f"{self._socket}: {method}: {error.details() or error.code().name}") from None
