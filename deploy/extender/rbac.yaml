@@ -13,6 +13,10 @@ rules:
   - apiGroups: [policy]
     resources: [poddisruptionbudgets]
     verbs: [list, watch]
+  # Only with the plugin NodeResourceTopologyMatch.
+  - apiGroups: [topology.crane.io]
+    resources: [noderesourcetopologies]
+    verbs: [list, watch]
   - apiGroups: [topology.node.k8s.io]
     resources: [noderesourcetopologies]
     verbs: [get, list, watch]

@@ -20,6 +20,10 @@ rules:
   - apiGroups: [storage.k8s.io]
     resources: [storageclasses, csinodes, csidrivers, csistoragecapacities, volumeattachments]
     verbs: [list, watch]
+  # Only with the plugin NodeResourceTopologyMatch.
+  - apiGroups: [topology.crane.io]
+    resources: [noderesourcetopologies]
+    verbs: [list, watch]
   - apiGroups: [topology.node.k8s.io]
     resources: [noderesourcetopologies]
     verbs: [get, list, watch]

@@ -18,6 +18,7 @@ AWARENESS = "topology.crane.io/topology-awareness"
 EXCLUDE_RESERVED = "topology.crane.io/exclude-reserved-cpus"
 RESULT = "topology.crane.io/topology-result"
 
+FAULT_REASON = "InvalidCPUPolicy"
 UNKNOWN_POLICY = f"{POLICY} is not none, exclusive, numa or immovable, and counts as unset"
 MALFORMED_RESULT = f"{RESULT} is not a list of zones, and counts as unset"
 

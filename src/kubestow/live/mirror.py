@@ -6,6 +6,7 @@ from collections.abc import Callable
 from enum import Flag, auto
 from typing import Any, cast
 
+from kubestow.api.crane import RESULT
 from kubestow.api.dra import ResourceSlice
 from kubestow.api.meta import Object
 from kubestow.api.node import Node
@@ -41,7 +42,7 @@ _READ: dict[str, Callable[[Any], object]] = {
     **dict.fromkeys(CONTROLLER_KINDS, lambda controller: controller.selector),
 }
 _NEWS_OF_GROUP = {"resource.k8s.io": News.DEVICES, "storage.k8s.io": News.STORAGE}
-_NEWS_OF_KIND = {"PersistentVolume": News.STORAGE, "PersistentVolumeClaim": News.STORAGE}
+_NEWS_OF_KIND = {"PersistentVolume": News.STORAGE, "PersistentVolumeClaim": News.STORAGE, "CraneTopology": News.ROOM}
 
 
 class Mirror:
@@ -108,10 +109,11 @@ class Mirror:
         snapshot = self.snapshot
         _, numa = admission(pod, snapshot, snapshot.rows[node])
         framework.bind(pod, node, snapshot)
-        self.ledger.assume(pod.pod, node, numa)
+        seated = snapshot.node(node).by_key[pod.key]
+        self.ledger.assume(seated.pod, node, numa)
         self.ledger.settle()
         self._news |= News.NEIGHBOURS
-        return self.promises.make(snapshot.node(node).by_key[pod.key])
+        return self.promises.make(seated)
 
     def forget(self, uid: str) -> None:
         """Give back all that `assume` took. Safe to repeat."""
@@ -147,7 +149,8 @@ class Mirror:
             if _read_of_pod(old) != _read_of_pod(new):
                 before = self.snapshot.remove_pod(pod.key, keep_claims=True)
                 self._seat(new)
-                if before.footprint.requests != PodInfo(new).footprint.requests:
+                rezoned = old.metadata.annotations.get(RESULT) != new.metadata.annotations.get(RESULT)
+                if rezoned or before.footprint.requests != PodInfo(new).footprint.requests:
                     self._news |= News.ROOM
             return
         if old:
@@ -227,7 +230,8 @@ class Mirror:
 def _read_of_pod(pod: Pod) -> object:
     status = pod.status
     ending = pod.terminating and (True, status.conditions)
-    return pod.labels, pod.spec, ending, status.start_time, status.container_statuses, status.init_container_statuses
+    containers = status.container_statuses, status.init_container_statuses
+    return pod.labels, pod.spec, ending, status.start_time, containers, pod.metadata.annotations.get(RESULT)
 
 
 def _read_of_node(node: Node) -> object:

@@ -15,6 +15,8 @@ from typing import Any, NoReturn, TypeVar
 from kubestow.api.pod import Pod
 from kubestow.engine.handle import Handle
 from kubestow.engine.numa import admit, demand_of
+from kubestow.engine.plugins.topology_match import TopologyMatch
+from kubestow.engine.snapshot import PodInfo
 from kubestow.kube.backoff import Backoff
 from kubestow.kube.client import Client
 from kubestow.kube.errors import ApiError, Conflict, KubeError, NotFound
@@ -39,7 +41,8 @@ _REMEMBERED_BINDS = 20_000
 class Core:
     def __init__(self, client: Client, handle: Handle, kinds: Iterable[str], rules: Rules) -> None:
         self.client = client
-        self.cache = LiveCache(client, kinds)
+        self.cpu_policies = any(map(TopologyMatch.of, handle.frameworks.values()))
+        self.cache = LiveCache(client, [*kinds, "CraneTopology"] if self.cpu_policies else kinds)
         self.mirror = Mirror(self.cache, rules)
         self.ledger, self.snapshot = self.mirror.ledger, self.mirror.snapshot
         self.pods = self.cache.objects("Pod", Pod)
@@ -80,6 +83,10 @@ class Core:
     def ready(self) -> bool:
         return self.started and self.cache.in_sync and self.may_act()
 
+    def needs_zones(self, pod: PodInfo) -> bool:
+        """Whether more than node totals may decide where the pod fits."""
+        return bool(pod.footprint.demand or (self.cpu_policies and pod.cpu_wish))
+
     def spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
         return self._tasks.create_task(work)
 
@@ -102,7 +109,13 @@ class Core:
         """
         uid = pod.metadata.uid
         # With the UID, the server binds this very pod, and only if it is not bound yet.
-        body = {"metadata": {"name": pod.name, "uid": uid}, "target": {"kind": "Node", "name": node}}
+        metadata: dict[str, object] = {"name": pod.name, "uid": uid}
+        # It copies a Binding's annotations to the pod in the same write, so no pod is ever bound without them.
+        if (assumed := self.ledger.lookup(uid)) and (
+            added := assumed.pod.metadata.annotations.items() - pod.metadata.annotations.items()
+        ):
+            metadata["annotations"] = dict(added)
+        body = {"metadata": metadata, "target": {"kind": "Node", "name": node}}
         backoff, attempts = Backoff(0.5, 4), 0
         self._bound[uid] = None
         if len(self._bound) > _REMEMBERED_BINDS:

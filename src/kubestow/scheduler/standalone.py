@@ -9,6 +9,7 @@ from typing import NoReturn
 
 import numpy as np
 
+from kubestow.api import crane
 from kubestow.api.pod import Pod
 from kubestow.engine.framework.framework import Framework
 from kubestow.engine.framework.interface import PluginFailure, Unschedulable
@@ -120,6 +121,8 @@ class Scheduler:
             if isinstance(new, Pod) and self._is_ours(new):
                 if not isinstance(old, Pod) or _asks(old) != _asks(new):
                     self._queue.add(new)
+                    for fault in crane.faults(new) if self._core.cpu_policies else ():
+                        self._events.record(PODS, new.metadata, crane.FAULT_REASON, fault, warning=True)
             elif old and isinstance(old, Pod) and not old.spec.node_name:
                 for keeper in (self._queue.remove, self._conditions.discard, self._room.discard):
                     keeper(old.metadata.uid)
@@ -233,7 +236,7 @@ class Scheduler:
 
 
 def _asks(pod: Pod) -> object:
-    return pod.spec, pod.labels, pod.status.resource_claim_statuses
+    return pod.spec, pod.labels, pod.status.resource_claim_statuses, crane.wording(pod)
 
 
 def _may_help(pod: PodInfo) -> News:

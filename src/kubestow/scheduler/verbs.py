@@ -46,7 +46,7 @@ class Verbs:
     def filter(self, given: Pod, names: list[str]) -> FilterReply:
         core, pod = self._core, PodInfo(given)
         self.waker.discard(given.metadata.uid)
-        if pod.footprint.demand and not core.ready:
+        if core.needs_zones(pod) and not core.ready:
             return FilterReply(error=_OUT_OF_SYNC)
         if pod.key in core.snapshot.pod_rows and core.ledger.lookup(given.metadata.uid):
             return FilterReply(error=_UNDER_WAY)
@@ -54,7 +54,7 @@ class Verbs:
         if verdict.failed:
             return FilterReply(error=verdict.message)
         known = rows >= 0
-        feasible, passing = np.zeros(len(rows), bool), np.full(len(rows), not pod.footprint.demand)
+        feasible, passing = np.zeros(len(rows), bool), np.full(len(rows), not core.needs_zones(pod))
         feasible[known] = passing[known] = verdict.feasible[rows[known]]
         passing[feasible] = core.ledger.cleared(pod, rows[feasible])
         if passing.all():
@@ -84,7 +84,7 @@ class Verbs:
     def preempt(self, given: Pod, candidates: dict[str, MetaVictims]) -> PreemptReply:
         """kube-scheduler's victims make room by node totals. Add those that the kubelet needs, or drop the node."""
         core, pod = self._core, PodInfo(given)
-        if not pod.footprint.demand:
+        if not core.needs_zones(pod):
             return PreemptReply(candidates)
         if self.waker.is_held(given.metadata.uid):
             return PreemptReply({})  # there is room already, and it only has to be confirmed
@@ -129,7 +129,7 @@ class Verbs:
         core, row = self._core, self._core.snapshot.rows[node]
         if core.ledger.lookup(pod.pod.metadata.uid):
             return _UNDER_WAY
-        if pod.footprint.demand and not core.ready:
+        if core.needs_zones(pod) and not core.ready:
             return _OUT_OF_SYNC
         if not (verdict := self._verdict(pod)).feasible[row]:
             return f"{node}: {next(each.reason for each in verdict.rejections if row in each.rows)}"

@@ -61,7 +61,7 @@ class Waker:
         # Whom an earlier run of this process refused is not known.
         for pod in core.pods.values():
             unschedulable = any(each.reason == "Unschedulable" for each in pod.status.conditions)
-            if unschedulable and not pod.spec.node_name and (info := PodInfo(pod)).footprint.demand:
+            if unschedulable and not pod.spec.node_name and core.needs_zones(info := PodInfo(pod)):
                 self.add(info, None, held=False)
         while True:
             for _ in range(_SWEEP_ROUNDS):

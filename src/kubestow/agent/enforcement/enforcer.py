@@ -16,7 +16,7 @@ log = logging.getLogger(__name__)
 Tell = Callable[[Pod, str, str], None]
 """Takes a pod, a reason and a message."""
 
-ASSIGNED, UNMET, INVALID = "CPUsAssigned", "CPUPolicyNotApplied", "InvalidCPUPolicy"
+ASSIGNED, UNMET = "CPUsAssigned", "CPUPolicyNotApplied"
 
 
 class Enforcer:
@@ -88,7 +88,7 @@ class Enforcer:
 
     def _report(self, unmet: Mapping[str, str]) -> None:
         """Each thing is said once, for as long as it stays true."""
-        news = [(uid, INVALID, fault) for uid, pod in self._pods.items() for fault in crane.faults(pod)]
+        news = [(uid, crane.FAULT_REASON, fault) for uid, pod in self._pods.items() for fault in crane.faults(pod)]
         news += [(uid, UNMET, f"Stays in the shared pool: {why}") for uid, why in unmet.items()]
         news += [(uid, ASSIGNED, _described(each)) for uid, each in self._stored.items() if uid in self._pods]
         for uid, reason, message in news:
