@@ -86,3 +86,50 @@ def wait_until_told(cluster, name, words):
         return words in (found := scheduled_condition(cluster.api.get("Pod", name))).get("message", "") and found
 
     return wait_for(told, f"{name} to be told {words!r}", timeout=45)
+
+
+class Pool:
+    """A test's own nodes, and pods that go only there."""
+
+    def __init__(self, cluster, name, scheduler):
+        self.cluster, self.api, self.name, self._scheduler = cluster, cluster.api, name, scheduler
+
+    def node(self, suffix, free=None, cpus=16):
+        name = f"{self.name}-{suffix}"
+        if free:
+            self.api.create(topology(name, free, {}))
+        self.api.create(objects.node(name, {"cpu": str(cpus)}, labels={"pool": self.name}))
+        if not free:
+            self.api.create(topology(name, [cpus], {}, cpus=cpus, policy="none", cpuManagerPolicy="none"))
+        return name
+
+    def pod(self, suffix, cpus="100m", **spec):
+        spec = {"schedulerName": self._scheduler, "nodeSelector": {"pool": self.name}} | spec
+        return self.api.create(pinned(f"{self.name}-{suffix}", cpus, **spec))["metadata"]["name"]
+
+    def report(self, node, free, holdings):
+        """`holdings` is by the pods' names."""
+        held = {self.api.get("Pod", name)["metadata"]["uid"]: each for name, each in holdings.items()}
+        self.api.patch(TOPOLOGY["kind"], node, topology(node, free, held))
+
+    def priority(self, value):
+        name = f"{self.name}-{value}"
+        kind = {"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass"}
+        if not self.api.get("PriorityClass", name):
+            self.api.create(kind | {"metadata": {"name": name}, "value": value})
+        return {"priorityClassName": name}
+
+    def leaving(self):
+        pods = [each["metadata"] for each in self.api.list("Pod")]
+        return {each["name"] for each in pods if "deletionTimestamp" in each and each["name"].startswith(self.name)}
+
+    def fragmented(self):
+        """A full node: each zone has a 3-CPU pod of low priority and a 5-CPU one of middling priority."""
+        node = self.node("a", [8, 8])
+        layout = {"small0": (0, 3), "big0": (0, 5), "small1": (1, 3), "big1": (1, 5)}
+        held = {
+            self.pod(name, cpus, nodeName=node, **self.priority(cpus * 10 + zone)): (zone, cpus)
+            for name, (zone, cpus) in layout.items()
+        }
+        self.report(node, [0, 0], held)
+        return node, held

@@ -26,6 +26,7 @@ PAGE_SIZE = 500
 WATCH_SECONDS = (300, 600)
 # The server gives up on a request after 60 s, and its own message is the better one.
 SILENCE_SECONDS = 70
+PROTOBUF = "vnd.kubernetes.protobuf"
 PATCH_TYPES = {"merge": "merge-patch+json", "strategic": "strategic-merge-patch+json", "json": "json-patch+json"}
 
 REQUESTS = Counter("kubestow_api_requests", "Requests to the API server; code 0 is no answer.", ["method", "code"])
@@ -203,6 +204,10 @@ class Client:
         payload = None if body is None else msgspec.json.encode(body, enc_hook=encode_hook)
         return self._decode(await self._read(method, path, query or {}, payload, content_type), object)
 
+    async def protobuf(self, method: str, path: str, payload: bytes | None = None) -> bytes:
+        """For the rare write that must leave embedded JSON byte for byte as it is."""
+        return await self._read(method, path, {}, payload, PROTOBUF)
+
     async def _read(
         self, method: str, path: str, query: Query, payload: bytes | None = None, content_type: str = "json"
     ) -> bytes:
@@ -238,6 +243,7 @@ class Client:
         silence: float = SILENCE_SECONDS,
     ) -> aiohttp.ClientResponse:
         url = URL(self.login.url + path, encoded=True).with_query({key: each for key, each in query.items() if each})
+        accept = [("Accept", f"application/{PROTOBUF}")] if content_type == PROTOBUF else []
         refused = None
         while True:
             credentials = await self.login.credentials(refused)
@@ -245,7 +251,7 @@ class Client:
                 method,
                 url,
                 data=payload,
-                headers=[*credentials.headers, ("Content-Type", f"application/{content_type}")],
+                headers=[*credentials.headers, ("Content-Type", f"application/{content_type}"), *accept],
                 ssl=credentials.tls,
                 server_hostname=self.login.server_name,
                 proxy=self.login.proxy,

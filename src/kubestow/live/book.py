@@ -56,7 +56,10 @@ class _Tenant:
     demand: Demand
     arrived: float
     started: float | None = None
+    """Since when a report could have covered it."""
     blind: bool = False
+    released: bool = False
+    """The kubelet has freed its share, though the pod is still there."""
 
 
 class _Departure(NamedTuple):
@@ -105,7 +108,7 @@ class Book:
             self._leave(pod, now, admitted=not refusal_of(pod))
             return
         if is_new and (demand := footprint_of(pod).demand):
-            now = min(now, started.timestamp()) if started else now
+            now = min(now, started.timestamp()) if started and not pod.terminating else now
             self._tenants[uid] = _Tenant(demand, now)
             if self._holds(demand):
                 self._moved_at = max(self._moved_at, now)
@@ -174,6 +177,7 @@ class Book:
                 holdings[pod.key] = stay.holding
             if not pod or pod.finished or pod.terminating:
                 leaving.append(stay)
+        holdings |= {self.pods[uid].key: Holding() for uid, each in self._tenants.items() if each.released}
         arriving = self._arriving()
         for uid, tenant in arriving.items():
             machine, holdings[self.pods[uid].key] = charge(machine, tenant.demand)
@@ -196,6 +200,10 @@ class Book:
         for uid in old.stays.keys() - new.stays.keys() if old else ():
             departure = self._departures.pop(uid, None)
             last_departure = max(last_departure, departure.time if departure else math.inf)
+            if tenant := self._tenants.get(uid):  # a report can be quicker than the pod's status
+                tenant.released, tenant.started = self.pods[uid].terminating, now
+        for uid in new.stays.keys() & self._tenants.keys():
+            self._tenants[uid].released = False
         for tenant in self._arriving().values():
             tenant.blind |= tenant.arrived <= last_departure
 
@@ -233,7 +241,7 @@ class Book:
         tenant = self._tenants.pop(uid, None)
         if self._covers(uid):
             self._departures.setdefault(uid, _Departure(pod.key, now))
-        elif tenant and admitted and self._layout and self._holds(tenant.demand):
+        elif tenant and admitted and not tenant.released and self._layout and self._holds(tenant.demand):
             self._departures[uid] = _Departure(pod.key, now)
             for other in self._arriving().values():
                 other.blind = True
@@ -242,7 +250,8 @@ class Book:
         self._moved_at = now
 
     def _arriving(self) -> dict[str, _Tenant]:
-        return {uid: each for uid, each in self._tenants.items() if not self._covers(uid) and self._holds(each.demand)}
+        tenants = self._tenants.items()
+        return {u: each for u, each in tenants if not (each.released or self._covers(u)) and self._holds(each.demand)}
 
     def _covers(self, uid: str) -> bool:
         return self._base is not None and uid in self._base.stays

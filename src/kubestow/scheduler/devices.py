@@ -1,6 +1,11 @@
 """Writes what the engine decided about a pod's ResourceClaims."""
 
+from contextlib import suppress
 from typing import Any
+
+from google.protobuf.empty_pb2 import Empty
+from google.protobuf.unknown_fields import UnknownFieldSet
+from google.protobuf.wrappers_pb2 import BytesValue
 
 from kubestow.api.dra import Allocation, ResourceClaim
 from kubestow.api.meta import convert, to_builtins
@@ -8,7 +13,7 @@ from kubestow.api.pod import Pod
 from kubestow.engine.dra.wishes import alternatives
 from kubestow.engine.framework.interface import Unschedulable
 from kubestow.kube.backoff import Backoff
-from kubestow.kube.errors import Conflict
+from kubestow.kube.errors import Conflict, Invalid
 from kubestow.scheduler.core import Core
 
 Json = dict[str, Any]
@@ -51,13 +56,37 @@ async def _reserve(core: Core, claim: ResourceClaim, pod: Pod) -> None:
         raise Unschedulable(f"resourceclaim {claim.key} has been deallocated")
     else:
         status["allocation"] = await _in_full(core, claim, wanted, stored["spec"])
-        if FINALIZER not in meta.setdefault("finalizers", []):
-            meta["finalizers"].append(FINALIZER)
-            stored = await client.replace(resource, claim.name, stored, namespace=claim.namespace)
+        if FINALIZER not in meta.get("finalizers", ()):
+            stored = await _protect(core, claim, stored)
     if all(each["uid"] != pod.metadata.uid for each in status.setdefault("reservedFor", [])):
         status["reservedFor"].append({"resource": "pods", "name": pod.name, "uid": pod.metadata.uid})
     body = stored | {"status": status}
     await client.replace(resource, claim.name, body, namespace=claim.namespace, subresource="status")
+
+
+async def _protect(core: Core, claim: ResourceClaim, stored: Json) -> Json:
+    client, resource, meta = core.client, core.cache.resource("ResourceClaim"), stored["metadata"]
+    changed = {"resourceVersion": meta["resourceVersion"], "finalizers": [*meta.get("finalizers", ()), FINALIZER]}
+    with suppress(Invalid):
+        patched: Json = await client.patch(resource, claim.name, {"metadata": changed}, namespace=claim.namespace)
+        return patched
+    # The spec is immutable down to the spaces in its opaque parameters, which no JSON request keeps.
+    path = resource.path(claim.name, claim.namespace)
+    await client.protobuf("PUT", path, _with_finalizer(await client.protobuf("GET", path)))
+    raise Conflict(409, "Conflict", f"resourceclaim {claim.key} must be read again")
+
+
+def _with_finalizer(wire: bytes) -> bytes:
+    """After four magic bytes comes an envelope, whose field 2 is the object. Two messages side by side are merged."""
+    envelope = UnknownFieldSet(Empty.FromString(wire[4:]))
+    claim = next(each.data for each in envelope if each.field_number == 2)
+    addition = b"" if FINALIZER.encode() in claim else _field(1, _field(14, FINALIZER.encode()))  # metadata.finalizers
+    return wire + _field(2, claim + addition)
+
+
+def _field(number: int, content: bytes) -> bytes:
+    """A BytesValue is this very encoding for field 1."""
+    return bytes([number << 3 | 2]) + BytesValue(value=content).SerializeToString()[1:]
 
 
 def _device_ids(allocation: Allocation) -> set[tuple[str, str, str]]:
