@@ -255,9 +255,8 @@ def test_nodes_added_in_a_fork_bring_their_devices_and_take_them_away():
 
 def test_the_order_of_candidates_can_be_replaced():
     world = one_node(b.gpus(3), *b.asking("p", b.wish()))
-    DynamicResources(Settings(), lambda wish, slots, candidates: candidates[::-1]).reserve(
-        world.pod("p"), "a", world.snapshot
-    )
+    backwards = DynamicResources(Settings(), lambda snapshot: lambda wish, slots, candidates: candidates[::-1])
+    backwards.reserve(world.pod("p"), "a", world.snapshot)
     assert world.snapshot.cluster.claims["default/p"].status.allocation.devices.results[0].device == "gpu-2"
 
 

@@ -35,7 +35,7 @@ class Scarcity:
         shares = np.array([demand / total for _, demand in classes])
         # Pods that ask for at least as much, of no other nodes, compete for the same room.
         rivals = (needs >= needs[:, None]).all(axis=2) & (self._sizes.T >= self._sizes)
-        rivals &= (self._rows[:, None] >= self._rows).all(axis=2)
+        rivals &= ~(self._rows & ~self._rows[:, None]).any(axis=2)
         self._demands = rivals @ shares
         self._portions = shares / self._demands
         self.seats = cache(self._seats)

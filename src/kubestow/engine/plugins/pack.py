@@ -17,6 +17,8 @@ from kubestow.engine.snapshot import PodInfo, Snapshot
 
 _TIE = 1e-6
 """In GPUs."""
+_SECOND_BEST = 90
+"""Short of full marks on an extender's scale of 10 too."""
 _CACHED_FIGURES = 1 << 22
 
 
@@ -74,6 +76,6 @@ class _Cheapest(Scorer):
         if feasible.any():
             costs = self._costs.of(self._pod, self._picker, feasible)[feasible]
             excess = costs - costs.min()
-            graded = (MAX_SCORE - 1) * (1 - excess / max(excess.max(), _TIE))
+            graded = _SECOND_BEST * (1 - excess / max(excess.max(), _TIE))
             scores[feasible] = np.where(excess < _TIE, MAX_SCORE, graded)
         return scores
