@@ -112,14 +112,19 @@ class Report:
 
     def decided(self, decisions: list[dict[str, Any]], warnings: list[str]) -> None:
         """Each is logged when it is new. Outside a dry run, what is done is logged where it is done."""
-        before, self._logged = self._logged, {*map(repr, decisions), *warnings}
+        before, self._logged = self._logged, {*map(repr, decisions), *map(_gist, warnings)}
         for each in decisions if self._bench.settings.dry_run else ():
             if repr(each) not in before:
                 log.info("Dry run: would act", extra=each)
         for warning in warnings:
-            if warning not in before:
+            if _gist(warning) not in before:
                 log.warning(warning)
         self.document |= {"decisions": decisions, "warnings": warnings}
+
+
+def _gist(warning: str) -> str:
+    """Without the pods and nodes that it names, which change from pass to pass."""
+    return warning.partition(": ")[0]
 
 
 def _group(pool: Pool, fleet: Fleet) -> dict[str, Any]:

@@ -1,0 +1,207 @@
+"""The accounts of a group, and what the engine makes of them."""
+
+from datetime import UTC, datetime, timedelta
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from kubestow.api.cluster import Cluster
+from kubestow.api.meta import ObjectMeta, convert, to_builtins
+from kubestow.api.node_group import Deletion, NodeGroup, NodeGroupSpec, NodeGroupStatus, NodeTemplate, ScaleUpRecord
+from kubestow.api.quantity import quantity
+from kubestow.api.topology import NodeResourceTopology
+from kubestow.autoscaler import lessons, view
+from kubestow.autoscaler.pools import Memory, Pool
+from kubestow.autoscaler.provider import GroupOptions, Machine, ProviderGroup
+from kubestow.autoscaler.rivals import Rivals
+from kubestow.autoscaler.settings import Settings
+from kubestow.engine.handle import Handle
+from kubestow.engine.planning import plan
+from kubestow.engine.scaling.fleet import Fleet
+from kubestow.engine.scaling.options import ScalingOptions
+from kubestow.testing import make_node, make_pod
+
+NOW, GPU = datetime(2026, 1, 1, 12, tzinfo=UTC), "nvidia.com/gpu"
+SETTINGS = Settings(learn_after=timedelta(0))
+NO_PATIENCE = GroupOptions(provision_time=timedelta(seconds=-1))
+TOPOLOGY = convert({"zones": [{"name": "node-0", "type": "Node"}]}, NodeResourceTopology)
+
+
+def ago(minutes):
+    return NOW - timedelta(minutes=minutes)
+
+
+def node(name, room=None, *, age=60, **spec):
+    made = make_node(name, room, **spec)
+    return made.replace(metadata=made.metadata.replace(creation_timestamp=ago(age)))
+
+
+def hint(**room):
+    return NodeTemplate(make_node("", {GPU if name == "gpus" else name: amount for name, amount in room.items()}))
+
+
+def pool_of(target, nodes=(), machines=(), status=None, *, now=NOW, least=0, **facts):
+    """Each node has a machine; `machines` are further ones."""
+    machines = (*(Machine(id=each.name, node=each.name) for each in nodes), *machines)
+    group = ProviderGroup(id="g", min_size=least, max_size=10, target_size=target, machines=machines, **facts)
+    declared = NodeGroup(ObjectMeta("g"), NodeGroupSpec(provider_group="g", scale_up=True), status or NodeGroupStatus())
+    return Pool(declared, group, {each.name: each for each in nodes}, Memory(), SETTINGS, now)
+
+
+def fleet_of(pool, nodes=(), pods=(), topologies=None, **options):
+    cluster = view.view_of(Cluster(nodes={n.name: n for n in nodes}, topologies=topologies or {}), [pool], [], [])
+    cluster.pending = {pod.key: pod for pod in pods}
+    return Fleet(cluster, ScalingOptions(now=NOW, **options))
+
+
+def bought(fleet):
+    return sum(len(each.nodes) for each in plan(fleet, Handle()).scale_up)
+
+
+def asked(size, minutes):
+    return NodeGroupStatus(last_scale_up=ScaleUpRecord(ago(minutes), size))
+
+
+@pytest.mark.parametrize(
+    ("target", "machines", "status", "options", "want"),
+    [
+        pytest.param(0, [], None, None, 3, id="nothing coming"),
+        pytest.param(2, [], None, None, 1, id="a target without machines"),
+        pytest.param(2, [Machine(id="a")], None, None, 1, id="one of two listed"),
+        pytest.param(2, [Machine(id="a"), Machine(id="b", error="no stock")], None, None, 2, id="one failed"),
+        pytest.param(2, [Machine(id="a")], None, NO_PATIENCE, 3, id="out of time"),
+        pytest.param(9, [], None, NO_PATIENCE, 1, id="overdue machines still take up the maximum"),
+        pytest.param(0, [Machine(id="a", deleting=True)], None, None, 3, id="going"),
+        pytest.param(0, [], asked(3, 1), None, 0, id="asked for, and not shown yet"),
+        pytest.param(0, [], asked(3, 2), None, 3, id="asked for too long ago"),
+    ],
+)
+def test_machines_that_are_coming_are_not_bought_again(target, machines, status, options, want):
+    pool = pool_of(target, (), machines, status, options=options, template=hint(cpu=8))
+    assert bought(fleet_of(pool, pods=[make_pod(f"p{n}", {"cpu": 5}) for n in range(3)])) == want
+
+
+@pytest.mark.parametrize(
+    ("outcome", "minutes", "target", "want", "leaving", "at_rest"),
+    [
+        ("Unknown", 1, 2, "Unknown", True, False),
+        ("Unknown", 2, 2, None, False, True),
+        ("Unknown", 600, 1, "Unknown", True, False),
+        ("Accepted", 14, 2, "Accepted", True, True),
+        ("Accepted", 600, 1, "Accepted", True, True),
+        ("Accepted", 16, 2, "Ignored", False, True),
+    ],
+)
+def test_a_deletion_is_believed_until_it_is_clear_that_it_did_not_happen(
+    outcome, minutes, target, want, leaving, at_rest
+):
+    status = NodeGroupStatus(deletions=(Deletion("a", ago(minutes), "a", outcome),))
+    pool = pool_of(target, [node("a"), node("b")], status=status)
+    assert [each.outcome for each in pool.status.deletions] == [want] * bool(want)
+    assert (bool(pool.leaving), pool.is_at_rest, bool(pool.no_deletion)) == (leaving, at_rest, want == "Ignored")
+
+
+@given(st.integers(0, 10), st.lists(st.tuples(st.booleans(), st.booleans())), st.integers(0, 3))
+def test_taking_back_a_request_never_costs_a_machine(target, states, least):
+    machines = [Machine(id=str(n), deleting=deleting) for n, (deleting, _) in enumerate(states)]
+    records = tuple(Deletion(str(n), NOW) for n, (_, recorded) in enumerate(states) if recorded)
+    pool = pool_of(target, (), machines, NodeGroupStatus(deletions=records), least=least, options=NO_PATIENCE)
+    assert not pool.unanswered or target - pool.unanswered >= sum(not each.deleting for each in machines)
+    assert not pool.above_minimum or target - pool.above_minimum >= least
+
+
+def test_back_off_doubles_only_after_it_has_ended_and_is_forgotten_after_three_hours():
+    status, lengths = None, []
+    for minute in (0, 1, 7, 18, 39, 70, 251):
+        pool = pool_of(0, status=status, now=ago(-minute))
+        pool.back_off("no stock")
+        status = pool.status
+        lengths.append((status.back_off.until - status.back_off.failed) // timedelta(minutes=1))
+    assert lengths == [5, 5, 10, 20, 30, 30, 5]
+
+
+def test_a_leaving_node_does_not_keep_its_group_above_the_minimum():
+    nodes, status = [node("a"), node("b")], NodeGroupStatus(deletions=(Deletion("a", NOW, "a", "Accepted"),))
+    departures = plan(fleet_of(pool_of(1, nodes, status=status, least=1), nodes), Handle(), with_scale_down=True)
+    assert [each.holds[0].reason for each in departures.departures] == [
+        "CurrentlyBeingDeleted",
+        "NodeGroupMinSizeReached",
+    ]
+
+
+def taught(member, **facts):
+    """The status after a pass with this member, as it comes back from the API server."""
+    pool = pool_of(1, [member], **facts)
+    lessons.learn_template(pool, fleet_of(pool, [member], topologies={member.name: TOPOLOGY}), SETTINGS)
+    return convert(to_builtins(pool.status), NodeGroupStatus)
+
+
+def with_unhealthy_gpu(member):
+    return member.replace(status=member.status.replace(allocatable=member.allocatable | {GPU: quantity(3)}))
+
+
+@pytest.mark.parametrize(
+    ("member", "template", "want"),
+    [
+        (node("a", {GPU: 4}), hint(gpus=4), True),
+        (node("a"), hint(gpus=4), False),
+        (node("a", {GPU: 0}), hint(gpus=4), False),
+        (node("a", labels={"cluster-api/accelerator": "l4"}), None, False),
+        (with_unhealthy_gpu(node("a", {GPU: 4})), None, False),
+    ],
+)
+def test_a_template_is_learned_only_from_a_node_whose_gpus_are_ready(member, template, want):
+    assert bool(taught(member, template=template).learned) == want
+
+
+@pytest.mark.parametrize("members", [[], [node("a", {"cpu": 7})]], ids=["at zero", "with an old member"])
+@pytest.mark.parametrize(
+    ("facts", "cpus", "topology"),
+    [
+        ({"template": hint(cpu=8)}, 7, True),
+        ({"template": None}, 7, True),
+        ({"template": hint(cpu=16)}, 16, False),
+        ({"template": hint(cpu=8), "revision": "new"}, 8, False),
+    ],
+)
+def test_what_was_learned_holds_until_the_declaration_changes(members, facts, cpus, topology):
+    status = taught(node("a", {"cpu": 7}), template=hint(cpu=8))
+    [template] = (
+        fleet_of(pool_of(len(members), members, status=status, **facts), members).groups["g"].templates.values()
+    )
+    assert (template.empty.node.allocatable["cpu"].value, bool(template.empty.topology)) == (cpus, topology)
+
+
+def test_editing_the_template_of_a_dumped_group_voids_what_was_learned():
+    dumped = pool_of(0, status=taught(node("a"))).declared
+    assert dumped.learned
+    assert not dumped.replace(spec=dumped.spec.replace(template=hint(cpu=64))).learned
+
+
+def test_a_new_node_is_upcoming_until_its_topology_is_there_and_its_startup_taint_is_gone():
+    status, taint = taught(node("a")), {"key": "example.com/booting"}
+
+    def lacks(member, topologies):
+        pool = pool_of(1, [member], status=status)
+        fleet = fleet_of(pool, [member], topologies=topologies, startup_taints=(taint["key"],))
+        return fleet.upcoming and fleet.lacks(fleet.nodes["b"])
+
+    assert lacks(node("b", age=1), {}) == ["its topology"]
+    assert lacks(node("b", age=1, taints=[taint]), {"b": TOPOLOGY}) == ["readiness"]
+    assert not lacks(node("b", age=1), {"b": TOPOLOGY})
+
+
+@pytest.mark.parametrize(
+    ("rivals", "member", "want"),
+    [
+        (Rivals(NOW), node("a"), False),
+        (Rivals(NOW, "a lease"), node("a"), True),
+        (Rivals(NOW, "a status", frozenset({"other"})), node("a"), False),
+        (Rivals(NOW), node("a", labels={"karpenter.sh/nodepool": "p"}), True),
+        (Rivals(NOW), node("a", taints=[{"key": "DeletionCandidateOfClusterAutoscaler", "value": "soon"}]), True),
+        (Rivals(NOW), node("a", taints=[{"key": "ToBeDeletedByClusterAutoscaler", "value": "1"}]), False),
+    ],
+)
+def test_signs_of_another_autoscaler(rivals, member, want):
+    assert bool(rivals.at_work_on("g", [member])) == want
