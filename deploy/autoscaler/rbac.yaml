@@ -23,7 +23,7 @@ rules:
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: *follow}
   - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: *follow}
   - {apiGroups: [node.k8s.io], resources: [runtimeclasses], verbs: *follow}
-  - {apiGroups: [topology.node.k8s.io], resources: [noderesourcetopologies], verbs: *follow}
+  - {apiGroups: [topology.node.k8s.io, topology.crane.io], resources: [noderesourcetopologies], verbs: *follow}
   - apiGroups: [resource.k8s.io]
     resources: [deviceclasses, devicetaintrules, resourceclaims, resourceclaimtemplates, resourceslices]
     verbs: *follow

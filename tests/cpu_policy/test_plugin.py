@@ -3,7 +3,7 @@ import json
 import pytest
 from click.testing import CliRunner
 
-from kubestow import InputError, Placer, Plugin, Snapshot, Unschedulable, from_objects
+from kubestow import Handle, InputError, Placer, Plugin, Snapshot, Unschedulable, from_objects
 from kubestow.api import crane
 from kubestow.cli import main
 from kubestow.report.documents import explain_document, plan_document
@@ -153,6 +153,11 @@ def test_capacity_and_new_nodes_follow_the_zones():
     plan = planner(*given, [pod(f"p{i}", 3) for i in range(5)], pod("wide", 5), handle=handle()).plan()
     assert (objects.bought(plan), objects.unplaced(plan)) == ({"g": 2}, ["wide"])
     assert plan_document(plan)["pods"][0]["cpuZones"] == {"node0": 3}
+
+
+def test_only_a_working_plugin_has_the_live_roles_follow_cranes_objects():
+    handles = Handle(), handle(topologyAwareResources=["memory"]), handle()
+    assert [each.cpu_policies for each in handles] == [False, False, True]
 
 
 def test_by_default_neither_objects_nor_annotations_change_an_answer():

@@ -38,7 +38,8 @@ async def run(
         client = await stack.enter_async_context(Client(log_in(cloud.kubeconfig, cloud.context), name=NAME))
         provider = await stack.enter_async_context(connect(cloud))
         tasks = await stack.enter_async_context(asyncio.TaskGroup())
-        cache = LiveCache(client, [kind for kind in PLANNING_KINDS if kind != "NodeGroup"])
+        kinds = [kind for kind in PLANNING_KINDS if kind != "NodeGroup"]
+        cache = LiveCache(client, [*kinds, "CraneTopology"] if handle.cpu_policies else kinds)
         election = Election(client, NAME, namespace or client.namespace) if elect and not settings.dry_run else None
 
         def objection() -> str:

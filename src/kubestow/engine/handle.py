@@ -12,6 +12,7 @@ from kubestow.engine.framework.interface import MAX_SCORE, Plugin
 from kubestow.engine.framework.profiles import build_framework
 from kubestow.engine.framework.verdict import Verdict
 from kubestow.engine.plugins.kubelet_admission import KubeletAdmission
+from kubestow.engine.plugins.topology_match import TopologyMatch
 from kubestow.engine.snapshot import Lister, PodInfo, Snapshot
 
 # A pod that names its node meets no scheduler, only these checks of the kubelet's.
@@ -60,6 +61,11 @@ class Handle:
     @property
     def snapshot(self) -> Snapshot:
         return self.lister.snapshot
+
+    @property
+    def cpu_policies(self) -> bool:
+        """Whether a profile follows per-pod CPU policies, and so needs Crane's topologies."""
+        return any(map(TopologyMatch.of, self.frameworks.values()))
 
     @contextlib.contextmanager
     def using(self, snapshot: Snapshot) -> Iterator[None]:

@@ -15,7 +15,6 @@ from typing import Any, NoReturn, TypeVar
 from kubestow.api.pod import Pod
 from kubestow.engine.handle import Handle
 from kubestow.engine.numa import admit, demand_of
-from kubestow.engine.plugins.topology_match import TopologyMatch
 from kubestow.engine.snapshot import PodInfo
 from kubestow.kube.backoff import Backoff
 from kubestow.kube.client import Client
@@ -41,7 +40,7 @@ _REMEMBERED_BINDS = 20_000
 class Core:
     def __init__(self, client: Client, handle: Handle, kinds: Iterable[str], rules: Rules) -> None:
         self.client = client
-        self.cpu_policies = any(map(TopologyMatch.of, handle.frameworks.values()))
+        self.cpu_policies = handle.cpu_policies
         self.cache = LiveCache(client, [*kinds, "CraneTopology"] if self.cpu_policies else kinds)
         self.mirror = Mirror(self.cache, rules)
         self.ledger, self.snapshot = self.mirror.ledger, self.mirror.snapshot
