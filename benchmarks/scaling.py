@@ -159,9 +159,9 @@ def quality(count: int = 200) -> None:
         print(f"  {name}: mean {mean(ratios) - 1:+.2%}, worst {max(ratios) - 1:+.1%}, dearer in {above}")
 
 
-def large_problem() -> list[dict]:
+def large_problem(seed: int = 0) -> list[dict]:
     """1,000 full nodes with 30,000 pods, 400 groups in 3 zones, and 5,000 pending pods of 100 workloads."""
-    r = random.Random(0)
+    r = random.Random(seed)
     objects, sizes = [], []
     for index in range(400):
         cores = r.choice([2, 4, 8, 16, 32, 48, 64, 96])

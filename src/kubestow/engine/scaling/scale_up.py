@@ -109,7 +109,11 @@ class ScaleUp:
         if len(waves) == 1 and waves[0].order == staged:
             self._standing = waves[0]
             return waves[0], staged
-        return (self._grow(pods, staged, waves[-1].shortfall, tiers), staged) if waves else None
+        if not waves:
+            return None
+        later = staged - waves[0].used
+        start = self._topped_up(waves[0].used, later, _first_factor(pods))
+        return self._grow(pods, start, waves[-1].shortfall, tiers), staged
 
     def _start_over(self) -> None:
         self._handle.snapshot.revert()
@@ -158,16 +162,19 @@ class ScaleUp:
     def _grow(self, pods: Sequence[Pod], order: Order, goal: list[int], tiers: Tiers) -> Outcome:
         """Nodes added for the pods that are left draw earlier pods too, so each step adds more boldly."""
         outcome = best = self._replay(order, pods)
-        factor = 1.0 if len(pods) <= _FEW_PODS else 2.0  # among many pods a replay costs more than a spare node
+        factor = _first_factor(pods)
         for _ in range(_MOST_GROWTH_STEPS):
             if outcome.shortfall <= goal or not (wave := self._next_wave(outcome.left, order, tiers)):
                 break
-            bolder = order + Order({offer: math.floor(count * factor) for offer, count in wave.used.items()})
-            order = bolder if self._keeps_limits(bolder) else order + wave.used
+            order = self._topped_up(order, wave.used, factor)
             factor *= 1.5
             outcome = self._replay(order, pods)
             best = outcome if outcome.shortfall < best.shortfall else best
         return best
+
+    def _topped_up(self, order: Order, more: Order, factor: float) -> Order:
+        bolder = order + Order({offer: math.floor(count * factor) for offer, count in more.items()})
+        return bolder if self._keeps_limits(bolder) else order + more
 
     def _economise(self, pods: Sequence[Pod], best: Outcome) -> Outcome:
         snapshot, prices = self._handle.snapshot, self.pricing.prices
@@ -197,3 +204,8 @@ class ScaleUp:
 
     def _keeps_limits(self, order: Order) -> bool:
         return all(left >= 0 for left in self.headroom(order).values())
+
+
+def _first_factor(pods: Sequence[Pod]) -> float:
+    """Among many pods a replay costs more than a few spare nodes."""
+    return 1.0 if len(pods) <= _FEW_PODS else 2.0
