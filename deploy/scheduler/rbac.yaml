@@ -44,12 +44,8 @@ rules:
   - apiGroups: [""]
     resources: [events]
     verbs: [create, patch]
-  # For the finalizer of an allocated claim.
   - apiGroups: [resource.k8s.io]
-    resources: [resourceclaims]
-    verbs: [update]
-  - apiGroups: [resource.k8s.io]
-    resources: [resourceclaims/status]
+    resources: [resourceclaims, resourceclaims/status]
     verbs: [update, patch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1

@@ -70,7 +70,7 @@ class Rig:
 
         with ThreadPoolExecutor() as pool:
             list(pool.map(equip, self.machines))
-        self._exporting = None
+        self.bound, self._exporting = set(), None
 
     def reset(self, *, delay=0, bare=False):
         """No pods, and agents of this sort whose reports say so."""
@@ -93,9 +93,12 @@ class Rig:
             return report.amounts(GPU) and all(allocatable == free for _, allocatable, free in counts)
 
         wait_for(lambda: not self.pods() and all(map(empty, self.machines)), "empty nodes", interval=0.2)
+        self.bound.clear()
 
     def pods(self):
-        return self.api.list("Pod", "default")
+        pods = self.api.list("Pod", "default")
+        self.bound.update(pod["metadata"]["uid"] for pod in pods if "nodeName" in pod["spec"])
+        return pods
 
     def refused(self):
         return [pod for pod in self.pods() if pod["status"]["phase"] == "Failed" and pod["status"].get("reason")]
@@ -119,7 +122,7 @@ class Rig:
         self.api.create(_stateful_set(schedulers[0]))
         count = PODS // size(6, 20)
         while waiting or steps:
-            running = wait_for(lambda: self._running(count // 3), "running pods", interval=0.2, timeout=300)
+            running = wait_for(lambda: self._running(count // 3), "running pods", interval=0.5, timeout=300)
             for name in chance.sample(running, min(count, len(running) // 2)):
                 self.api.delete("Pod", name, grace=None)
             self.api.create_all(waiting[:count])
@@ -134,7 +137,7 @@ class Rig:
         return names if len(names) >= least else None
 
     def _wait_until_none_is_leaving(self):
-        wait_for(lambda: all("deletionTimestamp" not in pod["metadata"] for pod in self.pods()), interval=0.2)
+        wait_for(lambda: all("deletionTimestamp" not in pod["metadata"] for pod in self.pods()), interval=0.5)
 
     def wait_until_full(self, role=None, ignoring=()):
         """Until every bound pod has its verdict and, given a role, no other fits and its ledger is empty."""

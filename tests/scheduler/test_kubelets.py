@@ -84,7 +84,9 @@ def stack(rig):
 def conclude(rig, mode, what):
     rig.wait_until_full(mode.role)
     refused, binds = rig.refused(), rig.binds_by_pod()
-    print(f"\n{what}, {type(mode).__name__}: {PODS} pods, {len(binds)} bind events, {len(refused)} refused")
+    print(
+        f"\n{what}, {type(mode).__name__}: {PODS} pods, {len(rig.bound)} bound, {len(binds)} events, {len(refused)} refused"
+    )
     assert [(pod["metadata"]["name"], pod["spec"]["nodeName"], pod["status"]["reason"]) for pod in refused] == []
     assert max(binds.values()) == 1
     assert mode.role.metric("kubelet_refusals_total") == 0
@@ -132,7 +134,7 @@ def test_the_stock_scheduler_alone_has_pods_refused(rig, stack):
     stack.enter_context(rig.cluster.scheduler())
     rig.burst_and_churn([STOCK])
     rig.wait_until_full()
-    print(f"\nstock: {PODS} pods, {len(rig.binds_by_pod())} bind events, {len(rig.refused())} refused")
+    print(f"\nstock: {PODS} pods, {len(rig.bound)} bound, {len(rig.refused())} refused")
     assert rig.refused()
 
 
@@ -143,7 +145,9 @@ def test_the_standalone_scheduler_recovers_from_a_race_with_the_stock_one(rig, s
         rig.burst_and_churn([NAME, STOCK])
     rig.wait_until_full(mode.role, ignoring=[STOCK])
     refused = [pod["spec"]["schedulerName"] for pod in rig.refused()]
-    print(f"\nrace: {PODS} pods, refused: {refused.count(NAME)} of ours, {refused.count(STOCK)} of the stock one's")
+    print(
+        f"\nrace: {PODS} pods, {len(rig.bound)} bound, refused: {refused.count(NAME)} of ours, {refused.count(STOCK)} of the stock one's"
+    )
     assert STOCK in refused
     wait_for(lambda: mode.role.metric("kubelet_refusals_total") >= len(refused))
     mode.stop()

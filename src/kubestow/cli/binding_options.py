@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from kubestow.cli.questions import with_options
+from kubestow.cli.questions import strategy_option, with_options
 
 if TYPE_CHECKING:
     from kubestow.live.book import Rules
@@ -16,6 +16,7 @@ _RULE = click.Choice(["wait", "allow"])
 binding_options = with_options(
     click.option("--scheduler-config", metavar="FILE", help="A KubeSchedulerConfiguration, for its profiles."),
     click.option("--feature-gates", default="", metavar="NAME=true,...", help="As given to kube-scheduler."),
+    strategy_option,
     click.option(
         "--numa-scoring",
         type=click.Choice(["fewest", "least-allocated", "most-allocated", "balanced", "none"]),
@@ -59,5 +60,5 @@ def read_binding_options(values: dict[str, Any]) -> "tuple[Choices, Rules]":
     from kubestow.scheduler.handles import Choices
 
     allowed = [values[name] == "allow" for name in ("missing_topology", "stale_topology", "uncertain")]
-    choices = Choices(values["scheduler_config"], values["feature_gates"], values["numa_scoring"])
+    choices = Choices(values["scheduler_config"], values["feature_gates"], values["numa_scoring"], values["strategy"])
     return choices, Rules(values["report_timeout"], *allowed)

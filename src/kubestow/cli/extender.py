@@ -67,7 +67,8 @@ def extender(
 
         from kubestow.scheduler.protocol import configuration
 
-        click.echo(yaml.safe_dump(configuration(_url(*address, bool(files))), sort_keys=False), nl=False)
+        wanted = configuration(_url(*address, bool(files)), decisive=options["strategy"] == "pack")
+        click.echo(yaml.safe_dump(wanted, sort_keys=False), nl=False)
         return
     choices, rules = read_binding_options(options)
     from kubestow.kube.login import log_in

@@ -28,6 +28,8 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 KINDS = ("Pod", "Node", "NodeResourceTopology", "PodDisruptionBudget")
+DEVICE_KINDS = ("DeviceClass", "ResourceSlice", "ResourceClaim")
+"""Only the pack strategy looks at these."""
 MOST_BYTES = 16 << 20
 
 
@@ -49,7 +51,7 @@ async def run(
     probes: Probes, *, login: Login, handle: Handle, rules: Rules, address: tuple[str, int], tls: ssl.SSLContext | None
 ) -> None:
     async with Client(login, name="kubestow-extender") as client, asyncio.TaskGroup() as tasks:
-        core = Core(client, handle, KINDS, rules)
+        core = Core(client, handle, KINDS + DEVICE_KINDS if handle.strategy == "pack" else KINDS, rules)
         verbs = Verbs(core)
         await core.start(tasks)
         async with AsyncExitStack() as stack:

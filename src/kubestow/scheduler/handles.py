@@ -28,6 +28,7 @@ class Choices:
     feature_gates: str = ""
     numa_scoring: str | None = None
     """None leaves it to the configuration, or if that is silent, means `fewest`."""
+    strategy: str = "default"
 
 
 def standalone_handle(choices: Choices, names: Sequence[str]) -> Handle:
@@ -45,16 +46,17 @@ def standalone_handle(choices: Choices, names: Sequence[str]) -> Handle:
 def extender_handle(choices: Choices) -> Handle:
     """Only the plugins that kube-scheduler lacks: it runs the others itself."""
     profiles = _load(choices).profiles or (Profile(),)
-    return _build(choices, SchedulerConfig(tuple(_without(profile, _STOCK) for profile in profiles)))
+    return _build(choices, SchedulerConfig(tuple(_without(profile, _STOCK) for profile in profiles)), choose_devices=False)
 
 
 def _load(choices: Choices) -> SchedulerConfig:
     return load_scheduler_config(choices.scheduler_config) if choices.scheduler_config else SchedulerConfig()
 
 
-def _build(choices: Choices, config: SchedulerConfig) -> Handle:
+def _build(choices: Choices, config: SchedulerConfig, *, choose_devices: bool = True) -> Handle:
     profiles = tuple(_with_numa_scoring(profile, choices.numa_scoring) for profile in config.profiles)
-    return Handle(config.replace(profiles=profiles), gates=parse_gates(choices.feature_gates))
+    config, gates = config.replace(profiles=profiles), parse_gates(choices.feature_gates)
+    return Handle(config, gates=gates, strategy=choices.strategy, choose_devices=choose_devices)
 
 
 def _with_numa_scoring(profile: Profile, choice: str | None) -> Profile:

@@ -91,11 +91,12 @@ class PreemptReply(Envelope):
     node_name_to_meta_victims: dict[str, MetaVictims]
 
 
-def configuration(url: str) -> dict[str, Any]:
+def configuration(url: str, *, decisive: bool = False) -> dict[str, Any]:
+    """If `decisive`, one point of the extender's outweighs all of the default profile's scores."""
     extender: dict[str, Any] = {
         "urlPrefix": url,
         **{f"{verb}Verb": verb for verb in ("filter", "prioritize", "preempt", "bind")},
-        "weight": 2,
+        "weight": 200 if decisive else 2,
         "nodeCacheCapable": True,
         "httpTimeout": "30s",
         # Were it ignorable, kube-scheduler would bind the very pods that it has just refused to.

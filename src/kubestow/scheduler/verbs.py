@@ -75,9 +75,12 @@ class Verbs:
 
     def prioritize(self, given: Pod, names: list[str]) -> list[Priority]:
         pod, total = PodInfo(given), np.zeros(self._core.snapshot.size + 1)
-        for scores in self._framework(pod).scores(self._verdict(pod)).values():
+        verdict, rows, offered = self._verdict(pod), self._rows(names), np.zeros(len(total), bool)
+        offered[rows] = True
+        verdict.feasible = verdict.feasible & offered[:-1]  # kube-scheduler's own filters have ruled out the others
+        for scores in self._framework(pod).scores(verdict).values():
             total[:-1] += scores
-        asked = total[self._rows(names)]
+        asked = total[rows]
         scaled = np.rint(asked * MAX_SCORE / asked.max(initial=interface.MAX_SCORE))
         return list(map(Priority, names, scaled.astype(np.int64).tolist()))
 
