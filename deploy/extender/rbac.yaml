@@ -13,6 +13,10 @@ rules:
   - apiGroups: [policy]
     resources: [poddisruptionbudgets]
     verbs: [list, watch]
+  # Only with --strategy pack.
+  - apiGroups: [resource.k8s.io]
+    resources: [deviceclasses, resourceclaims, resourceslices]
+    verbs: [list, watch]
   # Only with the plugin NodeResourceTopologyMatch.
   - apiGroups: [topology.crane.io]
     resources: [noderesourcetopologies]

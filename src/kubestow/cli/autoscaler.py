@@ -1,6 +1,7 @@
 """`kubestow autoscaler`."""
 
 import dataclasses
+import gc
 import os
 from datetime import UTC, datetime, timedelta
 from functools import partial
@@ -8,7 +9,7 @@ from typing import Any
 
 import click
 
-from kubestow.cli.questions import Decorator, with_options
+from kubestow.cli.questions import Decorator, strategy_option, with_options
 from kubestow.cli.scaling_options import (
     duration,
     eviction_options,
@@ -64,6 +65,7 @@ _loop_options = with_options(
     click.option("--status-taint", "status_taints", multiple=True, metavar="KEY", help="One that new nodes lack."),
     click.option("--scheduler-config", metavar="FILE", help="The cluster's KubeSchedulerConfiguration."),
     click.option("--feature-gates", default="", metavar="NAME=true,...", help="As given to kube-scheduler."),
+    strategy_option,
     click.option(
         "--cluster-autoscaler-namespace",
         "rival_namespace",
@@ -120,6 +122,7 @@ def autoscaler(**values: Any) -> None:
     """
     if values["scan_interval"] is not None and values["scan_interval"] < timedelta(milliseconds=100):
         raise click.BadParameter("it must be at least 100ms", param_hint="--scan-interval")
+    gc.set_threshold(200_000)  # each pass makes several objects for every pod, and few cycles
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     from kubestow.api.scheduler_config import parse_gates
     from kubestow.autoscaler import main
@@ -141,7 +144,7 @@ def autoscaler(**values: Any) -> None:
         cloud=ProviderSettings(defaults=defaults, **given(ProviderSettings)),
         settings=Settings(defaults=defaults, **given(Settings)),
         options=ScalingOptions(now=datetime.now(UTC), **given(ScalingOptions)),
-        handle=Handle(config, gates=parse_gates(values["feature_gates"])),
+        handle=Handle(config, gates=parse_gates(values["feature_gates"]), strategy=values["strategy"]),
         elect=values["elect"],
         namespace=values["namespace"],
     )

@@ -46,7 +46,9 @@ def standalone_handle(choices: Choices, names: Sequence[str]) -> Handle:
 def extender_handle(choices: Choices) -> Handle:
     """Only the plugins that kube-scheduler lacks: it runs the others itself."""
     profiles = _load(choices).profiles or (Profile(),)
-    return _build(choices, SchedulerConfig(tuple(_without(profile, _STOCK) for profile in profiles)), choose_devices=False)
+    return _build(
+        choices, SchedulerConfig(tuple(_without(profile, _STOCK) for profile in profiles)), choose_devices=False
+    )
 
 
 def _load(choices: Choices) -> SchedulerConfig:

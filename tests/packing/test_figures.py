@@ -1,0 +1,79 @@
+"""The benchmark's claims at a small size, and the caches against a run without them."""
+
+import random
+
+import pytest
+from click.testing import CliRunner
+
+from benchmarks import packing, trace, workload
+from kubestow.engine.handle import Handle
+from kubestow.engine.placing import Placer
+from kubestow.engine.snapshot import NodeInfo, Snapshot
+from kubestow.manifests import from_objects
+
+
+def results(name, scale, *strategies):
+    return [packing.fill(packing.CASES[name](0, scale), strategy) for strategy in strategies]
+
+
+def test_numa_nodes_are_full_before_the_first_refusal():
+    default, pack = results("numa", 0.5, "default", "pack")
+    assert default.at_first_refusal < 90
+    assert pack.at_first_refusal >= 99
+
+
+@pytest.mark.parametrize(
+    ("name", "scale"), [("numa-tight", 0.5), ("training", 0.3), ("inference", 0.15), ("models", 0.2)]
+)
+def test_it_ends_fuller_than_best_fit_and_refuses_no_sooner(name, scale):
+    best_fit, pack = results(name, scale, "best-fit", "pack")
+    assert pack.at_end > best_fit.at_end
+    assert pack.at_first_refusal >= best_fit.at_first_refusal
+
+
+@pytest.mark.skipif(not trace.DEFAULT_FOLDER.is_dir(), reason="the trace is not there")
+def test_on_a_part_of_the_trace_it_gains_more_on_best_fit_than_fgd_does():
+    best_fit, pack = results("trace", 0.15, "best-fit", "pack")
+    assert pack.at_end - best_fit.at_end > 95.39 - 93.08
+
+
+def test_the_benchmark_prints_each_strategy_and_names_a_missing_trace(tmp_path):
+    result = CliRunner().invoke(packing.main, ["numa", "trace", "--seeds=1", "--scale=0.02", f"--trace={tmp_path}"])
+    assert [line.split()[1] for line in result.stdout.splitlines()[1:]] == packing.STRATEGIES
+    assert result.exit_code == 2 and trace.NODES in result.stderr
+
+
+def history(objects, *, cached, foreseen):
+    """Pods come and go, some only on trial, and a node joins. Each time `pack` must pass what the default passes."""
+    cluster, r = from_objects(objects), random.Random(0)
+    waiting = list(cluster.pending.values())[:45]
+    if not foreseen:
+        cluster.pending.clear()
+    snapshot, told = Snapshot(cluster), []
+    handle, default = Handle(gates=packing.GATES, strategy="pack", cached=cached), Handle(gates=packing.GATES)
+    late, placer = snapshot.remove_node(snapshot.at(0).name), Placer(handle, diagnose=False)
+    with handle.using(snapshot), default.using(snapshot):
+        for turn, pod in enumerate(map(snapshot.pod_info, waiting)):
+            verdict = handle.filter(pod)
+            assert verdict.feasible.tolist() == default.filter(pod).feasible.tolist()
+            scores = handle.framework(pod).scores(verdict)["Pack"].tolist()
+            snapshot.fork()
+            placement = placer.place(pod)
+            assert bool(placement.node) == verdict.feasible.any()
+            snapshot.revert() if r.random() < 0.1 else snapshot.commit()
+            told.append((scores, placement.node, placement.numa, placement.devices))
+            if snapshot.pod_rows and r.random() < 0.2:
+                snapshot.remove_pod(r.choice(list(snapshot.pod_rows)))
+            if turn == 20:
+                snapshot.add_node(NodeInfo(late.node, late.slices, topology=late.topology))
+    return told
+
+
+@pytest.mark.parametrize("foreseen", [True, False], ids=["planned", "live"])
+@pytest.mark.parametrize("name", ["numa-tight", "training", "inference", "models", "dra"])
+def test_caches_change_no_answer(name, foreseen):
+    dra = list(workload.objects("dra", 11, 45, random.Random(1)))
+    objects = dra if name == "dra" else packing.CASES[name](1, 0.07).objects
+    cached = history(objects, cached=True, foreseen=foreseen)
+    assert len({node for _, node, _, _ in cached}) > 3
+    assert cached == history(objects, cached=False, foreseen=foreseen)
