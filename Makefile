@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: demo test lint bench bench-agent bench-packing compare soak lock
+.PHONY: demo test lint bench bench-agent bench-autoscaler bench-packing compare soak lock
 
 demo: $(READY)
 	$(BIN)/kubestow plan examples/gpu-cluster
@@ -12,6 +12,9 @@ test: lint
 
 bench: $(READY)
 	$(BIN)/python -m benchmarks.plan $(ARGS)
+
+bench-autoscaler: $(READY)
+	$(BIN)/python -m benchmarks.autoscaler $(ARGS)
 
 bench-agent: $(READY)
 	$(BIN)/python -m benchmarks.agent $(ARGS)
