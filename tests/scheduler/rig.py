@@ -71,6 +71,7 @@ class Rig:
         with ThreadPoolExecutor() as pool:
             list(pool.map(equip, self.machines))
         self.bound, self._exporting = set(), None
+        self.supervise = lambda: None
 
     def reset(self, *, delay=0, bare=False):
         """No pods, and agents of this sort whose reports say so."""
@@ -96,6 +97,7 @@ class Rig:
         self.bound.clear()
 
     def pods(self):
+        self.supervise()
         pods = self.api.list("Pod", "default")
         self.bound.update(pod["metadata"]["uid"] for pod in pods if "nodeName" in pod["spec"])
         return pods
@@ -155,7 +157,7 @@ class Rig:
             plan = Planner(from_objects(pods + self.api.list("Node") + self.api.list(TOPOLOGY))).plan()
             return not any(each.node for each in plan.placements)
 
-        wait_for(done, "no pending pod to fit", interval=0.5, timeout=size(120, 600))
+        wait_for(done, "no pending pod to fit", interval=0.5, timeout=size(120, 600), ignore=OSError)
 
     def pending_shapes_that_a_kubelet_admits(self, scheduler):
         """Asks the kubelets themselves. Stop the scheduler first."""

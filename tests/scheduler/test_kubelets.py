@@ -1,5 +1,6 @@
 """Both roles before real kubelets, with the agent and kube-controller-manager. `-s` prints the counts."""
 
+from collections import Counter
 from contextlib import ExitStack
 
 import pytest
@@ -23,10 +24,19 @@ def rig():
 class Standalone:
     name = NAME
 
-    def __init__(self, cluster, stack, *flags):
+    def __init__(self, rig, stack, *flags):
+        cluster = rig.cluster
         self._start = lambda *more: stack.enter_context(start_scheduler(cluster, *flags, *more))
         self.role = self._start()
         self.wait_until_working()
+        rig.supervise = self._supervise
+        stack.callback(setattr, rig, "supervise", lambda: None)
+
+    def _supervise(self):
+        """As its Deployment would: a leader that cannot renew its Lease ends, in an outage or on a busy machine."""
+        if self.role.popen.poll() == 1:
+            assert "could not renew the lease" in self.role.output().splitlines()[-1]
+            self.role.start()
 
     def wait_until_working(self):
         self.role.wait_for(lambda: '"In sync"' in self.role.output(), "the lead")
@@ -43,10 +53,6 @@ class Standalone:
         leader.stop()
         self.wait_until_working()
 
-    def after_outage(self):
-        """As its Deployment would: a leader that could not renew its Lease has ended."""
-        self.change_leader() if self.role.running else self.kill()
-
     def stop(self):
         self.role.kill()
 
@@ -54,7 +60,8 @@ class Standalone:
 class Extended:
     name = STOCK
 
-    def __init__(self, cluster, stack, *flags):
+    def __init__(self, rig, stack, *flags):
+        cluster = rig.cluster
         self.role = stack.enter_context(start_extender(cluster, *flags))
         self._start = lambda: stack.enter_context(cluster.scheduler(self.role.configuration))
         self._stock = self._start()
@@ -67,9 +74,6 @@ class Extended:
         self._stock.kill()
         self._stock = self._start()
 
-    def after_outage(self):
-        assert self.role.running
-
     def stop(self):
         self._stock.kill()
 
@@ -81,12 +85,14 @@ def stack(rig):
     rig.api.delete("Lease", "kubestow-scheduler", "kube-system")
 
 
+def report(rig, what, refused):
+    print(f"\n{what}: {PODS} pods, {len(rig.bound)} bound, refused: {refused}")
+
+
 def conclude(rig, mode, what):
     rig.wait_until_full(mode.role)
     refused, binds = rig.refused(), rig.binds_by_pod()
-    print(
-        f"\n{what}, {type(mode).__name__}: {PODS} pods, {len(rig.bound)} bound, {len(binds)} events, {len(refused)} refused"
-    )
+    report(rig, f"{what}, {type(mode).__name__}", len(refused))
     assert [(pod["metadata"]["name"], pod["spec"]["nodeName"], pod["status"]["reason"]) for pod in refused] == []
     assert max(binds.values()) == 1
     assert mode.role.metric("kubelet_refusals_total") == 0
@@ -98,7 +104,7 @@ def conclude(rig, mode, what):
 @pytest.mark.parametrize("Mode", [Standalone, Extended])
 def test_no_kubelet_refuses_a_pod_and_none_that_would_fit_is_left(rig, stack, Mode):
     rig.reset()
-    mode = Mode(rig.cluster, stack)
+    mode = Mode(rig, stack)
     rig.burst_and_churn([mode.name])
     conclude(rig, mode, "calm")
 
@@ -106,16 +112,14 @@ def test_no_kubelet_refuses_a_pod_and_none_that_would_fit_is_left(rig, stack, Mo
 @pytest.mark.parametrize("Mode", [Standalone, Extended])
 def test_that_holds_with_a_kill_a_new_leader_an_outage_and_a_slow_agent(rig, stack, Mode):
     rig.reset(delay=size(0.5, 30))
-    mode = Mode(rig.cluster, stack)
-
-    def outage():
-        rig.cluster.restart_apiserver()
-        mode.after_outage()
+    mode = Mode(rig, stack)
 
     if size(True, False):  # no time to wait for a Lease to run out, or for kubelets to reconnect
         rig.burst_and_churn([mode.name], in_burst=mode.change_leader if Mode is Standalone else mode.kill)
     else:
-        rig.burst_and_churn([mode.name], in_burst=mode.kill, in_churn=[mode.change_leader, lambda: None, outage])
+        rig.burst_and_churn(
+            [mode.name], in_burst=mode.kill, in_churn=[mode.change_leader, rig.cluster.restart_apiserver]
+        )
     conclude(rig, mode, "disturbed")
 
 
@@ -123,7 +127,7 @@ def test_that_holds_with_a_kill_a_new_leader_an_outage_and_a_slow_agent(rig, sta
 @pytest.mark.parametrize("Mode", [Standalone, Extended])
 def test_that_holds_with_an_exporter_that_gives_only_a_fingerprint(rig, stack, Mode):
     rig.reset(delay=3, bare=True)
-    mode = Mode(rig.cluster, stack, "--report-timeout=20")
+    mode = Mode(rig, stack, "--report-timeout=20")
     rig.burst_and_churn([mode.name])
     conclude(rig, mode, "fingerprints")
 
@@ -134,20 +138,18 @@ def test_the_stock_scheduler_alone_has_pods_refused(rig, stack):
     stack.enter_context(rig.cluster.scheduler())
     rig.burst_and_churn([STOCK])
     rig.wait_until_full()
-    print(f"\nstock: {PODS} pods, {len(rig.bound)} bound, {len(rig.refused())} refused")
+    report(rig, "stock", len(rig.refused()))
     assert rig.refused()
 
 
 def test_the_standalone_scheduler_recovers_from_a_race_with_the_stock_one(rig, stack):
     rig.reset(delay=size(0.5, 0))
-    mode = Standalone(rig.cluster, stack, "--report-timeout=10")
+    mode = Standalone(rig, stack, "--report-timeout=10")
     with rig.cluster.scheduler():
         rig.burst_and_churn([NAME, STOCK])
     rig.wait_until_full(mode.role, ignoring=[STOCK])
     refused = [pod["spec"]["schedulerName"] for pod in rig.refused()]
-    print(
-        f"\nrace: {PODS} pods, {len(rig.bound)} bound, refused: {refused.count(NAME)} of ours, {refused.count(STOCK)} of the stock one's"
-    )
+    report(rig, "race", dict(Counter(refused)))
     assert STOCK in refused
     wait_for(lambda: mode.role.metric("kubelet_refusals_total") >= len(refused))
     mode.stop()

@@ -20,7 +20,7 @@ from kubestow.api.pod import Pod
 from kubestow.api.topology import NodeResourceTopology
 from kubestow.engine.arrays import Integers, Mask, Rows
 from kubestow.engine.framework.interface import Filter, Invalidates, Plugin, Refusal
-from kubestow.engine.numa import Demand, admit
+from kubestow.engine.numa import Demand, Reading, admit
 from kubestow.engine.numa.transit import surely_admits
 from kubestow.engine.plugins.kubelet_admission import KubeletAdmission
 from kubestow.engine.snapshot import PodInfo, Snapshot
@@ -140,7 +140,11 @@ class Ledger:
                     del self.books[name]
                 continue
             row = snapshot.rows[name]
-            reading, standing = book.settle(now, expected=bool(self._topologies))
+            try:
+                reading, standing = book.settle(now, expected=bool(self._topologies))
+            except Exception:  # one node's strange report must not stop the whole cluster's scheduling
+                log.exception("Cannot reconcile a topology report", extra={"node": name})
+                reading, standing = Reading(None, {}, []), Standing(bar=Bar.MISSING)
             if book.due < math.inf:
                 self._due[name] = book.due
             for warning in reading.warnings:

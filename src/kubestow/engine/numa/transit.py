@@ -6,15 +6,16 @@ an admission into a refusal too: it moves one pod to a lower zone, which another
 
 from collections import Counter
 from functools import lru_cache
+from math import prod
 
 from kubestow.engine.numa.admission import Certainty, admit, charge, managed
 from kubestow.engine.numa.demand import Demand, is_memory
 from kubestow.engine.numa.departure import release
-from kubestow.engine.numa.machine import Machine, Policy, Value
+from kubestow.engine.numa.machine import UNGROUPED, Machine, Policy, Value
 from kubestow.engine.numa.reading import Stay
 
-MOST_STEPS = 400
-"""Enough for about six unlike pods at once, and for many more that are alike."""
+MOST_STEPS = 200
+"""Enough for about five unlike pods at once, and for many more that are alike."""
 
 
 class Transit(Value, frozen=True):
@@ -38,6 +39,8 @@ def surely_admits(transit: Transit, demand: Demand) -> bool:
         for each in transit.arriving:
             machine = charge(machine, each)[0]
         return _is_sure(machine, demand)
+    if _one_zone_holds_all(machine, arriving):
+        return True
     if not transit.arriving and len(demand.asks) == 1:
         return _is_sure(machine, demand)  # one container alone can only gain by more room
     return not transit.blind and _in_every_order(machine, Counter(arriving), Counter(transit.leaving))
@@ -50,6 +53,21 @@ def _only_totals_matter(machine: Machine, demands: tuple[Demand, ...]) -> bool:
     return lenient and not passing and not any(map(is_memory, layout.managed))
 
 
+def _one_zone_holds_all(machine: Machine, demands: tuple[Demand, ...]) -> bool:
+    """Then that zone has room for each container, wherever the others have gone."""
+    totals: dict[str, int] = {}
+    for demand in demands:
+        if any(ask.passing for ask in demand.asks):
+            return False
+        for name, amount in demand.peak().items():
+            totals[name] = totals.get(name, 0) + amount
+    return not machine.layout.full_cores and any(
+        machine.groups[zone] <= {UNGROUPED, 1 << zone}
+        and all(machine.account_of[name].free.low[zone] >= amount for name, amount in totals.items())
+        for zone in range(machine.layout.size)
+    )
+
+
 def _is_sure(machine: Machine, demand: Demand) -> bool:
     admission = admit(machine, demand)
     return admission.admitted and admission.certainty is Certainty.EXACT
@@ -57,7 +75,11 @@ def _is_sure(machine: Machine, demand: Demand) -> bool:
 
 def _in_every_order(start: Machine, arriving: Counter[Demand], leaving: Counter[Stay]) -> bool:
     events: list[Demand | Stay] = [*arriving, *leaving]
-    stack = [(start, (*arriving.values(), *leaving.values()))]
+    counts = (*arriving.values(), *leaving.values())
+    # Most searches in a backlog are too long, and this many steps is what the shortest of them would take.
+    if prod(count + 1 for count in counts) * sum(count / (count + 1) for count in counts) > MOST_STEPS:
+        return False
+    stack = [(start, counts)]
     seen, steps = set(stack), 0
     while stack:
         machine, left = stack.pop()

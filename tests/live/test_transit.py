@@ -1,0 +1,48 @@
+"""`surely_admits` against plainly trying every order."""
+
+from itertools import permutations
+
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from kubestow.api.meta import convert
+from kubestow.api.node import Node
+from kubestow.api.topology import NodeResourceTopology
+from kubestow.engine.numa import Demand, admit, read_topology
+from kubestow.engine.numa.demand import Ask
+from kubestow.engine.numa.transit import Transit, surely_admits
+from tests.scheduler.support import topology
+
+GPU = "nvidia.com/gpu"
+amounts = st.tuples(st.integers(1, 5), st.integers(0, 2)).map(lambda n: (("cpu", n[0]), (GPU, n[1]))[: 1 + bool(n[1])])
+demands = st.builds(
+    lambda first, others: Demand(
+        tuple(Ask(f"c{n}", each, first and n == 0 and len(others) > 1) for n, each in enumerate(others))
+    ),
+    st.booleans(),
+    st.lists(amounts, min_size=1, max_size=2),
+)
+
+
+def admitted_in_turn(machine, order):
+    for demand in order:
+        if not (admission := admit(machine, demand)).admitted or admission.certainty != "exact":
+            return False
+        machine = admission.machine
+    return True
+
+
+@settings(max_examples=200)
+@given(
+    st.lists(st.tuples(st.integers(2, 16), st.integers(0, 4)), min_size=2, max_size=3),
+    st.sampled_from(["single-numa-node", "restricted"]),
+    st.sampled_from(["container", "pod"]),
+    st.lists(demands, min_size=1, max_size=3),
+)
+def test_a_bind_is_safe_exactly_if_every_order_admits_all(free, policy, scope, pods):
+    report = topology("n", [cpus for cpus, _ in free], cpus=16, policy=policy, topologyManagerScope=scope)
+    for zone, (_, gpus) in zip(report["zones"], free, strict=True):
+        zone["resources"].append({"name": GPU, "capacity": "4", "allocatable": "4", "available": str(gpus)})
+    machine = read_topology(convert(report, NodeResourceTopology), Node(), []).machine
+    safe = all(admitted_in_turn(machine, order) for order in permutations(pods))
+    assert surely_admits(Transit(machine, tuple(pods[1:])), pods[0]) == safe
