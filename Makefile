@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: demo test lint bench bench-agent bench-autoscaler bench-packing compare soak lock
+.PHONY: demo test lint bench bench-growth bench-scaling bench-agent bench-autoscaler bench-packing compare soak lab lab-down schemas lock
 
 demo: $(READY)
 	$(BIN)/kubestow plan examples/gpu-cluster
@@ -16,6 +16,12 @@ bench: $(READY)
 bench-autoscaler: $(READY)
 	$(BIN)/python -m benchmarks.autoscaler $(ARGS)
 
+bench-growth: $(READY)
+	$(BIN)/python -m benchmarks.growth
+
+bench-scaling: $(READY)
+	$(BIN)/python -m benchmarks.scaling $(ARGS)
+
 bench-agent: $(READY)
 	$(BIN)/python -m benchmarks.agent $(ARGS)
 
@@ -27,6 +33,15 @@ soak: $(READY)
 
 compare: $(READY)
 	KUBESTOW_SOAK=1 $(BIN)/pytest -m compare -rP
+
+lab: $(READY)
+	@$(BIN)/python -m tests.chart.playground up
+
+lab-down: $(READY)
+	@$(BIN)/python -m tests.chart.playground down
+
+schemas: $(READY)
+	$(BIN)/python deploy/schemas/generate.py
 
 lint: $(READY)
 	$(BIN)/ruff check
