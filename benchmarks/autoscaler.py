@@ -4,6 +4,7 @@ import os
 import random
 import statistics
 import time
+from pathlib import Path
 
 import click
 
@@ -49,18 +50,23 @@ def measure(nodes, pods, rounds):
             with Autoscaler(cloud, *flags, haste=()) as autoscaler:
                 autoscaler.wait_for(lambda: autoscaler.status()["nodes"], "the first survey", timeout=900)
                 chance = random.Random(0)
-                seconds = [one_round(cloud, autoscaler, pods + n, chance.uniform(2, 12)) for n in range(rounds)]
-                return seconds, autoscaler.process.peak_memory()
+                times = [one_round(cloud, autoscaler, pods + n, chance.uniform(2, 12)) for n in range(rounds)]
+                return times, autoscaler.process.peak_memory()
 
 
 def one_round(cloud, autoscaler, number, pause):
-    """The pod needs a whole node of the largest shape without GPUs."""
+    """The seconds, and the autoscaler's CPU time in them, for a pod that needs a whole node."""
     pod = cloud.api.create(workload.pod(number, "whole", 64_000, 1024, nodeSelector={"shape": "s2"}))
     time.sleep(pause)
-    calls, began = len(cloud.calls), time.monotonic()
+    used, calls, began = cpu_seconds(autoscaler.process.pid), len(cloud.calls), time.monotonic()
     cloud.api.patch("Pod", pod["metadata"]["name"], {"status": UNSCHEDULABLE}, subresource="status")
     autoscaler.wait_for(lambda: len(cloud.calls) > calls, "the provider call")
-    return cloud.calls[calls][1] - began
+    return cloud.calls[calls][1] - began, cpu_seconds(autoscaler.process.pid) - used
+
+
+def cpu_seconds(pid):
+    user, system = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:13]
+    return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
 
 
 @click.command()
@@ -70,12 +76,13 @@ def one_round(cloud, autoscaler, number, pause):
 def main(nodes, pods, rounds):
     """Against a real API server, through externalgrpc with mutual TLS, at the default scan interval."""
     try:
-        seconds, peak = measure(nodes, pods, rounds)
+        times, peak = measure(nodes, pods, rounds)
     except Unavailable as error:
         raise click.ClickException(str(error)) from None
     click.echo(f"{nodes:,} nodes, {pods:,} pods, {os.cpu_count()} cores, load average {os.getloadavg()[0]:.1f}")
-    click.echo(f"Seconds: {' '.join(f'{each:.2f}' for each in seconds)}")
-    click.echo(f"Median {statistics.median(seconds):.2f} s, worst {max(seconds):.2f} s, peak {peak >> 20} MiB")
+    for name, seconds in zip(("Wall time", "CPU time"), zip(*times, strict=True), strict=True):
+        click.echo(f"{name}: median {statistics.median(seconds):.2f} s, worst {max(seconds):.2f} s")
+    click.echo(f"Peak memory: {peak >> 20} MiB")
 
 
 if __name__ == "__main__":

@@ -243,7 +243,8 @@ CAPI_KINDS = ("MachineDeployment", "MachineSet", "MachinePool", "Machine")
 
 
 def capi(kind, name, spec=None, *, owner=None, annotations=None, **rest):
-    owners = [{"apiVersion": f"{CAPI}/v1beta2", "kind": owner[0], "name": owner[1], "uid": owner[1]}] if owner else []
+    """`owner` is a kind, a name and, where a garbage collector runs, its UID."""
+    owners = [{"apiVersion": f"{CAPI}/v1beta2", "kind": owner[0], "name": owner[1], "uid": owner[-1]}] if owner else []
     metadata = {"name": name, "ownerReferences": owners, "annotations": annotations or {}}
     return {"apiVersion": f"{CAPI}/v1beta2", "kind": kind, "metadata": metadata, "spec": spec or {}, **rest}
 
@@ -268,7 +269,10 @@ class CapiCloud(Cloud):
             hints |= {"gpu-type": GPU, "gpu-count": group.promised[GPU]} if GPU in group.promised else {}
             annotations = sized(group.least, group.most) | {CAPACITY + key: value for key, value in hints.items()}
             self.api.create(capi("MachineDeployment", name, {"replicas": group.target}, annotations=annotations))
-            self.api.create(capi("MachineSet", f"{name}-set", owner=("MachineDeployment", name)))
+            self.api.create(capi("MachineSet", f"{name}-set", owner=self._owner("MachineDeployment", name)))
+
+    def _owner(self, kind, name):
+        return kind, name, self.api.get(kind, name)["metadata"]["uid"]
 
     def close(self):
         for kind in CAPI_KINDS:
@@ -285,7 +289,7 @@ class CapiCloud(Cloud):
             while len(group.machines) < group.target:
                 name = self.start(group)
                 failed = {"deprecated": {"v1beta1": {"failureMessage": "OutOfStock"}}} if group.stock == "none" else {}
-                owner = ("MachineSet", f"{group.name}-set")
+                owner = self._owner("MachineSet", f"{group.name}-set")
                 body = capi("Machine", name, {"providerID": f"lab://{name}"}, owner=owner, status=failed)
                 self.api.request("POST", self.api.path("Machine"), body)
             while len(group.machines) > group.target:

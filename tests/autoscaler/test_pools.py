@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from kubestow.api.cluster import Cluster
+from kubestow.api.dra import ResourceSlice
 from kubestow.api.meta import ObjectMeta, convert, to_builtins
 from kubestow.api.node_group import Deletion, NodeGroup, NodeGroupSpec, NodeGroupStatus, NodeTemplate, ScaleUpRecord
 from kubestow.api.quantity import quantity
@@ -171,6 +172,22 @@ def test_what_was_learned_holds_until_the_declaration_changes(members, facts, cp
         fleet_of(pool_of(len(members), members, status=status, **facts), members).groups["g"].templates.values()
     )
     assert (template.empty.node.allocatable["cpu"].value, bool(template.empty.topology)) == (cpus, topology)
+
+
+def test_slices_are_learned_and_a_new_node_waits_for_its_own():
+    old, new = node("a"), node("b", age=1)
+    spec = {"driver": "gpu.example.com", "nodeName": "a", "pool": {"name": "a"}, "devices": [{"name": "gpu-0"}]}
+    pool = pool_of(1, [old])
+    cluster = Cluster(nodes={"a": old}, slices={"a": convert({"spec": spec}, ResourceSlice)})
+    lessons.learn_template(pool, Fleet(view.view_of(cluster, [pool], [], []), ScalingOptions(now=NOW)), SETTINGS)
+    pool = pool_of(1, [new], status=convert(to_builtins(pool.status), NodeGroupStatus))
+    fleet = fleet_of(pool, [new])
+    assert (fleet.upcoming, fleet.lacks(fleet.nodes["b"])) == ({"b"}, ["devices of gpu.example.com"])
+    assert fleet.lesson(fleet.groups["g"]) is None
+
+
+def test_a_group_with_an_impossible_template_is_left_alone():
+    assert "capacity[cpu]: -1 is negative" in pool_of(0, template=hint(cpu=-1)).no_growth
 
 
 def test_editing_the_template_of_a_dumped_group_voids_what_was_learned():

@@ -102,6 +102,11 @@ def test_cluster_api_finds_each_kind_of_group_and_deletes_in_a_set_and_in_a_pool
     assert "would delete another Machine" in str(managing(spare))
 
 
+def test_cluster_api_can_run_in_the_management_cluster(plane, monkeypatch):
+    monkeypatch.setenv("KUBECONFIG", str(plane.kubeconfig))
+    assert using("clusterapi", listing, kubeconfig="/nonexistent", cloud_config_authoritative=True) == {}
+
+
 OLD, NEW = ("MachineSet", "old"), ("MachineSet", "new")
 
 

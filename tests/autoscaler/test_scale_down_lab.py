@@ -138,7 +138,7 @@ def test_the_taint_comes_off_on_each_failure_and_on_a_stop_and_no_other_taint_do
         assert "ScaleDownFailed" in reasons(api)
 
 
-def test_too_many_unready_nodes_halt_it_and_a_foreign_taint_blocks_the_group(world):
+def test_too_many_unready_nodes_halt_it_a_foreign_taint_blocks_the_group_and_the_minimum_holds(world):
     api = world.api
 
     def set_ready(status):
@@ -151,7 +151,8 @@ def test_too_many_unready_nodes_halt_it_and_a_foreign_taint_blocks_the_group(wor
         wait_for(lambda: len(node_names(api)) == 4)
         set_ready("False")
         opt_in(cloud, "pool", scaleDown=True)
-        with Autoscaler(cloud, "--max-node-provision-time=0", "--scale-down-unready-time=0") as autoscaler:
+        flags = ["--max-node-provision-time=0", "--scale-down-unready-time=0", "--enforce-node-group-min-size"]
+        with Autoscaler(cloud, *flags) as autoscaler:
             autoscaler.wait_for(lambda: autoscaler.status()["halted"] == "4 of 4 nodes are unready")
             first, taint = node_names(api)[0], {"key": TAINT, "value": str(int(time.time())), "effect": "NoSchedule"}
             api.patch("Node", first, {"spec": {"taints": [taint]}})
@@ -163,3 +164,5 @@ def test_too_many_unready_nodes_halt_it_and_a_foreign_taint_blocks_the_group(wor
             autoscaler.wait_for(lambda: cloud.sizes() == {"pool": (2, 2)})
             autoscaler.let_pass(4)
             assert (cloud.sizes(), tainted(api)) == ({"pool": (2, 2)}, [])
+            api.patch("NodeGroup", "pool", {"spec": {"minSize": 3}})
+            autoscaler.wait_for(lambda: cloud.sizes() == {"pool": (3, 3)})

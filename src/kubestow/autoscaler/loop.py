@@ -123,6 +123,7 @@ class Loop:
         surveying = not checked and (overdue or not hurried)
         removable = removals.worth_a_look(eligible) if surveying else checked
         repackable = frozenset[str]() if removals.active or fleet.upcoming else self._repacker.repackable(pools)
+        repackable -= {pod.status.nominated_node_name for pod in sight.cluster.pending.values()}
         fleet.options = dataclasses.replace(
             fleet.options,
             closed=closed,
@@ -147,10 +148,7 @@ class Loop:
         self.report.pods(waits | waits_of(result, fleet, misfits), sight.cluster.pending)
         self.report.decided(decisions + _repairs(pools) + self._ripe, result.warnings)
         self.report.passed(pools, fleet, removals, cooling)
-        unsettled = any(
-            pool.unconfirmed_size is not None or not pool.is_at_rest for pool in pools if pool.status.deletions
-        )
-        return not self._settings.dry_run and bool(decisions or removals.due_for_check() or unsettled)
+        return not self._settings.dry_run and bool(decisions or removals.due_for_check())
 
     async def _look(self) -> _Sight:
         bench, moment = self._bench, now()

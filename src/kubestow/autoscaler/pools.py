@@ -18,6 +18,7 @@ from kubestow.api.node_group import (
 from kubestow.autoscaler.clocks import Durations
 from kubestow.autoscaler.provider import GroupOptions, Machine, ProviderGroup
 from kubestow.autoscaler.settings import Settings
+from kubestow.manifests.validation import Refused, check_amounts
 
 
 @dataclass
@@ -49,7 +50,7 @@ class Pool:
         self.declared, self.group, self.memory = declared, group, memory
         self.name = declared.name
         self.options: GroupOptions = group.options or settings.defaults
-        self.barrier = group.unusable
+        self.barrier = group.unusable or _fault_of(declared.spec.template) or _fault_of(group.template)
         """Why nothing is done to the group."""
         self._settings, self._now = settings, now
         self._standing = sum(not each.deleting for each in group.machines)
@@ -181,3 +182,13 @@ class Pool:
         declaration, digest = self.status.declaration, self.declared.declared_digest
         if not declaration or declaration.digest != digest:
             self.update(declaration=Declaration(digest, self._now if declaration else None), learned=None, misfits=())
+
+
+def _fault_of(template: NodeTemplate | None) -> str:
+    try:
+        if template and template.node:
+            check_amounts(template.node.status.capacity, "the template's capacity")
+            check_amounts(template.node.status.allocatable, "the template's allocatable")
+    except Refused as error:
+        return str(error)
+    return ""

@@ -59,6 +59,8 @@ class GroupOptions:
 @dataclass(frozen=True, kw_only=True)
 class ProviderSettings:
     cloud_config: str | None = None
+    cloud_config_authoritative: bool = False
+    """Without `cloud_config`, use the pod's own cluster and not that of `kubeconfig`."""
     discovery: tuple[str, ...] = ()
     """The values of --node-group-auto-discovery."""
     kubeconfig: str | None = None

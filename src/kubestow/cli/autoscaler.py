@@ -47,6 +47,12 @@ _provider_options = with_options(
         metavar="FILTER",
         help="Such as clusterapi:namespace=a,clusterName=b. Repeatable.",
     ),
+    _switch(
+        "--clusterapi-cloud-config-authoritative",
+        "cloud_config_authoritative",
+        False,
+        "Without --cloud-config, the management cluster is the pod's own.",
+    ),
     _time("--provider-settle-time", "settle_time", "90s", "How long an unanswered call may still take effect."),
 )
 

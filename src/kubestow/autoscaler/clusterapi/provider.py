@@ -50,7 +50,8 @@ _MARK_SECONDS = 1
 async def connect(settings: ProviderSettings) -> AsyncIterator[Provider]:
     """`cloud_config` is the kubeconfig of the management cluster, where that is a separate one."""
     filters = [Filter.parse(each) for each in settings.discovery] or [Filter()]
-    login = log_in(settings.cloud_config) if settings.cloud_config else log_in(settings.kubeconfig, settings.context)
+    separate = settings.cloud_config or settings.cloud_config_authoritative
+    login = log_in(settings.cloud_config) if separate else log_in(settings.kubeconfig, settings.context)
     async with Client(login, name="kubestow-autoscaler") as client, asyncio.TaskGroup() as tasks:
         api_group = os.environ.get("CAPI_GROUP") or "cluster.x-k8s.io"
         try:
