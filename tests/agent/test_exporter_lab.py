@@ -232,7 +232,8 @@ def test_the_policy_comes_from_configz_else_from_file_and_flags_else_it_is_unkno
     assert policy(kubeconfig=without_configz) == ["none", "pod", "none"]
     file.unlink()
     assert policy(kubeconfig=without_configz) == ["unknown", "unknown", "none"]
-    assert policy() == ["none", "pod", "none"]
+    honoured = machine.cluster.minor >= 33  # before that, a kubelet does not ask about `nodes/configz`
+    assert policy() == (["none", "pod", "none"] if honoured else ["unknown", "unknown", "none"])
     assert Published(machine).amounts("cpu") == {0: (4, 4, 4), 1: (0, 0, 0)}
     assert Published(machine).amounts("memory")[1] == (8 * GI,) * 3
 

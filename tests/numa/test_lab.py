@@ -118,6 +118,8 @@ def record(cluster, seed, pods):
         pod = random_pod(dice, name, hardware, devices)
         before = cells(kubelet)
         verdict = kubelet.verdict(pod)
+        if "resources" not in cluster.api.get("Pod", name)["spec"]:
+            pod["spec"].pop("resources", None)  # before 1.34 the API server drops it
         step = {"add": pod, "admitted": verdict.admitted, "reason": verdict.reason, "message": verdict.message}
         step["cells"] = before
         if verdict:
