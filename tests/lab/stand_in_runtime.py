@@ -78,7 +78,8 @@ class StandInRuntime:
     """Ordinary init containers finish at once. Sidecars and the rest run until stopped, or until `finish`."""
 
     def __init__(self, machine):
-        self._api, self._address = machine.cluster.api, machine.address
+        self._api = machine.cluster.api
+        self.pod_address, self.on_start = lambda: machine.address, lambda container, pod: None
         self._sandboxes, self._containers = {}, {}
         self._lock = threading.Lock()
         self.socket = machine.directory / "cri.sock"
@@ -137,7 +138,7 @@ class StandInRuntime:
 
     def _run_sandbox(self, request):
         status = _copy(request.config, cri.SandboxStatus, id=secrets.token_hex(32), created_at=time.time_ns())
-        status.network.ip = self._address
+        status.network.ip = self.pod_address()
         status.linux.namespaces.options = request.config.linux.security_context.namespace_options
         self._sandboxes[status.id] = status
         return cri.Id(id=status.id)
@@ -174,6 +175,10 @@ class StandInRuntime:
             container.status.state, container.status.started_at = RUNNING, time.time_ns()
             if labels[CONTAINER] in brief:
                 container.exit()
+        self.on_start(container, pod)
+
+    def address_of(self, container):
+        return self._sandboxes[container.sandbox_id].network.ip
 
     def _remove(self, request):
         self._containers.pop(request.id, None)

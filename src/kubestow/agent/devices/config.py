@@ -74,7 +74,7 @@ class ResourceSpec(Struct, frozen=True, forbid_unknown_fields=True):
             raise ValueError(f"two devices of {self.name} have the same `each` or `group`, and so the same ids")
 
 
-class _File(Struct, frozen=True, forbid_unknown_fields=True):
+class DeviceConfig(Struct, frozen=True, forbid_unknown_fields=True):
     api_version: Literal["kubestow.io/v1alpha1"]
     kind: Literal["DeviceConfig"]
     resources: tuple[ResourceSpec, ...]
@@ -109,7 +109,7 @@ def read_config(path: Path) -> tuple[ResourceSpec, ...]:
     import yaml  # most agents never need it
 
     try:
-        return convert(yaml.safe_load(path.read_bytes()), _File).resources
+        return convert(yaml.safe_load(path.read_bytes()), DeviceConfig).resources
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from None
     except (yaml.YAMLError, msgspec.ValidationError, ValueError, RecursionError) as error:

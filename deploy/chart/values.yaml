@@ -1,0 +1,100 @@
+# docs/install.md explains each value, and where the resource requests come from.
+image:
+  # No image is published. Build the Containerfile, and name it here.
+  repository: kubestow
+  # By default the chart's appVersion.
+  tag: ""
+  pullPolicy: IfNotPresent
+  pullSecrets: []
+
+# Install the CRDs that the enabled roles need. One that something else has installed is left alone.
+crds: true
+
+# Fields of a KubeSchedulerConfiguration, for the scheduler and the autoscaler.
+schedulerConfig: {}
+
+kubelet:
+  dir: /var/lib/kubelet
+  # Lets agents read its flags and files. null: only before Kubernetes 1.33, where its /configz is closed to them.
+  hostPID: null
+
+agent:
+  topology: true
+  # Offering devices makes the agent privileged.
+  devices: false
+  # The `resources` of a DeviceConfig.
+  deviceConfig: []
+  # Any of katalyst and crane.
+  publish: []
+  args: []
+  resources:
+    requests: {cpu: 10m, memory: 80Mi}
+    limits: {memory: 160Mi}
+  priorityClassName: system-node-critical
+  nodeSelector: {kubernetes.io/os: linux}
+  tolerations: [{operator: Exists}]
+  affinity: {}
+  podAnnotations: {}
+
+# Sets cpusets by pods' CPU policies. It is apart from the agent because the runtime's socket is root access.
+enforcer:
+  enabled: false
+  runtimeEndpoint: /run/containerd/containerd.sock
+  args: []
+  resources:
+    requests: {cpu: 10m, memory: 80Mi}
+    limits: {memory: 160Mi}
+  priorityClassName: system-node-critical
+  nodeSelector: {kubernetes.io/os: linux}
+  tolerations: [{operator: Exists}]
+  affinity: {}
+  podAnnotations: {}
+
+# Places the pods with `schedulerName: kubestow`.
+scheduler:
+  enabled: false
+  replicas: 1
+  args: []
+  resources:
+    requests: {cpu: 100m, memory: 256Mi}
+  priorityClassName: system-cluster-critical
+  nodeSelector: {kubernetes.io/os: linux}
+  tolerations: []
+  affinity: {}
+  podAnnotations: {}
+
+# A second kube-scheduler with the extender beside it, for the pods with `schedulerName: kubestow-extender`.
+extender:
+  enabled: false
+  replicas: 1
+  kubeScheduler:
+    # Kubernetes' own image, of the cluster's version.
+    image: ""
+    resources:
+      requests: {cpu: 100m, memory: 256Mi}
+  args: []
+  resources:
+    requests: {cpu: 100m, memory: 256Mi}
+  priorityClassName: system-cluster-critical
+  nodeSelector: {kubernetes.io/os: linux}
+  tolerations: []
+  affinity: {}
+  podAnnotations: {}
+
+autoscaler:
+  enabled: false
+  replicas: 1
+  # clusterapi, externalgrpc, or a plug-in that the image has.
+  cloudProvider: ""
+  # A Secret to mount at /run/kubestow/cloud. Its key `config` is the --cloud-config.
+  cloudSecret: ""
+  # Only report, and get no right to write.
+  dryRun: false
+  args: []
+  resources:
+    requests: {cpu: 100m, memory: 256Mi}
+  priorityClassName: system-cluster-critical
+  nodeSelector: {kubernetes.io/os: linux}
+  tolerations: []
+  affinity: {}
+  podAnnotations: {}

@@ -1,0 +1,122 @@
+import functools
+import json
+import subprocess
+import tomllib
+
+import pytest
+import yaml
+from click.testing import CliRunner
+
+from kubestow.cli import main
+from tests.agent.support import DEPLOY, documents
+from tests.chart.values import EVERYTHING
+from tests.lab import chart, program
+
+pytestmark = pytest.mark.lab
+
+
+def helm(*arguments, values=None):
+    command = [program("helm"), *arguments, chart.CHART, "--values=-"]
+    return subprocess.run(command, input=json.dumps(values or {}), capture_output=True, text=True)
+
+
+def render(values=None, version="1.34.3"):
+    result = helm("template", "any", "--namespace=elsewhere", f"--kube-version={version}", values=values)
+    assert result.returncode == 0, result.stderr
+    found = filter(None, yaml.load_all(result.stdout, yaml.CSafeLoader))
+    return {(each["kind"], each["metadata"]["name"]): each for each in found}
+
+
+everything = functools.cache(lambda: render(EVERYTHING))
+
+
+def pods(objects):
+    return {
+        name: each["spec"]["template"]["spec"]
+        for (_, name), each in objects.items()
+        if "template" in each.get("spec", {})
+    }
+
+
+def test_by_default_there_is_only_an_unprivileged_exporter_that_never_surges():
+    objects = render()
+    assert {name for _, name in objects} == {"kubestow-agent", "noderesourcetopologies.topology.node.k8s.io"}
+    assert objects["DaemonSet", "kubestow-agent"]["spec"]["updateStrategy"]["rollingUpdate"]["maxSurge"] == 0
+    [pod] = pods(objects).values()
+    [container] = pod["containers"]
+    assert "--no-devices" in container["args"]
+    assert (pod["hostPID"], container["securityContext"]["capabilities"]) == (False, {"drop": ["ALL"]})
+    assert all(each["readOnly"] for each in container["volumeMounts"])
+
+
+@pytest.mark.parametrize(
+    ("version", "given", "want"),
+    [("1.32.3-eks-1", None, True), ("1.32.3", False, False), ("1.33.0-gke.1", None, False), ("1.34.3", True, True)],
+)
+def test_the_agent_sees_the_hosts_processes_only_where_it_must(version, given, want):
+    assert pods(render({"kubelet": {"hostPID": given}}, version))["kubestow-agent"]["hostPID"] is want
+
+
+def test_an_agent_that_only_offers_devices_gets_no_token_and_no_rights():
+    objects = render({"agent": {"topology": False, "devices": True}})
+    assert list(objects) == [("DaemonSet", "kubestow-agent")]
+    assert pods(objects)["kubestow-agent"]["automountServiceAccountToken"] is False
+
+
+def test_every_role_takes_its_arguments_and_has_probes_and_requests():
+    containers = [each for pod in pods(everything()).values() for each in pod["containers"]]
+    assert len(containers) == 6
+    for each in containers:
+        assert {"startupProbe", "livenessProbe", "readinessProbe"} <= each.keys()
+        assert each["resources"]["requests"].keys() == {"cpu", "memory"}
+        if "command" not in each:
+            role, *flags = each["args"]
+            main.get_command(None, role).make_context(role, flags)
+
+
+def test_the_rights_are_those_of_the_plain_manifests_in_the_releases_namespace():
+    objects = everything()
+    for plain in documents("*/rbac*.yaml"):
+        if plain["kind"] != "Namespace":
+            assert objects[plain["kind"], plain["metadata"]["name"]].get("rules") == plain.get("rules")
+    places = [place for each in objects.values() for place in (each["metadata"], *each.get("subjects", ()))]
+    assert {place.get("namespace") for place in places} == {None, "elsewhere"}
+    assert {each["kind"] for one in objects.values() for each in one.get("subjects", ())} == {"ServiceAccount"}
+
+
+def test_a_dry_run_gets_no_right_to_write():
+    objects = render({"agent": {"topology": False}, "autoscaler": EVERYTHING["autoscaler"] | {"dryRun": True}})
+    verbs = {verb for each in objects.values() for rule in each.get("rules", ()) for verb in rule["verbs"]}
+    assert verbs == {"get", "list", "watch"}
+    assert "--dry-run=true" in pods(objects)["kubestow-autoscaler"]["containers"][0]["args"]
+
+
+def test_kube_scheduler_is_configured_as_the_extender_asks():
+    asked = yaml.safe_load(CliRunner().invoke(main, ["extender", "--print-config"]).stdout)
+    given = yaml.safe_load(everything()["ConfigMap", "kubestow-extender"]["data"]["config.yaml"])
+    assert {key: given[key] for key in asked} == asked
+
+
+@pytest.mark.parametrize(
+    ("values", "words"),
+    [
+        ({"scheduler": {"enable": True}}, "enable"),
+        ({"agent": {"publish": ["nfd"]}}, "publish"),
+        ({"agent": {"publish": ["crane"], "topology": False}}, "agent.publish needs agent.topology"),
+        ({"agent": {"devices": True, "deviceConfig": [{"name": "a.b/c", "devices": [{"slot": 1}]}]}}, "slot"),
+        ({"agent": EVERYTHING["agent"] | {"devices": False}}, "agent.deviceConfig needs agent.devices"),
+        ({"autoscaler": {"enabled": True}}, "autoscaler.cloudProvider is needed"),
+        ({"autoscaler": {"enabled": True, "cloudProvider": "externalgrpc"}}, "needs autoscaler.cloudSecret"),
+        ({"extender": {"enabled": True}}, "extender.kubeScheduler.image is needed"),
+    ],
+)
+def test_bad_values_are_refused_by_name(values, words):
+    result = helm("template", "any", values=values)
+    assert result.returncode and words in result.stderr.partition("Error")[2]
+
+
+def test_the_chart_passes_lint_and_has_the_packages_version():
+    assert helm("lint", "--strict", values=EVERYTHING).returncode == 0
+    version = tomllib.loads((DEPLOY.parent / "pyproject.toml").read_text())["project"]["version"]
+    described = yaml.safe_load((chart.CHART / "Chart.yaml").read_text())
+    assert described["version"] == described["appVersion"] == version
