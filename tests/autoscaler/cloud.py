@@ -30,6 +30,7 @@ class Group:
     most: int = 10
     target: int = 0
     stock: str = "plenty"
+    provision_seconds: int = 900
     machines: list = field(default_factory=list)
     made: int = 0
 
@@ -120,6 +121,10 @@ messages = wire.messages(
     Instance="1 id string, 2 status Status",
     Instances="1 instances Instance[]",
     Template="1 nodeInfo bytes, 2 nodeBytes bytes",
+    Duration="1 duration int64",
+    Options="1 threshold double, 2 gpuThreshold double, 3 unneeded Duration, 4 unready Duration, 5 provision Duration",
+    AskOptions="1 id string, 2 defaults Options",
+    GotOptions="1 options Options",
     Envelope="2 raw bytes",
 )
 
@@ -142,6 +147,7 @@ class GrpcCloud(Cloud):
             "NodeGroupTargetSize": (lambda ask: messages.TargetSize(targetSize=self._group(ask).target), messages.Id),
             "NodeGroupNodes": (self._instances, messages.Id),
             "NodeGroupTemplateNodeInfo": (lambda ask: self._templates[self._group(ask).name], messages.Id),
+            "NodeGroupGetOptions": (self._options, messages.AskOptions),
             "NodeGroupIncreaseSize": (self._increase, messages.Delta),
             "NodeGroupDeleteNodes": (self._delete, messages.Delete),
         }
@@ -195,6 +201,12 @@ class GrpcCloud(Cloud):
         failed = {"instanceState": 2, "errorInfo": {"errorCode": "OutOfStock", "instanceErrorClass": 1}}
         status = failed if group.stock == "none" else None
         return messages.Instances(instances=[{"id": f"lab://{name}", "status": status} for name in group.machines])
+
+    def _options(self, ask):
+        if (seconds := self._group(ask).provision_seconds) == Group.provision_seconds:
+            raise NotImplementedError
+        ask.defaults.provision.duration = seconds * 10**9
+        return messages.GotOptions(options=ask.defaults)
 
     def _increase(self, ask):
         self._group(ask).target += ask.delta
@@ -268,6 +280,7 @@ class CapiCloud(Cloud):
             hints = {"cpu": group.promised["cpu"], "memory": group.promised["memory"], "labels": f"pool={name}"}
             hints |= {"gpu-type": GPU, "gpu-count": group.promised[GPU]} if GPU in group.promised else {}
             annotations = sized(group.least, group.most) | {CAPACITY + key: value for key, value in hints.items()}
+            annotations[f"{CAPI}/autoscaling-options-maxnodeprovisiontime"] = f"{group.provision_seconds}s"
             self.api.create(capi("MachineDeployment", name, {"replicas": group.target}, annotations=annotations))
             self.api.create(capi("MachineSet", f"{name}-set", owner=self._owner("MachineDeployment", name)))
 

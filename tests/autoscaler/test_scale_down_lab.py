@@ -151,7 +151,7 @@ def test_too_many_unready_nodes_halt_it_a_foreign_taint_blocks_the_group_and_the
         wait_for(lambda: len(node_names(api)) == 4)
         set_ready("False")
         opt_in(cloud, "pool", scaleDown=True)
-        flags = ["--max-node-provision-time=0", "--scale-down-unready-time=0", "--enforce-node-group-min-size"]
+        flags = ["--max-node-provision-time=0", "--scale-down-unready-time=0"]
         with Autoscaler(cloud, *flags) as autoscaler:
             autoscaler.wait_for(lambda: autoscaler.status()["halted"] == "4 of 4 nodes are unready")
             first, taint = node_names(api)[0], {"key": TAINT, "value": str(int(time.time())), "effect": "NoSchedule"}
@@ -164,5 +164,3 @@ def test_too_many_unready_nodes_halt_it_a_foreign_taint_blocks_the_group_and_the
             autoscaler.wait_for(lambda: cloud.sizes() == {"pool": (2, 2)})
             autoscaler.let_pass(4)
             assert (cloud.sizes(), tainted(api)) == ({"pool": (2, 2)}, [])
-            api.patch("NodeGroup", "pool", {"spec": {"minSize": 3}})
-            autoscaler.wait_for(lambda: cloud.sizes() == {"pool": (3, 3)})

@@ -70,13 +70,13 @@ def test_pinned_gpu_pods_get_the_planned_nodes_from_zero_and_give_them_back(worl
 
 @both
 def test_groups_that_are_out_of_stock_or_never_register_back_off_and_the_next_is_used(world, front):
-    groups = [Group("cheap", stock="none"), Group("mute", stock="mute"), Group("dear")]
+    groups = [Group("cheap", stock="none"), Group("mute", stock="mute", provision_seconds=2), Group("dear")]
     with front(world, groups) as cloud:
         for cost, group in enumerate(groups, 1):
             opt_in(cloud, group.name, hourlyCost=cost)
         world.api.create(deployment("web", 2, {"cpu": 3}))
         wait_for(lambda: sum("Unschedulable" in json.dumps(pod) for pod in world.api.list("Pod")) == 2)
-        with Autoscaler(cloud, "--max-node-provision-time=3s") as autoscaler:
+        with Autoscaler(cloud, "--enforce-node-group-min-size") as autoscaler:
             autoscaler.wait_for(lambda: len(running(world.api, "web")) == 2)
             autoscaler.wait_for(lambda: cloud.sizes() == {"cheap": (0, 0), "mute": (0, 0), "dear": (2, 2)})
             assert [group.made for group in groups] == [2, 2, 2]
@@ -84,6 +84,8 @@ def test_groups_that_are_out_of_stock_or_never_register_back_off_and_the_next_is
             assert "OutOfStock" in status_of(cloud, "cheap")["message"]
             wanted = {"FailedToScaleUpGroup", "ScaleUpTimedOut", "DeleteUnregistered"}
             autoscaler.wait_for(lambda: wanted <= reasons(world.api))
+            world.api.patch("NodeGroup", "dear", {"spec": {"minSize": 3}})
+            autoscaler.wait_for(lambda: cloud.sizes()["dear"] == (3, 3))
 
 
 def test_a_pod_that_does_not_fit_what_was_bought_for_it_is_not_bought_for_again_there(world):
