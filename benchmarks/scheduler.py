@@ -7,6 +7,7 @@ import random
 import statistics
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
@@ -51,42 +52,48 @@ assert len(mirror.snapshot.pod_rows) == pods
 
 
 class Binding(NamedTuple):
-    seconds: float
-    """From the first bind to the last."""
+    rate: float
+    """Pods a second, from the first bind to the last."""
     whole: float
     events: int
     peak_bytes: int
 
 
-def bind_all(items, scheduler, start) -> Binding:
-    """All objects are there before the scheduler starts."""
-    with ControlPlane() as cluster:
-        api = cluster.api
-        support.install_roles(cluster)
-        named = {"schedulerName": scheduler}
-        api.create_all([each | {"spec": each["spec"] | named} if each["kind"] == "Pod" else each for each in items])
-        launched = time.monotonic()
-        process = start(cluster)
+def bind_all(cluster, pods, scheduler, start) -> Binding:
+    """The pods are there before the scheduler starts, and gone when this returns."""
+    api = cluster.api
 
-        def some(selector):
-            return api.list("Pod", fieldSelector=selector, limit=1)
+    def some(selector):
+        return api.list("Pod", fieldSelector=selector, limit=1)
 
+    def events():
+        page = api.request("GET", api.path("Event"), limit=1)
+        return len(page["items"]) + page["metadata"].get("remainingItemCount", 0)
+
+    api.create_all([pod | {"spec": pod["spec"] | {"schedulerName": scheduler}} for pod in pods])
+    earlier, launched = events(), time.monotonic()
+    with start(cluster) as process:
         process.wait_for(lambda: some("spec.nodeName!="), "the first bind", timeout=300, interval=0.1)
-        began, early = time.monotonic(), len(api.list("Pod", fieldSelector="spec.nodeName!="))
+        began = time.monotonic()
+        timed = len(api.list("Pod", fieldSelector="spec.nodeName="))  # the others were bound before the clock started
         process.wait_for(lambda: not some("spec.nodeName="), "the last bind", timeout=1800, interval=0.2)
-        ended, pods = time.monotonic(), sum(each["kind"] == "Pod" for each in items)
-        events = api.request("GET", api.path("Event"), limit=1)["metadata"].get("remainingItemCount", 0) + 1
-        # Pods that were bound before the clock started do not count.
-        return Binding((ended - began) * pods / max(1, pods - early), ended - launched, events, process.peak_memory())
+        ended = time.monotonic()
+        result = Binding(timed / (ended - began), ended - launched, events() - earlier, process.peak_memory())
+    with ThreadPoolExecutor(8) as threads:
+        list(threads.map(lambda pod: api.delete("Pod", pod["metadata"]["name"]), pods))
+    return result
 
 
 def compare(kind, nodes, pods):
     items = list(workload.objects(kind, nodes, pods, random.Random(0)))
-    theirs = bind_all(items, "default-scheduler", ControlPlane.scheduler)
-    ours = bind_all(items, support.NAME, support.start_scheduler)
+    with ControlPlane() as cluster:
+        support.install_roles(cluster)
+        cluster.api.create_all(items[:nodes])
+        theirs = bind_all(cluster, items[nodes:], "default-scheduler", ControlPlane.scheduler)
+        ours = bind_all(cluster, items[nodes:], support.NAME, support.start_scheduler)
     click.echo(
-        f"{kind}, {nodes:,} nodes, {pods:,} pods: {pods / theirs.seconds:.0f} / {pods / ours.seconds:.0f} pods/s, "
-        f"ratio {theirs.seconds / ours.seconds:.2f}; with start-up {theirs.whole:.1f} / {ours.whole:.1f} s; "
+        f"{kind}, {nodes:,} nodes, {pods:,} pods: {theirs.rate:.0f} / {ours.rate:.0f} pods/s, "
+        f"ratio {ours.rate / theirs.rate:.2f}; with start-up {theirs.whole:.1f} / {ours.whole:.1f} s; "
         f"{theirs.events:,} / {ours.events:,} events written; {theirs.peak_bytes >> 20} / {ours.peak_bytes >> 20} MiB"
     )
 
@@ -111,9 +118,9 @@ def filter_times(nodes, pods):
 
         names, times = [each["metadata"]["name"] for each in items if each["kind"] == "Node"], []
         for pod in (each for each in created if each["kind"] == "Pod"):
-            seconds, reply = ask("filter", {"Pod": pod, "NodeNames": names})
+            seconds, reply = ask("filter", {"Pod": pod, "NodeNames": chance.sample(names, nodes)})
             times.append(1000 * seconds)
-            meta, node = pod["metadata"], chance.choice(reply["NodeNames"][: nodes // 10])
+            meta, node = pod["metadata"], chance.choice(reply["NodeNames"])
             _, reply = ask(
                 "bind", {"PodName": meta["name"], "PodNamespace": "default", "PodUID": meta["uid"], "Node": node}
             )

@@ -10,6 +10,7 @@ from kubestow.planner import Planner
 from tests.agent import support as agents
 from tests.agent.support import GPU, TOPOLOGY, Published
 from tests.lab import Hardware, Kubelet, objects, pinning, size, wait_for
+from tests.lab.control_plane import NOT_UP
 from tests.scheduler.support import install_roles
 
 CORES, GPUS = size(12, 32), size(2, 4)  # of each NUMA node
@@ -75,9 +76,8 @@ class Rig:
 
     def reset(self, *, delay=0, bare=False):
         """No pods, and agents of this sort whose reports say so."""
-        self.api.delete("StatefulSet")
-        self.api.delete("Pod")
-        self.api.delete("Event")
+        for kind in ("StatefulSet", "Pod", "Event"):  # on a busy machine the server gives up on a large collection
+            wait_for(lambda kind=kind: self.api.delete(kind) or True, f"no {kind}", timeout=600, ignore=NOT_UP)
         if self._exporting != (delay, bare):
             self._exporting = delay, bare
             for agent in self.agents:

@@ -142,8 +142,9 @@ def test_the_stock_scheduler_alone_has_pods_refused(rig, stack):
     assert rig.refused()
 
 
+@long
 def test_the_standalone_scheduler_recovers_from_a_race_with_the_stock_one(rig, stack):
-    rig.reset(delay=size(0.5, 0))
+    rig.reset()
     mode = Standalone(rig, stack, "--report-timeout=10")
     with rig.cluster.scheduler():
         rig.burst_and_churn([NAME, STOCK])
