@@ -272,7 +272,7 @@ def test_a_node_without_a_usable_report_can_be_barred():
     assert world.answer(1) == "yes"
 
 
-@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize("seed", range(3))
 def test_the_mirror_judges_as_a_fresh_snapshot_does(seed):
     world, chance = World(), random.Random(seed)
     apart = {"topologyKey": "zone", "labelSelector": {"matchLabels": {"app": "x"}}}

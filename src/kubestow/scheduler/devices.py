@@ -79,7 +79,7 @@ async def _protect(core: Core, claim: ResourceClaim, stored: Json) -> Json:
 def _with_finalizer(wire: bytes) -> bytes:
     """After four magic bytes comes an envelope, whose field 2 is the object. Two messages side by side are merged."""
     envelope = UnknownFieldSet(Empty.FromString(wire[4:]))
-    claim = next(each.data for each in envelope if each.field_number == 2)
+    claim = next(envelope[n].data for n in range(len(envelope)) if envelope[n].field_number == 2)
     addition = b"" if FINALIZER.encode() in claim else _field(1, _field(14, FINALIZER.encode()))  # metadata.finalizers
     return wire + _field(2, claim + addition)
 

@@ -64,12 +64,14 @@ class Waker:
             if unschedulable and not pod.spec.node_name and core.needs_zones(info := PodInfo(pod)):
                 self.add(info, None, held=False)
         while True:
+            older = dict(self._refused)  # the watch may be behind for newer ones
             for _ in range(_SWEEP_ROUNDS):
                 if core.ready and (core.mirror.take_news() & (News.TOPOLOGY | News.ROOM) or self._retry):
                     await self._wake_all()
                 await asyncio.sleep(REST_SECONDS)
-            for uid, each in list(self._refused.items()):
-                if not (stored := core.stored(each.pod.key, uid)) or stored.spec.node_name:
+            for uid, each in older.items() if core.ready else ():
+                stored = core.stored(each.pod.key, uid)
+                if self._refused.get(uid) is each and (not stored or stored.spec.node_name):
                     self.discard(uid)
 
     async def _wake_all(self) -> None:
