@@ -205,6 +205,7 @@ class GrpcCloud(Cloud):
     def _options(self, ask):
         if (seconds := self._group(ask).provision_seconds) == Group.provision_seconds:
             raise NotImplementedError
+        ask.DiscardUnknownFields()  # a server of before 1.34.2
         ask.defaults.provision.duration = seconds * 10**9
         return messages.GotOptions(options=ask.defaults)
 

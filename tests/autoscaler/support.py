@@ -103,7 +103,7 @@ class Autoscaler:
         assert "traceback" not in self.process.output().lower()
 
     def wait_for(self, condition, what=None, **options):
-        return self.process.wait_for(condition, what, ignore=(OSError, KeyError), interval=0.1, **options)
+        return self.process.wait_for(condition, what, ignore=(OSError, KeyError, ApiError), interval=0.1, **options)
 
     def status(self):
         return self.http.request("GET", "/status")
