@@ -80,7 +80,8 @@ class Forecast:
         scale = self._most / np.maximum(usable, self._most)
         gpus = usable * scale
         below = gpus.astype(np.int64)
-        cells = (free * scale / self._steps).astype(np.int64).clip(0, STEPS) + self._offsets + below * (STEPS + 1)
+        steps = np.minimum(np.maximum(free * scale / self._steps, 0), STEPS).astype(np.int64)
+        cells = steps + self._offsets + below * (STEPS + 1)
         lower, upper = self._shortages.take(cells).sum(axis=0), self._shortages.take(cells + STEPS + 1).sum(axis=0)
         stranded: Floats = (lower + (upper - lower) * (gpus - below)) / scale + self._by_size.take(whole, mode="clip")
         return stranded

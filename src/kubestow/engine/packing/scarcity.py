@@ -34,7 +34,7 @@ class Scarcity:
         total = sum(each.shape.gpus * each.count_seen for each in customers)
         shares = np.array([demand / total for _, demand in classes])
         # Pods that ask for at least as much, of no other nodes, compete for the same room.
-        rivals = (needs >= needs[:, None]).all(axis=2) & (self._sizes.T >= self._sizes)
+        rivals = (needs >= needs[:, None]).all(axis=2) & (self._sizes <= self._sizes.T)
         rivals &= ~(self._rows & ~self._rows[:, None]).any(axis=2)
         self._demands = rivals @ shares
         self._portions = shares / self._demands
