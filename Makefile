@@ -8,7 +8,7 @@ demo: $(READY)
 	$(BIN)/kubestow plan examples/gpu-cluster
 
 test: lint
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 bench: $(READY)
 	$(BIN)/python -m benchmarks.plan $(ARGS)

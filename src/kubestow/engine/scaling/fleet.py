@@ -103,7 +103,7 @@ class Fleet:
     def lesson(self, group: Group) -> LearnedTemplate | None:
         """What is worth keeping for when the group has no members."""
         model = group.model
-        return model and learn(model, self._pods_by_node.get(model.name, []), self.cluster, self.options)
+        return learn(model, self._pods_by_node.get(model.name, []), self.cluster, self.options) if model else None
 
     def lacks(self, node: NodeInfo) -> list[str]:
         """What stands between the node and full service."""
