@@ -219,6 +219,16 @@ def test_a_fingerprint_confirms_only_the_pods_that_it_names():
     assert (world.ledger.unreported, world.free()) == (0, [2, 3])
 
 
+def test_a_matching_fingerprint_holds_though_the_report_lists_memory_that_is_not_pinned():
+    world = World()
+    world.bound(pod("a", 2))
+    report = topology("n", [6, 8], **named("a"))
+    for zone in report["zones"]:
+        zone["resources"].append({"name": "memory", "capacity": "8Gi", "allocatable": "8Gi", "available": "8Gi"})
+    world.store(report)
+    assert (world.ledger.unreported, world.answer(8)) == (0, "yes")
+
+
 def test_after_a_restart_a_fingerprint_that_does_not_match_means_waiting():
     world = World()
     world.bound(pod("a", 2))

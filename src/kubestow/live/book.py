@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from kubestow.api.node import Node
 from kubestow.api.pod import Pod
+from kubestow.api.resources import MEMORY
 from kubestow.api.topology import NodeResourceTopology
 from kubestow.engine.numa import Demand, Holding, Machine, Reading, charge, read_topology, release
 from kubestow.engine.numa.admission import managed
@@ -209,15 +210,16 @@ class Book:
 
     def _matched(self, topology: NodeResourceTopology, node: Node, pods: list[Pod], now: float) -> Coverage | None:
         """For a report without `podHoldings`."""
-        named = fingerprinted(topology, node, pods)
-        if named is None:
-            alive = self._heard_at >= self._moved_at or not has_fingerprint(topology)
-            if not (alive and self._is_quiet(now)):
-                return None
-        elif any(self._may_be_another(pod, now) for pod in named):
+        if (named := fingerprinted(topology, node, pods)) is not None:
+            doubtful = any(self._may_be_another(pod, now) for pod in named)
+            return None if doubtful else read_covering(topology, node, named)
+        alive = self._heard_at >= self._moved_at or not has_fingerprint(topology)
+        if not (alive and self._is_quiet(now)):
             return None
-        coverage = read_covering(topology, node, pods if named is None else named)
-        return coverage if all(account.claimed for _, account in coverage.machine.accounts) else None
+        coverage = read_covering(topology, node, pods)
+        # Exporters list memory even where the kubelet pins none, so its counts prove nothing.
+        borne_out = all(account.claimed for name, account in coverage.machine.accounts if name != MEMORY)
+        return coverage if borne_out else None
 
     def _may_be_another(self, pod: Pod, now: float) -> bool:
         """Whether a report with this pod's name may have been made before its admission, or of a namesake."""
