@@ -8,6 +8,7 @@ import statistics
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
@@ -109,17 +110,21 @@ def filter_times(nodes, pods):
         extender = support.start_extender(cluster)
         connection = http.client.HTTPConnection(urlsplit(extender.url).netloc)
 
+        def busy():
+            """The extender's time on a CPU, which other work on the machine inflates far less."""
+            return int(Path(f"/proc/{extender.pid}/schedstat").read_text().split()[0]) / 1e9
+
         def ask(verb, request):
             body = json.dumps(request).encode()
-            began = time.perf_counter()
+            worked, began = busy(), time.perf_counter()
             connection.request("POST", f"/{verb}", body)
             reply = connection.getresponse().read()
-            return time.perf_counter() - began, json.loads(reply)
+            return (time.perf_counter() - began, busy() - worked), json.loads(reply)
 
         names, times = [each["metadata"]["name"] for each in items if each["kind"] == "Node"], []
         for pod in (each for each in created if each["kind"] == "Pod"):
             seconds, reply = ask("filter", {"Pod": pod, "NodeNames": chance.sample(names, nodes)})
-            times.append(1000 * seconds)
+            times.append(seconds)
             meta, node = pod["metadata"], chance.choice(reply["NodeNames"])
             _, reply = ask(
                 "bind", {"PodName": meta["name"], "PodNamespace": "default", "PodUID": meta["uid"], "Node": node}
@@ -127,8 +132,9 @@ def filter_times(nodes, pods):
             if reply["Error"]:
                 raise click.ClickException(reply["Error"])
         wait_for(lambda: extender.metric("binds_total", "bound") == pods)
-    cuts = statistics.quantiles(times, n=100)
-    click.echo(f"filter, {nodes:,} nodes, {pods:,} calls: median {cuts[49]:.2f} ms, p99 {cuts[98]:.2f} ms")
+    for what, column in zip(("round trip", "CPU time"), zip(*times, strict=True), strict=True):
+        cuts = [1000 * each for each in statistics.quantiles(column, n=100)]
+        click.echo(f"filter, {nodes:,} nodes, {pods:,} calls, {what}: median {cuts[49]:.2f} ms, p99 {cuts[98]:.2f} ms")
 
 
 def memory(nodes, pods):
