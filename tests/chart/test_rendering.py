@@ -91,9 +91,12 @@ def test_a_dry_run_gets_no_right_to_write():
     assert "--dry-run=true" in pods(objects)["kubestow-autoscaler"]["containers"][0]["args"]
 
 
-def test_kube_scheduler_is_configured_as_the_extender_asks():
-    asked = yaml.safe_load(CliRunner().invoke(main, ["extender", "--print-config"]).stdout)
-    given = yaml.safe_load(everything()["ConfigMap", "kubestow-extender"]["data"]["config.yaml"])
+@pytest.mark.parametrize("args", [[], ["--strategy=pack"]])
+def test_kube_scheduler_is_configured_as_the_extender_asks(args):
+    asked = yaml.safe_load(CliRunner().invoke(main, ["extender", "--print-config", *args]).stdout)
+    rendered = helm("template", "any", values={"extender": EVERYTHING["extender"] | {"args": args}}).stdout
+    (config,) = [each for each in yaml.safe_load_all(rendered) if each and each["kind"] == "ConfigMap"]
+    given = yaml.safe_load(config["data"]["config.yaml"])
     assert {key: given[key] for key in asked} == asked
 
 

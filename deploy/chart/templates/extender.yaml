@@ -11,7 +11,7 @@ extenders:
     prioritizeVerb: prioritize
     preemptVerb: preempt
     bindVerb: bind
-    weight: 2
+    weight: {{ ternary 200 2 (regexMatch "--strategy[= ]pack" (join " " .Values.extender.args)) }}
     nodeCacheCapable: true
     httpTimeout: 30s
     ignorable: false
