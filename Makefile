@@ -1,6 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
+# pip compiles what it installs, but not an editable package.
+COMPILE := $(BIN)/python -m compileall -q src
 
 .PHONY: demo test lint bench bench-growth bench-scaling bench-agent bench-autoscaler bench-packing compare soak lab lab-down schemas lock
 
@@ -11,6 +13,7 @@ test: lint
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 bench: $(READY)
+	$(COMPILE)
 	$(BIN)/python -m benchmarks.plan $(ARGS)
 
 bench-autoscaler: $(READY)
@@ -58,4 +61,5 @@ $(READY): pyproject.toml requirements.lock
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --requirement requirements.lock
 	$(BIN)/pip install --quiet --no-deps --editable .
+	$(COMPILE)
 	touch $@

@@ -8,6 +8,9 @@ from tests.lab import ControlPlane, Sandbox, Unavailable
 settings.register_profile("quick", derandomize=True, deadline=None, database=None, max_examples=100)
 settings.load_profile("quick")
 
+# Tables wrap at the width of the terminal, which differs between runners.
+os.environ["COLUMNS"] = "120"
+
 
 @pytest.fixture
 def cluster():

@@ -155,4 +155,5 @@ class Question:
         if self.strict and (doubts := sorted({str(each) for each in certainties} - {"exact"})):
             click.echo(f"--strict: some verdicts are {' or '.join(doubts)}", err=True)
             succeeded = False
+        gc.freeze()  # or leaving would walk the whole cluster once more
         sys.exit(0 if succeeded else 1)
