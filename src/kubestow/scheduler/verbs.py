@@ -18,6 +18,7 @@ from kubestow.kube.errors import KubeError
 from kubestow.live.ledger import HELD
 from kubestow.scheduler import metrics
 from kubestow.scheduler.core import Core
+from kubestow.scheduler.node_index import NodeIndex
 from kubestow.scheduler.protocol import (
     MAX_SCORE,
     BindReply,
@@ -41,6 +42,7 @@ class Verbs:
 
     def __init__(self, core: Core) -> None:
         self._core = core
+        self._index = NodeIndex()
         self.waker = Waker(core, self._passing)
 
     def filter(self, given: Pod, names: list[str]) -> FilterReply:
@@ -168,8 +170,7 @@ class Verbs:
         return frameworks.get(pod.spec.scheduler_name) or next(iter(frameworks.values()))
 
     def _rows(self, names: list[str]) -> Integers:
-        """-1 for a node that the cache does not have."""
-        return np.fromiter(map(self._core.snapshot.rows.get, names, repeat(-1)), np.int64, len(names))
+        return self._index.rows(names, self._core.snapshot)
 
 
 def _chosen(names: list[str], mask: Mask) -> list[str]:
