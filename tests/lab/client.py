@@ -98,7 +98,7 @@ class Client:
 
     def create(self, body):
         """Create any object, with its status if it has one."""
-        created = self.request("POST", self._path_of(body), body)
+        created = wait_for(lambda: self._post(body), "admission to learn of a new PriorityClass")
         if body["kind"] == "CustomResourceDefinition":
             spec = body["spec"]
             served = next(each["name"] for each in spec["versions"] if each["served"])
@@ -107,6 +107,17 @@ class Client:
             path = self._path_of(body, created["metadata"]["name"], "status")
             return self.request("PATCH", path, {"status": body["status"]}, "application/merge-patch+json")
         return created
+
+    def _post(self, body):
+        """None while the server's admission, which reads from a cache, lacks a PriorityClass that exists."""
+        try:
+            return self.request("POST", self._path_of(body), body)
+        except ApiError as error:
+            if "no PriorityClass with name" in str(error) and self.get(
+                "PriorityClass", body["spec"]["priorityClassName"]
+            ):
+                return None
+            raise
 
     def create_all(self, bodies, threads=8):
         """Create many objects at once, in no particular order."""
