@@ -4,16 +4,14 @@ import msgspec
 from msgspec import Raw
 
 from kubestow.api.meta import Object, Struct, convert
-from kubestow.api.node import Node
 from kubestow.api.pod import Pod
 from kubestow.api.policy import Controller
 from kubestow.api.selectors import LabelSelector
-from kubestow.api.topology import NodeResourceTopology
 from kubestow.kube.client import decoder
 from kubestow.manifests.decode import without_nulls
 from kubestow.manifests.kinds import Kind
 from kubestow.manifests.sharing import Sharing, without_last_applied
-from kubestow.manifests.validation import Refused, check_amounts, containers_of
+from kubestow.manifests.validation import Refused, check_stored
 
 CONTROLLER_KINDS = ("ReplicaSet", "StatefulSet", "ReplicationController", "Job")
 """These are read as `Controller`s, without their pod templates."""
@@ -42,7 +40,7 @@ class Decoding:
         found = self._typed(raw, version)
         meta = without_last_applied(found.metadata)
         try:
-            _check_amounts(found)
+            check_stored(found)
         except Refused as error:
             raise ValueError(str(error)) from None
         if isinstance(found, Pod):
@@ -64,18 +62,3 @@ class Decoding:
         if upgrade:
             upgrade(value)
         return convert(value, self._struct)
-
-
-def _check_amounts(found: Object) -> None:
-    """The server stores amounts that would overflow the engine's arrays."""
-    if isinstance(found, Pod):
-        for field, container in containers_of(found.spec):
-            check_amounts(container.resources.requests, f"spec.{field}.resources.requests")
-        check_amounts(found.spec.overhead, "spec.overhead")
-        check_amounts(found.spec.resources.requests if found.spec.resources else {}, "spec.resources.requests")
-    elif isinstance(found, Node):
-        check_amounts(found.allocatable, "status.allocatable")
-    elif isinstance(found, NodeResourceTopology):
-        for index, zone in enumerate(found.zones):
-            largest = {each.name: max(each.capacity, each.allocatable, each.available) for each in zone.resources}
-            check_amounts(largest, f"zones[{index}].resources")
