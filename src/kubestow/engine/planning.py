@@ -81,14 +81,13 @@ def plan(
         _scale_up(result, fleet, limits, handle, bought)
         if applying:
             _finish_rollouts(result, applying, fleet, handle, bought)
+        arrivals = result.placements + [move.placement for each in result.repackings or () for move in each.moves]
         if with_nodes:
             from kubestow.engine.occupancy import occupancy
 
-            moves = [move.placement for each in result.repackings or () for move in each.moves]
-            result.nodes = occupancy(snapshot, result.placements + moves)
+            result.nodes = occupancy(snapshot, arrivals)
         if with_scale_down:
-            moved = [move.placement for each in result.repackings or () for move in each.moves]
-            needed = {each.node for each in result.placements + moved if each.node and needs_new_place(each.pod)}
+            needed = {each.node for each in arrivals if each.node and needs_new_place(each.pod)}
             result.departures = scale_down(fleet, limits, handle, needed=needed)
         if victims := [victim.key for each in result.placements for victim in each.victims]:
             snapshot.warn("the pods that replace preempted ones are not planned", some(victims))
