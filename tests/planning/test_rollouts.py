@@ -110,7 +110,11 @@ def test_an_unchanged_manifest_starts_no_rollout_but_a_lack_of_room_for_one_is_s
 
 @pytest.mark.parametrize(
     ("kind", "spec", "cause"),
-    [("Deployment", {"paused": True}, "paused"), ("DaemonSet", {"updateStrategy": {"type": "OnDelete"}}, "OnDelete")],
+    [
+        ("Deployment", {"paused": True}, "paused"),
+        ("DaemonSet", {"updateStrategy": {"type": "OnDelete"}}, "OnDelete"),
+        ("StatefulSet", {"updateStrategy": {"rollingUpdate": {"partition": 1}}}, "partition"),
+    ],
 )
 def test_a_rollout_that_is_held_is_said(kind, spec, cause):
     plan = changed(Case(kind, [1], 1, (1, 8), spec, ())).plan()
@@ -153,7 +157,7 @@ def test_explain_judges_the_new_template(kind):
 @pytest.mark.parametrize("strategy", [rolling(0, 0), rolling("many", 1), rolling(-1, 1), {"type": "Canary"}])
 def test_a_strategy_that_the_server_would_refuse_is_an_error(strategy):
     with pytest.raises(InputError, match=r"Deployment.*web: spec\.strategy"):
-        changed(Case("Deployment", [1], 1, (1, 1), {"strategy": strategy}, ()))
+        from_objects([workload("Deployment", strategy=strategy)])
 
 
 def quota(hard, used=None):

@@ -7,8 +7,13 @@ from msgspec import Meta
 from kubestow.api.meta import Struct
 from kubestow.api.pod import Pod
 
-Share = Annotated[int, Meta(ge=0, lt=2**31)] | Annotated[str, Meta(pattern=r"^[0-9]{1,9}%$")]
+PERCENTAGE = r"^[0-9]{1,9}%$"
+Share = Annotated[int, Meta(ge=0, lt=2**31)] | Annotated[str, Meta(pattern=PERCENTAGE)]
 """A number of pods, or a percentage of them."""
+
+
+def pods_in(share: Share, total: int, *, up: bool) -> int:
+    return share if isinstance(share, int) else (int(share[:-1]) * total + 99 * up) // 100
 
 
 class RollingUpdate(Struct, frozen=True):

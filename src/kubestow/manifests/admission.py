@@ -3,8 +3,17 @@
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
-from kubestow.api.meta import ObjectMeta
-from kubestow.api.pod import Container, Pod, PodAffinity, PodAffinityTerm, PodSpec, Resources, SpreadConstraint
+from kubestow.api.meta import Object, ObjectMeta
+from kubestow.api.pod import (
+    Container,
+    Pod,
+    PodAffinity,
+    PodAffinityTerm,
+    PodSpec,
+    PodTemplate,
+    Resources,
+    SpreadConstraint,
+)
 from kubestow.api.quantity import Quantity, quantity
 from kubestow.api.resources import CPU, MEMORY, Amounts, amounts, is_huge_pages, peak
 from kubestow.api.selectors import LabelSelector, Requirement
@@ -44,6 +53,11 @@ class Admission:
     def stored(self, pod: Pod) -> PodSpec:
         """A pod with a uid has been through the server already."""
         return pod.spec if pod.metadata.uid else self.admit(pod.spec, pod.metadata, "Pod")
+
+    def of_template(self, kind: str, workload: Object, template: PodTemplate) -> PodSpec:
+        """The spec of the pods that a workload would make. Raises Refused."""
+        meta = template.metadata.replace(name=workload.name, namespace=workload.namespace)
+        return self.admit(template.spec, meta, kind)
 
     def admit(self, written: PodSpec, meta: ObjectMeta, kind: str) -> PodSpec:
         """The spec that the server would store; the same object for the same question. Raises Refused."""

@@ -11,10 +11,9 @@ from kubestow.manifests.admission import Admission
 from kubestow.manifests.census import Census, PodIndex
 from kubestow.manifests.kinds import KINDS, POD, Kind
 from kubestow.manifests.notes import Notes
-from kubestow.manifests.revisions import BadStrategy
 from kubestow.manifests.store import Store
 from kubestow.manifests.validation import Refused, check_stored
-from kubestow.manifests.workloads import TooMany, Workloads
+from kubestow.manifests.workloads import BadWorkload, Workshop, expand
 
 _NAMESPACE_NAME = "kubernetes.io/metadata.name"
 _TEMPLATE_PATHS = {"Pod": "spec.", "CronJob": "spec.jobTemplate.spec.template.spec."}
@@ -29,15 +28,15 @@ def assemble(store: Store, notes: Notes) -> Cluster:
     _check_machines(store)
     admission = Admission(store, notes)
     queued = _sort_pods(store, cluster, admission)
-    workloads = Workloads(store, cluster, admission, notes)
+    shop = Workshop(store, cluster, admission, notes)
     for kind, key, found in store:
         if kind is POD:
             if key in queued:
                 cluster.pending[key] = queued[key]
         elif not kind.field:
             try:
-                workloads.expand(kind.name, found)
-            except (TooMany, BadStrategy) as error:
+                expand(shop, kind.name, found)
+            except BadWorkload as error:
                 raise _input_error(store, kind, key, str(error)) from None
             except Refused as error:
                 cause = f"{_TEMPLATE_PATHS.get(kind.name, 'spec.template.spec.')}{error}"
@@ -48,7 +47,7 @@ def assemble(store: Store, notes: Notes) -> Cluster:
     for rollout in cluster.rollouts:
         for pod in rollout.old:
             cluster.pending.pop(pod.key, None)
-    _complete_budgets(store, cluster, workloads.census)
+    _complete_budgets(store, cluster, shop.census)
     _name_namespaces(cluster)
     cluster.warnings = notes.lines()
     return cluster

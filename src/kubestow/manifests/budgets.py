@@ -4,6 +4,7 @@ import re
 
 from kubestow.api.pod import Pod
 from kubestow.api.policy import DisruptionBudgetStatus, PodDisruptionBudget
+from kubestow.api.rollout import pods_in
 from kubestow.manifests.census import Census, Owner, PodIndex, owner_of
 from kubestow.manifests.objects import Replicated
 from kubestow.manifests.store import Store
@@ -30,11 +31,9 @@ def with_status(budget: PodDisruptionBudget, index: PodIndex, store: Store, cens
 
 
 def _share(amount: int | str, total: int, field: str) -> int:
-    if isinstance(amount, int) and amount >= 0:
-        return amount
-    if not re.fullmatch(r"(100|[0-9]{1,2})%", str(amount)):
+    if not (amount >= 0 if isinstance(amount, int) else re.fullmatch(r"(100|[0-9]{1,2})%", amount)):
         raise Refused(f"spec.{field}: {amount!r} is neither a count nor a percentage")
-    return -(-int(str(amount)[:-1]) * total // 100)
+    return pods_in(amount, total, up=True)
 
 
 def _scale(pods: list[Pod], store: Store, census: Census) -> int:

@@ -50,6 +50,10 @@ class Replicated(Object, frozen=True, kw_only=True):
     spec: ReplicatedSpec
     status: ReplicatedStatus = ReplicatedStatus()
 
+    @property
+    def selector(self) -> LabelSelector:
+        return self.spec.selector or LabelSelector(self.spec.template.metadata.labels)
+
 
 class JobSpec(Struct, frozen=True):
     template: PodTemplate

@@ -33,11 +33,6 @@ class Store:
         objects[key] = new
         self._sources[kind, key] = source
 
-    def remove(self, kind: Kind, key: str) -> None:
-        self._objects[kind].pop(key, None)
-        self._sources.pop((kind, key), None)
-        self._replaced.pop((kind.name, key), None)
-
     def all(self, kind: str, struct: type[T]) -> dict[str, T]:
         """The objects of one kind by key, not to be changed."""
         assert issubclass(KINDS[kind].struct, struct)
