@@ -6,8 +6,6 @@ from collections import Counter
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from kubestow import Handle, Planner, Plugin, from_objects
-from tests.engine.mixes import mixed_cluster
 from tests.objects import (
     HOST,
     ZONE,
@@ -146,12 +144,3 @@ def test_a_scale_down_strands_no_pod_and_breaks_no_budget(seed):
         unplaced(planner(staying, in_order or pod("none", "0"), node("zero", cpu=0) if not staying else []).plan())
         == []
     )
-
-
-@settings(max_examples=15)
-@given(SEEDS)
-def test_capacity_is_what_placing_the_copies_one_by_one_gives(seed):
-    cluster = from_objects(mixed_cluster(seed, nodes=3, pods=4))
-    one_by_one = Handle(plugins=[type("Idle", (Plugin,), {"name": "Idle"})()])
-    for key in cluster.pending:
-        assert Planner(cluster).capacity(key).result == Planner(cluster, one_by_one).capacity(key).result

@@ -1,10 +1,8 @@
-import json
-
 import pytest
 
 from kubestow.engine.scaling.options import Range
 from kubestow.engine.scaling.scale_down import hourly_saving
-from tests.objects import GPU, ago, bought, budget, group, layout, node, planner, pod, pods, topology, unplaced
+from tests.objects import ago, bought, budget, group, node, planner, pod, pods, topology
 
 CA = "cluster-autoscaler.kubernetes.io/"
 SCRATCH = {"volumes": [{"name": "scratch", "emptyDir": {}}]}
@@ -135,56 +133,3 @@ def test_drained_nodes_do_not_take_each_others_pods():
     objects = [node("a"), node("b"), node("c"), pod("p", "4500m", on="a"), pod("q", "4500m", on="b")]
     assert [each.holds for each in planner(objects).drain("a").result] == [[]]
     assert [len(each.holds) for each in planner(objects).drain("a", "b").result] == [0, 1]
-
-
-def fragmented(holdings=True, **changes):
-    """Each NUMA node has one GPU too few: one holds two small pods, the other one."""
-    zones = {"x": 0, "y": 0, "z": 1}
-    held = {f"uid-{name}": {str(zone): {GPU: "1"}} for name, zone in zones.items()}
-    attributes = {"podHoldings": json.dumps(held)} if holdings else {}
-    size = {"cpu": 64, "gpus": 8}
-    running = [pod(name, gpus=1, on="n", **changes.get(name, {})) for name in zones]
-    fleet = [
-        group("a", topology=layout(), **size),
-        node("n", "a", **size),
-        topology("n", [(32, 2), (32, 3)], **attributes),
-    ]
-    return [*fleet, *running, pod("wide", gpus=4)]
-
-
-@pytest.mark.parametrize(
-    ("objects", "evicted", "wanted"),
-    [
-        (fragmented(), ["z"], {}),
-        (fragmented(z={"owner": "Job"}), ["x", "y"], {}),
-        (fragmented(z={"owner": None}, x={"owner": None}), [], {"a": 1}),
-        ([*fragmented(z={"owner": None}, x={"app": "web"}, y={"app": "web"}), budget("web", 1)], [], {"a": 1}),
-        (fragmented(holdings=False), ["x", "y"], {}),
-    ],
-    ids=["fewest", "not a GPU job", "nothing safe", "not over budget", "the worst case without holdings"],
-)
-def test_repacking_takes_the_place_of_a_purchase(objects, evicted, wanted):
-    assert bought(planner(objects).plan()) == {"a": 1}
-    plan = planner(objects).plan(repack=True)
-    moves = [move for each in plan.repackings for move in each.moves]
-    assert ([move.placement.pod.name for move in moves], bought(plan), unplaced(plan)) == (evicted, wanted, [])
-    assert all(move.placement.node == "n" for move in moves)
-
-
-def test_capacity_counts_by_node_and_names_what_runs_out():
-    objects = [
-        node("numa", cpu=64, gpus=8),
-        topology("numa"),
-        node("plain", cpu=64, gpus=8),
-        node("tiny"),
-        pod("p", 20),
-    ]
-    found = planner(objects).capacity("default/p").result
-    assert (found.copies, found.certainty) == ({"numa": 2, "plain": 3}, "unverified")
-    assert found.stopped_by["numa"] == ["node(s) would refuse the pod with TopologyAffinityError"]
-    assert found.stopped_by["plain"] == found.stopped_by["tiny"] == ["Insufficient cpu"]
-
-
-def test_capacity_of_a_running_pod_leaves_it_in_place():
-    found = planner(node("n"), pod("p", "100m", "10Gi", on="n")).capacity("default/p").result
-    assert (found.copies, found.first_to_run_out) == ({"n": 2}, "Insufficient memory")

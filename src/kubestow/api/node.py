@@ -33,6 +33,11 @@ class Node(Object, frozen=True):
     status: NodeStatus = NodeStatus()
 
     @property
+    def capacity(self) -> dict[str, Quantity]:
+        """A template may give only `allocatable`."""
+        return self.status.capacity or self.status.allocatable
+
+    @property
     def allocatable(self) -> dict[str, Quantity]:
         """The API server fills in a missing `allocatable` from `capacity`."""
         return self.status.allocatable or self.status.capacity

@@ -12,6 +12,10 @@ from kubestow.api.topology import NodeResourceTopology
 
 Size = Annotated[int, Meta(ge=0, lt=2**31)]
 
+OS, ARCH = "kubernetes.io/os", "kubernetes.io/arch"
+DEFAULT_PLATFORM = {OS: "linux", ARCH: "amd64"}
+"""The labels of a new node, where nothing tells otherwise."""
+
 
 class NodeTemplate(Struct, frozen=True):
     node: Node | None = None

@@ -29,6 +29,7 @@ from kubestow.autoscaler.provider import (
     ProviderError,
     ProviderGroup,
     ProviderSettings,
+    names_by_provider_id,
 )
 
 M = TypeVar("M", bound=Message)
@@ -134,7 +135,7 @@ class ExternalGrpc(Provider):
         await self._line.renew()
         await self._call("Refresh", wire.Nothing(), wire.Nothing)
         listed = (await self._call("NodeGroups", wire.Nothing(), wire.Groups)).groups
-        names = {node.spec.provider_id: name for name, node in nodes.items() if node.spec.provider_id}
+        names = names_by_provider_id(nodes)
         answers = await asyncio.gather(*(self._group(each, names) for each in listed), return_exceptions=True)
         # A group that is left out would hide the machines that are coming, and others would be bought in their place.
         if failure := next((each for each in answers if isinstance(each, BaseException)), None):

@@ -14,6 +14,7 @@ from typing import Protocol
 from kubestow.api.errors import InputError
 from kubestow.api.node import Node
 from kubestow.api.node_group import NodeTemplate
+from kubestow.engine.scaling.options import ScalingOptions
 
 __all__ = [
     "Busy",
@@ -49,11 +50,11 @@ class NoAnswer(ProviderError):
 class GroupOptions:
     """The settings that a group can have of its own."""
 
-    utilization_threshold: float = 0.5
-    gpu_utilization_threshold: float = 0.5
+    utilization_threshold: float = ScalingOptions.utilization_threshold
+    gpu_utilization_threshold: float = ScalingOptions.gpu_utilization_threshold
     unneeded_time: timedelta = timedelta(minutes=10)
     unready_time: timedelta = timedelta(minutes=20)
-    provision_time: timedelta = timedelta(minutes=15)
+    provision_time: timedelta = ScalingOptions.provision_time
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -114,6 +115,10 @@ class Provider(Protocol):
     async def spare(self, group: ProviderGroup, machine: Machine) -> None:
         """Undo an unfinished `delete` of a `marked` machine. A provider that marks none need not have this."""
         return
+
+
+def names_by_provider_id(nodes: Mapping[str, Node]) -> dict[str, str]:
+    return {node.spec.provider_id: name for name, node in nodes.items() if node.spec.provider_id}
 
 
 Connect = Callable[[ProviderSettings], AbstractAsyncContextManager[Provider]]

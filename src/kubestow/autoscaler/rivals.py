@@ -9,7 +9,8 @@ from typing import Any
 
 from kubestow.api.node import Node
 from kubestow.autoscaler.taints import our_taint
-from kubestow.engine.scaling.health import TO_BE_DELETED
+from kubestow.engine.scaling.health import DELETION_CANDIDATE, TO_BE_DELETED
+from kubestow.engine.scaling.inference import KARPENTER_POOL
 from kubestow.engine.scaling.pods import AUTOSCALER
 from kubestow.kube.client import Client
 from kubestow.kube.errors import NotFound
@@ -17,8 +18,7 @@ from kubestow.kube.resources import LEASES, Resource
 
 _CONFIG_MAPS = Resource("v1", "ConfigMap", "configmaps")
 _STATUS, _LEASE = "cluster-autoscaler-status", "cluster-autoscaler"
-_TAINTS = (TO_BE_DELETED, "DeletionCandidateOfClusterAutoscaler")
-_KARPENTER = "karpenter.sh/nodepool"
+_TAINTS = (TO_BE_DELETED, DELETION_CANDIDATE)
 _RECENT, _RECENT_TAINT = timedelta(minutes=5), timedelta(minutes=30)
 _GROUP_NAME = re.compile(r"""^[ -]*name: *["']?(.+?)["']? *$""", re.IGNORECASE | re.MULTILINE)
 _GO_TIME = re.compile(r"(\d{4}-\d\d-\d\d)[ T](\d\d:\d\d:\d\d)(?:\.\d+)? ?(Z|[+-]\d\d:?\d\d)")
@@ -36,8 +36,8 @@ class Rivals:
         if self.sign and (group in self.groups or not self.groups):
             return f"another autoscaler is at work: {self.sign}"
         for node in members:
-            if _KARPENTER in node.labels:
-                return f"another autoscaler is at work: node {node.name} has the label {_KARPENTER}"
+            if KARPENTER_POOL in node.labels:
+                return f"another autoscaler is at work: node {node.name} has the label {KARPENTER_POOL}"
             for taint in node.spec.taints:
                 if taint.key in _TAINTS and taint != our_taint(node) and not self._is_old(taint.value):
                     return f"another autoscaler is at work: node {node.name} has its taint {taint.key}"

@@ -10,7 +10,7 @@ from kubestow.engine.dra.ledger import device_use, held_by
 from kubestow.engine.numa import Machine
 from kubestow.engine.numa.machine import unit
 from kubestow.engine.placing import Placement
-from kubestow.engine.scaling.gpus import is_gpu
+from kubestow.engine.scaling.gpus import is_gpu, is_gpu_driver
 from kubestow.engine.snapshot import NodeInfo, PodInfo, Snapshot
 from kubestow.engine.stranding import Stranding
 
@@ -49,7 +49,7 @@ def occupancy(snapshot: Snapshot, placements: Iterable[Placement]) -> list[NodeR
 
 def _is_gpu(name: str) -> bool:
     """A resource, or a DRA driver, whose name has no slash."""
-    return is_gpu(name) or ("gpu" in name and "/" not in name)
+    return is_gpu(name) or ("/" not in name and is_gpu_driver(name))
 
 
 def _has_gpus(needs: Amounts) -> bool:

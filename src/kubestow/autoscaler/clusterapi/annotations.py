@@ -10,7 +10,7 @@ from kubestow.api.duration import parse_duration
 from kubestow.api.errors import InputError
 from kubestow.api.meta import ObjectMeta, convert
 from kubestow.api.node import Node, NodeSpec, NodeStatus
-from kubestow.api.node_group import NodeTemplate
+from kubestow.api.node_group import ARCH, DEFAULT_PLATFORM, OS, NodeTemplate
 from kubestow.api.quantity import quantity
 from kubestow.api.resources import CPU, MEMORY, PODS
 from kubestow.api.taints import Taint
@@ -92,8 +92,8 @@ class Annotations:
             capacity[resource] = quantity(gpus)
         platform = infrastructure.node_info
         labels = {
-            "kubernetes.io/os": platform.operating_system or "linux",
-            "kubernetes.io/arch": platform.architecture or os.environ.get("CAPI_SCALE_ZERO_DEFAULT_ARCH") or "amd64",
+            OS: platform.operating_system or DEFAULT_PLATFORM[OS],
+            ARCH: platform.architecture or os.environ.get("CAPI_SCALE_ZERO_DEFAULT_ARCH") or DEFAULT_PLATFORM[ARCH],
             **{key: value for key, value in self._found.spec.template.metadata.labels.items() if _is_copied(key)},
             **(self._read(f"{_CAPACITY}labels", _pairs) or {}),
         }

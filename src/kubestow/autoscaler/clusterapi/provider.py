@@ -29,6 +29,7 @@ from kubestow.autoscaler.provider import (
     ProviderError,
     ProviderGroup,
     ProviderSettings,
+    names_by_provider_id,
 )
 from kubestow.kube.client import Client, decoder
 from kubestow.kube.errors import ApiError, Conflict, Forbidden, KubeError, NotFound
@@ -113,7 +114,7 @@ class ClusterApi(Provider):
                 raise Busy(f"{each.resource} are not in sync: {each.error or 'listing'}")
             if each.unreadable:
                 raise ProviderError(f"cannot read these {each.resource}: {some(list(each.unreadable))}")
-        names = {node.spec.provider_id: name for name, node in nodes.items() if node.spec.provider_id}
+        names = names_by_provider_id(nodes)
         members = _by_group(self._machines.items.values(), self._scalables[_SET].items)
         found = [
             (f"{kind}/{key}", each)

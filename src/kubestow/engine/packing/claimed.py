@@ -17,6 +17,7 @@ from kubestow.engine.packing.counted import Customer
 from kubestow.engine.packing.forecast import Forecast, Room, Shape
 from kubestow.engine.packing.leftovers import PARTS, by_size, parts
 from kubestow.engine.packing.mix import Sample
+from kubestow.engine.scaling.gpus import is_gpu_driver
 from kubestow.engine.snapshot import PodInfo
 
 Picker = Callable[[int], Sequence[Pick]]
@@ -32,7 +33,7 @@ class _Device(NamedTuple):
 
 def is_packed(kind: Kind) -> bool:
     """Partitions overlap, so they cannot be counted as GPUs."""
-    return "gpu" in kind.driver and kind.reachable and not kind.device.consumes_counters
+    return is_gpu_driver(kind.driver) and kind.reachable and not kind.device.consumes_counters
 
 
 class ClaimedGPUs:
@@ -173,7 +174,8 @@ def claimed_gpus(inventory: Inventory, context: Context) -> list[ClaimedGPUs]:
     found = [tuple([slot.kind for slot in inventory.states[number] or ()]) for number in numbers.tolist()]
     layout_of = np.array([layouts.setdefault(kinds, len(layouts)) for kinds in found], np.int64)[number_of]
     kinds = {kind for each in layouts for kind in each}
-    for driver in sorted({kind.driver for kind in kinds if "gpu" in kind.driver and kind.device.consumes_counters}):
+    partitioned = {kind.driver for kind in kinds if kind.device.consumes_counters}
+    for driver in sorted(filter(is_gpu_driver, partitioned)):
         inventory.snapshot.warn("the pack strategy leaves partitionable devices to the default order", driver)
     drivers = sorted({kind.driver for kind in kinds if is_packed(kind)})
     return [ClaimedGPUs(driver, inventory, list(layouts), layout_of, context) for driver in drivers]

@@ -11,8 +11,7 @@ import numpy as np
 from kubestow.api.errors import InputError
 from kubestow.api.meta import ObjectMeta
 from kubestow.api.pod import Pod, PodSpec
-from kubestow.api.quantity import quantity
-from kubestow.api.resources import CPU, PODS
+from kubestow.api.resources import PODS, quantities
 from kubestow.engine.handle import Handle
 from kubestow.engine.numa import Certainty
 from kubestow.engine.placing import Placer
@@ -83,5 +82,5 @@ def _fill_at_once(pod: PodInfo, handle: Handle, result: Capacity) -> None:
         copies, node = int(counts[row]), snapshot.at(row).name
         result.copies[node], result.certainties[node] = copies, admission(pod, snapshot, row)[0]
         needs = {name: amount * copies for name, amount in pod.footprint.requests.items()} | {PODS: copies - 1}
-        overhead = {name: quantity(f"{amount}m" if name == CPU else amount) for name, amount in needs.items()}
+        overhead = quantities(needs)
         snapshot.add_pod(PodInfo(Pod(ObjectMeta(f"{pod.key}{node}"), PodSpec(overhead=overhead))), node)

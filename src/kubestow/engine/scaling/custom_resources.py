@@ -52,8 +52,7 @@ class Gpus(CustomResources):
             return [ResourceTarget(kind, count)]
         if not template:
             raise UnknownTarget(f"node {node.name} has a GPU label, but no GPUs and no group")
-        promised = template.node.status.capacity or template.node.allocatable
-        return [ResourceTarget(kind, count)] if (count := gpu_count(promised)) else []
+        return [ResourceTarget(kind, count)] if (count := gpu_count(template.node.capacity)) else []
 
 
 def _by_dra(node: NodeInfo, template: NodeInfo | None) -> bool:

@@ -9,7 +9,6 @@ from itertools import cycle
 
 from kubestow.api.cluster import Cluster
 from kubestow.api.dra import ResourceSlice
-from kubestow.api.meta import ObjectMeta
 from kubestow.api.node import ZONE, Node
 from kubestow.api.node_group import LearnedTemplate, NodeGroup, NodeGroupSpec
 from kubestow.api.pod import Pod
@@ -18,26 +17,11 @@ from kubestow.api.selectors import only_node
 from kubestow.api.topology import NodeResourceTopology
 from kubestow.engine.scaling.custom_resources import CustomResources, default_custom_resources
 from kubestow.engine.scaling.health import is_leaving, is_ready, lasting_taints
+from kubestow.engine.scaling.inference import infer_groups
 from kubestow.engine.scaling.options import ScalingOptions
 from kubestow.engine.scaling.templates import Template, learn, make_template
 from kubestow.engine.snapshot import NodeInfo, Snapshot
 
-_POOL_LABELS = (
-    "cloud.google.com/gke-nodepool",
-    "eks.amazonaws.com/nodegroup",
-    "alpha.eksctl.io/nodegroup-name",
-    "kubernetes.azure.com/agentpool",
-    "agentpool",
-    "karpenter.sh/nodepool",
-    "kops.k8s.io/instancegroup",
-    "doks.digitalocean.com/node-pool",
-    "lke.linode.com/pool-id",
-    "k8s.scaleway.com/pool-name",
-    "alibabacloud.com/nodepool-id",
-    "magnum.openstack.org/nodegroup",
-    "worker.gardener.cloud/pool",
-    "ibm-cloud.kubernetes.io/worker-pool-name",
-)
 _INSTANCE_TYPE = "node.kubernetes.io/instance-type"
 
 TOPOLOGY = "its topology"
@@ -77,7 +61,8 @@ class Fleet:
         self.awaited: set[str] = set()
         """Made-up nodes that stand for machines that have been asked for and have not registered."""
         self._warnings: list[tuple[str, str]] = []
-        for declared in cluster.node_groups.values() or self._inferred():
+        inferring = options.infer_groups and not cluster.node_groups
+        for declared in infer_groups(cluster.nodes.values(), self._warn) if inferring else cluster.node_groups.values():
             self._add(declared)
         for declared in cluster.node_groups.values():
             self._await(self.groups[declared.name], declared.provider.awaited if declared.provider else 0)
@@ -154,19 +139,6 @@ class Fleet:
 
     def _warn(self, message: str, subject: str = "") -> None:
         self._warnings.append((message, subject))
-
-    def _inferred(self) -> list[NodeGroup]:
-        if not self.options.infer_groups:
-            return []
-        pools: dict[str, dict[str, str]] = {}
-        for node in self.cluster.nodes.values():
-            if key := next((key for key in _POOL_LABELS if node.labels.get(key)), None):
-                pools.setdefault(node.labels[key], {key: node.labels[key]})
-        for name in sorted(pools):
-            self._warn("node groups were inferred from labels, and have no size limit and no price", name)
-        if not pools:
-            self._warn("no node has a known node-pool label, so no groups were inferred")
-        return [NodeGroup(ObjectMeta(name), NodeGroupSpec(node_selector=pools[name])) for name in sorted(pools)]
 
     def _add(self, declared: NodeGroup) -> None:
         group = self.groups[declared.name] = Group(declared.name, declared.bounded_spec)

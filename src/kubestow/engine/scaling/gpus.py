@@ -38,6 +38,11 @@ def is_gpu(resource: str) -> bool:
     return resource in _WHOLE or bool(_PARTS.fullmatch(resource))
 
 
+def is_gpu_driver(driver: str) -> bool:
+    """Whether the devices of a DRA driver are GPUs."""
+    return "gpu" in driver
+
+
 def gpu_type(node: Node) -> str | None:
     """The value of the node's GPU label, which counts even when it is empty."""
     return next((node.labels[key] for key in _TYPE_LABELS if key in node.labels), None)
@@ -55,5 +60,5 @@ def gpu_count(resources: Mapping[str, Quantity]) -> int:
 
 def dra_gpu_count(slices: Iterable[ResourceSlice]) -> int:
     """A partitionable GPU is one set of counters, however many devices it can be cut into."""
-    specs = [each.spec for each in slices if "gpu" in each.spec.driver]
+    specs = [each.spec for each in slices if is_gpu_driver(each.spec.driver)]
     return sum(len(spec.shared_counters or spec.devices) for spec in specs)

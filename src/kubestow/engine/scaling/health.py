@@ -5,7 +5,9 @@ from kubestow.api.taints import Taint
 from kubestow.engine.scaling.options import ScalingOptions
 
 TO_BE_DELETED = "ToBeDeletedByClusterAutoscaler"
+DELETION_CANDIDATE = "DeletionCandidateOfClusterAutoscaler"
 
+_DISRUPTED = "karpenter.sh/disrupted"
 _STARTING = (
     "node.kubernetes.io/not-ready",
     "node.kubernetes.io/disk-pressure",
@@ -20,9 +22,9 @@ _STARTING = (
 _PASSING = (
     *_STARTING,
     TO_BE_DELETED,
-    "DeletionCandidateOfClusterAutoscaler",
+    DELETION_CANDIDATE,
     "NodeWithImpairedVolumes",
-    "karpenter.sh/disrupted",
+    _DISRUPTED,
     "node.kubernetes.io/unreachable",
     "node.kubernetes.io/unschedulable",
     "node.kubernetes.io/memory-pressure",
@@ -41,7 +43,7 @@ def is_ready(node: Node, options: ScalingOptions) -> bool:
 
 
 def is_leaving(node: Node) -> bool:
-    marked = any(taint.key in (TO_BE_DELETED, "karpenter.sh/disrupted") for taint in node.spec.taints)
+    marked = any(taint.key in (TO_BE_DELETED, _DISRUPTED) for taint in node.spec.taints)
     return marked or node.metadata.deletion_timestamp is not None
 
 

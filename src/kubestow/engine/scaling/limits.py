@@ -40,7 +40,7 @@ class Limits:
         self._fleet = fleet
         self._ranges = {limit: each for limit, each in ranges.items() if each != Range()}
         self._unknown: set[Limit] = set()
-        """A total that cannot be worked out may be neither raised nor lowered."""
+        """A total that cannot be worked out may not be raised."""
         self.totals = Counter[Limit]()
         for node in fleet.nodes.values() if self._ranges else ():
             self.totals.update(self.draw_of_member(node))
@@ -50,7 +50,7 @@ class Limits:
         return self.draw(node, self._fleet.group_of.get(node.name), template.empty if template else None)
 
     def draw(self, node: NodeInfo, group: Group | None, template: NodeInfo | None = None) -> Draw:
-        size = node.node.status.capacity or node.node.allocatable
+        size = node.node.capacity
         draw = {_NODES: 1, Limit("group", group.name if group else ""): 1}
         draw |= {limit: size[name].value for limit, name in ((_CORES, CPU), (_MEMORY, MEMORY)) if name in size}
         try:

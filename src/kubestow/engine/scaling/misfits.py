@@ -5,19 +5,19 @@ from collections.abc import Sequence
 
 from kubestow.api.meta import ObjectMeta, digest
 from kubestow.api.node_group import NodeGroup
-from kubestow.api.pod import Affinity, Pod, Volume
+from kubestow.api.pod import Pod, Volume
 from kubestow.engine.handle import Handle
 from kubestow.engine.scaling.fleet import Fleet
 from kubestow.engine.scaling.offers import Offer, Order, deliver
+from kubestow.engine.scaling.pods import untied
 from kubestow.engine.scaling.templates import make_template
 from kubestow.engine.snapshot import NodeInfo, Snapshot
 
 
 def _alone(pod: Pod) -> Pod:
     """Without its ties to other pods, and without volumes that any node can mount."""
-    affinity = Affinity(pod.spec.affinity.node_affinity)
     volumes = tuple(each for each in pod.spec.volumes if each != Volume(each.name))
-    return pod.replace(spec=pod.spec.replace(affinity=affinity, topology_spread_constraints=(), volumes=volumes))
+    return untied(pod.replace(spec=pod.spec.replace(volumes=volumes)))
 
 
 def needs_digest(pod: Pod) -> str:

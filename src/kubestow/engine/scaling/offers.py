@@ -46,7 +46,7 @@ def offers_of(fleet: Fleet, limits: Limits) -> list[Offer]:
 
 def size_in_cores(node: NodeInfo) -> float:
     """The pods' share of a purchase is fixed, so the smallest purchase by this measure wastes least."""
-    have = amounts(node.node.status.capacity or node.node.allocatable)
+    have = amounts(node.node.capacity)
     gpus = gpu_count(node.node.allocatable) or dra_gpu_count(node.slices)
     return have.get(CPU, 0) / 1000 + have.get(MEMORY, 0) / 2**30 * _CORES_PER_GIB + gpus * _CORES_PER_GPU
 

@@ -1,8 +1,8 @@
-"""Pods that belong to their node, and what becomes of the others when they are evicted."""
+"""Pods as scaling sees them: which belong to their node, which are alike, and what replaces an evicted one."""
 
 from kubestow.api.crane import wording
 from kubestow.api.meta import signature
-from kubestow.api.pod import Pod
+from kubestow.api.pod import Affinity, Pod
 
 AUTOSCALER = "cluster-autoscaler.kubernetes.io/"
 
@@ -26,6 +26,12 @@ def needs_new_place(pod: Pod) -> bool:
 def likeness_of(pod: Pod) -> bytes:
     """Equal for pods that every node judges alike."""
     return signature((pod.metadata.namespace, pod.metadata.labels, pod.spec, wording(pod)))
+
+
+def untied(pod: Pod) -> Pod:
+    """Without its ties to other pods."""
+    affinity = Affinity(pod.spec.affinity.node_affinity)
+    return pod.replace(spec=pod.spec.replace(affinity=affinity, topology_spread_constraints=()))
 
 
 def successor(pod: Pod, name: str | None = None) -> Pod:

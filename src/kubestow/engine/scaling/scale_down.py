@@ -10,7 +10,7 @@ from kubestow.engine.dra import device_use
 from kubestow.engine.handle import Handle
 from kubestow.engine.scaling.drain_rules import DO_NOT_DISRUPT, DrainRules, Hold
 from kubestow.engine.scaling.fleet import Fleet
-from kubestow.engine.scaling.gpus import gpu_type, is_gpu
+from kubestow.engine.scaling.gpus import gpu_type, is_gpu, is_gpu_driver
 from kubestow.engine.scaling.health import is_leaving
 from kubestow.engine.scaling.limits import Limits
 from kubestow.engine.scaling.moving import Move, vacate
@@ -97,7 +97,7 @@ def utilization(name: str, snapshot: Snapshot) -> tuple[float, bool]:
     if gpus := [resource for resource, amount in node.allocatable.items() if amount and is_gpu(resource)]:
         return max(map(share, gpus)), True
     if pools := [pool for pool in device_use(snapshot, row) if pool.total]:
-        return max(pool.allocated / pool.total for pool in pools), any("gpu" in pool.driver for pool in pools)
+        return max(pool.allocated / pool.total for pool in pools), any(is_gpu_driver(pool.driver) for pool in pools)
     return (0.0, True) if gpu_type(node) is not None else (max(share(CPU), share(MEMORY)), False)
 
 

@@ -11,12 +11,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from kubestow.api.meta import signature
-from kubestow.api.pod import Affinity
 from kubestow.api.resources import PODS
 from kubestow.engine.arrays import Floats, Mask
 from kubestow.engine.framework.interface import PluginFailure, Unschedulable
 from kubestow.engine.handle import Handle
 from kubestow.engine.scaling.offers import Offer, Order, deliver, needs_of
+from kubestow.engine.scaling.pods import untied
 from kubestow.engine.scaling.zoning import Zoning
 from kubestow.engine.snapshot import PodInfo
 from kubestow.engine.snapshot.usage import Usage
@@ -169,5 +169,4 @@ def _count_admitted(pods: list[PodInfo], node: str, handle: Handle) -> int:
 
 
 def _untied(pod: PodInfo) -> PodInfo:
-    spec = pod.spec.replace(affinity=Affinity(pod.spec.affinity.node_affinity), topology_spread_constraints=())
-    return PodInfo(pod.pod.replace(spec=spec), pod.claims)
+    return PodInfo(untied(pod.pod), pod.claims)

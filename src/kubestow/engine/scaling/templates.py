@@ -9,20 +9,21 @@ from kubestow.api.dra import ResourceSlice
 from kubestow.api.fingerprint import FINGERPRINT
 from kubestow.api.meta import ObjectMeta
 from kubestow.api.node import HOSTNAME, Node, NodeSpec, NodeStatus
-from kubestow.api.node_group import LearnedTemplate, NodeGroup, NodeTemplate
+from kubestow.api.node_group import DEFAULT_PLATFORM, LearnedTemplate, NodeGroup, NodeTemplate
 from kubestow.api.pod import Pod
 from kubestow.api.quantity import quantity
 from kubestow.api.resources import PODS
 from kubestow.api.storage import CSINode
 from kubestow.api.topology import NodeResourceTopology
+from kubestow.engine.dra.pools import gather, pool_id
+from kubestow.engine.numa.wire import POD_HOLDINGS
 from kubestow.engine.scaling.health import lasting_taints
 from kubestow.engine.scaling.options import ScalingOptions
 from kubestow.engine.scaling.pods import is_daemon, is_mirror
 from kubestow.engine.snapshot import NodeInfo
 
-_DEFAULT_LABELS = {"kubernetes.io/os": "linux", "kubernetes.io/arch": "amd64"}
 _DEFAULT_ROOM = {PODS: quantity(110)}
-_ABOUT_PODS = ("podHoldings", "memoryGroup", FINGERPRINT)
+_ABOUT_PODS = (POD_HOLDINGS, "memoryGroup", FINGERPRINT)
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,11 +42,11 @@ class Template:
 
     def slices(self, name: str) -> list[ResourceSlice]:
         """Each pool is renamed for the node, as pool names are unique in the cluster."""
-        pools = list(dict.fromkeys(_pool(each) for each in self.empty.slices))
+        pools = list(dict.fromkeys(pool_id(each) for each in self.empty.slices))
         slices = []
         for index, each in enumerate(self.empty.slices):
-            number = [pool for pool in pools if pool[0] == each.spec.driver].index(_pool(each))
-            count = sum(_pool(other) == _pool(each) for other in self.empty.slices)
+            number = [pool for pool in pools if pool[0] == each.spec.driver].index(pool_id(each))
+            count = sum(pool_id(other) == pool_id(each) for other in self.empty.slices)
             pool = each.spec.pool.replace(name=f"{name}-{number}" if number else name, resource_slice_count=count)
             spec = each.spec.replace(node_name=name, pool=pool, node_selector=None, all_nodes=False)
             slices.append(ResourceSlice(ObjectMeta(f"{name}-{index}"), spec=spec))
@@ -70,7 +71,7 @@ def make_template(
     real = seen.node or hinted.node
     if not (source := declared.node or real):
         return None
-    platform = {key: real.labels.get(key, value) if real else value for key, value in _DEFAULT_LABELS.items()}
+    platform = {key: real.labels.get(key, value) if real else value for key, value in DEFAULT_PLATFORM.items()}
     allocatable = _DEFAULT_ROOM | source.allocatable
     node = Node(
         ObjectMeta(group.name, labels=platform | source.labels | group.spec.node_selector),
@@ -98,7 +99,7 @@ def learn(member: NodeInfo, pods: Sequence[Pod], cluster: Cluster, options: Scal
             NodeStatus(node.status.capacity, node.allocatable),
         ),
         _unused(member.topology) if member.topology else None,
-        tuple(ResourceSlice(spec=each.spec) for each in _current(member.slices)),
+        tuple(ResourceSlice(spec=each.spec) for pool in gather(member.slices) for each in pool.slices),
         tuple(Pod(pod.metadata.replace(uid="", resource_version=""), pod.spec) for pod in residents),
     )
 
@@ -106,15 +107,6 @@ def learn(member: NodeInfo, pods: Sequence[Pod], cluster: Cluster, options: Scal
 def _is_unlisted_daemon(pod: Pod, cluster: Cluster) -> bool:
     owner = pod.metadata.controller
     return is_daemon(pod) and not (owner and f"{pod.namespace}/{owner.name}" in cluster.daemon_sets)
-
-
-def _pool(resource_slice: ResourceSlice) -> tuple[str, str]:
-    return resource_slice.spec.driver, resource_slice.spec.pool.name
-
-
-def _current(slices: Sequence[ResourceSlice]) -> list[ResourceSlice]:
-    newest = {_pool(each): each.spec.pool.generation for each in sorted(slices, key=lambda s: s.spec.pool.generation)}
-    return [each for each in slices if each.spec.pool.generation == newest[_pool(each)]]
 
 
 def _unused(topology: NodeResourceTopology) -> NodeResourceTopology:
