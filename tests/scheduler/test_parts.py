@@ -98,6 +98,12 @@ def test_the_planner_scores_by_numa_when_its_configuration_says_so(tmp_path):
     assert json.loads(result.stdout)["pods"][0]["node"] == "even"
 
 
+def test_a_plan_places_the_standalone_schedulers_pods_as_it_would():
+    cluster = from_objects([*machines(), pinned("p", 4, schedulerName="kubestow")])
+    predicted, real = Planner(cluster).explain(), Planner(cluster, standalone_handle(Choices(), ["kubestow"])).explain()
+    assert (predicted.result[0].scores, predicted.warnings) == (real.result[0].scores, [])
+
+
 def test_the_extender_runs_none_of_kube_schedulers_own_plugins():
     (framework,) = extender_handle(Choices()).frameworks.values()
     assert {plugin.name for plugins in framework.points.values() for plugin in plugins} == {

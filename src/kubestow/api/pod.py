@@ -11,9 +11,12 @@ from kubestow.api.storage import PersistentVolumeClaimTemplate
 from kubestow.api.taints import Toleration
 
 DEFAULT_SCHEDULER = "default-scheduler"
+OWN_SCHEDULER = "kubestow"
 
 Weight = Annotated[int, Meta(ge=1, le=100)]
 Positive = Annotated[int, Meta(ge=1, lt=2**31)]
+Port = Annotated[int, Meta(ge=0, le=65535)]
+Seconds = Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)]
 Priority = Annotated[int, Meta(ge=-(2**31), lt=2**31)]
 
 
@@ -23,8 +26,8 @@ class Resources(Struct, frozen=True):
 
 
 class ContainerPort(Struct, frozen=True):
-    container_port: int = 0
-    host_port: int = 0
+    container_port: Port = 0
+    host_port: Port = 0
     host_ip: str = field(default="", name="hostIP")
     protocol: str = ""
 
@@ -146,8 +149,8 @@ class PodSpec(Struct, frozen=True):
     preemption_policy: Literal["", "PreemptLowerPriority", "Never"] = ""
     runtime_class_name: str = ""
     host_network: bool = False
-    termination_grace_period_seconds: int = 30
-    active_deadline_seconds: int | None = None
+    termination_grace_period_seconds: Seconds = 30
+    active_deadline_seconds: Seconds | None = None
 
 
 class ContainerStatus(Struct, frozen=True):

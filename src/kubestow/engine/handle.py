@@ -2,17 +2,18 @@
 
 import contextlib
 from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
 
 from kubestow.api.errors import InputError
-from kubestow.api.pod import DEFAULT_SCHEDULER
+from kubestow.api.pod import DEFAULT_SCHEDULER, OWN_SCHEDULER
 from kubestow.api.scheduler_config import DEFAULT_GATES, STRATEGIES, PluginEntry, PluginSet, Profile, SchedulerConfig
 from kubestow.engine import plugins as built_in
 from kubestow.engine.framework.framework import Framework
-from kubestow.engine.framework.interface import MAX_SCORE, Plugin
+from kubestow.engine.framework.interface import Plugin
 from kubestow.engine.framework.profiles import build_framework
 from kubestow.engine.framework.verdict import Verdict
-from kubestow.engine.plugins.kubelet_admission import KubeletAdmission
 from kubestow.engine.plugins.topology_match import TopologyMatch
+from kubestow.engine.profile_edits import with_first_say, with_kubelet, with_numa_scoring
 from kubestow.engine.snapshot import Lister, PodInfo, Snapshot
 
 # A pod that names its node meets no scheduler, only these checks of the kubelet's.
@@ -54,7 +55,7 @@ class Handle:
         for profile in self.config.effective_profiles():
             if profile.scheduler_name in self.frameworks:
                 raise InputError(f"there are two profiles named {profile.scheduler_name}")
-            self.frameworks[profile.scheduler_name] = self._scheduling(_with_kubelet(profile))
+            self.frameworks[profile.scheduler_name] = self._scheduling(with_kubelet(profile))
         self._fallback = self.frameworks.get(DEFAULT_SCHEDULER) or self._scheduling(Profile())
         self._kubelet_only = self._build(_KUBELET_ONLY, ())
 
@@ -90,11 +91,19 @@ class Handle:
             return self._kubelet_only
         if framework := self.frameworks.get(pod.spec.scheduler_name):
             return framework
+        if pod.spec.scheduler_name == OWN_SCHEDULER:
+            return self._standalone
         self.snapshot.warn("no profile is known for these schedulers, so the default is used", pod.spec.scheduler_name)
         return self._fallback
 
     def filter(self, pod: PodInfo) -> Verdict:
         return self.framework(pod).filter(pod, self.snapshot)
+
+    @cached_property
+    def _standalone(self) -> Framework:
+        """What `kubestow scheduler` runs when it has this configuration, and no profile of its own in it."""
+        profiles = {each.scheduler_name: each for each in self.config.effective_profiles()}
+        return self._scheduling(with_kubelet(with_numa_scoring(profiles.get(DEFAULT_SCHEDULER, Profile()))))
 
     def _pack(self) -> tuple[Plugin, ...]:
         from kubestow.engine.plugins.pack import Pack
@@ -104,7 +113,7 @@ class Handle:
 
     def _scheduling(self, profile: Profile) -> Framework:
         if self._packing:
-            profile = _with_first_say(profile, self._packing[0].name, self.plugins)
+            profile = with_first_say(profile, self._packing[0].name, self.plugins)
         return self._build(profile, (*self._packing, *self.plugins))
 
     def _build(self, profile: Profile, own: Sequence[Plugin]) -> Framework:
@@ -114,25 +123,10 @@ class Handle:
             optional=built_in.OPTIONAL,
             own=own,
             gates=self.gates,
-            warn=self.warnings.append,
+            warn=self._warn,
             cached=self._cached,
         )
 
-
-def _with_first_say(profile: Profile, name: str, own: Sequence[Plugin]) -> Profile:
-    """Weigh a plugin so that one point of its score counts for more than all other scores together."""
-    weights = [each.weight for each in built_in.DEFAULT] + [each.weight for each in own]
-    weights += [entry.weight or 1 for each in profile.plugins.values() for entry in each.enabled]
-    scoring = profile.plugins.get("score", PluginSet())
-    entry = PluginEntry(name, 10 ** len(str(MAX_SCORE * sum(weights))))
-    return profile.replace(plugins=profile.plugins | {"score": scoring.replace(enabled=(*scoring.enabled, entry))})
-
-
-def _with_kubelet(profile: Profile) -> Profile:
-    """Disabling `*` speaks of the scheduler's plugins. The kubelet stays unless it is disabled by name."""
-    sets = [profile.plugins.get(point, PluginSet()) for point in ("multiPoint", "filter")]
-    disabled = {entry.name for each in sets for entry in each.disabled}
-    if "*" not in disabled or KubeletAdmission.name in disabled:
-        return profile
-    filters = sets[1].replace(enabled=(*sets[1].enabled, PluginEntry(KubeletAdmission.name)))
-    return profile.replace(plugins=profile.plugins | {"filter": filters})
+    def _warn(self, warning: str) -> None:
+        if warning not in self.warnings:
+            self.warnings.append(warning)

@@ -5,20 +5,20 @@ from dataclasses import dataclass
 
 from kubestow.api.errors import InputError
 from kubestow.api.pod import DEFAULT_SCHEDULER
-from kubestow.api.scheduler_config import PluginConfig, PluginEntry, PluginSet, Profile, SchedulerConfig, parse_gates
+from kubestow.api.scheduler_config import Profile, SchedulerConfig, parse_gates
 from kubestow.engine import plugins as built_in
 from kubestow.engine.handle import Handle
 from kubestow.engine.plugins.kubelet_admission import KubeletAdmission
-from kubestow.engine.plugins.numa_scoring import NUMAScoring
+from kubestow.engine.plugins.numa_scoring import NUMAScoring, Strategy
+from kubestow.engine.profile_edits import with_numa_scoring, without
 from kubestow.manifests.scheduler_config import load_scheduler_config
 
-_STRATEGIES = {
+_STRATEGIES: dict[str, Strategy] = {
     "fewest": "LeastNUMANodes",
     "least-allocated": "LeastAllocated",
     "most-allocated": "MostAllocated",
     "balanced": "BalancedAllocation",
 }
-_NUMA_WEIGHT = 2
 _STOCK = [kind.name for kind in built_in.DEFAULT if kind is not KubeletAdmission]
 
 
@@ -47,7 +47,7 @@ def extender_handle(choices: Choices) -> Handle:
     """Only the plugins that kube-scheduler lacks: it runs the others itself."""
     profiles = _load(choices).profiles or (Profile(),)
     return _build(
-        choices, SchedulerConfig(tuple(_without(profile, _STOCK) for profile in profiles)), choose_devices=False
+        choices, SchedulerConfig(tuple(without(profile, _STOCK) for profile in profiles)), choose_devices=False
     )
 
 
@@ -56,31 +56,12 @@ def _load(choices: Choices) -> SchedulerConfig:
 
 
 def _build(choices: Choices, config: SchedulerConfig, *, choose_devices: bool = True) -> Handle:
-    profiles = tuple(_with_numa_scoring(profile, choices.numa_scoring) for profile in config.profiles)
+    profiles = tuple(_scoring(profile, choices.numa_scoring) for profile in config.profiles)
     config, gates = config.replace(profiles=profiles), parse_gates(choices.feature_gates)
     return Handle(config, gates=gates, strategy=choices.strategy, choose_devices=choose_devices)
 
 
-def _with_numa_scoring(profile: Profile, choice: str | None) -> Profile:
-    name = NUMAScoring.name
+def _scoring(profile: Profile, choice: str | None) -> Profile:
     if choice == "none":
-        return _without(profile, [name])
-    entries = [entry for each in profile.plugins.values() for entry in each.enabled + (() if choice else each.disabled)]
-    if all(entry.name != name for entry in entries):
-        scorers = profile.plugins.get("score", PluginSet())
-        scorers = scorers.replace(enabled=(*scorers.enabled, PluginEntry(name, _NUMA_WEIGHT)))
-        profile = profile.replace(plugins=profile.plugins | {"score": scorers})
-    if choice:
-        others = [each for each in profile.plugin_config if each.name != name]
-        profile = profile.replace(plugin_config=(*others, PluginConfig(name, {"strategy": _STRATEGIES[choice]})))
-    return profile
-
-
-def _without(profile: Profile, names: list[str]) -> Profile:
-    plugins = {
-        point: each.replace(enabled=tuple(entry for entry in each.enabled if entry.name not in names))
-        for point, each in profile.plugins.items()
-    }
-    everywhere = plugins.get("multiPoint", PluginSet())
-    plugins["multiPoint"] = everywhere.replace(disabled=(*everywhere.disabled, *map(PluginEntry, names)))
-    return profile.replace(plugins=plugins)
+        return without(profile, [NUMAScoring.name])
+    return with_numa_scoring(profile, _STRATEGIES[choice] if choice else None)
