@@ -12,7 +12,7 @@ from kubestow.api.meta import convert
 from kubestow.engine.handle import Handle
 from kubestow.engine.snapshot import Snapshot
 from kubestow.live import LiveCache
-from kubestow.live.book import Rules
+from kubestow.live.book import Bar, Rules
 from kubestow.live.decoding import Decoding
 from kubestow.live.mirror import Mirror
 from kubestow.manifests.kinds import KINDS
@@ -277,9 +277,9 @@ def test_a_node_without_a_usable_report_can_be_barred():
     world = World(allow_missing=False)
     assert (world.answer(1), world.answer("500m")) == ("barred", "yes")
     world.report([8, 8], policy="unknown")
-    assert world.answer(1) == "barred"
+    assert (world.answer(1), world.ledger.barred(Bar.MISSING), world.ledger.barred(Bar.STALE)) == ("barred", 1, 0)
     world.report([8, 8])
-    assert world.answer(1) == "yes"
+    assert (world.answer(1), world.ledger.barred(Bar.MISSING)) == ("yes", 0)
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -65,7 +65,7 @@ def extender(
     if print_config:
         import yaml
 
-        from kubestow.scheduler.protocol import configuration
+        from kubestow.scheduler.configuration import configuration
 
         wanted = configuration(_url(*address, bool(files)), decisive=options["strategy"] == "pack")
         click.echo(yaml.safe_dump(wanted, sort_keys=False), nl=False)

@@ -59,6 +59,8 @@ class Ledger:
         self._changed: set[str] = set()
         self._due: dict[str, float] = {}
         self._topologies = 0
+        self._unreported: dict[str, int] = {}
+        self._bars: dict[str, Bar] = {}
         self._clearances = lru_cache(maxsize=128)(lambda demand: ByState(partial(self._clears, demand)))
 
     # Assumed pods
@@ -91,14 +93,15 @@ class Ledger:
     def assumed(self) -> int:
         return len(self._assumed)
 
+    # Metrics read these while another thread may be settling, so each is one call over a plain map.
+
     @property
     def unreported(self) -> int:
-        return sum(book.unreported for book in self.books.values())
+        return sum(self._unreported.values())
 
     def barred(self, bar: Bar) -> int:
         """How many nodes are barred for this cause."""
-        barred = [number for number, each in enumerate(self.standings) if each and each.bar is bar]
-        return int((np.isin(self.numbers, barred) & self._snapshot.alive).sum())
+        return list(self._bars.values()).count(bar)
 
     # What the API server says
 
@@ -134,7 +137,8 @@ class Ledger:
             self.numbers = np.pad(self.numbers, (0, snapshot.size - len(self.numbers)))
         while self._changed:
             book = self.books[name := self._changed.pop()]
-            self._due.pop(name, None)
+            for table in (self._due, self._unreported, self._bars):
+                table.pop(name, None)
             if not book.node:
                 if not (book.pods or book.topology):
                     del self.books[name]
@@ -147,6 +151,7 @@ class Ledger:
                 reading, standing = Reading(None, {}, []), Standing(bar=Bar.MISSING)
             if book.due < math.inf:
                 self._due[name] = book.due
+            self._unreported[name], self._bars[name] = book.unreported, standing.bar if standing else Bar.NONE
             for warning in reading.warnings:
                 snapshot.warn(warning, name)
             before, machine = self.standings[self.numbers[row]], snapshot.machines[row]

@@ -1,29 +1,26 @@
-"""What both roles do alike: follow the cluster, reserve a node, post the Binding, and heed kubelets' refusals.
-
-All of it runs on the event loop. A decision has no `await` in it, so changes are only ever applied between decisions.
-"""
+"""What both roles do alike: follow the cluster, and post the Binding of a pod that has its node reserved."""
 
 import asyncio
 import gc
 import logging
 import time
 from collections.abc import Callable, Coroutine, Iterable
-from contextlib import suppress
 from functools import partial
 from typing import Any, NoReturn, TypeVar
 
 from kubestow.api.pod import Pod
 from kubestow.engine.handle import Handle
-from kubestow.engine.numa import admit, demand_of
 from kubestow.engine.snapshot import PodInfo
 from kubestow.kube.backoff import Backoff
 from kubestow.kube.client import Client
 from kubestow.kube.errors import ApiError, Conflict, KubeError, NotFound
 from kubestow.kube.resources import PODS
 from kubestow.live import Change, LiveCache
-from kubestow.live.book import NUMA_REFUSALS, Bar, Rules, refusal_of
+from kubestow.live.book import Bar, Rules
 from kubestow.live.mirror import Mirror
 from kubestow.scheduler import metrics
+from kubestow.scheduler.refusals import Refusals
+from kubestow.scheduler.writer import Writer
 
 T = TypeVar("T")
 log = logging.getLogger(__name__)
@@ -34,7 +31,8 @@ BIND_ATTEMPTS = 6
 # The server works on a write for up to 34 s, whether or not anyone is left to hear the answer.
 DOUBT_SECONDS = 40
 CONFIRM_SECONDS = 600
-_REMEMBERED_BINDS = 20_000
+_FEW_CHANGES = 16
+"""Following this many takes about as long as handing them to another thread under load."""
 
 
 class Core:
@@ -47,25 +45,25 @@ class Core:
         self.pods = self.cache.objects("Pod", Pod)
         self.handle = handle.with_plugins(self.ledger.plugin)
         self.handle.lister.delegate = self.snapshot
+        self.writer = Writer()
         self.may_act: Callable[[], bool] = lambda: True
         self.on_change: Callable[[list[Change]], object] = lambda changes: None
-        """Also called, with none, when only the mirror's news may have changed."""
+        """Also called, with none, when only the mirror's news may have changed. Both are called with the turn held."""
         self.on_expiry: Callable[[Pod], object] = lambda pod: None
         self.started = False
-        self._bound: dict[str, None] = {}
-        self._rereads: dict[str, asyncio.Task[None]] = {}
         self._warned: set[str] = set()
         self._tasks: asyncio.TaskGroup
+        self._refusals: Refusals
 
     async def start(self, tasks: asyncio.TaskGroup) -> None:
         """Return once the mirror shows the cluster, and keep it so for as long as `tasks` lives."""
-        self._tasks = tasks
-        for warning in dict.fromkeys(self.handle.warnings):
+        self._tasks, self._refusals = tasks, Refusals(self.client, self.mirror, self.writer, tasks)
+        for warning in self.handle.warnings:
             log.warning(warning)
         self.spawn(self.cache.run())
         await self.cache.synced()
         changes = self.cache.apply()
-        await asyncio.to_thread(self.mirror.update, changes)  # seconds in a large cluster
+        await self.writer.run(self.mirror.update, changes)
         gc.freeze()  # or each full collection would walk the whole cluster, with a request waiting
         metrics.ASSUMED.set_function(lambda: self.ledger.assumed)
         metrics.UNREPORTED.set_function(lambda: self.ledger.unreported)
@@ -89,17 +87,24 @@ class Core:
     def spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
         return self._tasks.create_task(work)
 
+    def spawn_afterwards(self, work: Callable[[], Coroutine[Any, Any, object]]) -> None:
+        """As `spawn`, for work that is aside."""
+        self.writer.afterwards(lambda: self.spawn(work()))
+
     def stored(self, key: str, uid: str) -> Pod | None:
         pod = self.pods.get(key)
         return pod if pod and pod.metadata.uid == uid else None
 
-    def catch_up(self) -> None:
-        if changes := self.cache.apply():
+    async def catch_up(self) -> None:
+        """The caller holds the turn."""
+        if not (changes := self.cache.apply()):
+            return
+        if len(changes) <= _FEW_CHANGES:
             self.mirror.update(changes)
-            for _, old, new in changes:
-                if isinstance(new, Pod) and not (isinstance(old, Pod) and old.finished) and (why := refusal_of(new)):
-                    self._refused(new, why)
-            self.on_change(changes)
+        else:
+            await self.writer.aside(self.mirror.update, changes)
+        self._refusals.heed(changes)
+        self.on_change(changes)
 
     async def bind(self, pod: Pod, node: str) -> None:
         """Post the Binding of an assumed pod, or raise KubeError.
@@ -116,9 +121,7 @@ class Core:
             metadata["annotations"] = dict(added)
         body = {"metadata": metadata, "target": {"kind": "Node", "name": node}}
         backoff, attempts = Backoff(0.5, 4), 0
-        self._bound[uid] = None
-        if len(self._bound) > _REMEMBERED_BINDS:
-            self._bound = dict.fromkeys(list(self._bound)[_REMEMBERED_BINDS // 2 :])
+        self._refusals.note_bind(uid)
         while True:
             attempts += 1
             try:
@@ -129,7 +132,7 @@ class Core:
             except KubeError as error:
                 settled = isinstance(error, Conflict | NotFound)
                 if attempts == 1 and not settled and isinstance(error, ApiError) and error.status < 500:
-                    self.forget(uid)
+                    await self.forget(uid)
                 elif not settled and attempts < BIND_ATTEMPTS:
                     await backoff.sleep()
                     if self.ledger.lookup(uid):
@@ -143,9 +146,10 @@ class Core:
         metrics.BINDS.labels("bound").inc()
         log.debug("Bound", extra={"pod": pod.key, "node": node})
 
-    def forget(self, uid: str) -> None:
-        self.mirror.forget(uid)
-        self.on_change([])
+    async def forget(self, uid: str) -> None:
+        async with self.writer.turn:
+            self.mirror.forget(uid)
+            self.on_change([])
 
     def _expire_in(self, uid: str, seconds: float) -> None:
         if assumption := self.ledger.lookup(uid):
@@ -154,69 +158,30 @@ class Core:
     async def _follow(self) -> NoReturn:
         while True:
             await self.cache.changed()
-            self.catch_up()
+            async with self.writer.turn:
+                await self.catch_up()
 
     async def _keep_time(self) -> NoReturn:
         forgotten_at = time.monotonic()
         while True:
             await asyncio.sleep(TICK_SECONDS)
-            if self.cache.in_sync:
-                self.catch_up()
-                for pod in self.mirror.expire():
-                    log.warning("Gave up waiting to see a pod bound", extra={"pod": pod.key})
-                    self.on_expiry(pod)
-                self.on_change([])
-            warnings = {line.partition(": ")[0]: line for line in self.snapshot.warnings}
-            for topic in warnings.keys() - self._warned:
-                log.warning(warnings[topic])
-            self._warned = set(warnings)
-            if time.monotonic() - forgotten_at > FORGET_SECONDS:
-                forgotten_at = time.monotonic()
-                self.snapshot.forget()
+            async with self.writer.turn:
+                if self.cache.in_sync:
+                    await self._expire()
+                self._log_warnings()
+                if time.monotonic() - forgotten_at > FORGET_SECONDS:
+                    forgotten_at = time.monotonic()
+                    self.snapshot.forget()
 
-    def _refused(self, pod: Pod, reason: str) -> None:
-        ours, node = pod.metadata.uid in self._bound, pod.spec.node_name
-        metrics.REFUSALS.labels(reason if reason in NUMA_REFUSALS else "OutOfResource", "us" if ours else "other").inc()
-        fields = {"pod": pod.key, "node": node, "reason": reason}
-        log.log(logging.WARNING if ours else logging.INFO, "A kubelet refused a pod", extra=fields)
-        if reason not in NUMA_REFUSALS or (row := self.snapshot.rows.get(node)) is None:
-            return
-        machine, demand = self.snapshot.machines[row], demand_of(pod.spec)
-        # If we would send the same pod again, the report is wrong, and reading it at once would teach nothing.
-        misled = ours and machine is not None and demand is not None and admit(machine, demand).admitted
-        if earlier := self._rereads.get(node):
-            if not misled:
-                return
-            earlier.cancel()
-        self._distrust(node, True)
-        self._rereads[node] = self.spawn(self._read_again(node, self.ledger.rules.patience if misled else 0))
-
-    async def _read_again(self, node: str, patience: float) -> None:
-        """Wait up to `patience` for a new report, and then make sure that the cache has the server's."""
-
-        def version() -> str | None:
-            book = self.ledger.books.get(node)
-            return book.topology.metadata.resource_version if book and book.topology else None
-
-        before, deadline, backoff = version(), time.monotonic() + patience, Backoff()
-        while version() == before and time.monotonic() < deadline:
-            await asyncio.sleep(TICK_SECONDS / 2)
-        while True:
-            await backoff.sleep()
-            with suppress(KubeError):
-                if await self._stored_version(node) == version():
-                    break
-        del self._rereads[node]
-        self._distrust(node, False)
+    async def _expire(self) -> None:
+        await self.catch_up()
+        for pod in await self.writer.aside(self.mirror.expire):
+            log.warning("Gave up waiting to see a pod bound", extra={"pod": pod.key})
+            self.on_expiry(pod)
         self.on_change([])
 
-    async def _stored_version(self, node: str) -> str | None:
-        try:
-            stored = await self.client.get(self.cache.resource("NodeResourceTopology"), node)
-        except NotFound:
-            return None
-        return str(stored["metadata"]["resourceVersion"])
-
-    def _distrust(self, node: str, distrusted: bool) -> None:
-        self.ledger.set_distrusted(node, distrusted)
-        self.mirror.settle()
+    def _log_warnings(self) -> None:
+        warnings = {line.partition(": ")[0]: line for line in self.snapshot.warnings}
+        for topic in warnings.keys() - self._warned:
+            log.warning(warnings[topic])
+        self._warned = set(warnings)

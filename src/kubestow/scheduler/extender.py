@@ -21,8 +21,10 @@ from kubestow.live.decoding import Decoding
 from kubestow.manifests.kinds import POD
 from kubestow.scheduler import metrics
 from kubestow.scheduler.core import Core
-from kubestow.scheduler.protocol import BindRequest, NodeList, NodesRequest, PreemptRequest
-from kubestow.scheduler.verbs import Verbs
+from kubestow.scheduler.node_names import NodeNames
+from kubestow.scheduler.protocol import BindRequest, FilterReply, NodesRequest, PreemptRequest
+from kubestow.scheduler.verbs import Undecided, Verbs
+from kubestow.scheduler.writer import Writer
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -55,7 +57,7 @@ async def run(
         verbs = Verbs(core)
         await core.start(tasks)
         async with AsyncExitStack() as stack:
-            runner = web.AppRunner(application(verbs), access_log=None, shutdown_timeout=5)
+            runner = web.AppRunner(application(verbs, core.writer), access_log=None, shutdown_timeout=5)
             await runner.setup()
             stack.push_async_callback(runner.cleanup)
             host, port = address
@@ -67,7 +69,7 @@ async def run(
             await verbs.waker.run()
 
 
-def application(verbs: Verbs) -> web.Application:
+def application(verbs: Verbs, writer: Writer) -> web.Application:
     decode = Decoding(POD)
 
     def pod_of(raw: msgspec.Raw) -> Pod:
@@ -76,7 +78,7 @@ def application(verbs: Verbs) -> web.Application:
             raise ValueError("`Pod` needs a name and containers")
         return pod
 
-    def nodes(body: bytes) -> tuple[NodesRequest, Pod, list[str]]:
+    def nodes(body: bytes) -> tuple[NodesRequest, Pod, NodeNames]:
         request = msgspec.json.decode(body, type=NodesRequest)
         return request, pod_of(request.pod), request.names()
 
@@ -84,20 +86,18 @@ def application(verbs: Verbs) -> web.Application:
         request = msgspec.json.decode(body, type=PreemptRequest)
         return request, pod_of(request.pod)
 
-    async def filter(asked: tuple[NodesRequest, Pod, list[str]]) -> object:
+    async def filter(asked: tuple[NodesRequest, Pod, NodeNames]) -> object:
         request, pod, names = asked
-        reply = verbs.filter(pod, names)
-        if request.node_names is None and request.nodes:
-            passing = set(reply.node_names or ())
-            items = zip(names, request.nodes.items or (), strict=True)
-            reply.nodes, reply.node_names = NodeList([node for name, node in items if name in passing]), None
-        return reply
+        try:
+            return request.reply(names, await writer.run(verbs.filter, pod, names))
+        except Undecided as error:
+            return FilterReply(error=str(error))
 
-    async def prioritize(asked: tuple[NodesRequest, Pod, list[str]]) -> object:
-        return verbs.prioritize(*asked[1:])
+    async def prioritize(asked: tuple[NodesRequest, Pod, NodeNames]) -> object:
+        return await writer.run(verbs.prioritize, *asked[1:])
 
     async def preempt(asked: tuple[PreemptRequest, Pod]) -> object:
-        return verbs.preempt(asked[1], asked[0].victims())
+        return await writer.run(verbs.preempt, asked[1], asked[0].victims())
 
     served = web.Application(client_max_size=MOST_BYTES)
     _route(served, "filter", nodes, filter)

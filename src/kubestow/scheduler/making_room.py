@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from functools import partial
 
 from kubestow.api.dra import ResourceClaim
 from kubestow.api.pod import Pod
@@ -28,11 +29,11 @@ class RoomMaker:
         """By the UID of the pod that waits for them. The watch may not show yet that they are leaving."""
 
     def help(self, verdict: Verdict, framework: Framework) -> str:
-        """Returns the pod's nominated node, if it now has one."""
+        """Runs aside. Returns the pod's nominated node, if it now has one."""
         core, pod = self._core, verdict.pod.pod
         uid, nominated = pod.metadata.uid, pod.status.nominated_node_name
         if stranded := self._stranded_claims(verdict):
-            core.spawn(self._deallocate(stranded))
+            core.spawn_afterwards(partial(self._deallocate, stranded))
             return nominated
         stored = (core.stored(each.key, each.metadata.uid) for each in self._victims.get(uid, ()))
         if any(each and not each.terminating and not each.finished for each in stored):
@@ -45,8 +46,8 @@ class RoomMaker:
             if rival.pod.status.nominated_node_name == nomination.node and rival.priority < pod.priority:
                 core.mirror.nominate(rival.pod, "")
         core.mirror.nominate(pod, nomination.node)
-        self._victims[uid] = [each.pod for each in nomination.victims]
-        core.spawn(self._preempt(pod, nomination.node, self._victims[uid]))
+        victims = self._victims[uid] = [each.pod for each in nomination.victims]
+        core.spawn_afterwards(partial(self._preempt, pod, nomination.node, victims))
         return nomination.node
 
     def discard(self, uid: str) -> None:

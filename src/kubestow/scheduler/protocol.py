@@ -1,15 +1,20 @@
-"""kube-scheduler's extender protocol, and the configuration that switches it on."""
+"""kube-scheduler's extender protocol."""
 
-from typing import Annotated, Any
+from collections.abc import Mapping
+from itertools import compress
+from typing import Annotated, NamedTuple
 
 import msgspec
 from msgspec import Meta, Raw, field
 
 from kubestow.api.meta import Object
+from kubestow.engine.arrays import Mask
+from kubestow.scheduler.node_names import NodeNames
 
 Name = Annotated[str, Meta(min_length=1, max_length=253)]
 
 MAX_SCORE = 10
+_NULL = Raw(b"null")
 
 
 class Envelope(msgspec.Struct, rename="pascal", gc=False):
@@ -20,29 +25,46 @@ class NodeList(msgspec.Struct):
     items: list[Raw] | None = None
 
 
+class Filtered(NamedTuple):
+    """Each mask has a value for each name in the request. The refused nodes are by reason."""
+
+    passing: Mask
+    refused: Mapping[str, Mask] = {}
+    beyond_preemption: Mapping[str, Mask] = {}
+
+
+class FilterReply(Envelope):
+    nodes: NodeList | None = None
+    node_names: Raw = _NULL
+    failed_nodes: Raw = _NULL
+    failed_and_unresolvable_nodes: Raw = _NULL
+    error: str = ""
+
+
 class NodesRequest(Envelope):
     """Of `filter` and `prioritize`. Whole nodes come unless the configuration says `nodeCacheCapable`."""
 
     pod: Raw
     nodes: NodeList | None = None
-    node_names: list[str] | None = None
+    node_names: Raw = _NULL
 
-    def __post_init__(self) -> None:
-        if self.node_names is None and self.nodes is None:
+    def names(self) -> NodeNames:
+        if self.node_names != _NULL:
+            return NodeNames.read(self.node_names)
+        if self.nodes is None:
             raise ValueError("one of `NodeNames` and `Nodes` is needed")
+        return NodeNames.of(msgspec.json.decode(each, type=Object).name for each in self.nodes.items or ())
 
-    def names(self) -> list[str]:
-        if self.node_names is not None:
-            return self.node_names
-        return [msgspec.json.decode(each, type=Object).name for each in (self.nodes and self.nodes.items) or ()]
-
-
-class FilterReply(Envelope):
-    nodes: NodeList | None = None
-    node_names: list[str] | None = None
-    failed_nodes: dict[str, str] = {}
-    failed_and_unresolvable_nodes: dict[str, str] = {}
-    error: str = ""
+    def reply(self, names: NodeNames, filtered: Filtered) -> FilterReply:
+        reply = FilterReply(
+            failed_nodes=names.mapping(filtered.refused),
+            failed_and_unresolvable_nodes=names.mapping(filtered.beyond_preemption),
+        )
+        if self.node_names == _NULL and self.nodes:
+            reply.nodes = NodeList(list(compress(self.nodes.items or (), filtered.passing)))
+        else:
+            reply.node_names = names.array(filtered.passing)
+        return reply
 
 
 class Priority(Envelope):
@@ -89,26 +111,3 @@ class PreemptRequest(Envelope):
 
 class PreemptReply(Envelope):
     node_name_to_meta_victims: dict[str, MetaVictims]
-
-
-def configuration(url: str, *, decisive: bool = False) -> dict[str, Any]:
-    """If `decisive`, one point of the extender's outweighs all of the default profile's scores."""
-    extender: dict[str, Any] = {
-        "urlPrefix": url,
-        **{f"{verb}Verb": verb for verb in ("filter", "prioritize", "preempt", "bind")},
-        "weight": 200 if decisive else 2,
-        "nodeCacheCapable": True,
-        "httpTimeout": "30s",
-        # Were it ignorable, kube-scheduler would bind the very pods that it has just refused to.
-        "ignorable": False,
-    }
-    if url.startswith("https:"):
-        files = {"caFile": "ca.crt", "certFile": "tls.crt", "keyFile": "tls.key"}
-        extender |= {"enableHTTPS": True, "tlsConfig": {key: f"/etc/kubestow/{name}" for key, name in files.items()}}
-    return {
-        "apiVersion": "kubescheduler.config.k8s.io/v1",
-        "kind": "KubeSchedulerConfiguration",
-        # It samples nodes before it asks, and gives up if the sample has none that fits.
-        "percentageOfNodesToScore": 100,
-        "extenders": [extender],
-    }

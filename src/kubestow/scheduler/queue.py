@@ -68,6 +68,9 @@ class Queue:
 
     @property
     def next_due(self) -> float:
+        """No pod can be popped before this time."""
+        if self._ready:
+            return -math.inf
         return self._later[0][0] if self._later else math.inf
 
     def retry(self, uid: str, now: float) -> None:

@@ -66,7 +66,7 @@ class Scheduler:
     def __init__(self, core: Core) -> None:
         self._core = core
         self._queue = Queue()
-        self._events = Recorder(core.client, next(iter(core.handle.frameworks)))
+        self._events = Recorder(core.client, next(iter(core.handle.frameworks)), writers=MOST_BINDS)
         self._conditions = Conditions(core)
         self._room = RoomMaker(core, self._events)
         self._woken = asyncio.Event()
@@ -83,36 +83,25 @@ class Scheduler:
             await self._serve(probes.watchdog("scheduling", _STUCK_SECONDS))
 
     async def _serve(self, beat: Callable[[], None]) -> NoReturn:
+        core = self._core
         while True:
             beat()
-            self._core.catch_up()
-            self._woken.clear()
-            if pause := self._decide_some():
+            async with core.writer.turn:
+                await core.catch_up()
+                self._woken.clear()
+                self._queue.wake(core.mirror.take_news())
+                if (pause := self._pause()) <= 0:
+                    await core.writer.aside(self._decide_some, MOST_BINDS - self._binds)
+            if pause > 0:
                 with suppress(TimeoutError):
                     async with asyncio.timeout(pause):
                         await self._woken.wait()
-            else:
-                await asyncio.sleep(0)
 
-    def _decide_some(self) -> float:
-        """Returns how long there is nothing to do, unless something happens."""
-        began = now = time.monotonic()
-        while now - began < BATCH_SECONDS:
-            if self._binds >= MOST_BINDS or not self._core.ready:
-                return 1.0
-            self._queue.wake(self._core.mirror.take_news())
-            if not (entry := self._queue.pop(now)):
-                return min(1.0, max(0.001, self._queue.next_due - now))
-            try:
-                result = self._decide(entry, now)
-            except Exception:  # one strange pod must not stop all others
-                log.exception("Cannot schedule a pod", extra={"pod": entry.key})
-                self._queue.retry(entry.uid, now)
-                result = "error"
-            before, now = now, time.monotonic()
-            metrics.ATTEMPTS.labels(result).inc()
-            _CYCLE.observe(now - before)
-        return 0
+    def _pause(self) -> float:
+        """How long there is nothing to do, unless something happens."""
+        if self._binds >= MOST_BINDS or not self._core.ready:
+            return 1.0
+        return min(1.0, self._queue.next_due - time.monotonic())
 
     def _changed(self, changes: list[Change]) -> None:
         for kind, old, new in changes:
@@ -131,6 +120,25 @@ class Scheduler:
     def _is_ours(self, pod: Pod) -> bool:
         waiting = not (pod.spec.node_name or pod.terminating or pod.finished)
         return waiting and pod.spec.scheduler_name in self._core.handle.frameworks
+
+    # Deciding, which runs aside.
+
+    def _decide_some(self, most_binds: int) -> None:
+        began = now = time.monotonic()
+        while now - began < BATCH_SECONDS and most_binds:
+            self._queue.wake(self._core.mirror.take_news())
+            if not (entry := self._queue.pop(now)):
+                return
+            try:
+                result = self._decide(entry, now)
+            except Exception:  # one strange pod must not stop all others
+                log.exception("Cannot schedule a pod", extra={"pod": entry.key})
+                self._queue.retry(entry.uid, now)
+                result = "error"
+            before, now = now, time.monotonic()
+            metrics.ATTEMPTS.labels(result).inc()
+            _CYCLE.observe(now - before)
+            most_binds -= result == "placed"
 
     def _decide(self, entry: Entry, now: float) -> str:
         core = self._core
@@ -154,11 +162,9 @@ class Scheduler:
         try:
             reservation = core.mirror.assume(pod, node, framework)
         except (Unschedulable, PluginFailure) as error:
-            self._failed(pod.pod, error)
+            core.writer.afterwards(self._failed, pod.pod, error)
             return "error"
-        self._conditions.discard(entry.uid)
-        self._binds += 1
-        core.spawn(self._bind(pod.pod, node, reservation))
+        core.writer.afterwards(self._start_binding, pod.pod, node, reservation)
         return "placed"
 
     def _awaited_claim(self, pod: PodInfo) -> str | None:
@@ -178,20 +184,29 @@ class Scheduler:
         long = now - entry.held_since >= QUIET_HOLD_SECONDS
         if long:
             message = f"0/{len(verdict.snapshot.rows)} nodes are available: {verdict.feasible.sum()} {HELD}."
-            self._tell(verdict.pod.pod, "WaitingForTopology", message, verdict.pod.pod.status.nominated_node_name)
+            waiting = Waiting("WaitingForTopology", message, verdict.pod.pod.status.nominated_node_name)
+            self._core.writer.afterwards(self._tell, verdict.pod.pod, waiting)
         self._queue.hold(entry, _may_help(verdict.pod), now, 60 if long else QUIET_HOLD_SECONDS)
         return "held"
 
     def _fits_nowhere(self, entry: Entry, verdict: Verdict, framework: Framework, now: float) -> str:
         if verdict.failed:
-            self._failed(verdict.pod.pod, PluginFailure(verdict.message))
+            self._core.writer.afterwards(self._failed, verdict.pod.pod, PluginFailure(verdict.message))
             return "error"
         failure, entry.held_since = failure_of(verdict, diagnose=False), None
-        self._tell(verdict.pod.pod, "Unschedulable", failure.message, self._room.help(verdict, framework))
+        waiting = Waiting("Unschedulable", failure.message, self._room.help(verdict, framework))
+        self._core.writer.afterwards(self._tell, verdict.pod.pod, waiting)
         self._queue.park(
             entry, _may_help(verdict.pod) | (News.NEIGHBOURS if failure.may_pass_later else News.NONE), now
         )
         return "unschedulable"
+
+    # Acting, on the event loop.
+
+    def _start_binding(self, pod: Pod, node: str, reservation: Reservation) -> None:
+        self._conditions.discard(pod.metadata.uid)
+        self._binds += 1
+        self._core.spawn(self._bind(pod, node, reservation))
 
     async def _bind(self, pod: Pod, node: str, reservation: Reservation) -> None:
         core = self._core
@@ -199,7 +214,8 @@ class Scheduler:
             await self._prepare(pod, node, reservation)
             await core.bind(pod, node)
         except (Unschedulable, KubeError) as error:
-            self._failed(pod, error)
+            async with core.writer.turn:
+                self._failed(pod, error)
         else:
             self._events.record(PODS, pod.metadata, "Scheduled", f"Successfully assigned {pod.key} to {node}")
         finally:
@@ -219,7 +235,7 @@ class Scheduler:
             for claim in reservation.claims:
                 await reserve_claim(core, claim, pod)
         except (Unschedulable, KubeError):
-            core.forget(pod.metadata.uid)
+            await core.forget(pod.metadata.uid)
             raise
 
     def _failed(self, pod: Pod, error: Exception) -> None:
@@ -227,12 +243,12 @@ class Scheduler:
         if (stored := core.stored(pod.key, uid)) and self._is_ours(stored):
             log.info("Cannot bind a pod", extra={"pod": pod.key, "error": str(error)})
             if not core.ledger.lookup(uid):
-                self._tell(pod, "SchedulerError", str(error), pod.status.nominated_node_name)
+                self._tell(pod, Waiting("SchedulerError", str(error), pod.status.nominated_node_name))
                 self._queue.retry(uid, time.monotonic())
 
-    def _tell(self, pod: Pod, reason: str, message: str, nominated: str) -> None:
-        self._conditions.set(pod, Waiting(reason, message, nominated))
-        self._events.record(PODS, pod.metadata, "FailedScheduling", message, warning=True)
+    def _tell(self, pod: Pod, waiting: Waiting) -> None:
+        self._conditions.set(pod, waiting)
+        self._events.record(PODS, pod.metadata, "FailedScheduling", waiting.message, warning=True)
 
 
 def _asks(pod: Pod) -> object:

@@ -2,7 +2,6 @@
 
 import asyncio
 import time
-from itertools import compress, repeat
 
 import numpy as np
 
@@ -18,12 +17,12 @@ from kubestow.kube.errors import KubeError
 from kubestow.live.ledger import HELD
 from kubestow.scheduler import metrics
 from kubestow.scheduler.core import Core
-from kubestow.scheduler.node_index import NodeIndex
+from kubestow.scheduler.node_names import NodeIndex, NodeNames
 from kubestow.scheduler.protocol import (
     MAX_SCORE,
     BindReply,
     BindRequest,
-    FilterReply,
+    Filtered,
     MetaPod,
     MetaVictims,
     PreemptReply,
@@ -33,49 +32,43 @@ from kubestow.scheduler.waking import Waker
 
 WATCH_LAG_SECONDS = 2
 _UNKNOWN = "node(s) were not known to kubestow yet"
-_OUT_OF_SYNC = "kubestow is not in sync with the API server"
-_UNDER_WAY = "an earlier bind of this pod is still under way"
+
+
+class Undecided(Exception):
+    """kube-scheduler is to give up this attempt, and to try the pod again after its back-off."""
 
 
 class Verbs:
-    """Only `bind` reserves anything, and it takes the pod from the API server, not from the caller."""
+    """Only `bind` reserves anything, and it takes the pod from the API server, not from the caller.
+
+    Hold the writer's turn for the other verbs.
+    """
 
     def __init__(self, core: Core) -> None:
         self._core = core
         self._index = NodeIndex()
         self.waker = Waker(core, self._passing)
 
-    def filter(self, given: Pod, names: list[str]) -> FilterReply:
+    def filter(self, given: Pod, names: NodeNames) -> Filtered:
         core, pod = self._core, PodInfo(given)
         self.waker.discard(given.metadata.uid)
-        if core.needs_zones(pod) and not core.ready:
-            return FilterReply(error=_OUT_OF_SYNC)
-        if pod.key in core.snapshot.pod_rows and core.ledger.lookup(given.metadata.uid):
-            return FilterReply(error=_UNDER_WAY)
-        verdict, rows = self._verdict(pod), self._rows(names)
-        if verdict.failed:
-            return FilterReply(error=verdict.message)
+        verdict, rows = self._fresh_verdict(pod), self._rows(names)
         known = rows >= 0
-        feasible, passing = np.zeros(len(rows), bool), np.full(len(rows), not core.needs_zones(pod))
-        feasible[known] = passing[known] = verdict.feasible[rows[known]]
+        feasible = _at(rows, verdict.feasible)
+        passing = np.zeros(len(rows), bool) if core.needs_zones(pod) else ~known
         passing[feasible] = core.ledger.cleared(pod, rows[feasible])
-        if passing.all():
-            metrics.ATTEMPTS.labels("placed").inc()
-            return FilterReply(node_names=names)
-        reply, held = FilterReply(node_names=_chosen(names, passing)), feasible > passing
-        reply.failed_nodes.update(zip(_chosen(names, held), repeat(HELD)))
-        reply.failed_nodes.update(zip(_chosen(names, ~known & ~passing), repeat(_UNKNOWN)))
-        for rejection in verdict.rejections:
-            refused = np.zeros(core.snapshot.size + 1, bool)  # the last stands for unknown nodes
-            refused[rejection.rows] = True
-            failed = reply.failed_nodes if rejection.resolvable else reply.failed_and_unresolvable_nodes
-            failed.update(zip(_chosen(names, refused[rows]), repeat(rejection.reason)))
-        if not reply.node_names:
+        held = feasible > passing
+        refused, beyond_preemption = {HELD: held, _UNKNOWN: ~known > passing}, dict[str, Mask]()
+        for rejection in verdict.rejections if (known > feasible).any() else ():
+            by_reason, nodes = refused if rejection.resolvable else beyond_preemption, np.zeros_like(verdict.feasible)
+            nodes[rejection.rows] = True
+            by_reason[rejection.reason] = _at(rows, nodes) | by_reason.get(rejection.reason, False)
+        if not passing.any():
             self.waker.add(pod, rows if known.all() else None, held=bool(held.any()))
-        metrics.ATTEMPTS.labels("placed" if reply.node_names else "held" if held.any() else "unschedulable").inc()
-        return reply
+        metrics.ATTEMPTS.labels("placed" if passing.any() else "held" if held.any() else "unschedulable").inc()
+        return Filtered(passing, refused, beyond_preemption)
 
-    def prioritize(self, given: Pod, names: list[str]) -> list[Priority]:
+    def prioritize(self, given: Pod, names: NodeNames) -> list[Priority]:
         pod, total = PodInfo(given), np.zeros(self._core.snapshot.size + 1)
         verdict, rows, offered = self._verdict(pod), self._rows(names), np.zeros(len(total), bool)
         offered[rows] = True
@@ -84,7 +77,7 @@ class Verbs:
             total[:-1] += scores
         asked = total[rows]
         scaled = np.rint(asked * MAX_SCORE / asked.max(initial=interface.MAX_SCORE))
-        return list(map(Priority, names, scaled.astype(np.int64).tolist()))
+        return list(map(Priority, names.strings(), scaled.astype(np.int64).tolist()))
 
     def preempt(self, given: Pod, candidates: dict[str, MetaVictims]) -> PreemptReply:
         """kube-scheduler's victims make room by node totals. Add those that the kubelet needs, or drop the node."""
@@ -103,22 +96,21 @@ class Verbs:
     async def bind(self, request: BindRequest) -> BindReply:
         core, key, node = self._core, f"{request.pod_namespace}/{request.pod_name}", request.node
         deadline = time.monotonic() + WATCH_LAG_SECONDS
-        core.catch_up()
-        while not ((stored := core.stored(key, request.pod_uid)) and node in core.snapshot.rows):
+        while True:
+            async with core.writer.turn:
+                await core.catch_up()
+                if (stored := core.stored(key, request.pod_uid)) and node in core.snapshot.rows:
+                    if bound_to := stored.spec.node_name:
+                        return BindReply("" if bound_to == node else f"{key} is bound to {bound_to}")
+                    try:
+                        await core.writer.aside(self._reserve, PodInfo(stored), node)
+                    except (Undecided, Unschedulable, PluginFailure) as error:
+                        metrics.BINDS.labels("refused").inc()
+                        return BindReply(str(error))
+                    break
             if time.monotonic() > deadline:
                 return BindReply(f"kubestow knows no node {node}" if stored else f"kubestow knows no such pod as {key}")
             await asyncio.sleep(0.02)
-            core.catch_up()
-        if stored.spec.node_name:
-            return BindReply("" if stored.spec.node_name == node else f"{key} is bound to {stored.spec.node_name}")
-        pod = PodInfo(stored)
-        if objection := self._objection(pod, node):
-            metrics.BINDS.labels("refused").inc()
-            return BindReply(objection)
-        try:
-            core.mirror.assume(pod, node, self._framework(pod))
-        except (Unschedulable, PluginFailure) as error:
-            return BindReply(str(error))
         # The bind must be seen through even if the caller hangs up.
         return await asyncio.shield(core.spawn(self._post(stored, node)))
 
@@ -129,16 +121,14 @@ class Verbs:
             return BindReply(str(error))
         return BindReply()
 
-    def _objection(self, pod: PodInfo, node: str) -> str | None:
+    def _reserve(self, pod: PodInfo, node: str) -> None:
         """Other pods may have been bound since this one's filter."""
         core, row = self._core, self._core.snapshot.rows[node]
-        if core.ledger.lookup(pod.pod.metadata.uid):
-            return _UNDER_WAY
-        if core.needs_zones(pod) and not core.ready:
-            return _OUT_OF_SYNC
-        if not (verdict := self._verdict(pod)).feasible[row]:
-            return f"{node}: {next(each.reason for each in verdict.rejections if row in each.rows)}"
-        return None if core.ledger.cleared(pod, np.array([row]))[0] else f"{node}: {HELD}"
+        if not (verdict := self._fresh_verdict(pod)).feasible[row]:
+            raise Unschedulable(f"{node}: {next(each.reason for each in verdict.rejections if row in each.rows)}")
+        if not core.ledger.cleared(pod, np.array([row]))[0]:
+            raise Unschedulable(f"{node}: {HELD}")
+        core.mirror.assume(pod, node, self._framework(pod))
 
     def _enough(self, verdict: Verdict, node: str, victims: MetaVictims) -> MetaVictims | None:
         snapshot = self._core.snapshot
@@ -162,6 +152,17 @@ class Verbs:
         passing[feasible] = self._core.ledger.cleared(pod, feasible.nonzero()[0])
         return passing
 
+    def _fresh_verdict(self, pod: PodInfo) -> Verdict:
+        """One that may be acted on."""
+        core = self._core
+        if core.needs_zones(pod) and not core.ready:
+            raise Undecided("kubestow is not in sync with the API server")
+        if core.ledger.lookup(pod.pod.metadata.uid):
+            raise Undecided("an earlier bind of this pod is still under way")
+        if (verdict := self._verdict(pod)).failed:
+            raise Undecided(verdict.message)
+        return verdict
+
     def _verdict(self, pod: PodInfo) -> Verdict:
         return self._framework(pod).filter(pod, self._core.snapshot)
 
@@ -169,9 +170,10 @@ class Verbs:
         frameworks = self._core.handle.frameworks
         return frameworks.get(pod.spec.scheduler_name) or next(iter(frameworks.values()))
 
-    def _rows(self, names: list[str]) -> Integers:
+    def _rows(self, names: NodeNames) -> Integers:
         return self._index.rows(names, self._core.snapshot)
 
 
-def _chosen(names: list[str], mask: Mask) -> list[str]:
-    return list(compress(names, mask.tolist())) if mask.any() else []
+def _at(rows: Integers, nodes: Mask) -> Mask:
+    """False for row -1."""
+    return np.append(nodes, False).take(rows)

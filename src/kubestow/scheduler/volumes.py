@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import Callable, Sequence
 
+from kubestow.api.node import Node
 from kubestow.api.pod import Pod
 from kubestow.api.storage import PersistentVolume, PersistentVolumeClaim
 from kubestow.engine.framework.interface import Unschedulable
@@ -27,10 +28,8 @@ async def bind_volumes(core: Core, pod: Pod, node: str, claims: Sequence[Persist
             if time.monotonic() > deadline:
                 raise Unschedulable(f"claim {claim.name} was not bound within {BIND_SECONDS} s")
             await asyncio.sleep(_LOOK_SECONDS)
-        required = volume.spec.node_affinity.required
-        if node not in core.snapshot.rows or (
-            required and not required.matches(node, core.snapshot.node(node).node.labels)
-        ):
+        required, stored = volume.spec.node_affinity.required, core.cache.objects("Node", Node).get(node)
+        if not stored or (required and not required.matches(node, stored.labels)):
             raise Unschedulable(f"the volume of claim {claim.name} cannot be reached from {node}")
 
 

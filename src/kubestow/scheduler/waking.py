@@ -54,32 +54,43 @@ class Waker:
         self._refused.pop(uid, None)
 
     def is_held(self, uid: str) -> bool:
-        return uid in self._refused and self._refused[uid].held
+        return (refused := self._refused.get(uid)) is not None and refused.held
 
     async def run(self) -> NoReturn:
         core = self._core
-        # Whom an earlier run of this process refused is not known.
-        for pod in core.pods.values():
-            unschedulable = any(each.reason == "Unschedulable" for each in pod.status.conditions)
-            if unschedulable and not pod.spec.node_name and core.needs_zones(info := PodInfo(pod)):
-                self.add(info, None, held=False)
+        await core.writer.run(self._add_unschedulable)
         while True:
-            older = dict(self._refused)  # the watch may be behind for newer ones
+            older = self._refused.copy()  # the watch may be behind for newer ones
             for _ in range(_SWEEP_ROUNDS):
-                if core.ready and (core.mirror.take_news() & (News.TOPOLOGY | News.ROOM) or self._retry):
+                if core.ready and (await self._news() & (News.TOPOLOGY | News.ROOM) or self._retry):
                     await self._wake_all()
                 await asyncio.sleep(REST_SECONDS)
-            for uid, each in older.items() if core.ready else ():
-                stored = core.stored(each.pod.key, uid)
-                if self._refused.get(uid) is each and (not stored or stored.spec.node_name):
-                    self.discard(uid)
+            if core.ready:
+                await core.writer.run(self._sweep, older)
+
+    def _sweep(self, older: dict[str, _Refused]) -> None:
+        for uid, each in older.items():
+            stored = self._core.stored(each.pod.key, uid)
+            if self._refused.get(uid) is each and (not stored or stored.spec.node_name):
+                self.discard(uid)
+
+    def _add_unschedulable(self) -> None:
+        """Whom an earlier run of this process refused is not known."""
+        for pod in self._core.pods.values():
+            unschedulable = any(each.reason == "Unschedulable" for each in pod.status.conditions)
+            if unschedulable and not pod.spec.node_name and self._core.needs_zones(info := PodInfo(pod)):
+                self.add(info, None, held=False)
+
+    async def _news(self) -> News:
+        async with self._core.writer.turn:
+            return self._core.mirror.take_news()
 
     async def _wake_all(self) -> None:
         self._retry, due = False, []
-        for uid, each in sorted(self._refused.items(), key=lambda item: -item[1].pod.priority):
-            if self._refused.get(uid) is each and self._may_fit(each):
+        for uid, each in sorted(self._refused.copy().items(), key=lambda item: -item[1].pod.priority):
+            # A turn for each, since kube-scheduler's one loop waits for our answers.
+            if self._refused.get(uid) is each and await self._core.writer.run(self._may_fit, each):
                 due.append(each)
-            await asyncio.sleep(0)  # kube-scheduler's one loop waits for our answers
         for start in range(0, len(due), _AT_ONCE):
             await asyncio.gather(*map(self._wake, due[start : start + _AT_ONCE]))
 
@@ -109,5 +120,6 @@ class Waker:
             self._retry = True
             await asyncio.sleep(1)
             return
-        if self._refused.get(uid) is refused:
-            self.discard(uid)
+        async with self._core.writer.turn:
+            if self._refused.get(uid) is refused:
+                self.discard(uid)
