@@ -32,8 +32,7 @@ def populate(cluster, nodes, pods):
         group.machines.append(name)
         group.target += 1
     for index, pod in enumerate(items[nodes:]):
-        owner = {"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": pod["metadata"]["labels"]["app"], "uid": "1"}
-        pod["metadata"]["ownerReferences"] = [owner | {"controller": True}]
+        pod["metadata"]["annotations"] = {"cluster-autoscaler.kubernetes.io/safe-to-evict": "true"}
         pod["spec"]["nodeName"] = f"node-{index % nodes}"
     cluster.api.create_all(items)
     return groups

@@ -42,11 +42,12 @@ def hint(**room):
     return NodeTemplate(make_node("", {GPU if name == "gpus" else name: amount for name, amount in room.items()}))
 
 
-def pool_of(target, nodes=(), machines=(), status=None, *, now=NOW, least=0, **facts):
+def pool_of(target, nodes=(), machines=(), status=None, *, now=NOW, least=0, spec=None, **facts):
     """Each node has a machine; `machines` are further ones."""
     machines = (*(Machine(id=each.name, node=each.name) for each in nodes), *machines)
     group = ProviderGroup(id="g", min_size=least, max_size=10, target_size=target, machines=machines, **facts)
-    declared = NodeGroup(ObjectMeta("g"), NodeGroupSpec(provider_group="g", scale_up=True), status or NodeGroupStatus())
+    own = NodeGroupSpec(provider_group="g", scale_up=True, **spec or {})
+    declared = NodeGroup(ObjectMeta("g"), own, status or NodeGroupStatus())
     return Pool(declared, group, {each.name: each for each in nodes}, Memory(), SETTINGS, now)
 
 
@@ -184,6 +185,26 @@ def test_slices_are_learned_and_a_new_node_waits_for_its_own():
     fleet = fleet_of(pool, [new])
     assert (fleet.upcoming, fleet.lacks(fleet.nodes["b"])) == ({"b"}, ["devices of gpu.example.com"])
     assert fleet.lesson(fleet.groups["g"]) is None
+
+
+@pytest.mark.parametrize(
+    ("sizes", "want"),
+    [
+        ({"min_size": 11}, "spec.minSize is above the provider's maximum of 10"),
+        ({"max_size": 2}, "spec.maxSize is below the provider's minimum of 3"),
+        ({"min_size": 10}, ""),
+        ({"max_size": 3}, ""),
+    ],
+)
+def test_a_group_whose_limits_contradict_the_providers_is_left_alone(sizes, want):
+    pool = pool_of(0, least=3, spec=sizes)
+    assert pool.no_growth == pool.no_deletion == want
+
+
+def test_a_stuck_machine_is_not_said_to_be_deleted_where_it_may_not_be():
+    stuck = Machine(id="a", error="no stock")
+    assert pool_of(1, (), [stuck]).disposable == [stuck]
+    assert pool_of(1, (), [stuck], no_removal="a rollout is under way").disposable == []
 
 
 def test_a_group_with_an_impossible_template_is_left_alone():

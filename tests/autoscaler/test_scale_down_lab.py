@@ -138,6 +138,23 @@ def test_the_taint_comes_off_on_each_failure_and_on_a_stop_and_no_other_taint_do
         assert "ScaleDownFailed" in reasons(api)
 
 
+def test_pods_under_one_budget_leave_one_after_another(world):
+    api = world.api
+    with GrpcCloud(world, [Group("pool", target=1)]) as cloud, Tap(world) as tap:
+        wait_for(lambda: node_names(api))
+        api.create(deployment("web", 3, {"cpu": "300m"}))
+        api.create(budget("web", maxUnavailable=1))
+        wait_for(lambda: len(running(api, "web")) == 3)
+        api.create(objects.node("home"))
+        opt_in(cloud, "pool", scaleDown=True)
+        unavailable = []
+        tap.after = lambda step: step == "eviction" and unavailable.append(3 - len(running(api, "web")))
+        with Autoscaler(cloud, kubeconfig=tap.kubeconfig) as autoscaler:
+            autoscaler.wait_for(lambda: cloud.sizes() == {"pool": (0, 0)} and running(api, "web") == ["home"] * 3)
+        assert (len(unavailable), max(unavailable) <= 1, tap.writes.count("taint")) == (3, True, 1)
+        assert list(cloud.deleted.values()) == [{"tainted": True, "pods": []}]
+
+
 def test_too_many_unready_nodes_halt_it_a_foreign_taint_blocks_the_group_and_the_minimum_holds(world):
     api = world.api
 

@@ -128,19 +128,12 @@ def test_a_scale_down_strands_no_pod_and_breaks_no_budget(seed):
     gone = {each.node for each in departures if not each.holds}
 
     evicted = [each for each in bound if each["spec"]["nodeName"] in gone]
-    assert Counter(each["metadata"]["labels"]["app"] for each in evicted) <= Counter(allowed)
+    for app, count in allowed.items():
+        taken = Counter(each["spec"]["nodeName"] for each in evicted if each["metadata"]["labels"]["app"] == app)
+        assert not taken or taken.total() - max(taken.values()) < count, "only one node's pods may wait their turn"
     assert len(nodes) - len(gone) >= least
     staying = [each for each in nodes if each["metadata"]["name"] not in gone] + [e for e in bound if e not in evicted]
     successors = {each["metadata"]["name"]: each | {"spec": each["spec"] | {"nodeName": None}} for each in evicted}
     moves = {move.placement.pod.name: move.placement.node for each in departures for move in each.moves}
     assert moves.keys() == successors.keys()
-    in_order = [
-        successors[each.pod.name]
-        for each in sorted(
-            (m.placement for d in departures for m in d.moves), key=lambda p: list(successors).index(p.pod.name)
-        )
-    ]
-    assert (
-        unplaced(planner(staying, in_order or pod("none", "0"), node("zero", cpu=0) if not staying else []).plan())
-        == []
-    )
+    assert not successors or unplaced(planner(staying, list(successors.values())).plan()) == []

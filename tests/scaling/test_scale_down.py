@@ -2,7 +2,7 @@ import pytest
 
 from kubestow.engine.scaling.options import Range
 from kubestow.engine.scaling.scale_down import hourly_saving
-from tests.objects import ago, bought, budget, group, node, planner, pod, pods, topology
+from tests.objects import HOST, ago, bought, budget, group, node, planner, pod, pods, spread, topology
 
 CA = "cluster-autoscaler.kubernetes.io/"
 SCRATCH = {"volumes": [{"name": "scratch", "emptyDir": {}}]}
@@ -16,6 +16,9 @@ REPLICA_SET["spec"] = {
 
 def noted(**annotations):
     return {"annotations": {CA + key.replace("_", "-"): value for key, value in annotations.items()}}
+
+
+SAFE = noted(safe_to_evict="true")
 
 
 def holds(*objects, subject=None, **options):
@@ -32,7 +35,7 @@ RULES = {
     "replicated": ([pod("p", on="n")], []),
     "bare": ([pod("p", on="n", owner=None)], ["NotReplicated"]),
     "custom controller": ([pod("p", on="n", owner="RayCluster")], ["NotReplicated"]),
-    "bare but safe": ([pod("p", on="n", owner=None, metadata=noted(safe_to_evict="true"))], []),
+    "bare but safe": ([pod("p", on="n", owner=None, metadata=SAFE)], []),
     "not safe": ([pod("p", on="n", metadata=noted(safe_to_evict="false"))], ["NotSafeToEvictAnnotation"]),
     "do not disrupt": (
         [pod("p", on="n", metadata={"annotations": {"karpenter.sh/do-not-disrupt": "true"}})],
@@ -49,9 +52,14 @@ RULES = {
     ),
     "old system pod": ([pod("p", on="n", metadata={"namespace": "kube-system"})], []),
     "within budget": ([*pods("web", 2, on="n"), budget("web", 2)], []),
-    "over budget": ([*pods("web", 2, on="n"), budget("web", 1)], ["NotEnoughPdb"]),
+    "one after another": ([*pods("web", 3, on="n"), budget("web", 1)], []),
+    "no budget left": ([*pods("web", 2, on="n"), budget("web", 0)], ["NotEnoughPdb"] * 2),
+    "a pod that is not replaced gives no budget back": (
+        [pod("a", on="n", app="web"), pod("b", on="n", app="web", owner=None, metadata=SAFE), budget("web", 1)],
+        ["NotEnoughPdb"],
+    ),
     "safe but over budget": (
-        [pod("web", on="n", metadata=noted(safe_to_evict="true")), budget("web", 0)],
+        [pod("web", on="n", metadata=SAFE), budget("web", 0)],
         ["NotEnoughPdb"],
     ),
     "half full": ([pod("p", 4, on="n")], []),
@@ -90,7 +98,7 @@ def test_the_clusters_minimum_holds():
         (pod("p", 7, gpus=2, on="n"), []),
         (pod("p", gpus=3, on="n"), ["NotUnderutilized"]),
         (pod("p", gpus=1, on="n", owner="Job"), ["RunningGpuJob"]),
-        (pod("p", gpus=1, on="n", owner="Job", metadata=noted(safe_to_evict="true")), []),
+        (pod("p", gpus=1, on="n", owner="Job", metadata=SAFE), []),
     ],
 )
 def test_a_gpu_node_is_judged_by_its_gpus(running, wanted):
@@ -110,6 +118,38 @@ def test_a_budget_is_shared_between_nodes_and_the_dearest_node_goes():
     departures = planner(nodes, running, budget("web", 1)).plan(scale_down=True).departures
     assert [each.node for each in departures if not each.holds] == ["b"]
     assert hourly_saving(departures) == 4
+
+
+@pytest.mark.parametrize(
+    ("rule", "allowed", "wanted"),
+    [
+        ({}, 1, []),
+        (spread("web", HOST), 2, []),
+        (spread("web", HOST), 1, ["NoPlaceToMovePods"]),
+        ({"tolerations": [{"operator": "Exists"}]}, 1, ["NoPlaceToMovePods"]),
+    ],
+    ids=["free to go", "all at once", "spread counts the node until it has gone", "it would come back"],
+)
+def test_pods_go_in_turns_only_if_each_finds_a_place_while_the_node_is_there(rule, allowed, wanted):
+    running = [pod(f"{name}-{n}", app="web", on=name, **rule) for name in "nm" for n in range(2)]
+    asked = planner(group("a"), node("n", "a"), node("m"), running, budget("web", allowed))
+    plan = asked.plan(scale_down=True)
+    for departure in (asked.drain("n").result[0], plan.departures[1]):
+        assert (departure.node, [hold.reason for hold in departure.holds]) == ("n", wanted)
+    assert any("replacements are ready: default/n-1" in each for each in plan.warnings) == (allowed == 1 and not wanted)
+
+
+def test_nodes_that_their_minimum_holds_do_not_keep_others_from_being_tried():
+    full = [group("dear", 9, spec={"minSize": 2}), node("a", "dear"), node("b", "dear")]
+    others = [group("cheap", 1), node("c", "cheap"), node("d", "cheap")]
+    running = [pod(f"p-{name}", on=name) for name in "abcd"]
+    departures = planner(full, others, running, most_drains=1).plan(scale_down=True).departures
+    assert [[hold.reason for hold in each.holds] for each in departures] == [
+        ["NodeGroupMinSizeReached"],
+        ["NodeGroupMinSizeReached"],
+        [],
+        ["NotExamined"],
+    ]
 
 
 def test_a_pod_is_reported_once_at_its_last_place():

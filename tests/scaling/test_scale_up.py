@@ -129,6 +129,13 @@ def test_under_a_limit_the_higher_priority_is_served():
     assert plan.group_reasons["default/low-0"] == {"a": ["it would take the size of its group above the maximum"]}
 
 
+def test_room_under_a_limit_goes_to_another_group_when_earlier_pods_would_take_the_cheapest():
+    groups = [group("two", 1, cpu=24, gpus=2), group("four", 5, cpu=16, gpus=4)]
+    waiting = [*pods("first", 2, 3, gpus=1, priority=1), pod("db", 3, **apart("db")), pod("pair", 1, gpus=2)]
+    plan = planner(groups, waiting, cores=Range(0, 60)).plan()
+    assert unplaced(plan) == []
+
+
 def test_a_pod_that_no_group_holds_gets_a_reason_for_each():
     numa = group("numa", cpu=64, gpus=8, topology=layout())
     plan = planner(group("cpu"), numa, group("blank", learned=True), pod("wide", 2, gpus=6)).plan()

@@ -51,6 +51,8 @@ class Cluster:
     """The kinds and keys of the manifests that were laid over a live cluster."""
     time: datetime | None = None
     """When the cluster was read, if that is known."""
+    has_all_controllers: bool = False
+    """Whether a kind of controller that is not here has no objects. Otherwise the input may have left it out."""
 
     device_classes: dict[str, DeviceClass] = field(default_factory=dict)
     device_taint_rules: dict[str, DeviceTaintRule] = field(default_factory=dict)

@@ -56,11 +56,17 @@ async def tenants(bench: Workbench, node: Node) -> list[Pod]:
 
 
 async def drain(bench: Workbench, node: Node, approved: Mapping[str, Pod]) -> None:
-    """Evict the pods that the engine has approved, by UID, and wait for them to end. Raises Halt or KubeError."""
-    settings, watch, occupied, refusal = bench.settings, Stopwatch(), False, ""
+    """Evict the pods that the engine has approved, by UID, and wait for them to end. Raises Halt or KubeError.
+
+    A budget may let them go only one after another, so the time limits run from the last eviction.
+    """
+    settings, watch, occupied, refusal, before = bench.settings, Stopwatch(), False, "", 0
     while pods := await tenants(bench, node):
         occupied = True
         running = [pod for pod in pods if not pod.terminating]
+        if len(running) < before:
+            watch = Stopwatch()
+        before = len(running)
         for pod in running:
             known = approved.get(pod.metadata.uid)
             if not known or known.metadata.annotations != without_last_applied(pod.metadata).annotations:

@@ -89,7 +89,7 @@ async def repair(bench: Workbench, pool: Pool) -> bool:
             pool.memory.expected_size = 0
             await bench.provider.resize(pool.group, -withdrawn)
             log.info("Took back a request", extra={"group": pool.name, "machines": withdrawn})
-        elif stuck := pool.stuck[: pool.above_minimum]:
+        elif stuck := pool.disposable:
             await bench.delete(pool, stuck)
             metrics.SCALED_DOWN.labels(pool.name, "unregistered").inc(len(stuck))
             message = f"Removed machines that never registered: {some([each.id for each in stuck])}"

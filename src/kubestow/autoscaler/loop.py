@@ -15,6 +15,7 @@ from kubestow.api.errors import InputError
 from kubestow.api.node_group import NodeGroup
 from kubestow.api.pod import Pod
 from kubestow.autoscaler import growth, lessons, metrics, view
+from kubestow.autoscaler.deciding import decide
 from kubestow.autoscaler.health import sickness, unready_nodes
 from kubestow.autoscaler.pools import Memory, Pool
 from kubestow.autoscaler.provider import ProviderError, ProviderGroup
@@ -24,7 +25,7 @@ from kubestow.autoscaler.report import Report, Wait, state_of, waits_of
 from kubestow.autoscaler.rivals import look_for_rivals
 from kubestow.autoscaler.workbench import Halt, Workbench, now
 from kubestow.engine.handle import Handle
-from kubestow.engine.planning import Plan, plan
+from kubestow.engine.planning import Plan
 from kubestow.engine.scaling.fleet import Fleet
 from kubestow.engine.scaling.options import ScalingOptions
 from kubestow.kube.errors import KubeError
@@ -131,7 +132,7 @@ class Loop:
             most_drains=None if checked else _MOST_DRAINS_TRIED,
             repackable=repackable,
         )
-        result = await asyncio.to_thread(self._plan, fleet)
+        result = await asyncio.to_thread(decide, fleet, self._handle)
         if why := self._bench.objection():
             raise Halt(why)
 
@@ -235,14 +236,6 @@ class Loop:
             raise Halt(halt)
         return closed
 
-    def _plan(self, fleet: Fleet) -> Plan:
-        options = fleet.options
-        if not (fleet.cluster.pending or options.removable):
-            return Plan([])
-        return plan(
-            fleet, self._handle, with_repacking=bool(options.repackable), with_scale_down=bool(options.removable)
-        )
-
     async def _grow(self, result: Plan, sight: _Sight) -> list[dict[str, Any]]:
         bench, acting, decisions = self._bench, not self._settings.dry_run, []
         counts = {each.group: len(each.nodes) for each in result.scale_up}
@@ -272,6 +265,5 @@ def _repairs(pools: Sequence[Pool]) -> list[dict[str, Any]]:
     return [
         {"action": "DeleteUnregistered", "group": pool.name, "machine": machine.id}
         for pool in pools
-        if pool.declared.spec.scale_up
-        for machine in pool.stuck[: pool.above_minimum]
+        for machine in pool.disposable
     ]

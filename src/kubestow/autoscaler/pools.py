@@ -11,6 +11,7 @@ from kubestow.api.node_group import (
     Declaration,
     Deletion,
     NodeGroup,
+    NodeGroupSpec,
     NodeGroupStatus,
     NodeTemplate,
     ProviderFacts,
@@ -50,7 +51,12 @@ class Pool:
         self.declared, self.group, self.memory = declared, group, memory
         self.name = declared.name
         self.options: GroupOptions = group.options or settings.defaults
-        self.barrier = group.unusable or _fault_of(declared.spec.template) or _fault_of(group.template)
+        self.barrier = (
+            group.unusable
+            or _clash_of_sizes(declared.spec, group)
+            or _fault_of(declared.spec.template)
+            or _fault_of(group.template)
+        )
         """Why nothing is done to the group."""
         self._settings, self._now = settings, now
         self._standing = sum(not each.deleting for each in group.machines)
@@ -104,6 +110,11 @@ class Pool:
         if ignored := next((each for each in self.status.deletions if each.outcome == "Ignored"), None):
             return f"the provider agreed to delete {ignored.machine}, and did not"
         return self.barrier or self.group.no_removal
+
+    @property
+    def disposable(self) -> list[Machine]:
+        """The stuck machines that may be deleted."""
+        return self.stuck[: self.above_minimum] if self.declared.spec.scale_up and not self.no_deletion else []
 
     @property
     def is_at_rest(self) -> bool:
@@ -182,6 +193,15 @@ class Pool:
         declaration, digest = self.status.declaration, self.declared.declared_digest
         if not declaration or declaration.digest != digest:
             self.update(declaration=Declaration(digest, self._now if declaration else None), learned=None, misfits=())
+
+
+def _clash_of_sizes(spec: NodeGroupSpec, group: ProviderGroup) -> str:
+    """Acting on either limit would break the other."""
+    if spec.min_size > group.max_size:
+        return f"spec.minSize is above the provider's maximum of {group.max_size}"
+    if spec.max_size is not None and spec.max_size < group.min_size:
+        return f"spec.maxSize is below the provider's minimum of {group.min_size}"
+    return ""
 
 
 def _fault_of(template: NodeTemplate | None) -> str:

@@ -48,7 +48,9 @@ def view_of(cluster: Cluster, pools: Sequence[Pool], others: Iterable[NodeGroup]
         if pod.status.nominated_node_name in nodes:  # the scheduler is making room for it
             bound[key] = pod.replace(spec=pod.spec.replace(node_name=pod.status.nominated_node_name))
     groups = {each.name: each for each in (*map(_group, pools), *others)}
-    return dataclasses.replace(cluster, nodes=nodes, bound=bound, pending={}, node_groups=groups)
+    return dataclasses.replace(
+        cluster, nodes=nodes, bound=bound, pending={}, node_groups=groups, has_all_controllers=True
+    )
 
 
 def _with_taints(node: Node, taints: tuple[Taint, ...]) -> Node:

@@ -34,13 +34,13 @@ class DrainRules:
         self._snapshot = snapshot
         self._options = options
 
-    def holds(self, pods: Iterable[PodInfo]) -> Iterator[Hold]:
-        """Why these pods cannot all be evicted now."""
-        spent = Counter[str]()
+    def holds(self, pods: Iterable[PodInfo], *, in_turns: bool = False) -> Iterator[Hold]:
+        """Why these pods cannot all be evicted now; or `in_turns`, each when the last one's successor is ready."""
+        spent, lost = Counter[str](), Counter[str]()
         for pod in pods:
             if is_mirror(pod.pod) or self._is_long_gone(pod.pod):
                 continue
-            if found := self._objection(pod) or self._over_budget(pod, spent):
+            if found := self._objection(pod) or self._over_budget(pod, spent, lost if in_turns else None):
                 yield Hold(found[0], f"pod {pod.key} {found[1]}", pod.key)
 
     def _objection(self, info: PodInfo) -> tuple[str, str] | None:
@@ -67,8 +67,11 @@ class DrainRules:
             return "RunningGpuJob", f"is a GPU job, which would lose its work; {_SAFE_TO_EVICT}=true allows that"
         return None
 
-    def _over_budget(self, pod: PodInfo, spent: Counter[str]) -> tuple[str, str] | None:
-        """Even a pod that is marked safe to evict is held to its budget, as the Eviction API holds it."""
+    def _over_budget(self, pod: PodInfo, spent: Counter[str], lost: Counter[str] | None) -> tuple[str, str] | None:
+        """Even a pod that is marked safe to evict is held to its budget, as the Eviction API holds it.
+
+        `lost` counts the pods that nothing is known to replace. A budget with more than that to give recovers.
+        """
         if is_daemon(pod.pod) or pod.pod.terminating:
             return None
         budgets = self._snapshot.tracker(Budgets).covering(pod)
@@ -76,13 +79,16 @@ class DrainRules:
             return "NotEnoughPdb", "is under several disruption budgets, and so cannot be evicted"
         for budget in budgets:
             spent[budget.key] += 1
-            if spent[budget.key] > allowed(budget):
+            if lost is not None:
+                lost[budget.key] += not (pod.owner and pod.owner[0] in _REPLICATING)
+            if spent[budget.key] > allowed(budget) and (lost is None or lost[budget.key] >= allowed(budget)):
                 return "NotEnoughPdb", f"would break the disruption budget {budget.name}"
         return None
 
     def _exists(self, kind: str, namespace: str, name: str) -> bool:
-        if kind in self._known_kinds:
-            return f"{kind}/{namespace}/{name}" in self._snapshot.cluster.controllers
+        cluster = self._snapshot.cluster
+        if cluster.has_all_controllers or kind in self._known_kinds:
+            return f"{kind}/{namespace}/{name}" in cluster.controllers
         self._snapshot.warn("evicted pods are taken to be replaced, though the input has no controllers of kind", kind)
         return True
 

@@ -1,14 +1,16 @@
 """Evicting pods and seeing where the scheduler puts their successors."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from kubestow.api.pod import Pod
+from kubestow.api.taints import Taint
 from kubestow.engine.budgets import Budgets
 from kubestow.engine.handle import Handle
 from kubestow.engine.numa import Certainty
 from kubestow.engine.placing import Placement, Placer
 from kubestow.engine.scaling.drain_rules import Hold
+from kubestow.engine.scaling.health import TO_BE_DELETED
 from kubestow.engine.scaling.options import ScalingOptions
 from kubestow.engine.scaling.pods import needs_new_place, successor
 from kubestow.engine.snapshot import PodInfo, Snapshot
@@ -55,3 +57,28 @@ def vacate(names: Iterable[str], handle: Handle, *, diagnose: bool = False) -> l
         snapshot.remove_node(name)
     placements = Placer(handle, preempt=False, diagnose=diagnose).place_all(successors)
     return [Move(origins[each.pod.key], each) for each in placements]
+
+
+def stalled_turn(names: Sequence[str], late: Sequence[PodInfo], handle: Handle) -> Hold | None:
+    """Why a drain would stop halfway, if the `late` pods must each wait for the earlier successors of their budget.
+
+    Those need a place while the nodes are still there, with the pods that are left.
+    """
+    snapshot, placer = handle.snapshot, Placer(handle, preempt=False, diagnose=False)
+    budgets, waiting = snapshot.tracker(Budgets), {pod.key for pod in late}
+    stuck: dict[str, str] = {}
+    with snapshot.trial():
+        nodes = [snapshot.node(name) for name in names]
+        going = [pod for node in nodes for pod in node.pods if needs_new_place(pod.pod) and pod.key not in waiting]
+        for node in (each.node for each in nodes):
+            snapshot.set_node(node.replace(spec=node.spec.replace(taints=(*node.spec.taints, Taint(TO_BE_DELETED)))))
+        for pod in late:
+            for each in placer.place_all([evict(each, snapshot) for each in going]):
+                if not each.node or each.node in names:
+                    stuck |= {budget.key: each.pod.key for budget in budgets.covering(PodInfo(each.pod))}
+            for budget in budgets.covering(pod):
+                if first := stuck.get(budget.key):
+                    why = f"must wait, by the disruption budget {budget.name}, for pod {first}"
+                    return Hold("NoPlaceToMovePods", f"pod {pod.key} {why}, which has nowhere else to go", pod.key)
+            going = [pod]
+    return None

@@ -1,6 +1,6 @@
 """Which nodes can go, where their pods land, and what holds the others."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 
 from kubestow.api.errors import InputError
@@ -13,9 +13,9 @@ from kubestow.engine.scaling.fleet import Fleet
 from kubestow.engine.scaling.gpus import gpu_type, is_gpu, is_gpu_driver
 from kubestow.engine.scaling.health import is_leaving
 from kubestow.engine.scaling.limits import Limits
-from kubestow.engine.scaling.moving import Move, vacate
+from kubestow.engine.scaling.moving import Move, stalled_turn, vacate
 from kubestow.engine.scaling.pods import AUTOSCALER, needs_new_place
-from kubestow.engine.snapshot import NodeInfo, Snapshot
+from kubestow.engine.snapshot import NodeInfo, PodInfo, Snapshot
 from kubestow.engine.snapshot.usage import Usage
 
 _SCALE_DOWN_DISABLED = f"{AUTOSCALER}scale-down-disabled"
@@ -43,14 +43,15 @@ def drain(names: Sequence[str], fleet: Fleet, handle: Handle) -> list[Departure]
     for name, departure in departures.items():
         departure.holds += _annotation_holds(snapshot.node(name))
     node_of = {pod.key: name for name in departures for pod in snapshot.node(name).pods}
-    for hold in DrainRules(snapshot, fleet.options).holds(
-        pod for name in departures for pod in snapshot.node(name).pods
-    ):
+    rules = DrainRules(snapshot, fleet.options)
+    for hold in rules.holds(_own_pods(departures, snapshot), in_turns=True):
         departures[node_of[hold.pod or ""]].holds.append(hold)
     with snapshot.trial():
         for move in vacate(departures, handle, diagnose=True):
             departures[move.origin].moves.append(move)
             departures[move.origin].holds += filter(None, [move.hold(fleet.options)])
+    if not any(each.holds for each in departures.values()) and (hold := _stall(list(departures), rules, handle)):
+        departures[node_of[hold.pod or ""]].holds.append(hold)
     return list(departures.values())
 
 
@@ -62,16 +63,15 @@ def scale_down(fleet: Fleet, limits: Limits, handle: Handle, *, needed: Collecti
     snapshot, removable = handle.snapshot, fleet.options.removable
     names = [name for name in fleet.nodes if name not in fleet.awaited and (removable is None or name in removable)]
     departures = [_departure(name, fleet, snapshot) for name in names]
+    rules = DrainRules(snapshot, fleet.options)
     for each in departures:
-        each.holds += _standing_holds(each, fleet, snapshot, needed)
+        each.holds += _standing_holds(each, fleet, snapshot, needed) or rules.holds(
+            snapshot.node(each.node).pods, in_turns=True
+        )
     candidates = [each for each in departures if not each.holds]
     candidates.sort(
         key=lambda each: (_is_occupied(snapshot.node(each.node)), -(each.hourly_cost or 0), each.utilization)
     )
-    if (most := fleet.options.most_drains) is not None:
-        for each in [each for each in candidates if _is_occupied(snapshot.node(each.node))][most:]:
-            each.holds.append(Hold("NotExamined", "other nodes are tried first"))
-        candidates = [each for each in candidates if not each.holds]
     # A node that is on its way out, or not there yet, does not keep its group above the minimum.
     absent = [node for name, node in fleet.nodes.items() if name in fleet.awaited or is_leaving(node.node)]
     for node in absent:
@@ -79,7 +79,7 @@ def scale_down(fleet: Fleet, limits: Limits, handle: Handle, *, needed: Collecti
     with snapshot.trial():
         _close_what_is_not_there(fleet, snapshot)
         with snapshot.trial():
-            leaving = [each for each in candidates if _take_out(each, fleet, limits, handle)]
+            leaving = _take_out(candidates, fleet, limits, rules, handle)
         for node in absent + [fleet.nodes[each.node] for each in leaving]:
             limits.totals.update(limits.draw_of_member(node))
         _confirm(leaving, fleet, handle)
@@ -118,7 +118,7 @@ def _annotation_holds(node: NodeInfo) -> list[Hold]:
 
 
 def _standing_holds(departure: Departure, fleet: Fleet, snapshot: Snapshot, needed: Collection[str]) -> list[Hold]:
-    """What holds the node whatever happens to the others."""
+    """What holds the node whatever its pods are, and whatever happens to the others."""
     name, options = departure.node, fleet.options_for(departure.node)
     node = snapshot.node(name)
     if not departure.group and (fleet.groups or _CONTROL_PLANE & node.node.labels.keys()):
@@ -137,7 +137,7 @@ def _standing_holds(departure: Departure, fleet: Fleet, snapshot: Snapshot, need
     if round(share, 9) > threshold:
         what = "its GPUs are" if of_gpus else "it is"
         holds.append(Hold("NotUnderutilized", f"{what} {share:.0%} in use, above {threshold:.0%}"))
-    return holds or list(DrainRules(snapshot, options).holds(node.pods))
+    return holds
 
 
 def _close_what_is_not_there(fleet: Fleet, snapshot: Snapshot) -> None:
@@ -148,26 +148,55 @@ def _close_what_is_not_there(fleet: Fleet, snapshot: Snapshot) -> None:
             snapshot.set_node(info.node.replace(status=closed))
 
 
-def _take_out(departure: Departure, fleet: Fleet, limits: Limits, handle: Handle) -> bool:
+def _take_out(
+    candidates: list[Departure], fleet: Fleet, limits: Limits, rules: DrainRules, handle: Handle
+) -> list[Departure]:
+    """Only the drains that are rehearsed count against `most_drains`, so nodes that must stay use up none."""
+    snapshot, most, tried = handle.snapshot, fleet.options.most_drains, 0
+    for each in candidates:
+        draw, occupied = limits.draw_of_member(fleet.nodes[each.node]), _is_occupied(snapshot.node(each.node))
+        if limit := limits.undercut_by_removing(draw):
+            reason = "NodeGroupMinSizeReached" if limit.kind == "group" else "MinimalResourceLimitExceeded"
+            each.holds.append(Hold(reason, f"the {limit} would fall below the minimum"))
+        elif occupied and tried == most:
+            each.holds.append(Hold("NotExamined", "other nodes are tried first"))
+        else:  # budgets have been drawn on since the first look
+            each.holds += rules.holds(_own_pods([each.node], snapshot), in_turns=True)
+        if each.holds:
+            continue
+        tried += occupied
+        if hold := _stall([each.node], rules, handle) or _vacate_if_possible(each.node, fleet, handle):
+            each.holds.append(hold)
+        else:
+            limits.totals.subtract(draw)
+    return [each for each in candidates if not each.holds]
+
+
+def _own_pods(names: Iterable[str], snapshot: Snapshot) -> list[PodInfo]:
+    """Without those that this plan has put there."""
+    return [pod for name in names for pod in snapshot.node(name).pods if pod.spec.node_name]
+
+
+def _stall(names: list[str], rules: DrainRules, handle: Handle) -> Hold | None:
+    """For nodes whose pods may go in turns: why that would not work, if their budgets call for it."""
     snapshot = handle.snapshot
-    draw = limits.draw_of_member(fleet.nodes[departure.node])
-    if limit := limits.undercut_by_removing(draw):
-        reason = "NodeGroupMinSizeReached" if limit.kind == "group" else "MinimalResourceLimitExceeded"
-        departure.holds.append(Hold(reason, f"the {limit} would fall below the minimum"))
-        return False
-    own = [pod for pod in snapshot.node(departure.node).pods if pod.spec.node_name]
-    departure.holds += DrainRules(snapshot, fleet.options).holds(own)  # budgets have been drawn on since
-    if departure.holds:
-        return False
+    pods = {pod.key: pod for pod in _own_pods(names, snapshot)}
+    if not (late := [pods[hold.pod] for hold in rules.holds(pods.values()) if hold.pod]):
+        return None
+    if not (hold := stalled_turn(names, late, handle)):
+        for pod in late:
+            snapshot.warn("a disruption budget lets these pods go only once others' replacements are ready", pod.key)
+    return hold
+
+
+def _vacate_if_possible(name: str, fleet: Fleet, handle: Handle) -> Hold | None:
+    snapshot = handle.snapshot
     snapshot.fork()
-    moves = vacate([departure.node], handle)
-    if hold := next(filter(None, (move.hold(fleet.options) for move in moves)), None):
-        departure.holds.append(hold)
+    if hold := next(filter(None, (move.hold(fleet.options) for move in vacate([name], handle))), None):
         snapshot.revert()
-        return False
-    snapshot.commit()
-    limits.totals.subtract(draw)
-    return True
+    else:
+        snapshot.commit()
+    return hold
 
 
 def _confirm(leaving: list[Departure], fleet: Fleet, handle: Handle) -> None:

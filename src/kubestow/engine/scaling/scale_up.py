@@ -28,6 +28,7 @@ _THRIFT_EFFORT = 12_000
 _EFFORT_PER_REPLAY = 15
 _MOST_GROWTH_STEPS = 24
 _MOST_FRUITLESS_ORDERS = 5
+_MOST_SINGLE_NODES = 8
 _FEW_PODS = 500
 
 
@@ -84,10 +85,7 @@ class ScaleUp:
             return None
         best = min((outcome for outcome, _ in found), key=lambda each: (each.shortfall, cost_of(each.order, prices)))
         best = self._economise(pods, best)
-        while best.left and len(pods) <= _FEW_PODS:  # what was saved under a limit may buy room for more pods
-            more = self._grow(pods, best.order, [], self.pricing.tiers)
-            if more.shortfall >= best.shortfall:
-                break
+        while best.left and len(pods) <= _FEW_PODS and (more := self._serve_more(pods, best)):
             best = self._economise(pods, more)
         staged = min((order for _, order in found), key=lambda each: cost_of(each, prices))
         if cost_of(best.order, prices) > 1.5 * cost_of(staged, prices):
@@ -97,6 +95,24 @@ class ScaleUp:
                 "would make the plan cheaper"
             )
         return best
+
+    def _serve_more(self, pods: Sequence[Pod], best: Outcome) -> Outcome | None:
+        """Use what the limits still allow.
+
+        Growing takes the cheapest nodes for the pods that are left. Where earlier pods take those too, or the nodes
+        open a zone that spreading must then fill, one node of another kind may do.
+        """
+        if (grown := self._grow(pods, best.order, [], self.pricing.tiers)).shortfall < best.shortfall:
+            return grown
+        headroom = self.headroom(best.order)
+        prices = {offer: price for offer, price in self.pricing.prices.items() if not exceeded(offer.draw, headroom)}
+        if not prices:
+            return None
+        self._start_over()
+        left = [self._handle.snapshot.pod_info(pod) for pod in best.left]
+        useful = sorted(survey(left, prices, self._handle, zoned=False).offers, key=prices.__getitem__)
+        outcomes = (self._replay(best.order + Order([offer]), pods) for offer in useful[:_MOST_SINGLE_NODES])
+        return next((each for each in outcomes if each.shortfall < best.shortfall), None)
 
     def _propose(self, pods: Sequence[Pod], tiers: Tiers) -> tuple[Outcome, Order] | None:
         """An order that works when it comes all at once, and the one that works in waves."""

@@ -1,0 +1,22 @@
+"""Asking the engine what to do."""
+
+import dataclasses
+
+from kubestow.engine.handle import Handle
+from kubestow.engine.planning import Plan, plan
+from kubestow.engine.scaling.doomed import doomed_pods
+from kubestow.engine.scaling.fleet import Fleet
+
+
+def decide(fleet: Fleet, handle: Handle) -> Plan:
+    """Nothing is bought for want of the room that a doomed pod takes. It still holds its node against scale-down."""
+    cluster, options = fleet.cluster, fleet.options
+    if not (cluster.pending or options.removable):
+        return Plan([])
+    result = plan(fleet, handle, with_repacking=bool(options.repackable), with_scale_down=bool(options.removable))
+    if not ((result.scale_up or result.repackings) and (doomed := doomed_pods(cluster, options.now))):
+        return result
+    bound = {key: pod for key, pod in cluster.bound.items() if key not in doomed}
+    soon = Fleet(dataclasses.replace(cluster, bound=bound), options)
+    answer = plan(soon, handle, with_repacking=bool(options.repackable))
+    return dataclasses.replace(answer, departures=result.departures)
