@@ -2,14 +2,17 @@
 
 import asyncio
 import json
+import tempfile
 from collections import Counter
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from kubestow.agent.machine import Machine, NumaNode, PciDevice
+from kubestow.agent.proto import kubelet_pb2
 from kubestow.agent.topology.adapter import DummyAdapter, KubeletAdapter
 from kubestow.agent.topology.checkpoints import Checkpoints, CpuState, MemoryState
 from kubestow.agent.topology.formats import crane_topology, custom_node_resource, node_resource_topology
@@ -17,11 +20,12 @@ from kubestow.agent.topology.holdings import Allocatable, Block, DeviceId, Holdi
 from kubestow.agent.topology.kubelet_config import KubeletConfig
 from kubestow.agent.topology.memory import memory_groups, split_memory
 from kubestow.agent.topology.model import Policy, Topology, build_zones
-from kubestow.agent.topology.pod_resources import Unavailable
+from kubestow.agent.topology.pod_resources import PodResources, Unavailable
 from kubestow.agent.topology.roster import Roster
 from kubestow.api.meta import convert
 from kubestow.api.node import Node
 from kubestow.api.pod import Pod
+from tests.lab import wire
 
 GPU = "nvidia.com/gpu"
 MACHINE = Machine(
@@ -54,8 +58,10 @@ class Api:
 
     supply: Allocatable | None = None
     listed: dict = field(default_factory=dict)
+    scans: int = 0
 
     async def allocatable(self):
+        self.scans += 1
         if self.supply is None:
             raise Unavailable("down")
         return self.supply
@@ -75,7 +81,7 @@ def adapter(directory, api, pods=(), config=STATIC, **options):
         directory=directory,
         numa_source=lambda: MACHINE,
         config_source=read_config,
-        connect=lambda _: api,
+        connect=(lambda _: api) if api else PodResources,
         **options,
     )
 
@@ -122,6 +128,34 @@ def test_a_broken_checkpoint_gives_way_to_the_api_and_without_both_there_is_no_p
     with pytest.raises(Unavailable):
         scan(source)
     assert "neither" in source.problem
+
+
+def test_the_zones_come_from_the_first_endpoint_that_answers(tmp_path):
+    def serve(socket, cpus):
+        answers = {"GetAllocatableResources": kubelet_pb2.Allocatable(cpus=cpus), "List": None}
+        methods = {name: wire.method(lambda *_, it=it: it, kubelet_pb2.Nothing) for name, it in answers.items()}
+        return wire.serve(socket, {"v1.PodResourcesLister": methods})
+
+    with tempfile.TemporaryDirectory() as folder:  # tmp_path may be too long for a socket
+        _, dead, first, second = endpoints = [Path(folder, name) for name in ("absent", "dead", "first", "second")]
+        dead.touch()
+        servers = [serve(first, [1, 2, 3]), serve(second, [1])]
+        try:
+            zones = asyncio.run(adapter(tmp_path, None, endpoints=endpoints).zones())
+        finally:
+            for server in servers:
+                server.stop(0).wait()
+    assert [zone.allocatable["cpu"] for zone in zones] == [1, 2, 0]
+
+
+def test_devices_in_the_plugin_folders_checkpoint_count_unless_an_idle_one_has_no_known_place(tmp_path):
+    write_cpus(tmp_path, "0-7", {})
+    entries = [{"PodUID": "uid-a", "ResourceName": GPU, "DeviceIDs": {"1": ["held"]}}]
+    data = {"PodDeviceEntries": entries, "RegisteredDevices": {GPU: ["held"], "a.io/idle": ["x"]}}
+    (plugins := tmp_path / "elsewhere").mkdir()
+    (plugins / "kubelet_internal_checkpoint").write_text(json.dumps({"Data": data}))
+    topology = scan(adapter(tmp_path, Api(), [pod("a")], plugin_directory=plugins))
+    assert (amounts(topology, GPU), attributes(topology)["unlocatedResources"]) == ({1: (1, 1, 0)}, "a.io/idle")
 
 
 def test_a_policy_that_cannot_be_learned_is_unknown(tmp_path):
@@ -223,10 +257,12 @@ def test_the_callback_hears_of_changes_only(tmp_path):
         source = adapter(tmp_path, api, [pod("a")], watched=[tmp_path / "notify"])
         running = asyncio.create_task(source.run(heard.put_nowait))
         first = await heard.get()
-        source.wake()
-        await asyncio.sleep(0.3)
+        (tmp_path / "notify").write_text("nothing new")
+        async with asyncio.timeout(20):
+            while api.scans < 2:
+                await asyncio.sleep(0.01)
         api.listed = {"a": cpus(1)}
-        (tmp_path / "notify").touch()
+        (tmp_path / "notify").write_text("the pod has a CPU")
         second = await asyncio.wait_for(heard.get(), 20)
         running.cancel()
         return [amounts(each, "cpu")[0] for each in (first, second)]
@@ -236,7 +272,10 @@ def test_the_callback_hears_of_changes_only(tmp_path):
 
 def test_the_dummy_adapter_needs_no_node():
     assert (asyncio.run(DummyAdapter().zones()), asyncio.run(DummyAdapter().policy())) == ((), Policy())
-    assert len(asyncio.run(DummyAdapter(Topology.of_hardware(MACHINE)).zones())) == 3
+    given, heard = Topology.of_hardware(MACHINE), []
+    with pytest.raises(TimeoutError):
+        asyncio.run(asyncio.wait_for(DummyAdapter(given).run(heard.append), 0.05))
+    assert heard == [given]
 
 
 def test_katalyst_gets_a_tree_of_sockets_numa_nodes_and_devices():

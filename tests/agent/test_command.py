@@ -18,6 +18,11 @@ from tests.lab import ApiError, Client, Sandbox, free_port
         ("--device-config absent.yaml", "absent.yaml: No such file"),
         ("--zone-type nvidia.com/gpu", "RESOURCE=TYPE"),
         ("--node-name a,b", "cannot be the name of a Node"),
+        ("--enforce-cpu-policy", "--runtime-endpoint"),
+        ("--undo-cpu-policy", "--runtime-endpoint"),
+        ("--enforce-cpu-policy --undo-cpu-policy", "contradict"),
+        ("--default-cpu-policy=numa", "do nothing without"),
+        ("--enforce-cpu-policy --runtime-endpoint=relative.sock", "absolute path"),
     ],
 )
 def test_bad_flags_are_refused_before_anything_starts(arguments, message, monkeypatch):

@@ -255,6 +255,17 @@ def test_each_shipped_right_is_needed(machines, right):
                 agent.http.request("GET", "/readyz")
 
 
+def test_a_failed_heartbeat_no_longer_counts_once_it_stands_back(machines):
+    machine, api = machines[1], machines[1].cluster.api
+    api.delete(TOPOLOGY, "plain")
+    rules = [rule for rule in RULES if rule["resources"] != ["leases"]]
+    login = machine.cluster.kubeconfig_for("without-leases", NAMESPACE, rules=rules)
+    with start_agent(machine, "--no-devices", kubeconfig=login) as agent:
+        agent.wait_for(lambda: "the Lease cannot be renewed" in agent.output())
+        api.patch(TOPOLOGY, "plain", {"zones": []})
+        wait_until_ready(agent)
+
+
 def test_a_static_pod_is_listed_under_the_uid_of_its_mirror(machine):
     file = machine.path("/var/lib/static/etcd.json")
     file.write_text(json.dumps(objects.pod("etcd", guaranteed(2))))

@@ -33,7 +33,7 @@ class Server:
 
     def reconcile(self, zones, *, shown):
         self.publication.informer = SimpleNamespace(
-            in_sync=True, items={"a": self.versions[shown - 1]} if shown else {}
+            problem=None, items={"a": self.versions[shown - 1]} if shown else {}
         )
         return asyncio.run(self.publication.reconcile(zones, NODE))
 

@@ -1,12 +1,14 @@
 """The plugin runner, as a library, against a real kubelet."""
 
 import asyncio
+import logging
 import threading
 from contextlib import contextmanager
 
 import pytest
 from prometheus_client import CollectorRegistry
 
+from kubestow.agent import sockets
 from kubestow.agent.devices import (
     Allocation,
     Device,
@@ -17,6 +19,7 @@ from kubestow.agent.devices import (
     PluginRunner,
     Refused,
 )
+from kubestow.agent.proto import kubelet_pb2
 from kubestow.agent.topology.pod_resources import PodResources
 from tests.agent.support import wait_until_equal
 from tests.lab import Hardware, Kubelet, objects, pinning, wait_for
@@ -117,6 +120,25 @@ def test_every_call_of_the_protocol_reaches_the_plugin_and_every_field_the_runti
         assert [each.name for each in config.cdi_devices] == ["example.com/card=all"]
         plugin.refusing = True
         assert "not today" in machine.verdict(objects.pod("third", {plugin.resource: 1})).message
+
+
+@pytest.mark.parametrize(("kind", "want"), [(Cards, False), (FussyCards, True)])
+def test_the_options_follow_from_what_the_plugin_overrides(machine, kind, want):
+    plugin, socket = kind(f"a.io/{kind.__name__}"), plugins(machine) / f"{kind.__name__}.sock"
+    with running(machine, plugin, socket=socket.name):
+        wait_for(lambda: plugin.streams)
+        answer = asyncio.run(sockets.call(socket, "/v1beta1.DevicePlugin/GetDevicePluginOptions", b"", 60))
+    assert kubelet_pb2.Options.FromString(answer) == kubelet_pb2.Options(pre_start=want, prefers=want)
+
+
+def test_it_uses_the_given_sockets_logger_and_registry(machine, caplog):
+    plugin, logger = Cards("a.io/given"), logging.getLogger("given")
+    with running(machine, plugin, socket="given.sock", kubelet_socket="later.sock", logger=logger) as metric:
+        wait_for(lambda: any(each.name == "given" and "later.sock" in each.getMessage() for each in caplog.records))
+        (plugins(machine) / "later.sock").symlink_to("kubelet.sock")
+        wait_for_ids(machine, plugin.resource, "a", "b", "c")
+        assert (plugins(machine) / "given.sock").is_socket()
+        assert metric("cc_device_plugin_devices") == 3
 
 
 def test_it_registers_again_after_a_stale_socket_a_broken_stream_and_a_removed_socket(machine):

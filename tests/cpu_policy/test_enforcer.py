@@ -100,22 +100,6 @@ def test_a_file_that_cannot_be_used_is_named_and_kept(state, tmp_path, text, why
 
 
 @pytest.mark.parametrize(
-    ("arguments", "message"),
-    [
-        ("--enforce-cpu-policy", "--runtime-endpoint"),
-        ("--undo-cpu-policy", "--runtime-endpoint"),
-        ("--enforce-cpu-policy --undo-cpu-policy", "contradict"),
-        ("--default-cpu-policy=numa", "do nothing without"),
-        ("--enforce-cpu-policy --runtime-endpoint=relative.sock", "absolute path"),
-    ],
-)
-def test_bad_flags_are_refused_and_no_socket_is_guessed(arguments, message, monkeypatch):
-    monkeypatch.setattr("kubestow.kube.service.serve", lambda *_, **__: pytest.fail("it started"))
-    answer = CliRunner().invoke(main, ["agent", *arguments.split()])
-    assert answer.exit_code == 2 and message in answer.stderr
-
-
-@pytest.mark.parametrize(
     ("policy", "status", "words"), [("static", 0, "left alone"), ("none", 2, "are kept"), (None, 2, "is unknown")]
 )
 def test_undoing_spares_a_pinning_kubelet_and_loses_nothing_if_it_fails(policy, status, words, tmp_path):

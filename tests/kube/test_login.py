@@ -51,6 +51,14 @@ def test_a_mistyped_kubeconfig_variable_does_not_fall_back_to_the_pods_cluster(f
         log_in()
 
 
+def test_a_user_without_a_home_can_log_in(file, monkeypatch):
+    monkeypatch.delenv("KUBECONFIG", raising=False)
+    monkeypatch.delenv("HOME", raising=False)
+    monkeypatch.setattr("pwd.getpwuid", {}.__getitem__)
+    file.write_text(kubeconfig())
+    assert log_in(file).url == "https://a.invalid"
+
+
 @pytest.mark.parametrize(
     ("content", "want"),
     [

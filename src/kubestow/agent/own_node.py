@@ -58,10 +58,7 @@ class OwnNode:
 
     @property
     def problem(self) -> str | None:
-        for informer in (self._nodes, self._pods):
-            if not informer.in_sync:
-                return f"{informer.resource} cannot be followed: {informer.error or 'not listed yet'}"
-        return None if self.node() else f"there is no Node {self.name}"
+        return self._nodes.problem or self._pods.problem or (None if self.node() else f"there is no Node {self.name}")
 
     async def synced(self) -> None:
         await self._nodes.synced()

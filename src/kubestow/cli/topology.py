@@ -34,6 +34,7 @@ def topology(sysfs: Path, node_name: str | None, output: str) -> None:
     from kubestow.agent.sysfs import SYS, read_machine
     from kubestow.agent.topology.formats import node_resource_topology
     from kubestow.agent.topology.model import Topology
+    from kubestow.kube.resources import TOPOLOGIES
 
     machine = read_machine(sysfs)
     name = node_name or (socket.gethostname().lower() if sysfs.resolve() == SYS else "machine")
@@ -47,7 +48,7 @@ def topology(sysfs: Path, node_name: str | None, output: str) -> None:
         Console().print(draw(name, Topology.of_hardware(machine)))
         return
     body = node_resource_topology(Topology.of_hardware(machine), with_pods=False)
-    body = {"apiVersion": body["apiVersion"], "kind": body["kind"], "metadata": {"name": name}} | body
+    body = {"apiVersion": TOPOLOGIES.api_version, "kind": TOPOLOGIES.kind, "metadata": {"name": name}} | body
     if output == "json":
         click.echo(json.dumps(body, indent=2))
     else:

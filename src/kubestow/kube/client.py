@@ -27,7 +27,7 @@ WATCH_SECONDS = (300, 600)
 # The server gives up on a request after 60 s, and its own message is the better one.
 SILENCE_SECONDS = 70
 PROTOBUF = "vnd.kubernetes.protobuf"
-PATCH_TYPES = {"merge": "merge-patch+json", "strategic": "strategic-merge-patch+json", "json": "json-patch+json"}
+PATCH_TYPES = {"merge": "merge-patch+json", "strategic": "strategic-merge-patch+json"}
 
 REQUESTS = Counter("kubestow_api_requests", "Requests to the API server; code 0 is no answer.", ["method", "code"])
 
@@ -35,7 +35,6 @@ REQUESTS = Counter("kubestow_api_requests", "Requests to the API server; code 0 
 class ListMeta(msgspec.Struct, rename="camel"):
     resource_version: str = ""
     next: str = msgspec.field(default="", name="continue")
-    remaining_item_count: int | None = None
 
 
 class Page(msgspec.Struct):
@@ -100,7 +99,7 @@ class Client:
         *,
         namespace: str = "",
         subresource: str = "",
-        type: Literal["merge", "strategic", "json"] = "merge",
+        type: Literal["merge", "strategic"] = "merge",
     ) -> Any:
         path = resource.path(name, namespace, subresource)
         return await self.request("PATCH", path, body, content_type=PATCH_TYPES[type])
@@ -124,11 +123,9 @@ class Client:
         )
         return await self.request("PATCH", path, whole, query=query, content_type="apply-patch+yaml")
 
-    async def delete(
-        self, resource: Resource, name: str, *, namespace: str = "", uid: str = "", grace_seconds: int | None = None
-    ) -> Any:
+    async def delete(self, resource: Resource, name: str, *, namespace: str = "", uid: str = "") -> Any:
         """With `uid`, a newer object of the same name is a Conflict and stays."""
-        options = {"gracePeriodSeconds": grace_seconds, "preconditions": {"uid": uid} if uid else None}
+        options = {"preconditions": {"uid": uid} if uid else None}
         return await self.request("DELETE", resource.path(name, namespace), options)
 
     async def list(

@@ -16,6 +16,7 @@ from kubestow.api.meta import ObjectMeta
 from kubestow.kube.client import Client
 from kubestow.kube.errors import KubeError, NotFound
 from kubestow.kube.resources import EVENTS, Resource
+from kubestow.kube.waiting import within
 
 log = logging.getLogger(__name__)
 
@@ -52,8 +53,9 @@ class _Series:
 class Recorder:
     """Repeats of an event raise its count, which is written at most once in `repeat_seconds`."""
 
-    def __init__(self, client: Client, component: str, *, repeat_seconds: float = 30) -> None:
+    def __init__(self, client: Client, component: str, *, repeat_seconds: float = 30, writers: int = 1) -> None:
         self._client, self._component, self._repeat_seconds = client, component, repeat_seconds
+        self._writers = writers
         self._recent: dict[_Event, _Series] = {}
         self._queue: asyncio.Queue[tuple[_Event, _Series]] = asyncio.Queue(CAPACITY)
         self._failing = False
@@ -84,13 +86,18 @@ class Recorder:
 
     async def run(self) -> NoReturn:
         """Write events until cancelled, and then for up to two seconds more."""
-        writing = asyncio.create_task(self._write_all())
+        writing = asyncio.create_task(self._run_writers())
         try:
             await asyncio.shield(writing)
         finally:
-            with suppress(TimeoutError):
-                await asyncio.wait_for(self._queue.join(), 2)
+            await within(2, self._queue.join())
             writing.cancel()
+
+    async def _run_writers(self) -> NoReturn:
+        async with asyncio.TaskGroup() as tasks:
+            for _ in range(self._writers - 1):
+                tasks.create_task(self._write_all())
+            await self._write_all()
 
     async def _write_all(self) -> NoReturn:
         while True:

@@ -42,7 +42,8 @@ async def run_plugin(plugin: Exec, server: Server) -> Issued:
     except OSError as error:
         raise LoginFailed(f"cannot run {name}: {error.strerror}\n{plugin.install_hint}".strip()) from None
     try:
-        output, _ = await asyncio.wait_for(process.communicate(), TIME_LIMIT)
+        async with asyncio.timeout(TIME_LIMIT):
+            output, _ = await process.communicate()
     except TimeoutError:
         raise LoginFailed(f"{name} gave no answer in {TIME_LIMIT} s") from None
     finally:

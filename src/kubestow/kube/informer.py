@@ -90,6 +90,10 @@ class Informer(Generic[T]):
     def in_sync(self) -> bool:
         return self._synced.is_set()
 
+    @property
+    def problem(self) -> str | None:
+        return None if self.in_sync else f"{self.resource} cannot be followed: {self.error or 'not listed yet'}"
+
     async def synced(self) -> None:
         await self._synced.wait()
 

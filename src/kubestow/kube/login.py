@@ -87,7 +87,7 @@ class Login:
 def log_in(kubeconfig: str | Path | None = None, context: str | None = None) -> Login:
     """Use the given file, else those in KUBECONFIG, else ~/.kube/config, else the pod's service account."""
     listed = [Path(each) for each in os.environ.get("KUBECONFIG", "").split(os.pathsep) if each]
-    candidates = listed or [Path("~/.kube/config").expanduser()]
+    candidates = listed or [Path(os.path.expanduser("~/.kube/config"))]  # noqa: PTH111 (Path's fails without a home)
     paths = [Path(kubeconfig)] if kubeconfig else [path for path in candidates if os.access(path, os.F_OK)]
     if paths:
         return Login(*choose(paths, context))

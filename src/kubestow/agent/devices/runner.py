@@ -20,6 +20,7 @@ from kubestow.agent.notices import Notices
 from kubestow.agent.proto import kubelet_pb2 as wire
 from kubestow.agent.topology.checkpoints import DEVICE_FILE
 from kubestow.agent.topology.pod_resources import ENDPOINT, PodResources, Unavailable
+from kubestow.kube.waiting import within
 
 _LONGEST_SOCKET_PATH = 103  # the least among Unix systems
 _AUDIT_ROUNDS = 120
@@ -179,11 +180,10 @@ class PluginRunner:
         )
         try:
             await sockets.call(self._kubelet, "/v1beta1.Registration/Register", request.SerializeToString(), _TIMEOUT)
-            await asyncio.wait_for(service.listed.wait(), _TIMEOUT)
-        except TimeoutError:
-            raise _Interrupted("the first list of devices was not sent in time") from None
         except grpc.aio.AioRpcError as error:
             raise _Interrupted(f"the kubelet refused: {error.details()}") from None
+        if not await within(_TIMEOUT, service.listed.wait()):
+            raise _Interrupted("the first list of devices was not sent in time")
 
 
 def _socket_name(resource: str, directory: Path) -> str:

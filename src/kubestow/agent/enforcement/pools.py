@@ -40,8 +40,7 @@ class Layout:
     def of(cls, machine: Machine, config: KubeletConfig) -> "Layout":
         """CPUs that are reserved by amount come out of the lowest NUMA nodes, as in the published topology."""
         cores = {node.id: sorted(node.cores, key=min) for node in machine.numa_nodes}
-        in_order = [cpu for node in sorted(cores) for core in cores[node] for cpu in sorted(core)]
-        return cls(cores, config.reserved_cpus or frozenset(in_order[: -(-config.reserved.get(CPU, 0) // 1000)]))
+        return cls(cores, config.reserved_among(core for node in sorted(cores) for core in cores[node]))
 
     @cached_property
     def cpus(self) -> Cpus:

@@ -4,7 +4,6 @@ import asyncio
 import logging
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NoReturn
@@ -30,6 +29,7 @@ from kubestow.kube.events import Recorder
 from kubestow.kube.login import log_in
 from kubestow.kube.probes import Probes
 from kubestow.kube.resources import PODS
+from kubestow.kube.waiting import within
 
 log = logging.getLogger(__name__)
 
@@ -94,8 +94,7 @@ class _Loop:
     async def run(self, beat: Callable[[], None]) -> NoReturn:
         woken, notices, own = asyncio.Event(), Notices(log), self._own
         own.listeners.append(woken.set)
-        with suppress(TimeoutError):
-            await asyncio.wait_for(own.synced(), 5)
+        await within(5, own.synced())
         while True:
             beat()
             woken.clear()
@@ -105,8 +104,7 @@ class _Loop:
             )
             self.problems = [*filter(None, [own.problem]), *problems, *failures]
             notices.update(self.problems)
-            with suppress(TimeoutError):
-                await asyncio.wait_for(woken.wait(), RETRY_SECONDS if failures or problems else POLL_SECONDS)
+            await within(RETRY_SECONDS if failures or problems else POLL_SECONDS, woken.wait())
 
     async def _follow_kubelet(self) -> list[str]:
         """Its configuration changes only with a restart, which makes its sockets anew."""

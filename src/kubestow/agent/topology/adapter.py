@@ -20,10 +20,12 @@ from kubestow.agent.topology.model import NumaZone, Policy, Topology, build_zone
 from kubestow.agent.topology.pod_resources import ENDPOINT, PodResources, Unavailable
 from kubestow.agent.topology.roster import Roster, is_admitted
 from kubestow.agent.topology.supply import Supply, effective_policy
+from kubestow.api.crane import resource_list
 from kubestow.api.errors import InputError
 from kubestow.api.node import Node
 from kubestow.api.pod import Pod
-from kubestow.api.resources import CPU, amounts, format_amount
+from kubestow.api.resources import amounts
+from kubestow.kube.waiting import within
 
 log = logging.getLogger(__name__)
 
@@ -138,9 +140,7 @@ class KubeletAdapter(Adapter):
                     return True
             if files != self._stamps():
                 return True
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(_LOOK):
-                    await self._woken.wait()
+            await within(_LOOK, self._woken.wait())
         return False
 
     async def topology(self) -> Topology:
@@ -188,13 +188,12 @@ class KubeletAdapter(Adapter):
         filtered = ((ref, self._pod_filter(pod, held) if pod else held) for ref, (pod, held) in roster.items())
         holdings = {ref: held for ref, held in filtered if held is not None}
         self._settled = bool(reported) and self._config_is_current and self._roster.settled
-        reserved = self._config.reserved if self._config else {}
         return Topology(
             machine=self._machine,
             policy=policy,
             zones=build_zones(self._machine, allocatable, holdings, checkpoints.memory),
             pods=holdings,
-            reserved={name: format_amount(CPU, size) if name == CPU else str(size) for name, size in reserved.items()},
+            reserved=resource_list(self._config.reserved) if self._config else {},
             unlocated=self._supply.unlocated,
         )
 

@@ -81,7 +81,7 @@ def read_checkpoints(directory: Path, plugin_directory: Path) -> Checkpoints:
             return parse(file.read_bytes())
         except FileNotFoundError:
             return None
-        except (OSError, ValueError) as error:
+        except (OSError, ValueError, msgspec.DecodeError) as error:
             warnings.append(f"{file} cannot be used: {error}")
             return None
 

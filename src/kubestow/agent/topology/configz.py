@@ -34,10 +34,12 @@ class Configz:
         try:
             url = URL.build(scheme="https", host=host, port=port, path="/configz")
             credentials = await self.login.credentials()
+            # insecure-skip-tls-verify speaks of the API server alone.
+            verifying = credentials.tls.verify_mode != ssl.CERT_NONE
             try:
-                answer = await _get(url, credentials.headers, credentials.tls)
+                answer = await _get(url, credentials.headers, credentials.tls if verifying else self._pinned())
             except aiohttp.ClientConnectorCertificateError:
-                if not self.certificate.exists():
+                if not (verifying and self.certificate.exists()):
                     raise
                 answer = await _get(url, credentials.headers, self._pinned())
         except (aiohttp.ClientError, OSError, ValueError, KubeError) as error:

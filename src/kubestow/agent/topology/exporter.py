@@ -9,7 +9,6 @@ import os
 import socket
 import time
 from collections.abc import AsyncIterator, Mapping, Sequence
-from datetime import UTC, datetime
 from pathlib import Path
 
 from kubestow.agent.notices import Notices
@@ -22,7 +21,9 @@ from kubestow.api.node import Node
 from kubestow.kube.backoff import Backoff
 from kubestow.kube.client import Client
 from kubestow.kube.errors import KubeError
-from kubestow.kube.resources import LEASES, TOPOLOGIES, Resource
+from kubestow.kube.leader import micro_time
+from kubestow.kube.resources import LEASES, TOPOLOGIES
+from kubestow.kube.waiting import within
 
 log = logging.getLogger(__name__)
 
@@ -30,19 +31,16 @@ RENEW_SECONDS = 10
 LEASE_SECONDS = 40
 
 
-def known_formats(zone_types: Mapping[str, str] = formats.ZONE_TYPES, sibling_distance: int = 0) -> dict[str, Format]:
+def known_formats(zone_types: Mapping[str, str], sibling_distance: int) -> dict[str, Format]:
     return {
         "nrt": Format(TOPOLOGIES, lambda topology, node: formats.node_resource_topology(topology)),
         "katalyst": Format(
-            Resource("node.katalyst.kubewharf.io/v1alpha1", "CustomNodeResource", "customnoderesources"),
+            formats.KATALYST,
             lambda topology, node: formats.custom_node_resource(topology, zone_types, sibling_distance),
             zones="topologyZone",
             in_status=True,
         ),
-        "crane": Format(
-            Resource("topology.crane.io/v1alpha1", "NodeResourceTopology", "noderesourcetopologies"),
-            lambda topology, node: formats.crane_topology(topology, node.labels),
-        ),
+        "crane": Format(formats.CRANE, lambda topology, node: formats.crane_topology(topology, node.labels)),
     }
 
 
@@ -111,20 +109,20 @@ class Exporter:
             problems = self.problems if time.monotonic() - began > 2 else []
             rivals = (each.rival for each in self._publications if each.rival)
             self._notices.update([*(each for each in problems if each != self._adapter.problem), *rivals])
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(max(1, self._renewal_due - time.monotonic()) if done else backoff.delay()):
-                    await self._woken.wait()
+            await within(max(1, self._renewal_due - time.monotonic()) if done else backoff.delay(), self._woken.wait())
 
     async def _renew(self, node: Node) -> None:
         publications = self._publications
-        untrue = self._adapter.problem or any(each.problem for each in publications)
-        if untrue or all(each.rival for each in publications) or time.monotonic() < self._renewal_due:
+        if all(each.rival for each in publications):
+            self._lease_problem = None  # none is owed
+            return
+        if self._adapter.problem or any(each.problem for each in publications) or time.monotonic() < self._renewal_due:
             return
         self._renewal_due = time.monotonic() + RENEW_SECONDS
         spec = {
             "holderIdentity": socket.gethostname(),
             "leaseDurationSeconds": LEASE_SECONDS,
-            "renewTime": datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ"),
+            "renewTime": micro_time(),
         }
         body = {"metadata": owned_by(node), "spec": spec}
         try:

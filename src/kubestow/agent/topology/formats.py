@@ -1,4 +1,4 @@
-"""The objects that a topology is published as. Each function returns the object's body, without metadata."""
+"""The objects that a topology is published as. Each function returns a body without kind and metadata."""
 
 import json
 from collections.abc import Mapping
@@ -11,8 +11,12 @@ from kubestow.api.crane import awareness
 from kubestow.api.fingerprint import FINGERPRINT, FINGERPRINT_METHOD, fingerprint
 from kubestow.api.quantity import quantity
 from kubestow.api.resources import CPU, MEMORY, format_amount
+from kubestow.kube.resources import Resource
 
 Json = dict[str, Any]
+
+KATALYST = Resource("node.katalyst.kubewharf.io/v1alpha1", "CustomNodeResource", "customnoderesources")
+CRANE = Resource("topology.crane.io/v1alpha1", "NodeResourceTopology", "noderesourcetopologies")
 
 ZONE_TYPES = {"nvidia.com/gpu": "GPU", "amd.com/gpu": "GPU", "gpu.intel.com/i915": "GPU", "gpu.intel.com/xe": "GPU"}
 _KATALYST_POLICIES = {"single-numa-node": "SingleNUMANode", "restricted": "Restricted", "best-effort": "BestEffort"}
@@ -39,12 +43,7 @@ def node_resource_topology(topology: Topology, *, with_pods: bool = True) -> Jso
             FINGERPRINT_METHOD: "all",
             "podHoldings": _pod_holdings(topology),
         }
-    return {
-        "apiVersion": "topology.node.k8s.io/v1alpha2",
-        "kind": "NodeResourceTopology",
-        "attributes": _attributes(attributes),
-        "zones": [_zone(zone) for zone in topology.zones],
-    }
+    return {"attributes": _attributes(attributes), "zones": [_zone(zone) for zone in topology.zones]}
 
 
 def _zone(zone: NumaZone) -> Json:
@@ -90,11 +89,7 @@ def custom_node_resource(
         zones += (
             children if socket is None else [{"type": "Socket", "name": str(socket), "children": _sorted(children)}]
         )
-    return {
-        "apiVersion": "node.katalyst.kubewharf.io/v1alpha1",
-        "kind": "CustomNodeResource",
-        "status": {"topologyPolicy": _katalyst_policy(topology.policy), "topologyZone": _sorted(zones)},
-    }
+    return {"status": {"topologyPolicy": _katalyst_policy(topology.policy), "topologyZone": _sorted(zones)}}
 
 
 def _katalyst_policy(policy: Policy) -> str:
@@ -150,8 +145,6 @@ def crane_topology(topology: Topology, labels: Mapping[str, str]) -> Json:
     aware = awareness(labels) is not False
     reserved = frozenset().union(*(zone.reserved_cpus for zone in topology.zones))
     return {
-        "apiVersion": "topology.crane.io/v1alpha1",
-        "kind": "NodeResourceTopology",
         "craneManagerPolicy": {
             "cpuManagerPolicy": "Static" if topology.policy.cpu == "none" else "None",
             "topologyManagerPolicy": "SingleNUMANodePodLevel" if aware else "None",

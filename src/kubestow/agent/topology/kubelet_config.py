@@ -1,7 +1,8 @@
 """The kubelet's effective configuration: its own account at `/configz`, else its file, drop-ins and flags."""
 
 import logging
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+import math
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -55,6 +56,11 @@ class KubeletConfig(Struct, frozen=True):
         """CPUs that are reserved by id replace those reserved by amount."""
         total = added(amounts(self.kube_reserved), amounts(self.system_reserved))
         return total | {CPU: 1000 * len(self.reserved_cpus)} if self.reserved_cpus else total
+
+    def reserved_among(self, cores: Iterable[frozenset[int]]) -> frozenset[int]:
+        """CPUs that are reserved by amount are those of the first cores, whole ones before single threads."""
+        in_order = [cpu for core in cores for cpu in sorted(core)]
+        return self.reserved_cpus or frozenset(in_order[: math.ceil(self.reserved.get(CPU, 0) / 1000)])
 
 
 ConfigSource = Callable[[], Awaitable[KubeletConfig]]

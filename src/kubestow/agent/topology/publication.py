@@ -69,8 +69,8 @@ class Publication:
     async def reconcile(self, topology: Topology, node: Node) -> bool:
         """Whether all is done. If not, call again soon."""
         resource = self._format.resource
-        if not self.informer.in_sync:
-            self.problem = f"{resource} cannot be followed: {self.informer.error or 'not listed yet'}"
+        if self.informer.problem:
+            self.problem = self.informer.problem
             return False
         stored = self.informer.items.get(self._name)
         if self._lags(stored):

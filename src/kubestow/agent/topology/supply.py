@@ -1,6 +1,5 @@
 """What the kubelet can hand out, pieced together from whichever of its sources answer."""
 
-import math
 from collections import Counter
 from collections.abc import Collection, Mapping
 
@@ -10,7 +9,6 @@ from kubestow.agent.topology.holdings import Allocatable, Locations
 from kubestow.agent.topology.kubelet_config import KubeletConfig
 from kubestow.agent.topology.model import UNKNOWN, Policy
 from kubestow.agent.topology.pod_resources import Unavailable
-from kubestow.api.resources import CPU
 
 
 def effective_policy(config: KubeletConfig | None, checkpoints: Checkpoints, reported: Allocatable | None) -> Policy:
@@ -90,10 +88,8 @@ class Supply:
 
 
 def _unreserved(machine: Machine, state: CpuState | None, config: KubeletConfig | None) -> frozenset[int]:
-    """CPUs reserved by amount are the first of the machine, whole cores before single threads."""
     if not state or not config:
         raise Unavailable("the CPU manager is on, but nothing says which CPUs it reserves")
     nodes = sorted(machine.numa_nodes, key=lambda node: node.socket or 0)
-    packed = [cpu for node in nodes for core in node.cores for cpu in sorted(core)]
-    reserved = config.reserved_cpus or packed[: math.ceil(config.reserved.get(CPU, 0) / 1000)]
-    return state.shared.union(*state.pods.values()).difference(reserved)
+    reserved = config.reserved_among(core for node in nodes for core in node.cores)
+    return state.shared.union(*state.pods.values()) - reserved
