@@ -1,10 +1,8 @@
 """Measures the agent beside a real kubelet that is full of pods: python -m benchmarks.agent --help"""
 
 import math
-import os
 import time
 from collections import Counter
-from pathlib import Path
 
 import click
 
@@ -14,12 +12,6 @@ from tests.lab import ControlPlane, Hardware, Kubelet, Unavailable, objects, pin
 # The lab's kubelets rewrite their Node every second. These are a real one's defaults.
 KUBELET = {"maxPods": 300, "nodeStatusUpdateFrequency": "10s", "nodeStatusReportFrequency": "5m"}
 LIMITS = {"cpu": 1, "memory": "256Mi", "google.com/cc": 1}
-
-
-def cpu_seconds(process):
-    """User and system time of all its threads, which other work on the machine does not add to."""
-    fields = Path(f"/proc/{process.pid}/stat").read_text().rpartition(")")[2].split()
-    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
 
 def writes(cluster):
@@ -74,10 +66,10 @@ def main(pods, changes, idle):
         time.sleep(5)
 
         processes = agent, machine.process
-        written, used, began = writes(cluster), [cpu_seconds(each) for each in processes], time.monotonic()
+        written, used, began = writes(cluster), [each.cpu_seconds() for each in processes], time.monotonic()
         time.sleep(idle)
         elapsed = time.monotonic() - began
-        load = [100 * (cpu_seconds(each) - before) / elapsed for each, before in zip(processes, used, strict=True)]
+        load = [100 * (each.cpu_seconds() - before) / elapsed for each, before in zip(processes, used, strict=True)]
         written = writes(cluster) - written
         memory = [each.peak_memory() / 2**20 for each in processes]
 

@@ -42,7 +42,7 @@ enforcer:
   runtimeEndpoint: /run/containerd/containerd.sock
   args: []
   resources:
-    requests: {cpu: 10m, memory: 80Mi}
+    requests: {cpu: 30m, memory: 80Mi}
     limits: {memory: 160Mi}
   priorityClassName: system-node-critical
   nodeSelector: {kubernetes.io/os: linux}

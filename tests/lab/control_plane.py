@@ -143,7 +143,7 @@ class ControlPlane(Sandbox):
             needed = [("ServiceAccount", "default"), ("ConfigMap", "kube-root-ca.crt")]
             self.controller_manager.wait_for(lambda: all(self.api.get(*each) for each in needed), "the controllers")
 
-    def scheduler(self, configuration=None, *, verbosity=0, flags=()):
+    def scheduler(self, configuration=None, *, flags=()):
         """Start kube-scheduler with these KubeSchedulerConfiguration fields, and wait until its caches are filled.
 
         The result is a Process (`log`, `output()`, `kill()`, usable in `with`) that also has `metrics()`.
@@ -161,7 +161,6 @@ class ControlPlane(Sandbox):
             f"--config={file}",
             *self._serving_flags(port),
             "--authorization-always-allow-paths=/healthz,/readyz,/metrics",
-            f"-v={verbosity}",
             *flags,
         )
         client = Client(f"https://127.0.0.1:{port}", self.authority.context())

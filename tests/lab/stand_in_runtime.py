@@ -92,11 +92,11 @@ class StandInRuntime:
             found = [each for each in self._containers.values() if _has(each.config, {POD: pod, NAMESPACE: namespace})]
             return {each.config.labels[CONTAINER]: each for each in found}
 
-    def finish(self, pod, namespace="default", exit_code=0):
+    def finish(self, pod, namespace="default"):
         """End a pod's containers, as if their work were done."""
         for container in self.containers(pod, namespace).values():
             with self._lock:
-                container.exit(exit_code)
+                container.exit()
 
     def _services(self):
         ready = cri.Conditions(conditions=[{"type": each, "status": True} for each in ("RuntimeReady", "NetworkReady")])
