@@ -112,7 +112,8 @@ def filter_times(nodes, pods):
 
         def busy():
             """The extender's time on a CPU, which other work on the machine inflates far less."""
-            return int(Path(f"/proc/{extender.pid}/schedstat").read_text().split()[0]) / 1e9
+            threads = Path(f"/proc/{extender.pid}/task").glob("*/schedstat")
+            return sum(int(each.read_text().split()[0]) for each in threads) / 1e9
 
         def ask(verb, request):
             body = json.dumps(request).encode()
