@@ -8,7 +8,7 @@ FAMILIES = {
     "partitions-and-taints": {"DRAPartitionableDevices": True, "DRADeviceTaints": True},
     "all-alpha": b.ALPHA,
 }
-"""Scenarios keep clear of the faults of 1.34's alpha features that docs/dra.md lists."""
+"""Their scenarios keep clear of the faults of 1.34's alpha features that docs/dra.md lists."""
 
 SELECTORS = [
     f"{A}.model == 'a100'",
@@ -29,11 +29,11 @@ def scenario(r, family, pods, nodes=8):
     shares = "DRAConsumableCapacity" in FAMILIES[family]
     items = [b.device_class(name, f"{name}.example.com") for name in ("gpu", "nic", "part", "shared")]
     names = [f"n{index}" for index in range(nodes)]
-    # 1.34 reads past the end of a slice that is shorter than the request, once consumable capacity is on.
+    # 1.34 crashes on a slice that is shorter than the request, once consumable capacity is on.
     least = 3 if shares else 1
     for name in names:
         items.append(b.node(name, labels={"zone": r.choice("xy")}))
-        items += _gpus(r, name, least, shares)
+        items += _gpus(r, name, least)
         if r.random() < 0.5:
             items += r.choice([_partitions, _shareable])(r, name)
     items += _network(r, names, least)
@@ -51,7 +51,31 @@ def scenario(r, family, pods, nodes=8):
     return items
 
 
-def _gpus(r, node, least, shares):
+def faulty_scenario(r, pods):
+    """One that meets those faults. Every slice has three devices or more, since a short one crashes kube-scheduler."""
+    items = [b.device_class(name, f"{name}.example.com") for name in ("gpu", "part", "shared")]
+    hot = [{"key": "hot", "effect": "NoSchedule"}]
+    for node in "abcd":
+        parts = next(_partitions(r, node))
+        for each in parts["spec"]["devices"]:
+            each["attributes"]["numa"] = {"int": r.randrange(2)}
+            each["taints"] = hot * (r.random() < 0.15)
+        shareable = [
+            b.device(f"shared-{index}", {"numa": r.randrange(2)}, capacity, allowMultipleAllocations=True)
+            for index in range(3)
+            for capacity in [{"memory": {"value": "8"} | r.choice(POLICIES)}]
+        ]
+        shared = b.resource_slice(f"{node}-shared", shareable, driver="shared.example.com", nodeName=node)
+        items += [b.node(node), parts, shared, *_gpus(r, node, least=3)]
+    for index in range(pods):
+        kind = r.choice(["gpu", "part", "shared"])
+        rule = r.choice([None, None, None, "matchAttribute", "distinctAttribute"])
+        wishes = [_wish(r, kind, shares=True) for _ in range(r.choice([1, 1, 2]))]
+        items += b.asking(f"p{index}", *wishes, constraints=[{rule: f"{kind}.example.com/numa"}] if rule else [])
+    return items
+
+
+def _gpus(r, node, least):
     def devices(first):
         model, memory = r.choice([("a100", "80Gi"), ("h100", "80Gi"), ("l4", "24Gi")])
         for index in range(first, first + r.randint(least, 5)):

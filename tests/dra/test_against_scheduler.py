@@ -15,13 +15,15 @@ from kubestow.engine.dra.stock import Shelf
 from kubestow.engine.dra.wishes import Context, resolve
 from tests.dra import building as b
 from tests.dra.expressions import CASES, DEVICE
-from tests.dra.scenarios import FAMILIES, scenario
-from tests.lab import ControlPlane, size
+from tests.dra.scenarios import FAMILIES, faulty_scenario, scenario
+from tests.lab import ControlPlane, size, wait_for
 from tests.lab.oracle import GATES, Oracle
 
 pytestmark = [pytest.mark.lab, pytest.mark.compare]
 
 FAILURE = 'running "DynamicResources" filter plugin: '
+CANNOT, UNAVAILABLE = "cannot allocate all claims", "resourceclaim not available on the node"
+FAULTS = ["nth device of the slice", "give back the counters", "equal values", "forgets the counters"]
 
 
 @pytest.fixture(scope="module")
@@ -31,6 +33,12 @@ def plane():
         label = {"metadata": {"labels": {"resource.kubernetes.io/admin-access": "true"}}}
         cluster.api.patch("Namespace", "default", label)
         yield cluster
+
+
+@pytest.fixture
+def faulty(plane):
+    if plane.minor != 34:
+        pytest.skip("these are faults of Kubernetes 1.34")
 
 
 @contextlib.contextmanager
@@ -77,28 +85,33 @@ def given_out(claims):
     return [(each.request, each.driver, each.pool, each.device) for each in results]
 
 
+def possible_verdicts(world, info, pending, node):
+    """None where the node may take the pod, and each reason or error for which it may not."""
+    ties = [claim.status.allocation.node_selector for claim in info.claims if claim.status.allocation]
+    reached = all(tie.matches(node, world.snapshot.node(node).node.labels) for tie in ties if tie)
+    met = None if reached else UNAVAILABLE
+    return {met if isinstance(each, list) else each or CANNOT for each in possible(world, pending, node)}
+
+
+def is_possible(answer, verdicts):
+    if (answer.message or "").startswith(FAILURE):
+        return any(answer.message in each for each in verdicts.values())
+    allowed = [each & ({None} if node in answer.feasible else {CANNOT, UNAVAILABLE}) for node, each in verdicts.items()]
+    if answer.feasible:
+        return all(allowed)
+    counts = (sorted(f"{n} {why}" for why, n in Counter(each).items()) for each in itertools.product(*allowed))
+    return answer.message in {f"0/{len(verdicts)} nodes are available: {', '.join(each)}." for each in counts}
+
+
 def check_feasible(world, info, pending, answer, tally):
     ours = world.explain(info.pod.name)
     failed = (answer.message or "").startswith(FAILURE)
     tally["errors" if failed else "placed" if answer.chosen else "refused"] += 1
-    if (ours.feasible, ours.message) == (answer.feasible, answer.message):
-        return
-    tally["another possible verdict"] += 1
-    outcomes = {node: list(possible(world, pending, node)) for node in world.snapshot.rows}
-    context = info.key, ours.feasible, ours.message, answer.feasible, answer.message
-    if failed:
-        assert any(answer.message in each for each in outcomes.values()), context
-        assert (ours.message or "").startswith(FAILURE) or any(
-            len(set(map(type, each))) > 1 for each in outcomes.values()
-        ), context
-        return
-    kinds = {node: set(map(type, each)) for node, each in outcomes.items()}
-    assert any(len(each) > 1 for each in kinds.values()), context
-    ties = [claim.status.allocation.node_selector for claim in info.claims if claim.status.allocation]
-    for node, kind in kinds.items():
-        reached = all(tie.matches(node, world.snapshot.node(node).node.labels) for tie in ties if tie)
-        allowed = {list} if node in answer.feasible else {type(None)} if reached else {list, type(None)}
-        assert kind & allowed, (node, *context)
+    if (ours.feasible, ours.message) != (answer.feasible, answer.message):
+        tally["another possible verdict"] += 1
+        verdicts = {node: possible_verdicts(world, info, pending, node) for node in world.snapshot.rows}
+        for each in ours, answer:
+            assert is_possible(each, verdicts), (info.key, each.feasible, each.message, verdicts)
 
 
 def check_devices(world, info, pending, theirs, node, tally):
@@ -120,25 +133,52 @@ def comparable(allocation):
     return allocation.node_selector, [each.replace(share_id=bool(each.share_id)) for each in allocation.devices.results]
 
 
+def compare(plane, world, name, answer, tally):
+    """The engine then follows kube-scheduler's choice, whether or not they agree."""
+    info = world.pod(name)
+    pending = [claim for claim in info.claims if not claim.status.allocation]
+    theirs = [convert(plane.api.get("ResourceClaim", each.name), ResourceClaim) for each in pending if answer.chosen]
+    try:
+        check_feasible(world, info, pending, answer, tally)
+        if theirs:
+            check_devices(world, info, pending, theirs, answer.chosen, tally)
+    finally:
+        for claim in theirs:
+            world.snapshot.set_claim(claim)
+        if answer.chosen:
+            world.snapshot.add_pod(info, answer.chosen)
+
+
 @pytest.mark.parametrize("seed", range(size(1, 10)))
 @pytest.mark.parametrize("family", FAMILIES)
 def test_nodes_messages_and_devices_agree(plane, family, seed):
     tally = Counter()
     with both(plane, scenario(random.Random(seed), family, pods=60), FAMILIES[family]) as (oracle, world, pods):
         for name, pod in pods.items():
-            info, answer = world.pod(name), oracle.ask(pod)
-            pending = [claim for claim in info.claims if not claim.status.allocation]
-            check_feasible(world, info, pending, answer, tally)
-            if answer.chosen:
-                theirs = [convert(plane.api.get("ResourceClaim", each.name), ResourceClaim) for each in pending]
-                if pending:
-                    check_devices(world, info, pending, theirs, answer.chosen, tally)
-                for claim in theirs:
-                    world.snapshot.set_claim(claim)
-                world.snapshot.add_pod(info, answer.chosen)
+            compare(plane, world, name, oracle.ask(pod), tally)
     print(dict(tally))
     assert tally["placed"] > 5
     assert tally["refused"] + tally["errors"] > 5
+
+
+@pytest.mark.parametrize("seed", range(size(1, 5)))
+@pytest.mark.usefixtures("faulty")
+def test_among_the_faults_of_the_alpha_features_no_wrong_prediction_is_silent(plane, seed):
+    tally = Counter()
+    with both(plane, faulty_scenario(random.Random(seed), pods=40), b.ALPHA) as (oracle, world, pods):
+        for name, pod in pods.items():
+            answer = oracle.ask(pod)
+            world.snapshot.forget()  # so that the warnings are this pod's
+            try:
+                compare(plane, world, name, answer, Counter())
+                tally["agreed with a warning" if any(map(world.warned, FAULTS)) else "agreed"] += 1
+            except AssertionError:
+                if not any(map(world.warned, FAULTS)):
+                    raise
+                tally["differed with a warning"] += 1
+    print(dict(tally))
+    assert tally["agreed"]
+    assert tally["differed with a warning"]
 
 
 def test_the_table_of_selectors_is_what_kubernetes_answers(plane):
@@ -169,34 +209,48 @@ def test_pods_that_are_stopped_before_any_node_get_the_same_message(plane):
     items += b.asking("no-class", b.wish(of="none")) + b.asking("too-many", b.wish(20), b.wish(20))
     items += b.asking("admin", b.wish(adminAccess=True)) + b.asking("alternatives", [b.wish(2), b.wish(1)])
     items += b.asking("capacity", b.wish(1, capacity={"requests": {"memory": "1Gi"}}))
-    with both(plane, items, {"DRAAdminAccess": False, "DRAPrioritizedList": False}, acting=False) as (
-        oracle,
-        world,
-        pods,
-    ):
+    gates = {"DRAAdminAccess": False, "DRAPrioritizedList": False}
+    with both(plane, items, gates, acting=False) as (oracle, world, pods):
         theirs = {name: oracle.ask(pod).message for name, pod in pods.items()}
         assert {name: world.explain(name).message for name in pods} == theirs
 
 
+@pytest.mark.usefixtures("faulty")
 def test_each_fault_of_the_alpha_features_that_is_not_copied_gets_a_warning(plane):
-    if plane.minor != 34:
-        pytest.skip("these are faults of Kubernetes 1.34")
     shareable = b.gpus(2, capacity={"memory": "4"}, allowMultipleAllocations=True)
     halves = [{"counterSet": "gpu", "counters": b.counters(memory=1)}]
     parts = [b.device(f"part-{n}", {"numa": numa}, consumesCounters=halves) for n, numa in enumerate([0, 1, 0])]
-    items = [b.node("a"), *(b.device_class(name, f"{name}.example.com") for name in ("gpu", "shared", "twin"))]
+    whole = [each | {"consumesCounters": halves, "attributes": {"n": {"int": n}}} for n, each in enumerate(shareable)]
+    board = {"driver": "board.example.com", "sharedCounters": [{"name": "gpu", "counters": b.counters(memory=1)}]}
+    items = [b.node("a"), *(b.device_class(name, f"{name}.example.com") for name in ("gpu", "shared", "twin", "board"))]
     items += [
         b.resource_slice("a", parts, sharedCounters=[{"name": "gpu", "counters": b.counters(memory=2)}]),
         b.resource_slice("shared", shareable, driver="shared.example.com", nodeName="a"),
         b.resource_slice("twin", b.gpus(2, attributes={"numa": 0}), driver="twin.example.com", nodeName="a"),
+        b.resource_slice("board", whole, nodeName="a", **board),
         *b.asking("first", b.wish(of="shared")),
         *b.asking("second", b.wish(of="shared")),
         *b.asking("parts", b.wish(2), constraints=[b.same("numa")]),
         *b.asking("twins", b.wish(2, of="twin"), constraints=[{"distinctAttribute": "twin.example.com/numa"}]),
+        *b.asking("holder", b.wish(1, "device.attributes[device.driver].n == 1", of="board")),
+        *b.asking("overdrawn", b.wish(of="board")),
     ]
     with both(plane, items, b.ALPHA) as (oracle, world, pods):
         assert oracle.ask(pods["first"]).chosen == world.place("first").node == "a"
         assert not world.snapshot.warnings
-        for name, warning in ("second", "first devices"), ("parts", "give back"), ("twins", "equal values"):
+        assert oracle.ask(pods["holder"]).chosen == world.place("holder").node == "a"
+        for name, warning in zip(["second", "parts", "twins", "overdrawn"], FAULTS, strict=True):
+            world.snapshot.forget()
             assert oracle.ask(pods[name]).chosen != world.place(name).node, name
             assert world.warned(warning), name
+
+
+@pytest.mark.usefixtures("faulty")
+def test_a_request_that_crashes_kube_scheduler_gets_a_warning(plane):
+    slices = [b.resource_slice(name, b.gpus(1), nodeName="a") for name in ("one", "other")]
+    items = [b.node("a"), b.device_class(), *slices, *b.asking("p", b.wish(2))]
+    with both(plane, items, b.ALPHA) as (oracle, world, pods):
+        plane.api.create(pods["p"])
+        wait_for(lambda: "index out of range" in oracle.scheduler.output(), "the crash")
+        assert world.explain("p").feasible == ["a"]
+        assert world.warned("crashes")

@@ -164,12 +164,37 @@ def test_a_bound_pod_whose_devices_are_unknown_is_reported(claims, doubt):
     assert world.warned("count as free") is doubt
 
 
+@pytest.mark.parametrize(
+    ("claims", "stuck"),
+    [
+        ([], True),
+        ([b.claim("p", b.wish())], True),
+        ([b.allocated("p", "z", "gpu-0", selector=b.in_zone("z"))], True),
+        ([b.allocated("p", "a", "gpu-0")], False),
+    ],
+    ids=["missing", "pending", "elsewhere", "allocated"],
+)
+def test_a_pod_that_names_its_node_and_will_get_no_device_is_reported(claims, stuck):
+    stored = b.node("a") | {"metadata": {"name": "a", "uid": "1"}}  # else the pod would be taken to be running
+    world = one_node(b.gpus(1), stored, *claims, b.pod("p", nodeName="a"))
+    assert world.place("p").node == "a"
+    assert world.warned("cannot start without claims") is stuck
+
+
 def test_more_requests_than_the_search_can_hold_are_reported():
     claims = [b.claim(f"c{n}", *[b.wish()] * 32) for n in range(16)]
     pod = b.pod("p", *(f"c{n}" for n in range(16)))
     world = one_node(b.gpus(1, allowMultipleAllocations=True), *claims, pod, gates=b.ALPHA)
     assert "timed out" in world.devices("p")
     assert world.warned("given up")
+
+
+def test_a_shared_partition_draws_its_counters_once():
+    parts = b.gpus(2, capacity={"memory": "2"}, allowMultipleAllocations=True, consumesCounters=HALF)
+    board = [{"name": "board", "counters": b.counters(memory=1)}]
+    askers = [each for name in "pqr" for each in b.asking(name, share("1"))]
+    world = one_node(parts, *askers, gates=b.ALPHA, sharedCounters=board)
+    assert [world.devices(name) for name in "pqr"] == [["gpu-0"], ["gpu-0"], REFUSED]
 
 
 def test_nobody_is_preempted_for_a_device():

@@ -8,6 +8,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from kubestow.engine.dra.inventory import Inventory
+from kubestow.engine.dra.search import AllocationError, Search
+from kubestow.engine.dra.wishes import Context, resolve
 from tests.dra import building as b
 from tests.dra.expressions import A
 from tests.dra.scenarios import FAMILIES, scenario
@@ -142,6 +145,52 @@ def test_the_allocator_finds_the_first_solution_that_brute_force_finds():
     assert 0.25 < solvable / cases < 0.75
 
 
+class Unpruned(Search):
+    def _is_hopeless(self):
+        return False
+
+    def _are_enough(self, wish, candidates, wanted):
+        return True
+
+    def _likeness(self, position):
+        return position
+
+
+def outcome(search):
+    try:
+        picks = search.run()
+    except AllocationError as error:
+        return str(error)
+    return picks and [(wish.name, position) for wish, position in picks]
+
+
+def test_pruning_changes_neither_the_devices_nor_the_error():
+    def wish(rank):
+        count = "All" if r.random() < 0.4 / (1 + rank) else r.choice([1, 1, 2])
+        return b.wish(count, *r.choice([[], [], [], [f"{A}.numa != 2"], [f"{A}.?numa.orValue(0) == 0"]]))
+
+    kinds = Counter()
+    for seed in range(size(600, 5000)):
+        r = random.Random(seed)
+        values = [r.choice([{"numa": 0}] * 6 + [{"numa": 1}, {"numa": 2}, {}]) for _ in range(r.randint(3, 6))]
+        devices = [b.device(f"gpu-{n}", each) for n, each in enumerate(values)]
+        requests = [[wish(0), wish(1)] if r.random() < 0.2 else wish(0) for _ in range(r.randint(2, 3))]
+        rule = {r.choice(["matchAttribute"] * 3 + ["distinctAttribute"]): f"{b.DRIVER}/numa"}
+        rule["requests"] = r.choice([[], ["r1"]])
+        claim = b.claim("p", *requests, constraints=[rule])
+        world = b.World([b.node("a"), b.device_class(), b.resource_slice("a", devices), claim])
+        context = Context(world.cluster.device_classes, world.handle.gates, world.snapshot.warn)
+        question = (
+            resolve(list(world.cluster.claims.values()), context),
+            world.snapshot.tracker(Inventory).shelf(0),
+            "p",
+        )
+        want = outcome(Unpruned(*question))
+        assert outcome(Search(*question)) == want, seed
+        kinds[type(want)] += 1
+    assert len(kinds) == 3
+
+
 def check_nothing_is_given_twice(world):
     slices = sorted(world.cluster.slices.values(), key=lambda each: each.spec.pool.generation)
     listed = {(s.spec.driver, s.spec.pool.name, each.name): (s, each) for s in slices for each in s.spec.devices}
@@ -190,7 +239,7 @@ def test_no_device_is_given_out_twice_and_no_verdict_goes_stale(family, seed):
                 away.append(snapshot.remove_node(r.choice(sorted(snapshot.rows))))
             check_nothing_is_given_twice(world)
         remembered = verdicts()
-        snapshot._trackers.clear()
+        snapshot.forget()
         assert [feasible for feasible, _ in verdicts()] == [feasible for feasible, _ in remembered]
     assert snapshot.cluster.claims == claims
     assert [feasible for feasible, _ in verdicts()] == [feasible for feasible, _ in before]

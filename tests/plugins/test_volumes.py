@@ -115,3 +115,27 @@ def test_what_cannot_be_known_about_a_claim_is_said(manifests, warning):
     planner = Planner(*NODES, *manifests, *users("x"))
     planner.plan()
     assert [warning in each for each in planner.snapshot.warnings] == [True]
+
+
+@pytest.mark.parametrize(("claims", "doubts"), [(["x"], []), (["x", "x"], [True])])
+def test_following_the_first_user_of_a_volume_yet_to_be_made_is_said(claims, doubts):
+    planner = Planner(*NODES, storage_class("disk"), claim("x", "disk"), *users(*claims))
+    planner.plan()
+    assert [each.endswith("may reach others too: default/x") for each in planner.snapshot.warnings] == doubts
+
+
+@pytest.mark.parametrize(
+    ("manifests", "stuck"),
+    [
+        ([], True),
+        ([storage_class("disk"), claim("x", "disk")], True),
+        ([volume("v", "b"), claim("x", volumeName="v")], True),
+        ([volume("v", "a"), claim("x", volumeName="v")], False),
+        ([storage_class("disk", mode="Immediate"), claim("x", "disk")], False),
+    ],
+    ids=["missing", "waiting for a scheduler", "elsewhere", "bound", "provisioned at once"],
+)
+def test_a_pod_that_names_its_node_and_will_get_no_volume_is_reported(manifests, stuck):
+    planner = Planner(*NODES, *manifests, workload("StatefulSet", pod("db", nodeName="a", volumes=mounts("x"))["spec"]))
+    assert list(planner.nodes().values()) == ["a"] * 3
+    assert any("cannot start without volumes" in each for each in planner.snapshot.warnings) is stuck

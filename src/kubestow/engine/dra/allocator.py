@@ -1,6 +1,6 @@
 """One set of claim specifications against all nodes: a verdict for each device state, and the allocation itself."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from enum import IntEnum
 
 import numpy as np
@@ -10,17 +10,13 @@ from xxhash import xxh128_hexdigest
 from kubestow.api.dra import AllocatedDevice, AllocatedDevices, Allocation, ResourceClaim
 from kubestow.api.selectors import NodeSelector, NodeSelectorTerm, only_node
 from kubestow.engine.arrays import Integers, Rows
-from kubestow.engine.dra.capacity import consumption
+from kubestow.engine.dra.faults import capacity_faults
 from kubestow.engine.dra.inventory import Inventory
 from kubestow.engine.dra.search import MAX_RESULTS, AllocationError, GaveUp, Order, Pick, Search, listed_order
-from kubestow.engine.dra.stock import Entry, Shelf
-from kubestow.engine.dra.wishes import BROKEN, Request, has_room
+from kubestow.engine.dra.stock import Entry
+from kubestow.engine.dra.wishes import BROKEN, Request
 
 _UNASKED = -1
-_CAPACITY_FAULT = (
-    "consumable capacity is predicted as Kubernetes 1.35 allocates it; "
-    "1.34 also wants room on the first devices of the slice, and may refuse these claims"
-)
 
 
 class Outcome(IntEnum):
@@ -32,9 +28,10 @@ class Outcome(IntEnum):
 class Allocator:
     """Its methods raise AllocationError. They take the claims, whose names alone may differ from call to call."""
 
-    def __init__(self, requests: list[Request], inventory: Inventory) -> None:
+    def __init__(self, requests: list[Request], inventory: Inventory, *, consumable: bool) -> None:
         self.requests = requests
         self._inventory = inventory
+        self._consumable = consumable
         self._order: Order = listed_order
         self._preferred: dict[int, list[Pick]] = {}
         """The picks in that order. Verdicts never depend on it."""
@@ -52,6 +49,8 @@ class Allocator:
         if (unasked := (outcomes == _UNASKED).nonzero()[0]).size:
             their_rows = np.arange(self._inventory.snapshot.size)[rows] if isinstance(rows, slice) else rows
             examples = dict(zip(numbers[unasked].tolist(), their_rows[unasked].tolist(), strict=True))
+            if self._consumable:
+                self._note_faults(examples.values())
             for number in self._by_counting(list(examples)):
                 self._outcomes[number] = self._by_searching(number, examples[number], claims)
             outcomes = self._outcomes.take(numbers)
@@ -74,8 +73,6 @@ class Allocator:
         if (picks := self.picks(row, claims, order)) is None:
             return None
         shelf, node = self._inventory.shelf(row), self._inventory.snapshot.at(row).name
-        if _trips_1_34(picks, shelf):
-            self._inventory.snapshot.warn(_CAPACITY_FAULT, claims[0].key)
         allocations = []
         for index, claim in enumerate(claims):
             results = []
@@ -96,6 +93,12 @@ class Allocator:
         if len(self._outcomes) < len(states):
             self._outcomes = np.concatenate([self._outcomes, np.full(len(states), _UNASKED, np.int8)])
         return numbers
+
+    def _note_faults(self, rows: Iterable[int]) -> None:
+        snapshot = self._inventory.snapshot
+        for row in rows:
+            for fault in capacity_faults(self.requests, self._inventory.shelf(row)) if snapshot.alive[row] else ():
+                snapshot.warn(*fault)
 
     def _by_counting(self, numbers: list[int]) -> list[int]:
         """Most claims are one request, for which a count is enough. Returns the states that need a search."""
@@ -143,24 +146,6 @@ class Allocator:
             return Outcome.REFUSED
         self._picks[number] = picks
         return Outcome.FITS
-
-
-def _trips_1_34(picks: list[Pick], shelf: Shelf) -> bool:
-    """For a request's nth device, 1.34 also checks the capacity of the nth device in that device's slice."""
-    nth = 0
-    for index, (wish, position) in enumerate(picks):
-        nth = nth + 1 if index and picks[index - 1].wish is wish else 0
-        if wish.fit(shelf.slots[position].kind).amounts:
-            home = shelf.entries[position].slice
-            slots = [slot for slot, entry in zip(shelf.slots, shelf.entries, strict=True) if entry.slice is home]
-            if (
-                nth >= len(slots)
-                or (amounts := consumption(slots[nth].kind.device, wish.spec.capacity.requests)) is None
-            ):
-                return True
-            if not has_room(slots[nth], amounts):
-                return True
-    return False
 
 
 def _share_id(claim: ResourceClaim, index: int) -> str:

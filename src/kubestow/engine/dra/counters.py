@@ -1,5 +1,6 @@
 """Shared counters, by which the partitions of one device exclude each other."""
 
+from kubestow.engine.dra.ledger import UNUSED
 from kubestow.engine.dra.stock import Shelf
 
 CounterId = tuple[str, str]
@@ -22,6 +23,11 @@ class Counters:
         return allowed
 
     def consume(self, position: int, sign: int) -> None:
+        """A partition that is already shared has drawn its counters."""
+        if not self._shelf.slots[position].use.shares:
+            self._draw(position, sign)
+
+    def _draw(self, position: int, sign: int) -> None:
         left = self._left_around(position)
         for counter, amount in self._amounts(position):
             if counter in left:
@@ -50,6 +56,6 @@ class Counters:
                 for name, counter in each.counters.items()
             }
             for other, entry in enumerate(self._shelf.entries):
-                if entry.slice is home and self._shelf.slots[other].use.owners:
-                    self.consume(other, 1)
+                if entry.slice is home and self._shelf.slots[other].use != UNUSED:
+                    self._draw(other, 1)
         return self._left[id(home)]

@@ -12,6 +12,7 @@ from kubestow.engine.dra.ledger import Ledger, held_by
 from kubestow.engine.dra.pools import DeviceId, PoolId, pool_id
 from kubestow.engine.dra.stock import Catalogue, Shelf, Slot, Stock
 from kubestow.engine.snapshot import NodeInfo, Snapshot, Tracker
+from kubestow.engine.snapshot.claims import are_allocated
 
 _SPARE_STATES = 50_000
 
@@ -142,10 +143,7 @@ class PartitionedInventory(Inventory):
 def _note_unknown_holdings(snapshot: Snapshot) -> None:
     for node in snapshot.nodes:
         for pod in node.by_key.values():
-            if not pod.spec.resource_claims or not pod.spec.node_name:
-                continue
-            unneeded = sum(not each.resource_claim_name for each in pod.pod.status.resource_claim_statuses)
-            if sum(bool(each.status.allocation) for each in pod.claims) + unneeded < len(pod.spec.resource_claims):
+            if pod.spec.resource_claims and pod.spec.node_name and not are_allocated(pod.claims, pod.pod):
                 snapshot.warn(
                     "bound pods' claims are missing or not allocated, so their devices count as free", pod.key
                 )

@@ -10,6 +10,7 @@ selector errors on the way. It gets there sooner:
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Sequence
+from itertools import groupby
 from typing import NamedTuple
 
 from kubestow.engine.dra.counters import Counters
@@ -47,13 +48,8 @@ class Search:
     """`claims` are the names for error messages."""
 
     def __init__(self, requests: list[Request], shelf: Shelf, claims: Sequence[str], order: Order = listed_order):
-        self._requests, self._shelf, self._slots, self._claims, self._order = (
-            requests,
-            shelf,
-            shelf.slots,
-            claims,
-            order,
-        )
+        self._requests, self._claims, self._order = requests, claims, order
+        self._shelf, self._slots = shelf, shelf.slots
         self._wishes = [wish for request in requests for wish in request]
         self._picks: list[Pick] = []
         self._holders: dict[int, list[Wish]] = {}
@@ -244,10 +240,28 @@ class Search:
                 slot if slot.kind.device.allow_multiple_allocations else None,
                 self._counters.needs(position),
                 *(wish[slot] for wish in self._wishes),
-                *((position in each, position in each[:1]) for each in self._everything.values()),
+                *(self._turn(wish, position) for wish in self._wishes if wish.takes_all),
                 *(slot.kind.attribute(each.attribute) for wish in self._wishes for each in wish.constraints),
             )
         return self._likenesses[position], *map(id, self._holders.get(position, ()))
+
+    def _turn(self, wish: Wish, position: int) -> Hashable:
+        """`All` stops at its first device that is taken or breaks a constraint, and only the latter is an error.
+
+        So its devices are alike only within a run of equal values, and the first of a run is like no other.
+        """
+        everything = self._everything[id(wish)]
+        if position not in everything:
+            return None
+        # After a later subrequest for all, the first subrequest begins at its second device.
+        if position in everything[:2] or any(each.distinct for each in wish.constraints):
+            return position
+        values = [
+            [self._slots[each].kind.attribute(constraint.attribute) for constraint in wish.constraints]
+            for each in everything[: everything.index(position) + 1]
+        ]
+        runs = [len(list(run)) for _, run in groupby(values)]
+        return len(runs), runs[-1] == 1
 
     def _error(self, wish: Wish, problem: str) -> AllocationError:
         return AllocationError(f"claim {self._claims[wish.claim]}, request {wish.spec.name or wish.name}: {problem}")

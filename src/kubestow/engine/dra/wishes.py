@@ -17,6 +17,10 @@ _COUNTER_FAULT = (
     "Kubernetes 1.34 does not give back the counters of a partition that it passes over for a taint or a constraint, "
     "so it may refuse claims that are predicted to fit on devices of these drivers"
 )
+_SHARED_PARTITION_FAULT = (
+    "Kubernetes 1.34 forgets the counters of a shareable partition once it is allocated, "
+    "so it may overcommit devices of these drivers where claims are predicted not to fit"
+)
 
 
 class Context(NamedTuple):
@@ -117,6 +121,8 @@ class Wish(dict[Slot, int]):
         )
         if device.consumes_counters and (tainted or self.constraints):
             warn(_COUNTER_FAULT, driver)
+        if device.consumes_counters and shared:
+            warn(_SHARED_PARTITION_FAULT, driver)
         return Fit(True, not tainted, amounts, shared)
 
 

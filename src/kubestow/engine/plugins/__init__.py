@@ -7,7 +7,8 @@ from kubestow.engine.plugins.image_locality import ImageLocality
 from kubestow.engine.plugins.inter_pod_affinity import InterPodAffinity
 from kubestow.engine.plugins.kubelet_admission import KubeletAdmission
 from kubestow.engine.plugins.node_affinity import NodeAffinity
-from kubestow.engine.plugins.node_basics import NodeName, NodeUnschedulable, SchedulingGates
+from kubestow.engine.plugins.node_basics import NodeUnschedulable, SchedulingGates
+from kubestow.engine.plugins.node_name import NodeName
 from kubestow.engine.plugins.node_ports import NodePorts
 from kubestow.engine.plugins.numa_scoring import NUMAScoring
 from kubestow.engine.plugins.preemption import DefaultPreemption

@@ -35,7 +35,7 @@ _LATE_ALL = (
     "where `All` is not the first of firstAvailable, Kubernetes 1.34 takes one of its devices "
     "and the rest from the first subrequest, and so does this prediction"
 )
-_DISTINCT = "distinctAttribute is predicted as Kubernetes 1.35 enforces it; 1.34 lets devices with equal values through"
+_DISTINCT = "distinctAttribute is enforced here, but Kubernetes 1.34 lets devices with equal values through"
 _REMEMBERED_FILTERS = 1024
 
 Claims = dict[str, ResourceClaim]
@@ -135,7 +135,8 @@ class DynamicResources(BuiltIn):
             context = self._context(snapshot)
             _check_requests(pending, context)
             _note_skipped_slices(snapshot, context)
-            allocator = Allocator(resolve(list(pending.values()), context), inventory)
+            requests = resolve(list(pending.values()), context)
+            allocator = Allocator(requests, inventory, consumable=context.gates["DRAConsumableCapacity"])
             devices = _Devices(allocator, ties, inventory)
             if len(inventory.verdicts) >= _REMEMBERED_FILTERS:
                 del inventory.verdicts[next(iter(inventory.verdicts))]

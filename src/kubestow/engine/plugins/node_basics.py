@@ -1,4 +1,4 @@
-"""The plugins that each read one field: SchedulingGates, NodeUnschedulable and NodeName."""
+"""The plugins that each read one field: SchedulingGates and NodeUnschedulable."""
 
 from kubestow.api.taints import UNSCHEDULABLE, tolerated
 from kubestow.engine.framework.interface import BuiltIn, Filter
@@ -24,16 +24,3 @@ class NodeUnschedulable(BuiltIn):
             return None
         cordoned = snapshot.tracker(Traits).trait("cordoned", lambda node: node.spec.unschedulable, False)
         return Fixed({"node(s) were unschedulable": cordoned.codes > 0}, lambda row: ("is cordoned", "uncordon it"))
-
-
-class NodeName(BuiltIn):
-    name = "NodeName"
-    reads = ("spec.node_name",)
-
-    def pre_filter(self, pod: PodInfo, snapshot: Snapshot) -> Filter | None:
-        if not (name := pod.spec.node_name):
-            return None
-        return Fixed(
-            {"node(s) didn't match the requested node name": ~snapshot.tracker(Traits).names.among((name,))},
-            lambda row: (f"is not {name}", "drop nodeName"),
-        )

@@ -23,6 +23,9 @@ _OUT_OF_REACH = "node(s) didn't match PersistentVolume's node affinity"
 _NO_VOLUME = "node(s) didn't find available persistent volumes to bind"
 _NO_STORAGE = "node(s) did not have enough free storage"
 _VOLUME_GONE = "node(s) unavailable due to one or more pvc(s) bound to non-existent pv(s)"
+_REACH_UNKNOWN = (
+    "pods are kept to the node for which these claims' volumes are to be made, though the volumes may reach others too"
+)
 _WORDING = {
     _OUT_OF_REACH: ("cannot reach the volume of {}", "move the volume of {}"),
     _NO_VOLUME: ("has no free volume for {} and cannot get one made", "add a volume for {}"),
@@ -168,6 +171,7 @@ class _Bindings(Filter):
             if (selected := claim.metadata.annotations.get(SELECTED_NODE)) is not None:
                 self._fault(_NO_VOLUME, claim, np.arange(snapshot.size) != snapshot.rows.get(selected), unhurt)
                 to_provision.append((claim, snapshot.alive))
+                snapshot.warn(_REACH_UNKNOWN, claim.key)
         # Small claims choose first, and each takes the smallest volume that will do.
         for claim in sorted((each for each in claims if SELECTED_NODE not in each.metadata.annotations), key=size_of):
             to_provision.append((claim, self._match(claim) < 0))

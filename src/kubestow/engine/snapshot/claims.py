@@ -37,6 +37,12 @@ def claim_for(
     return ResourceClaim(metadata, template.spec.spec)
 
 
+def are_allocated(claims: Iterable[ResourceClaim], pod: Pod) -> bool:
+    """Whether these are all the claims that the pod needs, and each has its devices."""
+    unneeded = sum(not each.resource_claim_name for each in pod.status.resource_claim_statuses)
+    return sum(bool(each.status.allocation) for each in claims) + unneeded >= len(pod.spec.resource_claims)
+
+
 def as_owner(pod: Pod) -> OwnerReference:
     return OwnerReference("Pod", pod.name, "v1", pod.metadata.uid, controller=True)
 
