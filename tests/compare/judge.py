@@ -11,7 +11,7 @@ from kubestow.api.pod import Pod
 from kubestow.engine.explaining import explain
 from kubestow.engine.handle import Handle
 from kubestow.engine.placing import Placer
-from kubestow.engine.plugins.preemption import nominations
+from kubestow.engine.plugins.preemption import displaced, nominations
 from kubestow.engine.snapshot import Snapshot
 from kubestow.manifests import from_objects
 from kubestow.manifests.scheduler_config import load_scheduler_config
@@ -95,41 +95,28 @@ class Judge:
             return
         found = list(nominations(handle.filter(pod))) if ours.nominated_node else []
         victims = {each.node: [victim.key for victim in each.victims] for each in found}
-        differing = [node for node in victims | theirs if victims.get(node) != theirs.get(node)]
-        if differing and all(self._miscounts_spread(pod, node) for node in differing):
-            self.seen["KNOWN DIFFERENCE: a terminating victim in a spread count"] += 1
-            self._parted = self._acting
-            return
         self._expect("victims", victims, theirs)
         self.seen["preempted"] += bool(theirs)
         self.seen["preempted with a choice of nodes"] += len(theirs) > 1
         self.seen["preempted several"] += any(len(victims) > 1 for victims in theirs.values())
         self.seen["preempted against a budget"] += any(each.budget_violations for each in found)
         self.seen["would not preempt"] += pod.spec.preemption_policy == "Never"
-        with snapshot.trial():
-            if nominated:
-                snapshot.journal.put(snapshot.nominated, pod.key, pod)
-            Placer(handle).place(pod)
-            still_nominated = set(snapshot.nominated)
+        self.seen["preempted a terminating pod"] += any(v.pod.terminating for each in found for v in each.victims)
         if nominated and not theirs:
             self.seen["kept its nomination" if answer.nominated else "lost its nomination"] += 1
-            self._expect("still nominated", pod.key in still_nominated, bool(answer.nominated))
+            with snapshot.trial():
+                snapshot.journal.put(snapshot.nominated, pod.key, pod)
+                Placer(handle).place(pod)
+                self._expect("still nominated", pod.key in snapshot.nominated, bool(answer.nominated))
         if self._acting and theirs:
             self._expect("nominated node", ours.nominated_node, answer.nominated)
-            self._follow_preemption(theirs[answer.nominated], still_nominated)
+            self._follow_preemption(theirs[answer.nominated], displaced(pod, answer.nominated, snapshot))
 
-    def _miscounts_spread(self, pod, node):
-        """kube-scheduler subtracts a terminating victim from a count that never had it. docs/scheduling.md says so."""
-        return any(check.plugin == "PodTopologySpread" for check in self._handle.filter(pod).checks) and any(
-            each.pod.terminating and each.namespace == pod.namespace and each.priority < pod.priority
-            for each in self._handle.snapshot.node(node).pods
-        )
-
-    def _follow_preemption(self, victims, still_nominated):
+    def _follow_preemption(self, victims, losers):
         snapshot = self._handle.snapshot
         for key, rival in list(snapshot.nominated.items()):
             kept = "nominatedNodeName" in self._api.get("Pod", rival.pod.name, rival.namespace)["status"]
-            self._expect(f"{key} still nominated", key in still_nominated, kept)
+            self._expect(f"{key} still nominated", rival not in losers, kept)
             if not kept:
                 self.seen["displaced a nominated pod"] += 1
                 del snapshot.nominated[key]

@@ -2,10 +2,11 @@
 
 import pytest
 
+from tests.compare.dice import HOSTNAME
 from tests.compare.judge import Judge
 from tests.compare.profiles import SCORES
 from tests.compare.scenario import PREEMPTED, Scenario, prepare
-from tests.lab import ControlPlane, objects, size
+from tests.lab import ControlPlane, objects, size, wait_for
 from tests.lab.oracle import GATES, Oracle, held
 from tests.plugins.support import Planner
 
@@ -48,6 +49,7 @@ COMMON = [
 ]
 RARE = [
     "preempted with a choice of nodes",
+    "preempted a terminating pod",
     "node(s) didn't satisfy existing pods anti-affinity rules",
 ]
 
@@ -91,3 +93,26 @@ def test_a_pod_waits_for_its_terminating_victim_and_evicts_no_other(plane):
         answer = oracle.ask(pod)
     assert (answer.nominated, answer.candidates) == ("b", {})
     assert Planner(*api.list("Node"), *api.list("Pod"), answer.pod).victims() == {"p": ("b", ["leaving"])}
+
+
+def test_a_pod_misled_by_a_terminating_sibling_preempts_again(plane):
+    api, labels = plane.api, {"app": "db"}
+    Scenario.clear(api)
+    api.create(objects.node("a"))
+    api.create(objects.pod("staying", labels=labels, nodeName="a", priorityClassName="low"))
+    api.create(objects.pod("leaving", labels=labels, nodeName="a"))
+    api.delete("Pod", "leaving", grace=86400)
+    spread = {"maxSkew": 1, "minDomains": 2, "topologyKey": HOSTNAME, "whenUnsatisfiable": "DoNotSchedule"}
+    spread["labelSelector"] = {"matchLabels": labels}
+    api.create(objects.pod("p", labels=labels, priorityClassName="high", topologySpreadConstraints=[spread]))
+    assert Planner(*api.list("Node"), *api.list("Pod")).victims() == {"p": ("a", ["leaving", "staying"])}
+
+    def marked():
+        return [each["metadata"]["name"] for each in api.list("Pod") if PREEMPTED["reason"] in str(each["status"])]
+
+    with plane.scheduler():
+        for victim in "leaving", "staying":
+            assert wait_for(marked, "a victim") == [victim]
+            wait_for(lambda: "nominatedNodeName" in api.get("Pod", "p")["status"], "the nomination")
+            api.delete("Pod", victim)
+        assert wait_for(lambda: api.get("Pod", "p")["spec"].get("nodeName"), "the binding") == "a"

@@ -30,6 +30,18 @@ def budget(allowed):
 DB = {"app": "db"}
 AWAY_FROM_DB = {"podAntiAffinity": {REQUIRED: [{"topologyKey": HOSTNAME, "labelSelector": {"matchLabels": DB}}]}}
 NOWHERE = (None, [])
+SPREAD = {
+    "labels": DB,
+    "topologySpreadConstraints": [
+        {
+            "maxSkew": 1,
+            "minDomains": 2,
+            "topologyKey": HOSTNAME,
+            "whenUnsatisfiable": "DoNotSchedule",
+            "labelSelector": {"matchLabels": DB},
+        }
+    ],
+}
 
 CASES = {
     "the victim of lowest priority goes": (
@@ -99,6 +111,24 @@ def test_explaining_names_the_victims_and_evicts_none():
     explanation = planner.explain("p")
     assert (explanation.nominated_node, [each.name for each in explanation.victims]) == ("a", ["x"])
     assert list(planner.snapshot.pod_rows) == ["default/x"]
+
+
+def beside_a_terminating_sibling(priority):
+    siblings = running("x", "a", 1, priority, labels=DB), leaving("y", "a", cpu=1, labels=DB)
+    return Planner(node("a"), *siblings, urgent(cpu=1, **SPREAD))
+
+
+def test_a_terminating_victim_seems_to_lower_the_skew_so_the_pod_has_to_preempt_again():
+    planner = beside_a_terminating_sibling(priority=50)
+    assert [each.name for each in planner.explain("p").victims] == ["y"]
+    assert planner.victims() == {"p": ("a", ["y", "x"])}
+
+
+def test_a_preemption_that_leaves_the_skew_too_high_places_nothing_and_is_reported():
+    planner = beside_a_terminating_sibling(priority=100)
+    assert planner.victims() == {"p": NOWHERE}
+    assert sorted(planner.snapshot.pod_rows) == ["default/x", "default/y"]
+    assert [each.endswith("lets them stay: default/y") for each in planner.snapshot.warnings] == [True]
 
 
 def full_gpu_node(publishes_holdings):

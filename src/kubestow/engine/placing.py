@@ -9,16 +9,17 @@ from kubestow.api.pod import Pod
 from kubestow.engine.arrays import Mask
 from kubestow.engine.budgets import Budgets
 from kubestow.engine.diagnosis import Obstacle, advice, obstacles
-from kubestow.engine.framework.interface import Invalidates, PluginFailure, Unschedulable
+from kubestow.engine.framework.interface import Invalidates, Nomination, PluginFailure, Unschedulable
 from kubestow.engine.framework.verdict import Verdict
 from kubestow.engine.handle import Handle
 from kubestow.engine.numa import Certainty
 from kubestow.engine.plugins.kubelet_admission import admission, refusal_certainty
-from kubestow.engine.plugins.preemption import loses_nomination
+from kubestow.engine.plugins.preemption import displaced, loses_nomination
 from kubestow.engine.plugins.topology_match import cpu_zones, with_zones
 from kubestow.engine.snapshot import PodInfo
 
 _MOST_DIAGNOSES = 200
+_IN_VAIN = "the scheduler would preempt these pods for one that still gets no place, and the plan lets them stay"
 
 
 @dataclass(frozen=True)
@@ -85,19 +86,8 @@ class Placer:
         verdict = framework.filter(pod, snapshot)
         if (row := framework.choose(verdict, among)) is not None:
             return self._bind(pod, row)
-        if self._preempt and (nomination := framework.post_filter(verdict)):
-            snapshot.fork()
-            for victim in nomination.victims:
-                snapshot.tracker(Budgets).evict(victim)
-            placement = self._bind(pod, snapshot.rows[nomination.node])
-            if placement.node:
-                placement.victims = tuple(victim.pod for victim in nomination.victims)
-                for rival in list(snapshot.nominated.values()):
-                    if rival.pod.status.nominated_node_name == nomination.node and rival.priority < pod.priority:
-                        snapshot.journal.put(snapshot.nominated, rival.key, None)
-                snapshot.commit()
-            else:
-                snapshot.revert()
+        nomination = framework.post_filter(verdict) if self._preempt else None
+        if nomination and (placement := self._by_preempting(pod, nomination)):
             return placement
         failure = self._failure(verdict)
         if self._preempt and pod.key in snapshot.nominated and loses_nomination(verdict, framework):
@@ -123,6 +113,35 @@ class Placer:
                     if placements[index].victims:
                         unplan_victims(placements[index], placements)
         return placements
+
+    def _by_preempting(self, pod: PodInfo, nomination: Nomination | None) -> Placement | None:
+        """As in kube-scheduler, the pod is judged anew once its victims have left, and may have to preempt again.
+
+        If it gets no place in the end, the victims stay.
+        """
+        snapshot, framework = self._handle.snapshot, self._handle.framework(pod)
+        victims: list[Pod] = []
+        row = None
+        snapshot.fork()
+        while nomination:
+            for victim in nomination.victims:
+                snapshot.tracker(Budgets).evict(victim)
+                victims.append(victim.pod)
+            for rival in displaced(pod, nomination.node, snapshot):
+                snapshot.journal.put(snapshot.nominated, rival.key, None)
+            status = pod.pod.status.replace(nominated_node_name=nomination.node)
+            verdict = framework.filter(PodInfo(pod.pod.replace(status=status), pod.claims), snapshot)
+            row = framework.choose(verdict)
+            nomination = framework.post_filter(verdict) if row is None and nomination.victims else None
+        placement = None if row is None else self._bind(pod, row)
+        if placement and placement.node:
+            placement.victims = tuple(victims)
+            snapshot.commit()
+            return placement
+        snapshot.revert()
+        for each in victims:
+            snapshot.warn(_IN_VAIN, each.key)
+        return placement
 
     def _bind(self, pod: PodInfo, row: int) -> Placement:
         snapshot = self._handle.snapshot

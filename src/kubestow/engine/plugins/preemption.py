@@ -18,6 +18,7 @@ from kubestow.engine.framework.interface import BuiltIn, Invalidates, Nomination
 from kubestow.engine.framework.verdict import Verdict
 from kubestow.engine.plugins.arguments import Arguments
 from kubestow.engine.snapshot import PodInfo, Snapshot, Tracker
+from kubestow.engine.snapshot.census import Census
 
 _UNKNOWN_ZONES = (
     "preemption assumed the worst about which NUMA nodes its victims hold, since these nodes do not publish podHoldings"
@@ -68,6 +69,12 @@ def nominations(verdict: Verdict) -> Iterator[Nomination]:
 def nomination_on(verdict: Verdict, row: int) -> Nomination | None:
     """The victims that would make room on one node."""
     return _dry_run(verdict, row)
+
+
+def displaced(pod: PodInfo, node: str, snapshot: Snapshot) -> list[PodInfo]:
+    """The pods that lose the room kept for them when this one preempts on the node."""
+    rivals = snapshot.nominated.values()
+    return [each for each in rivals if each.pod.status.nominated_node_name == node and each.priority < pod.priority]
 
 
 def loses_nomination(verdict: Verdict, framework: Framework) -> bool:
@@ -127,6 +134,9 @@ def _nomination(verdict: Verdict, row: int, victims: list[PodInfo], violations: 
 
 
 def _lift(snapshot: Snapshot, pod: PodInfo) -> None:
+    if pod.pod.terminating:
+        # kube-scheduler's dry run takes such a pod off the spread counts, though it never added it to them.
+        snapshot.tracker(Census).discount(snapshot.pod_rows[pod.key], pod)
     snapshot.remove_pod(pod.key, keep_claims=True)  # kube-scheduler does not preempt for devices
 
 

@@ -20,6 +20,10 @@ from kubestow.engine.snapshot.census import Census, Query
 from kubestow.engine.snapshot.traits import Traits
 
 _SKEWED = "node(s) didn't match pod topology spread constraints"
+_EMPTY_SELECTOR = (
+    "a spread constraint with an empty labelSelector is predicted to count no pod, "
+    "but kube-scheduler counts nominated ones for it, and may keep these pods off their nodes"
+)
 _SYSTEM_DEFAULTS = (SpreadConstraint(3, HOSTNAME, "ScheduleAnyway"), SpreadConstraint(5, ZONE, "ScheduleAnyway"))
 _SPREADING_OWNERS = ("ReplicaSet", "StatefulSet", "ReplicationController")
 
@@ -56,6 +60,8 @@ class PodTopologySpread(BuiltIn):
     def pre_filter(self, pod: PodInfo, snapshot: Snapshot) -> Filter | None:
         if not (constraints := self._constraints(pod, snapshot, "DoNotSchedule")):
             return None
+        if snapshot.nominated and any(selector == () for _, selector in constraints):
+            snapshot.warn(_EMPTY_SELECTOR, pod.key)
         eligible = _with_all_keys(constraints, snapshot)
         return _WithinSkew([_Spread(*each, pod, snapshot, eligible) for each in constraints])
 
