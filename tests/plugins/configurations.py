@@ -43,6 +43,13 @@ REFUSED = {
     "a nameless profile among several": ({"profiles": [{"schedulerName": "x"}, {}]}, "profiles[1].schedulerName"),
     "a plugin twice": (plugins(filter=_on("NodePorts", "NodePorts")), "filter.enabled names NodePorts twice"),
     "arguments twice": ({"profiles": [{"pluginConfig": [{"name": "NodeAffinity"}] * 2}]}, "NodeAffinity twice"),
+    "arguments twice, beside an extender that adds some": (
+        {
+            "profiles": [{"pluginConfig": [{"name": "NodeAffinity"}] * 2}],
+            "extenders": [{"managedResources": [{"name": GPU, "ignoredByScheduler": True}]}],
+        },
+        "NodeAffinity twice",
+    ),
     "a plugin at the wrong point": (plugins(score=_on("NodePorts")), "score.enabled: NodePorts"),
     "no queue": (plugins(multiPoint=_ALL_OFF | _on("DefaultBinder")), "plugins.queueSort"),
     "no binder": (plugins(bind=_ALL_OFF), "plugins.bind"),

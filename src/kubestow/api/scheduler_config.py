@@ -68,9 +68,11 @@ class SchedulerConfig(Struct, frozen=True):
 
 
 def _ignoring(profile: Profile, resources: list[str]) -> Profile:
-    args = {each.name: each.args for each in profile.plugin_config}
-    args["NodeResourcesFit"] = args.get("NodeResourcesFit", {}) | {"ignoredResources": resources}
-    return profile.replace(plugin_config=tuple(PluginConfig(*each) for each in args.items()))
+    name, ignored = "NodeResourcesFit", {"ignoredResources": resources}
+    entries = [each.replace(args=each.args | ignored) if each.name == name else each for each in profile.plugin_config]
+    if not any(each.name == name for each in entries):
+        entries.append(PluginConfig(name, ignored))
+    return profile.replace(plugin_config=tuple(entries))
 
 
 def repeated(names: Iterable[str]) -> str | None:
