@@ -1,13 +1,10 @@
 """How `kubestow plan` grows with its input: python -m benchmarks.growth"""
 
-import json
 import random
-import sys
-import tempfile
-from pathlib import Path
+from itertools import chain
 
 from benchmarks import workload
-from benchmarks.measure import Run, measure
+from benchmarks.plan import Result, kubestow
 
 NODES, MOST_PODS = 5000, 150_000
 
@@ -109,20 +106,10 @@ def running_pod(index: int) -> dict:
     return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec, "status": status}
 
 
-def run(title: str, *parts) -> Run:
-    with tempfile.TemporaryDirectory() as folder:
-        source, output = Path(folder, "cluster.json"), Path(folder, "plan.json")
-        with source.open("w") as file:
-            for index, item in enumerate(item for part in parts for item in part):
-                file.write(("," if index else '{"apiVersion": "v1", "kind": "List", "items": [') + json.dumps(item))
-            file.write("]}")
-        result = measure([sys.executable, "-m", "kubestow", "plan", source, "-o", "json"], output)
-        placed = sum(pod["node"] is not None for pod in json.loads(output.read_text())["pods"])
-        size = source.stat().st_size / 1e6
-    print(
-        f"{title}: {size:,.0f} MB, {placed:,} pods placed, {result.seconds:.2f} s, {result.peak_bytes >> 20} MiB",
-        flush=True,
-    )
+def run(title: str, *parts) -> Result:
+    result = kubestow(chain(*parts))
+    figures = f"{result.placed:,} pods placed, {result.seconds:.2f} s, {result.peak_bytes >> 20} MiB"
+    print(f"{title}: {result.input_bytes / 1e6:,.0f} MB, {figures}", flush=True)
     return result
 
 

@@ -22,6 +22,7 @@ class Result(NamedTuple):
     seconds: float
     peak_bytes: int
     placed: int
+    input_bytes: int = 0
 
 
 def kube_scheduler(items, pods) -> Result:
@@ -45,13 +46,16 @@ def kubestow(items) -> Result:
     """The whole process: start-up, reading, deciding and writing."""
     with tempfile.TemporaryDirectory() as folder:
         source, output = Path(folder, "cluster.json"), Path(folder, "plan.json")
-        source.write_text(json.dumps({"apiVersion": "v1", "kind": "List", "items": items}))
+        with source.open("w") as file:
+            file.write('{"apiVersion": "v1", "kind": "List", "items": [')
+            file.writelines(("," if index else "") + json.dumps(item) for index, item in enumerate(items))
+            file.write("]}")
         run = measure([*KUBESTOW, "plan", source, "-o", "json"], output)
         # A crash has status 1 too, but prints no plan.
         if run.status not in (0, 1) or not output.stat().st_size:
             raise click.ClickException(f"kubestow plan ended with status {run.status}")
         placed = sum(pod["node"] is not None for pod in json.loads(output.read_text())["pods"])
-    return Result(run.seconds, run.peak_bytes, placed)
+        return Result(run.seconds, run.peak_bytes, placed, source.stat().st_size)
 
 
 def compare(kind, nodes, pods):

@@ -12,6 +12,12 @@ if TYPE_CHECKING:
 
 
 def __getattr__(name: str) -> Any:
-    if name == "__all__" or name[:1].isupper() or name in ("load", "from_objects", "load_scheduler_config"):
-        return getattr(importlib.import_module("kubestow._public"), name)
+    # `from kubestow import cli` asks here first, and must not load the engine.
+    may_be_public = name[:1].isupper() or name in ("__all__", "load", "from_objects", "load_scheduler_config")
+    if may_be_public and hasattr(public := importlib.import_module("kubestow._public"), name):
+        return getattr(public, name)
     raise AttributeError(f"module 'kubestow' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return list(__getattr__("__all__"))

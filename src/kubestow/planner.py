@@ -16,6 +16,7 @@ from kubestow.engine.explaining import Explanation
 from kubestow.engine.handle import Handle
 from kubestow.engine.placing import queue_order
 from kubestow.engine.planning import Plan, all_warnings
+from kubestow.engine.quotas import is_stored, warn_of_quotas
 from kubestow.engine.scaling import capacity, scale_down
 from kubestow.engine.scaling.fleet import Fleet
 from kubestow.engine.scaling.options import ScalingOptions
@@ -67,14 +68,14 @@ class Planner:
                     found.append(explaining.explain(handle, snapshot.pod_info(pod)))
                 if progress:
                     progress(len(found))
-            self._mind_quotas([pod for pod in chosen if not pod.metadata.uid and pod.key in self.cluster.pending])
+            warn_of_quotas(snapshot, [pod for pod in chosen if not is_stored(pod) and pod.key in self.cluster.pending])
             return Answer(found, all_warnings(handle, ((each.pod.key, each.best, each.certainty) for each in found)))
 
     def capacity(self, pod: str, *, progress: Progress | None = None) -> Answer[capacity.Capacity]:
         """How many copies of the pod fit beside what is running?"""
         with self._as_it_is() as handle:
             found = capacity.capacity(self.find_pod(pod), handle, progress)
-            self._mind_quotas([found.pod], found.copies.total())
+            warn_of_quotas(handle.snapshot, [found.pod], found.copies.total())
             return Answer(found, all_warnings(handle, ((pod, *each) for each in found.certainties.items())))
 
     def drain(self, *nodes: str) -> Answer[list[scale_down.Departure]]:
@@ -88,20 +89,22 @@ class Planner:
         """By `namespace/name`. The name of a workload stands for its first pod."""
         pods = {pod.key: pod for pod in self._waiting()}
         pods |= {key: pod for key, pod in self.cluster.bound.items() if key not in pods}
-        found = pods.get(key) or next((pod for pod in pods.values() if self.cluster.workload_of(pod)[1] == key), None)
-        if found:
-            return found
-        close = difflib.get_close_matches(key, list(pods)[:5000])
+        if key in pods:
+            return pods[key]
+        firsts = {self.cluster.workload_of(pod): pod for pod in reversed(pods.values())}
+        named = {kind: pod for (kind, workload), pod in firsts.items() if workload == key}
+        if len(named) > 1:
+            choices = " or ".join(f"{pod.key} ({kind})" for kind, pod in sorted(named.items()))
+            raise InputError(f"several workloads are named {key}; name a pod, such as {choices}")
+        if named:
+            return named.popitem()[1]
+        known = list(dict.fromkeys([*(workload for _, workload in firsts), *pods]))
+        elsewhere = [each for each in known if each.endswith(f"/{key.rpartition('/')[2]}")]
+        close = elsewhere or difflib.get_close_matches(key, known[:5000])
         raise InputError(f"there is no pod {key} in the input" + (f"; did you mean {some(close)}?" if close else ""))
 
     def _waiting(self) -> list[Pod]:
         return [*(pod for each in self.cluster.rollouts for pod in each.new), *self.cluster.pending.values()]
-
-    def _mind_quotas(self, pods: list[Pod], copies: int = 1) -> None:
-        if self.cluster.quotas:
-            from kubestow.engine.applying import warn_of_quotas
-
-            warn_of_quotas(self._handle, pods, copies)
 
     @contextmanager
     def _as_it_is(self) -> Iterator[Handle]:

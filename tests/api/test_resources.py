@@ -76,6 +76,8 @@ def test_extended_resources_are_those_outside_kubernetes_domains():
         ("cpu", 1500, "1500m"),
         ("memory", 3 << 29, "1.5Gi"),
         ("memory", 9, "9"),
+        ("memory", 100 << 30, "100Gi"),
+        ("memory", 32769 << 20, "32769Mi"),
         ("a/b", 2048, "2048"),
     ],
 )

@@ -10,6 +10,7 @@ import yaml
 from click.testing import CliRunner
 
 from kubestow.cli import main
+from tests.manifests.builders import make, workload
 from tests.objects import node, pod, pods, topology
 
 ROOT = Path(__file__).parents[2]
@@ -97,6 +98,12 @@ def test_the_scheduler_configuration_is_used(tmp_path):
         (["plan", EXAMPLE, "--max-node-provision-time", "15"], "15m"),
         (["plan", EXAMPLE, "--feature-gates", "DRADeviceTaints"], "NAME=true"),
         (["explain", EXAMPLE, "--pod", "ml/finetun-0"], "did you mean ml/finetune-0"),
+        (["explain", EXAMPLE, "--pod", "chat"], "did you mean ml/chat?"),
+        (["plan", EXAMPLE, "-"], "standard input: is empty"),
+        (["plan", ""], "a path is empty"),
+        (["plan", EXAMPLE, "--scheduler-config", ""], "a path is empty"),
+        (["plan", "-", "--scheduler-config", "-"], "only once"),
+        (["plan", EXAMPLE, "-n", "Team"], "lower-case"),
         (["drain", EXAMPLE, "--node", "h200-1"], "no node h200-1"),
     ],
 )
@@ -104,6 +111,45 @@ def test_bad_input_exits_with_2(arguments, words):
     result = run(*arguments)
     assert (result.exit_code, result.stdout) == (2, "")
     assert words in result.stderr
+
+
+def test_a_name_that_two_workloads_have_is_not_guessed_at():
+    result = run("explain", "--pod", "web", objects=[node("a"), workload("Deployment"), workload("Job")])
+    assert result.exit_code == 2 and "default/web-0 (Deployment) or default/web-1 (Job)" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("machines", "warning"), [([], "has no nodes"), ([make("Node", "a", {"uid": "a"})], "has no running pods")]
+)
+def test_what_the_files_lack_of_a_cluster_is_said(machines, warning):
+    assert warning in run("plan", objects=[*machines, pod("p")]).stderr
+
+
+@pytest.mark.parametrize("form", ["table", "html"])
+def test_pods_of_one_workload_that_fail_for_different_reasons_show_both(form):
+    web = workload("Deployment", replicas=4, pods={"requests": {"cpu": 5}})
+    result = run("plan", "-o", form, objects=[node("a"), web, make("ResourceQuota", "q", spec={"hard": {"pods": 2}})])
+    assert "Insufficient cpu" in result.stdout and "For 2 of them: exceeded quota" in result.stdout
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs /dev/full")
+@pytest.mark.parametrize(
+    ("redirection", "status", "error"),
+    [
+        ("", 141, ""),
+        (">/dev/full", 2, "Error: standard output: No space left on device\n"),
+        (">&-", 2, "Error: standard output is closed\n"),
+        ("- <&-", 2, "Error: standard input: it is closed\n"),
+    ],
+    ids=["nobody reads", "full disk", "no output", "no input"],
+)
+def test_a_broken_stream_does_not_pass_for_an_answer(redirection, status, error):
+    unread, pipe = os.pipe()
+    os.close(unread)
+    command = ["sh", "-c", f'exec "$0" -m kubestow plan "$1" {redirection}', sys.executable, EXAMPLE]
+    result = subprocess.run(command, stdout=pipe, stderr=subprocess.PIPE, text=True)
+    os.close(pipe)
+    assert (result.returncode, result.stderr) == (status, error)
 
 
 def test_limits_are_read_from_the_flags():

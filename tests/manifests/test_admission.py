@@ -11,6 +11,7 @@ from kubestow.api.pod import PodSpec
 from kubestow.api.quantity import quantity
 from kubestow.api.resources import pod_requests
 from kubestow.manifests import from_objects, spelling
+from kubestow.manifests.kinds import KINDS
 from tests.lab import ApiError, wait_for
 from tests.manifests.builders import container, make, node, pod, running, workload
 
@@ -149,10 +150,8 @@ def test_equal_pods_share_a_spec_unless_their_label_keys_differ():
     pods = [pod(f"p{n}", {"labels": {"rev": rev}}, topologySpreadConstraints=spread) for n, rev in enumerate("112")]
     first, same, other = (each.spec for each in from_objects(pods).pending.values())
     assert first is same
-    assert [spec.topology_spread_constraints[0].label_selector.matches({"rev": "2"}) for spec in (first, other)] == [
-        0,
-        1,
-    ]
+    selectors = [spec.topology_spread_constraints[0].label_selector for spec in (first, other)]
+    assert [each.matches({"rev": "2"}) for each in selectors] == [False, True]
 
 
 @pytest.mark.parametrize(
@@ -217,10 +216,14 @@ def test_no_field_that_the_real_server_knows_is_called_misspelt(shared_cluster):
             return [filled(schema["items"])]
         return {name: filled(inner) for name, inner in schema.get("properties", {}).items()}
 
-    schemas = {}
-    for group in ("api/v1", "apis/apps/v1", "apis/batch/v1"):
-        schemas |= shared_cluster.api.request("GET", f"/openapi/v3/{group}")["components"]["schemas"]
-    for kind in spelling.CHECKED_KINDS - {"NodeGroup"}:
+    served = shared_cluster.api.request("GET", "/")["paths"]
+    for kind in sorted(spelling.CHECKED_KINDS - {"NodeGroup"}):
+        group = KINDS[kind].group
+        path = f"apis/{group}/v1" if group else "api/v1"
+        if group == "resource.k8s.io" and f"/{path}" not in served:
+            continue  # before Kubernetes 1.34
+        schemas = shared_cluster.api.request("GET", f"/openapi/v3/{path}")["components"]["schemas"]
         (schema,) = (schema for name, schema in schemas.items() if name.endswith(f".v1.{kind}"))
         remarks = spelling.remarks(kind, json.dumps(filled(schema)).encode())
-        assert {remark.split()[0] for remark in remarks} == {"in-tree"}, remarks
+        has_volumes = kind in spelling.ALWAYS_CHECKED
+        assert {remark.split()[0] for remark in remarks} == ({"in-tree"} if has_volumes else set()), remarks

@@ -103,6 +103,12 @@ BROKEN = {
     "kubectl's complaint": ("error: You must be logged in to the server\n", "an error message: error: You must"),
     "prose": ("hello there\n", 'line 1: expected a Kubernetes object, found "hello there"'),
     "nothing": ("# empty\n", "no Kubernetes objects"),
+    "a failed export": ("", "is empty"),
+    "a quoted surge": (
+        json.dumps(workload("Deployment", strategy={"rollingUpdate": {"maxSurge": "1"}})),
+        "such as 25%",
+    ),
+    "a huge number": (json.dumps(pod(terminationGracePeriodSeconds=10**20)), "terminationGracePeriodSeconds"),
     "tabs": ("a:\n\tb: 1\n", "line 2, column 1: not valid YAML.*not tabs"),
     "Markdown": (f"```yaml\n{YAML}```\n", "remove the Markdown fences"),
     "forgotten dashes": (YAML.replace("---\n", ""), "line 13: a second `kind`"),
@@ -167,6 +173,12 @@ def test_standard_input_replaces_an_earlier_file_and_progress_adds_up(tmp_path, 
     cluster = load([tmp_path / "a", "-"], namespace="team", progress=progress.append)
     assert cluster.pending["team/p"].spec.containers[0].resources.requests["cpu"].value == 2
     assert progress == [len(earlier), len(earlier + later)]
+
+
+def test_one_path_or_object_needs_no_list(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("input").write_text(JSON)
+    assert load("input") == load(Path("input")) == from_objects(LIST) == from_objects(OBJECTS)
 
 
 def test_a_missing_file_is_named(tmp_path):

@@ -27,7 +27,7 @@ def test_every_field_of_the_cluster_is_filled_by_some_kind():
     plain = [make(name, "x", {"namespace": "team"}, spec=SPECS.get(name)) for name, kind in KINDS.items() if kind.field]
     cluster = from_objects([*plain, running("p"), workload("DaemonSet"), workload("Job")])
     empty = [field.name for field in dataclasses.fields(Cluster) if not getattr(cluster, field.name)]
-    assert empty == ["rollouts", "surges", "replaced", "applied", "time", "warnings"]
+    assert empty == ["rollouts", "surges", "replaced", "applied", "time", "has_all_controllers"]
     assert (list(cluster.nodes), list(cluster.claims)) == (["x"], ["team/x"])
 
 
@@ -67,6 +67,10 @@ def other(api_version, kind, **body):
         (other("serving.knative.dev/v1", "Service", spec=workload("Job")["spec"]), "probably makes pods"),
         (other("ray.io/v1", "RayCluster"), "RayCluster x: ray.io/v1 RayCluster probably makes pods"),
         (other("extensions/v1beta1", "Deployment"), "kubestow reads apps/v1 Deployment"),
+        (other("db.example.com/v1", "Cluster", spec={"resources": {"requests": {"cpu": 4}}}), "probably makes pods"),
+        (other("autoscaling/v2", "HorizontalPodAutoscaler", spec={"minReplicas": 10}), "minReplicas is not followed"),
+        (other("autoscaling/v2", "HorizontalPodAutoscaler", spec={"minReplicas": 1}), None),
+        (other("v1", "Status"), "holds no objects"),
         (other("v1", "ServiceAccount"), None),
         (other("v1", "PodTemplate", template=workload("Job")["spec"]["template"]), None),
         (other("kubestow.io/v1alpha1", "NodeGruop"), "kubestow reads kubestow.io/v1alpha1 NodeGroup"),
@@ -95,6 +99,15 @@ MISSPELT = {"containers": [{"name": "main", "resouces": {}}]}
         ([pod(affinity={"podAntiAfinity": {}}, tolerations=None)], "did you mean podAntiAffinity?"),
         ([pod(volumes=[{"name": "v", "awsElasticBlockStore": {}}])], "in-tree awsElasticBlockStore"),
         ([make("PersistentVolume", n, spec={"gcePersistentDisk": {}}) for n in "abcde"], "and 2 more: in-tree"),
+        ([workload("Deployment", strategy={"rollingUpdate": {"maxSurg": 1}})], "did you mean maxSurge?"),
+        ([workload("StatefulSet", volumeClaimTemplates=[{"spec": {"storageClass": "a"}}])], "mean storageClassName?"),
+        ([node(taint=[])], "did you mean taints?"),
+        ([make("NodeGroup", "g", spec={"template": {"node": {"labels": {}}}})], "spec.template.node.labels is ignored"),
+        ([make("ResourceQuota", "q", spec={"hards": {}})], "did you mean hard?"),
+        ([make("PriorityClass", "p", spec={"value": 1})], "unknown field spec is ignored"),
+        ([make("ResourceClaim", "c", spec=claim_spec({"exactly": WISH | {"selector": []}}))], "mean selectors?"),
+        ([make("Node", "a", status={"allocatable": {"cpu": 4}})], "has no `pods`"),
+        ([pod(limits={"memory": "512m"})], "did you mean 512Mi?"),
         ([pod(priorityClassName="high")], "PriorityClass high is not in the input"),
         ([pod(runtimeClassName="\x1b[2J")], r"RuntimeClass \x1b[2J is not in the input"),
     ],
@@ -102,6 +115,23 @@ MISSPELT = {"containers": [{"name": "main", "resouces": {}}]}
 def test_what_is_dropped_is_said_once(objects, warning):
     (line,) = from_objects(objects).warnings
     assert warning in line
+
+
+@pytest.mark.parametrize(
+    "found",
+    [
+        make("Node", "a", status={"images": [{"sizeBytes": 2**63}]}),
+        make("CSINode", "a", spec={"drivers": [{"name": "d", "allocatable": {"count": 2**63}}]}),
+        make("ResourceClaim", "a", spec=claim_spec({"exactly": WISH | {"count": 2**63}})),
+        make(
+            "ResourceSlice", "a", spec={"driver": "d", "devices": [{"name": "g", "attributes": {"n": {"int": 2**63}}}]}
+        ),
+    ],
+    ids=lambda found: found["kind"],
+)
+def test_a_number_beyond_64_bits_is_refused(found):
+    with pytest.raises(InputError, match="expected a whole number <="):
+        from_objects([found])
 
 
 def test_null_is_the_same_as_absent():
@@ -129,6 +159,12 @@ def test_pods_are_sorted_into_bound_and_pending_in_input_order():
 def test_a_pod_manifest_replaces_the_running_pod():
     cluster = from_objects([running("p"), pod("p")])
     assert (names(cluster.pending), names(cluster.bound)) == (["p"], [])
+
+
+@pytest.mark.parametrize(("uid", "pending"), [("real", ["p"]), ("", [])])
+def test_a_manifest_that_names_a_real_node_has_yet_to_be_admitted_there(uid, pending):
+    cluster = from_objects([node() | {"metadata": {"name": "a", "uid": uid}}, pod(nodeName="a")])
+    assert names(cluster.pending) == pending and len(cluster.bound | cluster.pending) == 1
 
 
 def test_a_manifest_keeps_what_the_cluster_has_bound_or_reported():

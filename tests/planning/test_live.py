@@ -114,6 +114,11 @@ def test_only_the_pods_of_the_files_count_for_the_exit_status(plane, saved):
     assert run(plane, "plan", saved, "-n", "team", "-o", "json", manifests=over).stdout == live.stdout
 
 
+def test_a_pod_that_names_its_node_must_fit_there(plane):
+    result = run(plane, "plan", "--live", manifests=[objects.pod("pinned", {"cpu": 999}, nodeName="b")])
+    assert result.exit_code == 1 and "files' pods, 0 of 1" in result.stdout
+
+
 def test_the_context_gives_the_namespace(plane):
     config = yaml.safe_load(Path(plane.kubeconfig).read_text())
     config["contexts"].append({"name": "team", "context": config["contexts"][0]["context"] | {"namespace": "team"}})

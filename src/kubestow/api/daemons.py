@@ -5,10 +5,10 @@ from kubestow.api.node import Node
 from kubestow.api.pod import Pod, PodTemplate
 from kubestow.api.rollout import Strategy
 from kubestow.api.selectors import only_node
-from kubestow.api.taints import Toleration, blocking
+from kubestow.api.taints import OUTAGE_TOLERATIONS, Toleration, blocking
 
 _TOLERATIONS = (
-    *(Toleration(f"node.kubernetes.io/{name}", "Exists", effect="NoExecute") for name in ("not-ready", "unreachable")),
+    *OUTAGE_TOLERATIONS,
     *(
         Toleration(f"node.kubernetes.io/{name}", "Exists", effect="NoSchedule")
         for name in ("disk-pressure", "memory-pressure", "pid-pressure", "unschedulable")

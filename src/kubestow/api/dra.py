@@ -4,14 +4,14 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, field
 
-from kubestow.api.meta import Object, ObjectMeta, Struct
+from kubestow.api.meta import Int64, Object, ObjectMeta, Struct
 from kubestow.api.quantity import Quantity
 from kubestow.api.selectors import NodeSelector
 from kubestow.api.taints import Taint, Toleration
 
 
 class DeviceAttribute(Struct, frozen=True):
-    integer: int | None = field(default=None, name="int")
+    integer: Int64 | None = field(default=None, name="int")
     boolean: bool | None = field(default=None, name="bool")
     string: str | None = None
     version: str | None = None
@@ -111,7 +111,7 @@ class DeviceWish(Struct, frozen=True):
     name: str = ""
     selectors: tuple[DeviceSelector, ...] = ()
     allocation_mode: Literal["ExactCount", "All"] = "ExactCount"
-    count: Annotated[int, Meta(ge=0)] = 1
+    count: Annotated[int, Meta(ge=0, le=2**63 - 1)] = 1
     admin_access: bool = False
     tolerations: tuple[Toleration, ...] = ()
     capacity: CapacityRequirements = CapacityRequirements()

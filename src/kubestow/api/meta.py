@@ -10,6 +10,7 @@ from kubestow.api.quantity import Quantity, quantity
 
 T = TypeVar("T")
 Time = Annotated[datetime, msgspec.Meta(tz=True)]
+Int64 = Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)]
 
 
 class Struct(msgspec.Struct, frozen=True, gc=False, omit_defaults=True, rename="camel"):

@@ -2,7 +2,7 @@
 
 from msgspec import field
 
-from kubestow.api.meta import Condition, Object, Struct
+from kubestow.api.meta import Condition, Int64, Object, Struct
 from kubestow.api.quantity import Quantity
 from kubestow.api.taints import Taint
 
@@ -12,7 +12,7 @@ ZONE = "topology.kubernetes.io/zone"
 
 class ContainerImage(Struct, frozen=True):
     names: tuple[str, ...] = ()
-    size_bytes: int = 0
+    size_bytes: Int64 = 0
 
 
 class NodeSpec(Struct, frozen=True):

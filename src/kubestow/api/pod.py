@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, field
 
-from kubestow.api.meta import Condition, Object, ObjectMeta, Struct, Time
+from kubestow.api.meta import Condition, Int64, Object, ObjectMeta, Struct, Time
 from kubestow.api.quantity import Quantity
 from kubestow.api.selectors import LabelSelector, NodeSelector, NodeSelectorTerm
 from kubestow.api.storage import PersistentVolumeClaimTemplate
@@ -16,7 +16,6 @@ OWN_SCHEDULER = "kubestow"
 Weight = Annotated[int, Meta(ge=1, le=100)]
 Positive = Annotated[int, Meta(ge=1, lt=2**31)]
 Port = Annotated[int, Meta(ge=0, le=65535)]
-Seconds = Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)]
 Priority = Annotated[int, Meta(ge=-(2**31), lt=2**31)]
 
 
@@ -149,8 +148,8 @@ class PodSpec(Struct, frozen=True):
     preemption_policy: Literal["", "PreemptLowerPriority", "Never"] = ""
     runtime_class_name: str = ""
     host_network: bool = False
-    termination_grace_period_seconds: Seconds = 30
-    active_deadline_seconds: Seconds | None = None
+    termination_grace_period_seconds: Int64 = 30
+    active_deadline_seconds: Int64 | None = None
 
 
 class ContainerStatus(Struct, frozen=True):

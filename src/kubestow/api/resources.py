@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 
 from kubestow.api.pod import Container, ContainerStatus, Pod, PodSpec
-from kubestow.api.quantity import Quantity
+from kubestow.api.quantity import Quantity, quantity
 
 CPU = "cpu"
 MEMORY = "memory"
@@ -27,18 +27,27 @@ def is_pod_level(name: str) -> bool:
     return name in (CPU, MEMORY) or is_huge_pages(name)
 
 
+def amount_of(name: str, written: Quantity) -> int:
+    return written.milli if name == CPU else written.value
+
+
 def amounts(resources: Mapping[str, Quantity]) -> Amounts:
-    return {name: amount.milli if name == CPU else amount.value for name, amount in resources.items()}
+    return {name: amount_of(name, written) for name, written in resources.items()}
+
+
+def quantities(totals: Amounts) -> dict[str, Quantity]:
+    return {name: quantity(f"{amount}m" if name == CPU else amount) for name, amount in totals.items()}
 
 
 def format_amount(name: str, amount: int) -> str:
-    """An amount as people write it in a manifest. Bytes are rounded to two decimals of their unit."""
+    """An amount as people write it in a manifest. Bytes are rounded to two decimals, but never to a whole number."""
     if name == CPU:
         return f"{amount}m" if amount % 1000 else str(amount // 1000)
     if name in (MEMORY, STORAGE, "storage") or is_huge_pages(name):
         for suffix, power in (("Ti", 40), ("Gi", 30), ("Mi", 20), ("Ki", 10)):
-            if abs(amount) >= 1 << power:
-                return f"{round(amount / (1 << power), 2):g}{suffix}"
+            number = f"{amount / (1 << power):.2f}".rstrip("0").rstrip(".")
+            if abs(amount) >= 1 << power and ("." in number or not amount % (1 << power)):
+                return number + suffix
     return str(amount)
 
 
@@ -56,6 +65,14 @@ def peak(spec: PodSpec, asks: Callable[[Container], Amounts]) -> Amounts:
     for container in spec.containers:
         running = added(running, asks(container))
     return larger(highest, running)
+
+
+def peak_requests(spec: PodSpec) -> Amounts:
+    return peak(spec, lambda container: amounts(container.resources.requests))
+
+
+def peak_limits(spec: PodSpec) -> Amounts:
+    return peak(spec, lambda container: amounts(container.resources.limits))
 
 
 def added(one: Amounts, other: Amounts) -> Amounts:

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from kubestow.api.meta import Object, ObjectMeta, Struct
+from kubestow.api.meta import Int64, Object, ObjectMeta, Struct
 from kubestow.api.quantity import Quantity
 from kubestow.api.selectors import LabelSelector, NodeSelector
 
@@ -91,7 +91,7 @@ class StorageClass(Object, frozen=True):
 
 
 class AttachLimit(Struct, frozen=True):
-    count: int | None = None
+    count: Int64 | None = None
 
 
 class CSINodeDriver(Struct, frozen=True):

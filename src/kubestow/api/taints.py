@@ -30,6 +30,10 @@ class Toleration(Struct, frozen=True):
 
 
 UNSCHEDULABLE = Taint("node.kubernetes.io/unschedulable")
+OUTAGE_TOLERATIONS = tuple(
+    Toleration(f"node.kubernetes.io/{name}", "Exists", effect="NoExecute") for name in ("not-ready", "unreachable")
+)
+"""What every pod is given, so that it outlasts a node's short absence."""
 
 
 def tolerated(taint: Taint, tolerations: Iterable[Toleration]) -> bool:

@@ -9,7 +9,7 @@ from typing import Any
 
 import click
 
-from kubestow.cli.questions import Decorator, strategy_option, with_options
+from kubestow.cli.options import Decorator, strategy_option, with_options
 from kubestow.cli.scaling_options import (
     duration,
     eviction_options,

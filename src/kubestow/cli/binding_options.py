@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from kubestow.cli.questions import strategy_option, with_options
+from kubestow.cli.options import strategy_option, with_options
 
 if TYPE_CHECKING:
     from kubestow.live.book import Rules

@@ -4,8 +4,9 @@ from typing import Any
 
 import click
 
+from kubestow.cli.output import show
 from kubestow.cli.progress import progress_bar
-from kubestow.cli.questions import Question, question_options_with, show_warnings
+from kubestow.cli.questions import Question, question_options_with
 from kubestow.cli.scaling_options import eviction_options, limit_options, scale_down_options, scale_up_options
 
 
@@ -33,8 +34,7 @@ def plan(repack: bool, scale_down: bool, **values: Any) -> None:
     if question.output == "html":
         from kubestow.report.picture import picture
 
-        click.echo(picture(result, planner.cluster), nl=False)
-        show_warnings(result.warnings)
+        show(picture(result, planner.cluster), result.warnings)
     else:
         question.answer(
             lambda: plan_document(result),

@@ -2,6 +2,7 @@
 
 import gc
 import os
+import re
 import shutil
 import sys
 from collections.abc import Callable, Iterable
@@ -11,24 +12,15 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from kubestow.api.text import printable
+from kubestow.cli import output
+from kubestow.cli.options import Decorator, strategy_option, with_options
 from kubestow.cli.progress import progress_bar
 from kubestow.cli.serving import login_options
 
 if TYPE_CHECKING:
+    from kubestow.api.cluster import Cluster
     from kubestow.planner import Planner
     from kubestow.report.page import Page
-
-Decorator = Callable[[Callable[..., None]], Callable[..., None]]
-
-
-def with_options(*options: Decorator) -> Decorator:
-    def decorate(command: Callable[..., None]) -> Callable[..., None]:
-        for option in reversed(options):
-            command = option(command)
-        return command
-
-    return decorate
 
 
 def _moment(context: click.Context, parameter: click.Parameter, text: str | None) -> datetime | None:
@@ -43,12 +35,10 @@ def _moment(context: click.Context, parameter: click.Parameter, text: str | None
     return moment
 
 
-strategy_option = click.option(
-    "--strategy",
-    type=click.Choice(["default", "pack"]),
-    default="default",
-    help="Score nodes as kube-scheduler does, or so as to strand the fewest GPUs.",
-)
+def _namespace(context: click.Context, parameter: click.Parameter, name: str | None) -> str | None:
+    if name and not re.fullmatch(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?", name):
+        raise click.BadParameter("a namespace has only lower-case letters, digits and hyphens")
+    return name
 
 
 def question_options_with(*formats: str) -> Decorator:
@@ -56,7 +46,9 @@ def question_options_with(*formats: str) -> Decorator:
         click.argument("paths", nargs=-1, metavar="[PATH]..."),
         click.option("--live", is_flag=True, help="Lay the files over the live cluster; only their pods count."),
         login_options,
-        click.option("-n", "--namespace", metavar="NAME", help="For objects and pods that name none."),
+        click.option(
+            "-n", "--namespace", callback=_namespace, metavar="NAME", help="For objects and pods that name none."
+        ),
         click.option("-o", "--output", type=click.Choice(["table", "wide", "json", "yaml", *formats]), default="table"),
         click.option("--strict", is_flag=True, help="Fail unless every placement is exact."),
         click.option("--scheduler-config", metavar="FILE", help="The cluster's KubeSchedulerConfiguration."),
@@ -68,15 +60,6 @@ def question_options_with(*formats: str) -> Decorator:
 
 
 question_options = question_options_with()
-
-
-def _colour() -> bool | None:
-    return False if os.environ.get("NO_COLOR") else None
-
-
-def show_warnings(warnings: Iterable[str]) -> None:
-    for warning in warnings:
-        click.echo(f"{click.style('warning:', fg='yellow')} {printable(warning)}", err=True, color=_colour())
 
 
 @dataclass
@@ -111,6 +94,8 @@ class Question:
     def planner(self) -> "Planner":
         if self.paths and not self.live and (self.kubeconfig or self.context):
             raise click.UsageError("add --live to lay the files over that cluster")
+        if [*self.paths, self.scheduler_config].count("-") > 1:
+            raise click.UsageError("standard input can be read only once")
         # The work makes millions of objects and few cycles, and BLAS threads only cost time to start.
         gc.set_threshold(1_000_000)
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
@@ -121,7 +106,7 @@ class Question:
         from kubestow.planner import Planner
 
         config = None
-        if self.scheduler_config:
+        if self.scheduler_config is not None:
             from kubestow.manifests.scheduler_config import load_scheduler_config
 
             config = load_scheduler_config(self.scheduler_config)
@@ -134,6 +119,7 @@ class Question:
         self.namespace = self.namespace or namespace
         with progress_bar("Reading", unit="bytes") as progress:
             cluster = load(self.paths, namespace=self.namespace, progress=progress, over=live)
+        cluster.warnings += _gaps(cluster)
         self.scaling.setdefault("now", cluster.time or datetime.now(UTC))
         return Planner(cluster, handle, ScalingOptions(**self.scaling))
 
@@ -144,12 +130,11 @@ class Question:
         from kubestow.report.page import Page
 
         if self.output in ("json", "yaml"):
-            click.echo(encoded(document(), self.output), nl=False)
+            output.show(encoded(document(), self.output), warnings)
         else:
             page = Page(max(60, shutil.get_terminal_size((120, 24)).columns))
             show(page)
-            click.echo(str(page), color=_colour())
-        show_warnings(warnings)
+            output.show(f"{page}\n", warnings)
 
     def conclude(self, succeeded: bool, certainties: Iterable[str]) -> None:
         if self.strict and (doubts := sorted({str(each) for each in certainties} - {"exact"})):
@@ -157,3 +142,14 @@ class Question:
             succeeded = False
         gc.freeze()  # or leaving would walk the whole cluster once more
         sys.exit(0 if succeeded else 1)
+
+
+def _gaps(cluster: "Cluster") -> list[str]:
+    """What people forget to put into the files. A cluster that was read whole has a time."""
+    if cluster.time:
+        return []
+    if not cluster.nodes and not cluster.node_groups:
+        return ["the input has no nodes; add --live, a snapshot, or `kubectl get nodes,pods -A -o json`"]
+    if not cluster.bound and not cluster.replaced and any(node.metadata.uid for node in cluster.nodes.values()):
+        return ["the input has no running pods, so the nodes count as empty; add `kubectl get pods -A -o json`"]
+    return []

@@ -6,7 +6,7 @@ from datetime import timedelta
 import click
 
 from kubestow.api.duration import parse_duration
-from kubestow.cli.questions import Decorator, with_options
+from kubestow.cli.options import Decorator, with_options
 from kubestow.engine.scaling.options import Range
 
 

@@ -1,11 +1,10 @@
 """Options shared by the commands that talk to a cluster, and by the long-running roles."""
 
-from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import click
 
-F = TypeVar("F", bound=Callable[..., Any])
+from kubestow.cli.options import Decorator, with_options
 
 
 class Address(click.ParamType):  # type: ignore[type-arg]
@@ -22,30 +21,18 @@ class Address(click.ParamType):  # type: ignore[type-arg]
         return host.removeprefix("[").removesuffix("]"), int(port)
 
 
-def _together(*options: Callable[[F], F]) -> Callable[[F], F]:
-    def decorate(command: F) -> F:
-        for option in reversed(options):
-            command = option(command)
-        return command
-
-    return decorate
+login_options = with_options(
+    click.option("--kubeconfig", metavar="FILE", help="Default: $KUBECONFIG, ~/.kube/config, or the pod's account."),
+    click.option("--context", metavar="NAME", help="The kubeconfig context to use."),
+)
+"""Adds `kubeconfig` and `context`, for `kube.login.log_in`."""
 
 
-def login_options(command: F) -> F:
-    """Adds `kubeconfig` and `context`, for `kube.login.log_in`."""
-    return _together(
-        click.option(
-            "--kubeconfig", metavar="FILE", help="Default: $KUBECONFIG, ~/.kube/config, or the pod's account."
-        ),
-        click.option("--context", metavar="NAME", help="The kubeconfig context to use."),
-    )(command)
-
-
-def serving_options(log_level: str = "info") -> Callable[[F], F]:
+def serving_options(log_level: str = "info") -> Decorator:
     """Adds `listen` and `log_level`, for `kube.service.serve`."""
     from kubestow.kube.logs import LEVELS  # the planner starts faster without `logging`
 
-    return _together(
+    return with_options(
         click.option(
             "--listen",
             type=Address(),

@@ -9,10 +9,9 @@ from typing import IO
 
 import click
 
-from kubestow.api.errors import InputError
 from kubestow.api.text import counted, printable
 from kubestow.cli.cluster import read_cluster
-from kubestow.cli.questions import show_warnings
+from kubestow.cli.output import show_warnings, writing
 from kubestow.cli.serving import login_options
 
 
@@ -25,24 +24,19 @@ def snapshot(file: str, kubeconfig: str | None, context: str | None) -> None:
     The other commands take the FILE as a PATH. A name that ends in .gz is compressed; without a name it goes to
     standard output. Environment values, commands and Secrets are left out.
     """
-    if file == "-" and sys.stdout.isatty():
+    if file == "-" and sys.stdout and sys.stdout.isatty():
         raise click.UsageError("name a FILE to write, or redirect standard output")
     import gzip
 
     from kubestow.manifests.capture import encoded
 
-    try:
-        with _replacing(file) as output:
-            capture, _ = read_cluster(kubeconfig, context)
-            if file.endswith(".gz"):
-                with gzip.GzipFile("", "wb", 6, output) as packed:
-                    packed.writelines(encoded(capture))
-            else:
-                output.writelines(encoded(capture))
-    except BrokenPipeError:
-        raise
-    except OSError as error:
-        raise InputError(f"{file}: {error.strerror or error}") from None
+    with writing(file), _replacing(file) as output:
+        capture, _ = read_cluster(kubeconfig, context)
+        if file.endswith(".gz"):
+            with gzip.GzipFile("", "wb", 6, output) as packed:
+                packed.writelines(encoded(capture))
+        else:
+            output.writelines(encoded(capture))
     show_warnings(capture.warnings)
     if file != "-":
         click.echo(f"Saved {counted(len(capture.objects), 'object')} to {printable(file)}", err=True)
@@ -56,6 +50,7 @@ def _replacing(file: str) -> Iterator[IO[bytes]]:
     path = Path(file)
     if file == "-":
         yield sys.stdout.buffer
+        sys.stdout.buffer.flush()
     elif path.exists() and not path.is_file():
         with path.open("wb") as stream:
             yield stream

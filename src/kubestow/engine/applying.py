@@ -5,7 +5,7 @@ from collections import defaultdict, deque
 
 from kubestow.api.cluster import Cluster
 from kubestow.api.pod import Pod
-from kubestow.api.text import counted, some
+from kubestow.api.text import some
 from kubestow.engine.handle import Handle
 from kubestow.engine.placing import Failure, Placement, Placer, unplan_victims
 from kubestow.engine.quotas import Quotas, is_stored
@@ -126,13 +126,3 @@ class _Queue:
     def _head(self, likeness: bytes) -> tuple[int, int, bytes]:
         index = self._alike[likeness][0]
         return -self._placements[index].pod.priority, index, likeness
-
-
-def warn_of_quotas(handle: Handle, pods: list[Pod], copies: int = 1) -> None:
-    """For the questions that are about nodes alone: say so where a quota would not let the pods be created."""
-    quotas = Quotas(handle.snapshot.cluster)
-    for pod in pods:
-        if refusal := quotas.refusal(pod):
-            handle.snapshot.warn(f"the API server would refuse these pods ({refusal})", pod.key)
-        elif (most := quotas.copies(pod)) is not None and most < copies:
-            handle.snapshot.warn(f"the namespace's quota has room for only {counted(most, 'more pod')} like", pod.key)

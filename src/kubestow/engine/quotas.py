@@ -15,13 +15,16 @@ from kubestow.api.resources import (
     STORAGE,
     Amounts,
     added,
+    amount_of,
     amounts,
     format_amount,
     is_extended,
     is_huge_pages,
-    peak,
+    peak_limits,
     pod_requests,
 )
+from kubestow.api.text import counted
+from kubestow.engine.snapshot import Snapshot
 
 _COMPUTE = (CPU, MEMORY, STORAGE)
 _DEVICES = ".deviceclass.resource.k8s.io/devices"
@@ -84,9 +87,7 @@ class Quotas:
         return None
 
     def copies(self, pod: Pod) -> int | None:
-        """How many more such pods may be created; None without a limit."""
-        if self.refusal(pod):
-            return 0
+        """How many more may be created of a pod that is not refused; None without a limit."""
         charges = self._charges(pod)
         room = ((each.hard[name] - each.used[name]) // n for each, charge in charges for name, n in charge.items())
         return min(room, default=None)
@@ -147,12 +148,22 @@ class Quotas:
         return total
 
 
+def warn_of_quotas(snapshot: Snapshot, pods: list[Pod], copies: int = 1) -> None:
+    """For the questions that are about nodes alone: say so where a quota would not let the pods be created."""
+    quotas = Quotas(snapshot.cluster)
+    for pod in pods:
+        if refusal := quotas.refusal(pod):
+            snapshot.warn(f"the API server would refuse these pods ({refusal})", pod.key)
+        elif (most := quotas.copies(pod)) is not None and most < copies:
+            snapshot.warn(f"the namespace's quota has room for only {counted(most, 'more pod')} like", pod.key)
+
+
 def _resource(name: str) -> str:
     return name.removeprefix("requests.").removeprefix("limits.")
 
 
 def _amount(name: str, table: dict[str, Quantity]) -> int:
-    return table[name].milli if _resource(name) == CPU else table[name].value
+    return amount_of(_resource(name), table[name])
 
 
 def _counts_pods(name: str) -> bool:
@@ -163,7 +174,7 @@ def _counts_pods(name: str) -> bool:
 
 
 def _limits(spec: PodSpec) -> Amounts:
-    limits = peak(spec, lambda container: amounts(container.resources.limits))
+    limits = peak_limits(spec)
     limits = limits | amounts(spec.resources.limits) if spec.resources else limits
     return added(limits, {name: amount for name, amount in amounts(spec.overhead).items() if limits.get(name)})
 

@@ -53,9 +53,7 @@ class _Follower(Informer[Object]):
 
     def __init__(self, client: Client, kind: Kind, on_change: Callable[[Object | None, Object | None], object]) -> None:
         decode = Decoding(kind)
-        self._versions = [
-            Resource(f"{kind.group}/{version}".removeprefix("/"), kind.name, kind.plural) for version in kind.versions
-        ]
+        self._versions = [Resource(kind.api_version_of(version), kind.name, kind.plural) for version in kind.versions]
         super().__init__(
             client,
             self._versions[0],
@@ -169,9 +167,8 @@ class LiveCache:
             if daemon_set.metadata.deletion_timestamp:
                 continue
             template = daemon_set.spec.template
-            meta = template.metadata.replace(name=daemon_set.name, namespace=daemon_set.namespace)
             try:
-                template = template.replace(spec=admission.admit(template.spec, meta, "DaemonSet"))
+                template = template.replace(spec=admission.of_template("DaemonSet", daemon_set, template))
             except Refused as error:
                 notes.add(f"makes no pods, as the API server would refuse them: {error}", f"DaemonSet {key}")
             else:

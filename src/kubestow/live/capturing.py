@@ -123,4 +123,4 @@ class _Capturing:
 
 
 def _resource(kind: Kind, version: str) -> Resource:
-    return Resource(f"{kind.group}/{version}".removeprefix("/"), kind.written, kind.plural)
+    return Resource(kind.api_version_of(version), kind.written, kind.plural)

@@ -5,15 +5,16 @@ Three stages, each usable alone: `decode` turns bytes into typed objects, `store
 """
 
 import gc
-import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from os import PathLike
 from typing import TYPE_CHECKING, Any
 
 from kubestow.api.cluster import Cluster
 from kubestow.manifests.assemble import assemble
 from kubestow.manifests.notes import Notes
 from kubestow.manifests.reading import Reader
+from kubestow.manifests.sources import Source
 from kubestow.manifests.store import Store
 
 if TYPE_CHECKING:
@@ -25,7 +26,7 @@ _LIVE = "the cluster"
 
 
 def load(
-    paths: Sequence[str | os.PathLike[str]],
+    paths: Source | Iterable[Source],
     *,
     namespace: str = "default",
     progress: Callable[[int], None] | None = None,
@@ -36,6 +37,7 @@ def load(
     `namespace` is for objects that name none. `progress` is called with the total of bytes read so far.
     The files are laid `over` a live cluster, if one is given.
     """
+    paths = [paths] if isinstance(paths, str | PathLike) else list(paths)
     store, notes = Store(), Notes()
     with _collector_paused():
         if over:
@@ -51,12 +53,12 @@ def load(
     return cluster
 
 
-def from_objects(objects: Iterable[dict[str, Any]], *, namespace: str = "default") -> Cluster:
+def from_objects(objects: dict[str, Any] | Iterable[dict[str, Any]], *, namespace: str = "default") -> Cluster:
     """As `load`, from objects or lists as `json.load` gives them."""
     store, notes = Store(), Notes()
     with _collector_paused():
         reader = Reader(store, notes, namespace)
-        reader.read_values(objects)
+        reader.read_values([objects] if isinstance(objects, dict) else objects)
         cluster = assemble(store, notes)
     cluster.time = reader.time
     return cluster

@@ -14,10 +14,10 @@ from kubestow.api.pod import (
     Resources,
     SpreadConstraint,
 )
-from kubestow.api.quantity import Quantity, quantity
-from kubestow.api.resources import CPU, MEMORY, Amounts, amounts, is_huge_pages, peak
+from kubestow.api.quantity import Quantity
+from kubestow.api.resources import CPU, MEMORY, is_huge_pages, peak_limits, peak_requests, quantities
 from kubestow.api.selectors import LabelSelector, Requirement
-from kubestow.api.taints import Toleration
+from kubestow.api.taints import OUTAGE_TOLERATIONS, Toleration
 from kubestow.manifests.notes import Notes
 from kubestow.manifests.objects import LimitRange, PriorityClass, RuntimeClass
 from kubestow.manifests.store import Store
@@ -25,9 +25,6 @@ from kubestow.manifests.validation import Refused, check_limit, check_pod
 
 Term = TypeVar("Term", PodAffinityTerm, SpreadConstraint)
 
-_TOLERATIONS = tuple(
-    Toleration(f"node.kubernetes.io/{name}", "Exists", effect="NoExecute") for name in ("not-ready", "unreachable")
-)
 _SYSTEM_CLASSES = {
     name: PriorityClass(ObjectMeta(name), value)
     for name, value in (("system-cluster-critical", 2_000_000_000), ("system-node-critical", 2_000_001_000))
@@ -83,6 +80,11 @@ class Admission:
         if spec.runtime_class_name:
             spec = self._with_runtime(spec, meta, kind)
         check_pod(spec)
+        for container in spec.containers + spec.init_containers:
+            memory = container.resources.requests.get(MEMORY)
+            if memory and memory.value < 1000 and memory.text.endswith("m"):
+                message = f"a memory request of {memory} is in thousandths of a byte; did you mean {memory.milli}Mi?"
+                self._notes.add(message, f"{kind} {meta.namespace}/{meta.name}")
         for limit_range in ranges:
             for limit in limit_range.spec.limits:
                 check_limit(spec, limit, limit_range.name)
@@ -160,24 +162,20 @@ def _pod_level(spec: PodSpec, given: Resources) -> Resources:
     """Huge-page limits come from the containers; with any limit, requests come from the containers or the limit."""
     if not given.requests and not given.limits:
         return given
-    capped = _quantities(peak(spec, lambda container: amounts(container.resources.limits)))
+    capped = quantities(peak_limits(spec))
     limits = {name: cap for name, cap in capped.items() if is_huge_pages(name) and name not in given.requests}
     limits |= given.limits
     if not limits:
         return given
-    asked = _quantities(peak(spec, lambda container: amounts(container.resources.requests)))
+    asked = quantities(peak_requests(spec))
     return Resources(limits | {name: asked[name] for name in (CPU, MEMORY) if name in asked} | given.requests, limits)
-
-
-def _quantities(totals: Amounts) -> dict[str, Quantity]:
-    return {name: quantity(f"{amount}m" if name == CPU else amount) for name, amount in totals.items()}
 
 
 def _with_default_tolerations(given: tuple[Toleration, ...]) -> tuple[Toleration, ...]:
     if not given:
-        return _TOLERATIONS
+        return OUTAGE_TOLERATIONS
     covered = {toleration.key for toleration in given if toleration.effect in ("", "NoExecute")}
-    return given if "" in covered else given + tuple(each for each in _TOLERATIONS if each.key not in covered)
+    return given if "" in covered else given + tuple(each for each in OUTAGE_TOLERATIONS if each.key not in covered)
 
 
 def _label_keys(spec: PodSpec) -> list[str]:

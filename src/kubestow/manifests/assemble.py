@@ -3,8 +3,10 @@
 from kubestow.api.cluster import Cluster
 from kubestow.api.errors import InputError
 from kubestow.api.meta import Object, ObjectMeta
+from kubestow.api.node import Node
 from kubestow.api.pod import Pod
 from kubestow.api.policy import Namespace
+from kubestow.api.resources import PODS
 from kubestow.api.text import printable
 from kubestow.manifests import budgets
 from kubestow.manifests.admission import Admission
@@ -25,7 +27,7 @@ def assemble(store: Store, notes: Notes) -> Cluster:
     for kind in KINDS.values():
         if kind.field:
             getattr(cluster, kind.field).update(store.all(kind.name, Object))
-    _check_machines(store)
+    _check_machines(store, notes)
     admission = Admission(store, notes)
     queued = _sort_pods(store, cluster, admission)
     shop = Workshop(store, cluster, admission, notes)
@@ -57,6 +59,8 @@ def _sort_pods(store: Store, cluster: Cluster, admission: Admission) -> dict[str
     """Fill `cluster.bound`, and return the pods that wait for a node."""
     queued = {}
     checked: set[tuple[int, int]] = set()
+    # Without real nodes, a pod that names its node is part of a cluster that somebody has written down.
+    real = any(node.metadata.uid for node in cluster.nodes.values())
     for key, pod in store.all("Pod", Pod).items():
         meta, spec = pod.metadata, pod.spec
         if pod.finished or (meta.deletion_timestamp and not spec.node_name):
@@ -71,7 +75,7 @@ def _sort_pods(store: Store, cluster: Cluster, admission: Admission) -> dict[str
                 check_stored(pod)
         except Refused as error:
             raise _input_error(store, POD, key, str(error) if meta.uid else f"spec.{error}") from None
-        if spec.node_name:
+        if spec.node_name and (meta.uid or pod.status.phase or not real):
             cluster.bound[key] = pod
         else:
             queued[key] = pod
@@ -88,13 +92,15 @@ def _complete_budgets(store: Store, cluster: Cluster, census: Census) -> None:
                 raise _input_error(store, KINDS["PodDisruptionBudget"], budget.key, str(error)) from None
 
 
-def _check_machines(store: Store) -> None:
+def _check_machines(store: Store, notes: Notes) -> None:
     for name in ("Node", "NodeResourceTopology", "NodeGroup"):
         for key, found in store.all(name, Object).items():
             try:
                 check_stored(found)
             except Refused as error:
                 raise _input_error(store, KINDS[name], key, str(error)) from None
+            if isinstance(found, Node) and not found.metadata.uid and PODS not in found.allocatable:
+                notes.add("status.allocatable has no `pods`, so it takes none", f"Node {key}")
 
 
 def _name_namespaces(cluster: Cluster) -> None:

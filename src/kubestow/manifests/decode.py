@@ -151,8 +151,9 @@ class Decoder:
         return without_last_applied(meta) if meta.annotations else meta
 
     def _check(self, kind: Kind, found: Object, data: Raw, source: str) -> None:
-        if found.metadata.uid and source in self._snapshots:
-            return  # it was checked when the snapshot was taken
+        # A snapshot was checked when it was taken.
+        if found.metadata.uid and (source in self._snapshots or kind.name not in spelling.ALWAYS_CHECKED):
+            return
         for remark in spelling.remarks(kind.name, data):
             self._notes.add(remark, f"{kind.name} {found.key} ({source})")
 
@@ -164,7 +165,7 @@ class Decoder:
         if not name or (not version and name in KINDS):
             subject = faults.subject(name or "object", data)
             raise Unreadable(faults.at(place, f"{subject}: `{'apiVersion' if name else 'kind'}` is missing"))
-        if remark := strangers.remark(version, name, header.spec):
+        if remark := strangers.remark(version, name, header.metadata, header.spec):
             self._notes.add(remark, faults.subject(name, data))
 
 

@@ -10,6 +10,7 @@ from msgspec import Raw
 
 from kubestow.api.meta import decode_hook
 from kubestow.api.quantity import quantity
+from kubestow.api.rollout import PERCENTAGE
 from kubestow.manifests.kinds import Kind
 from kubestow.manifests.pieces import Unreadable
 
@@ -92,5 +93,6 @@ def _culprits(mapping: dict[str, object], cause: str) -> Iterator[str]:
 
 def _plain(cause: str) -> str:
     cause = re.sub(r"`(\w+)(?: \| null)?`", lambda match: _TYPE_WORDS.get(match[1], match[0]), cause)
+    cause = cause.replace(f"text matching regex {PERCENTAGE!r}", "a whole number, or a percentage such as 25%")
     cause = cause.replace("Object missing required field", "needs the field").replace("Invalid enum", "unknown")
     return cause[:1].lower() + cause[1:300]

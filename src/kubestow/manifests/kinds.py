@@ -38,7 +38,11 @@ class Kind:
 
     @property
     def api_version(self) -> str:
-        return f"{self.group}/{next(iter(self.versions))}".removeprefix("/")
+        """Of the preferred version."""
+        return self.api_version_of(next(iter(self.versions)))
+
+    def api_version_of(self, version: str) -> str:
+        return f"{self.group}/{version}".removeprefix("/")
 
 
 _V1: Versions = {"v1": None}
@@ -101,7 +105,7 @@ KINDS = {kind.name: kind for kind in (
 POD = KINDS["Pod"]
 
 BY_API_VERSION = {
-    (f"{kind.group}/{version}".removeprefix("/"), kind.written): (kind, upgrade)
+    (kind.api_version_of(version), kind.written): (kind, upgrade)
     for kind in KINDS.values()
     for version, upgrade in kind.versions.items()
 }

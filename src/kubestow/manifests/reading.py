@@ -1,6 +1,5 @@
 """Files and Python values, through the decoder and into a store."""
 
-import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import datetime
@@ -37,14 +36,13 @@ class Reader:
         """When the last snapshot among the files was taken."""
         return self._decoder.time
 
-    def read_paths(self, paths: Sequence[str | os.PathLike[str]]) -> None:
+    def read_paths(self, paths: Sequence[sources.Source]) -> None:
         """Raises InputError, also if none of the paths holds a Kubernetes object."""
         empty = []
-        for path in paths:
+        for path, name in map(sources.locate, paths):
             seen = self._decoder.seen
-            name = "standard input" if path == "-" else os.fspath(path)
             try:
-                self._read_path(None if path == "-" else Path(path), name)
+                self._read_path(path, name)
             except OSError as error:
                 raise InputError(printable(f"{error.filename or name}: {error.strerror or error}")) from None
             if self._decoder.seen == seen:
@@ -61,7 +59,10 @@ class Reader:
             for file in sources.files_in(path, self._notes):
                 self._put(self._pieces(file), str(file))
         else:
+            before = self._bytes_read
             self._put(self._pieces(path), name)
+            if self._bytes_read == before:
+                raise InputError(printable(f"{name}: is empty; did the command that writes it fail?"))
 
     def _put(self, pieces: Iterable[Piece], source: str) -> None:
         put = self._store.put
@@ -78,17 +79,22 @@ class Reader:
             raise Unreadable(f"line 1: this is kubectl's {what} output; use `kubectl get` with `-o json` or `-o yaml`")
         if complaint := _KUBECTL_ERROR.match(first):
             raise Unreadable(f"line 1: this is an error message: {complaint[0].strip()[:200].decode(errors='replace')}")
-        if re.match(rb"\s*[{\[]", first):
-            yield from read_json(chunks)
-        else:
-            from kubestow.manifests.yaml_reader import read_yaml
-
-            yield from read_yaml(chunks)
+        yield from pieces_of(chunks)
 
     def _count(self, size: int) -> None:
         self._bytes_read += size
         if self._progress:
             self._progress(self._bytes_read)
+
+
+def pieces_of(chunks: Iterator[bytes]) -> Iterator[Piece]:
+    """JSON or YAML, told by how it starts."""
+    first, chunks = sources.peek(chunks)
+    if re.match(rb"\s*[{\[]", first):
+        return read_json(chunks)
+    from kubestow.manifests.yaml_reader import read_yaml
+
+    return read_yaml(chunks)
 
 
 def _encoded(values: Iterable[object]) -> Iterator[Piece]:

@@ -1,9 +1,7 @@
 """A KubeSchedulerConfiguration from a file, refused where kube-scheduler would refuse to start with it."""
 
-import os
 import re
 from collections.abc import Iterable, Iterator
-from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import msgspec
@@ -17,9 +15,8 @@ from kubestow.engine.handle import Handle
 from kubestow.manifests import sources
 from kubestow.manifests.decode import without_nulls
 from kubestow.manifests.faults import described
-from kubestow.manifests.json_reader import read_json
 from kubestow.manifests.pieces import Unreadable
-from kubestow.manifests.yaml_reader import read_yaml
+from kubestow.manifests.reading import pieces_of
 
 _KIND = "KubeSchedulerConfiguration"
 _NAMES_KIND = re.compile(rf"""kind["']?\s*:\s*["']?{_KIND}""")
@@ -79,14 +76,14 @@ class _Document(Struct, frozen=True, forbid_unknown_fields=True):
     delay_cache_until_active: bool = False
 
 
-def load_scheduler_config(path: str | os.PathLike[str]) -> SchedulerConfig:
+def load_scheduler_config(path: sources.Source) -> SchedulerConfig:
     """Read the one configuration in a file or on standard input (`-`), also from a ConfigMap, or raise InputError.
 
     What is in it but not modelled shows in the `warnings` of a Handle that is built from it.
     """
-    name = "standard input" if path == "-" else os.fspath(path)
+    file, name = sources.locate(path)
     try:
-        found = list(_configurations(_values(sources.text_of(None if path == "-" else Path(path), lambda size: None))))
+        found = list(_configurations(_values(sources.text_of(file, lambda size: None))))
         if len(found) != 1:
             raise Unreadable(f"expected one {_KIND}, found {len(found) or 'none'}")
         return _checked(without_nulls(found[0]))
@@ -100,9 +97,7 @@ def load_scheduler_config(path: str | os.PathLike[str]) -> SchedulerConfig:
 
 
 def _values(chunks: Iterator[bytes]) -> Iterator[object]:
-    first, chunks = sources.peek(chunks)
-    for data, _, _ in (read_json if re.match(rb"\s*[{\[]", first) else read_yaml)(chunks):
-        yield msgspec.json.decode(data)
+    return (msgspec.json.decode(data) for data, _, _ in pieces_of(chunks))
 
 
 def _configurations(values: Iterable[object]) -> Iterator[dict[str, Any]]:

@@ -10,15 +10,26 @@ from contextlib import nullcontext
 from itertools import chain
 from pathlib import Path
 
+from kubestow.api.errors import InputError
 from kubestow.manifests import limits
 from kubestow.manifests.notes import Notes
 from kubestow.manifests.pieces import Unreadable
+
+Source = str | os.PathLike[str]
+"""A path, or `-` for standard input."""
 
 CHUNK = 8 << 20
 
 _MANIFEST_NAME = re.compile(r".*\.(jsonl?|ndjson|ya?ml)(\.gz)?", re.IGNORECASE)
 _MANIFEST_START = re.compile(rb'(#.*\n|\s|---)*+(apiVersion:|kind:|\{\s*"(apiVersion|kind)")')
 _ARCHIVES = {b"PK\x03\x04": "zip", b"\x28\xb5\x2f\xfd": "zstd", b"\xfd7zXZ": "xz", b"BZh9": "bzip2"}
+
+
+def locate(source: Source) -> tuple[Path | None, str]:
+    """The path, which is None for standard input, and what messages call it."""
+    if source == "":  # Path would take it for the current folder
+        raise InputError("a path is empty; is a variable not set?")
+    return (None, "standard input") if source == "-" else (Path(source), os.fspath(source))
 
 
 def files_in(folder: Path, notes: Notes) -> Iterator[Path]:
@@ -70,6 +81,8 @@ def _check_size(size: int) -> None:
 
 
 def _read(path: Path | None, count: Callable[[int], None]) -> Iterator[bytes]:
+    if not path and not sys.stdin:
+        raise Unreadable("it is closed")
     with path.open("rb") if path else nullcontext(sys.stdin.buffer) as file:
         _check_size(path.stat().st_size if path else 0)
         while chunk := file.read(CHUNK):

@@ -17,12 +17,14 @@ _SPECS = {
         runtimeClassName schedulerName schedulingGates securityContext serviceAccount serviceAccountName
         setHostnameAsFQDN shareProcessNamespace subdomain terminationGracePeriodSeconds tolerations:[Toleration
         topologySpreadConstraints:[Spread volumes:[Volume""",
-    "Deployment": f"{_TEMPLATE} replicas minReadySeconds paused progressDeadlineSeconds revisionHistoryLimit strategy",
+    "Deployment": f"""{_TEMPLATE} replicas minReadySeconds paused progressDeadlineSeconds revisionHistoryLimit
+        strategy:Strategy""",
     "ReplicaSet": f"{_TEMPLATE} replicas minReadySeconds",
     "ReplicationController": "template:Template selector replicas minReadySeconds",
     "StatefulSet": f"""{_TEMPLATE} replicas minReadySeconds ordinals persistentVolumeClaimRetentionPolicy
-        podManagementPolicy revisionHistoryLimit serviceName updateStrategy volumeClaimTemplates""",
-    "DaemonSet": f"{_TEMPLATE} minReadySeconds revisionHistoryLimit updateStrategy",
+        podManagementPolicy revisionHistoryLimit serviceName updateStrategy:Strategy
+        volumeClaimTemplates:[PersistentVolumeClaim""",
+    "DaemonSet": f"{_TEMPLATE} minReadySeconds revisionHistoryLimit updateStrategy:Strategy",
     "Job": f"""{_TEMPLATE} activeDeadlineSeconds backoffLimit backoffLimitPerIndex completionMode completions managedBy
         manualSelector maxFailedIndexes parallelism podFailurePolicy podReplacementPolicy successPolicy suspend
         ttlSecondsAfterFinished""",
@@ -34,6 +36,19 @@ _SPECS = {
     "NodeGroup": """minSize maxSize hourlyCost priority nodeSelector template:NodeTemplate providerGroup scaleUp
         scaleDown repack""",
 }
+ALWAYS_CHECKED = frozenset(_SPECS)
+"""Stored objects too: a newer server's fields in these may bear on placement."""
+_SPECS |= {
+    "Node": "configSource externalID podCIDR podCIDRs providerID taints:[Taint unschedulable",
+    "PersistentVolumeClaim": """accessModes dataSource dataSourceRef resources:Resources selector:Selector
+        storageClassName volumeAttributesClassName volumeMode volumeName""",
+    "PodDisruptionBudget": "maxUnavailable minAvailable selector:Selector unhealthyPodEvictionPolicy",
+    "ResourceQuota": "hard scopeSelector scopes",
+    "LimitRange": "limits:[Limit",
+    "ResourceClaim": "devices:Devices",
+    "ResourceClaimTemplate": "metadata:Meta spec:ResourceClaimSpec",
+}
+_WISH = "name adminAccess allocationMode capacity count deviceClassName selectors tolerations:[Toleration"
 _REQUIRED, _PREFERRED = (f"{how}DuringSchedulingIgnoredDuringExecution" for how in ("required", "preferred"))
 _TYPES = {
     **{kind: f"apiVersion kind metadata:Meta spec:{kind}Spec status" for kind in _SPECS},
@@ -42,7 +57,16 @@ _TYPES = {
         generation labels managedFields name namespace ownerReferences resourceVersion selfLink uid""",
     "Template": "metadata:Meta spec:PodSpec",
     "JobTemplate": "metadata:Meta spec:JobSpec",
-    "NodeTemplate": "node topology resourceSlices",
+    "Strategy": "type rollingUpdate:RollingUpdate",
+    "RollingUpdate": "maxSurge maxUnavailable partition",
+    "NodeTemplate": "node:Node topology:Topology resourceSlices",
+    "Topology": "apiVersion kind metadata:Meta attributes topologyPolicies zones",
+    "Taint": "effect key timeAdded value",
+    "PriorityClass": "apiVersion kind metadata:Meta description globalDefault preemptionPolicy value",
+    "Limit": "default defaultRequest max maxLimitRequestRatio min type",
+    "Devices": "config constraints requests:[Request",
+    "Request": f"{_WISH} exactly:Wish firstAvailable:[Wish",
+    "Wish": _WISH,
     "Container": """args command env envFrom image imagePullPolicy lifecycle livenessProbe name ports:[Port
         readinessProbe resizePolicy resources:Resources restartPolicy restartPolicyRules securityContext startupProbe
         stdin stdinOnce terminationMessagePath terminationMessagePolicy tty volumeDevices volumeMounts workingDir""",
@@ -79,7 +103,11 @@ _DISKS = {
     "vsphereVolume",
 }
 
-CHECKED_KINDS = frozenset(_SPECS)
+_AROUND_PODS = {"Template", "JobTemplate", "Meta", "Container", "Resources", "Affinity"}.union(
+    *((kind, f"{kind}Spec") for kind in ALWAYS_CHECKED - {"PersistentVolume", "NodeGroup"})
+)
+
+CHECKED_KINDS = frozenset({*_SPECS, "PriorityClass"})
 
 
 def remarks(kind: str, data: Raw) -> list[str]:
@@ -132,7 +160,8 @@ def _walk(value: object, type_name: str, path: str) -> Iterator[str]:
 def _suggestion(name: str, type_name: str) -> str:
     from difflib import get_close_matches
 
-    for home, words in (("PodSpec", "the pod's spec"), ("Container", "a container"), ("Resources", "resources")):
+    homes = {"PodSpec": "the pod's spec", "Container": "a container", "Resources": "resources"}
+    for home, words in homes.items() if type_name in _AROUND_PODS else ():
         if name in _fields(home):
             return f"; it belongs in {words}"
     close = get_close_matches(name[:100], _fields(type_name), n=1)

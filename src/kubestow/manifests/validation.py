@@ -12,12 +12,14 @@ from kubestow.api.resources import (
     CPU,
     MEMORY,
     STORAGE,
+    amount_of,
     amounts,
     format_amount,
     is_extended,
     is_huge_pages,
     is_pod_level,
-    peak,
+    peak_limits,
+    peak_requests,
 )
 from kubestow.api.topology import NodeResourceTopology
 from kubestow.manifests import limits
@@ -30,7 +32,7 @@ class Refused(Exception):
 
 def check_amounts(resources: Mapping[str, Quantity], field: str) -> None:
     for name, amount in resources.items():
-        if not 0 <= (amount.milli if name == CPU else amount.value) <= limits.AMOUNT:
+        if not 0 <= amount_of(name, amount) <= limits.AMOUNT:
             fault = "is negative" if amount.nano < 0 else "is beyond the limit of 2^56 bytes, millicores or devices"
             raise Refused(f"{field}[{name}]: {amount} {fault}")
 
@@ -45,7 +47,7 @@ def _amounts_in(found: Object | None) -> Iterator[tuple[str, Mapping[str, Quanti
     if isinstance(found, Pod):
         spec = found.spec
         yield from (
-            (f"spec.{field}.resources.requests", each.resources.requests) for field, each in containers_of(spec)
+            (f"spec.{field}.resources.requests", each.resources.requests) for field, each in _containers_of(spec)
         )
         yield "spec.overhead", spec.overhead
         yield "spec.resources.requests", spec.resources.requests if spec.resources else {}
@@ -66,7 +68,7 @@ def check_pod(spec: PodSpec) -> None:
     if not spec.containers:
         raise Refused("containers: a pod needs at least one container")
     names = set()
-    for field, container in containers_of(spec):
+    for field, container in _containers_of(spec):
         if not container.name or container.name in names:
             raise Refused(f"{field}.name: each container needs a name of its own")
         names.add(container.name)
@@ -77,7 +79,7 @@ def check_pod(spec: PodSpec) -> None:
         _check_pod_level(spec, spec.resources)
 
 
-def containers_of(spec: PodSpec) -> Iterator[tuple[str, Container]]:
+def _containers_of(spec: PodSpec) -> Iterator[tuple[str, Container]]:
     for index, container in enumerate(spec.containers):
         yield f"containers[{index}]", container
     for index, container in enumerate(spec.init_containers):
@@ -111,7 +113,7 @@ def _check_pod_level(spec: PodSpec, resources: Resources) -> None:
         if not is_pod_level(name):
             raise Refused(f"resources: {name} cannot be set for a whole pod; only cpu, memory and huge pages can")
     _check_resources(resources, "resources")
-    needed = peak(spec, lambda container: amounts(container.resources.requests))
+    needed = peak_requests(spec)
     for name, amount in amounts(resources.requests).items():
         if amount < needed.get(name, 0):
             total = format_amount(name, needed[name])
@@ -123,12 +125,12 @@ def check_limit(spec: PodSpec, limit: Limit, limit_range: str) -> None:
     if limit.type == "Container":
         subjects = [
             (f"{field}.resources", amounts(container.resources.requests), amounts(container.resources.limits))
-            for field, container in containers_of(spec)
+            for field, container in _containers_of(spec)
         ]
     elif limit.type == "Pod":
         own = spec.resources or Resources()
-        requests = peak(spec, lambda container: amounts(container.resources.requests)) | amounts(own.requests)
-        caps = peak(spec, lambda container: amounts(container.resources.limits)) | amounts(own.limits)
+        requests = peak_requests(spec) | amounts(own.requests)
+        caps = peak_limits(spec) | amounts(own.limits)
         subjects = [("containers", requests, caps)]
     else:
         return

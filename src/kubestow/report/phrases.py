@@ -44,6 +44,10 @@ def obstacle_text(obstacle: Obstacle) -> str:
     return f"{obstacle.example}{others}: {obstacle.detail or obstacle.reason}"
 
 
+def advice_text(advice: str) -> str:
+    return f"Would help, {advice}"
+
+
 def list_obstacles(page: Page, obstacles: Iterable[Obstacle], indent: int = 2) -> None:
     for each in obstacles:
         page.line(obstacle_text(each), indent=indent)
@@ -51,12 +55,12 @@ def list_obstacles(page: Page, obstacles: Iterable[Obstacle], indent: int = 2) -
 
 def list_advice(page: Page, advice: Iterable[str]) -> None:
     for each in advice:
-        page.line(f"Would help, {each}", indent=2, colour="cyan")
+        page.line(advice_text(each), indent=2, colour="cyan")
 
 
-def note_cut(page: Page, total: int, noun: str, wide: bool) -> None:
-    if not wide and total > MOST_ROWS:
-        page.line(f"... and {counted(total - MOST_ROWS, 'more ' + noun)}; -o wide shows all")
+def note_cut(page: Page, total: int, noun: str, wide: bool, *, shown: int = MOST_ROWS, indent: int = 0) -> None:
+    if not wide and total > shown:
+        page.line(f"... and {counted(total - shown, 'more ' + noun)}; -o wide shows all", indent=indent)
 
 
 def most_rows(wide: bool) -> int | None:

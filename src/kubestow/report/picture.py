@@ -13,8 +13,7 @@ from kubestow.api.text import counted, printable
 from kubestow.engine.occupancy import NodeRoom, Room
 from kubestow.engine.placing import Placement
 from kubestow.engine.planning import Plan
-from kubestow.report import phrases
-from kubestow.report.plan_table import by_workload, rollout_text, summary, verdict_on_files
+from kubestow.report import digest, phrases
 
 Data = dict[str, Any]
 
@@ -40,13 +39,13 @@ def _data(plan: Plan, cluster: Cluster) -> Data:
     states |= {each.node: "can go" for each in plan.departures or () if not each.holds}
     states |= {name: "new" for each in plan.scale_up for name in each.nodes}
     nodes = [_node(each, states.get(each.info.name), labels) for each in plan.nodes or ()]
-    costs = [each.hourly_cost for each in plan.scale_up]
     return {
-        "summary": summary(plan) + ("" if cluster.applied is None else f" {verdict_on_files(plan, cluster)}"),
+        "summary": digest.summary(plan)
+        + ("" if cluster.applied is None else f" {digest.verdict_on_files(plan, cluster)}"),
         "placed": sum(1 for each in plan.placements if each.node),
         "waiting": sum(1 for each in plan.placements if not each.node),
         "added": sum(len(each.nodes) for each in plan.scale_up),
-        "cost": "unknown" if None in costs else phrases.price(sum(filter(None, costs))),
+        "cost": phrases.price(digest.added_cost(plan)) or "unknown",
         "sections": [
             {"title": title, "tone": tone, "entries": entries}
             for title, tone, entries in _sections(plan, cluster)
@@ -94,9 +93,8 @@ def _entry(title: str, aside: str = "", lines: list[str] | None = None, pods: li
 
 
 def _sections(plan: Plan, cluster: Cluster) -> list[tuple[str, str, list[Data]]]:
-    workloads = by_workload(plan.placements, cluster).items()
-    waiting = [(name, failed) for name, pods in workloads if (failed := [each for each in pods if not each.node])]
-    placed = [(name, done) for name, pods in workloads if (done := [each for each in pods if each.node])]
+    workloads = digest.by_workload(plan.placements, cluster)
+    placed = [(name, done) for name, pods in workloads.items() if (done := [each for each in pods if each.node])]
     purchases = [
         _entry(
             f"{len(each.nodes):,} x {each.group}",
@@ -120,9 +118,9 @@ def _sections(plan: Plan, cluster: Cluster) -> list[tuple[str, str, list[Data]]]
         if not each.holds
     ]
     return [
-        ("Pods that wait", "bad", [_waiting(name, pods, plan) for name, pods in waiting]),
+        ("Pods that wait", "bad", [_waiting(name, pods, plan) for name, pods in digest.failures(workloads).items()]),
         ("Nodes to add", "plan", purchases),
-        ("Rollouts", "", [_entry("", lines=[rollout_text(each)]) for each in plan.rollouts]),
+        ("Rollouts", "", [_entry("", lines=[digest.rollout_text(each)]) for each in plan.rollouts]),
         ("Pods placed", "", [_placed(name, pods) for name, pods in placed]),
         ("Pods evicted", "doubt", evictions),
         ("Nodes that can go", "", leaving),
@@ -137,15 +135,16 @@ def _waiting(name: str, pods: list[Placement], plan: Plan) -> Data:
     lines = [
         failure.message,
         *map(phrases.obstacle_text, failure.obstacles),
-        *(f"Would help, {each}" for each in failure.advice),
-        *(f"A new node of {group}: {'; '.join(why)}" for group, why in groups.items()),
+        *map(phrases.advice_text, failure.advice),
+        *(digest.group_text(group, why) for group, why in groups.items()),
+        *digest.other_reasons(pods),
     ]
     return _entry(name, counted(len(pods), "pod"), lines, pods)
 
 
 def _placed(name: str, pods: list[Placement]) -> Data:
     lines = [f"On {phrases.tally(each.node or '' for each in pods)}"]
-    if cause := next(filter(None, (each.cause for each in pods)), None):
+    if cause := digest.cause_of_purchase(pods):
         lines += [f"Needs a new node. {phrases.obstacle_text(each)}" for each in cause.obstacles[:1]]
     certainty = phrases.certainty_cell(each.certainty for each in pods).text
     return _entry(name, f"{counted(len(pods), 'pod')}, {certainty}", lines, pods)

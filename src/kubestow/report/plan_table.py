@@ -1,27 +1,19 @@
 """A plan for people, grouped by workload."""
 
-from collections import defaultdict
-from typing import TYPE_CHECKING
-
 from kubestow.api.cluster import Cluster
 from kubestow.api.text import counted, some
 from kubestow.engine.placing import Placement
 from kubestow.engine.planning import Plan
-from kubestow.engine.scaling.pods import likeness_of
-from kubestow.report import phrases
+from kubestow.report import digest, phrases
 from kubestow.report.departures import show_departures, show_moves
+from kubestow.report.digest import Workloads
 from kubestow.report.page import Cell, Page, Tinted
-
-if TYPE_CHECKING:
-    from kubestow.engine.rollouts import RolloutResult
 
 _MOST_GROUPS = 8
 
-Workloads = dict[str, list[Placement]]
-
 
 def show_plan(page: Page, plan: Plan, cluster: Cluster, *, wide: bool) -> None:
-    workloads = by_workload(plan.placements, cluster)
+    workloads = digest.by_workload(plan.placements, cluster)
     shown = {each.pod.key: [each] for each in plan.placements} if wide else workloads
     rows = [_row(name, placements, plan) for name, placements in list(shown.items())[: phrases.most_rows(wide)]]
     page.table(["POD" if wide else "WORKLOAD", "PLACED", "NODES", "NUMA", "DEVICES", "CERTAINTY"], rows)
@@ -35,21 +27,9 @@ def show_plan(page: Page, plan: Plan, cluster: Cluster, *, wide: bool) -> None:
     _show_failures(page, plan, workloads, wide)
     if plan.departures is not None:
         show_departures(page, plan.departures, wide=wide)
-    page.heading(summary(plan), "red" if any(each.failure for each in plan.placements) else "green")
+    page.heading(digest.summary(plan), "red" if any(each.failure for each in plan.placements) else "green")
     if cluster.applied is not None:
-        page.line(verdict_on_files(plan, cluster))
-
-
-def by_workload(placements: list[Placement], cluster: Cluster) -> Workloads:
-    """Bare pods that are alike count as one workload."""
-    groups: defaultdict[object, list[Placement]] = defaultdict(list)
-    for each in placements:
-        groups[cluster.workload_of(each.pod) if each.pod.metadata.controller else likeness_of(each.pod)].append(each)
-    named = {}
-    for members in groups.values():
-        kind, key = cluster.workload_of(members[0].pod)
-        named[f"{kind} {key}" + (f" and {len(members) - 1:,} alike" if kind == "Pod" and members[1:] else "")] = members
-    return named
+        page.line(digest.verdict_on_files(plan, cluster))
 
 
 def _row(name: str, placements: list[Placement], plan: Plan) -> list[Cell]:
@@ -68,20 +48,7 @@ def _show_rollouts(page: Page, plan: Plan) -> None:
     if plan.rollouts:
         page.heading("Rollouts")
     for each in plan.rollouts:
-        page.line(rollout_text(each), indent=2, colour=None if each.complete else "red")
-
-
-def rollout_text(result: "RolloutResult") -> str:
-    rollout = result.rollout
-    how = "Recreate" if rollout.recreate else f"maxSurge {rollout.max_surge}, maxUnavailable {rollout.max_unavailable}"
-    if result.complete:
-        outcome = f"replaces {counted(len(result.removed), 'old pod')} with {result.updated:,} new"
-    else:
-        outcome = (
-            f"stalls at {result.updated:,} of {counted(len(rollout.new), 'new pod')}, "
-            f"with {len(result.removed):,} of {counted(len(rollout.old), 'old pod')} deleted"
-        )
-    return f"{rollout.workload} ({how}) {outcome}"
+        page.line(digest.rollout_text(each), indent=2, colour=None if each.complete else "red")
 
 
 def _show_preemptions(page: Page, plan: Plan, wide: bool) -> None:
@@ -99,9 +66,7 @@ def _show_preemptions(page: Page, plan: Plan, wide: bool) -> None:
 def _show_purchases(page: Page, plan: Plan, workloads: Workloads) -> None:
     if not plan.scale_up:
         return
-    causes = {
-        name: cause for name, each in workloads.items() if (cause := next(filter(None, (p.cause for p in each)), None))
-    }
+    causes = {name: cause for name, pods in workloads.items() if (cause := digest.cause_of_purchase(pods))}
     for name, cause in list(causes.items())[:_MOST_GROUPS]:
         if cause.obstacles:
             page.heading(f"{name} needs new nodes", "yellow")
@@ -123,7 +88,7 @@ def _show_purchases(page: Page, plan: Plan, workloads: Workloads) -> None:
 
 
 def _show_failures(page: Page, plan: Plan, workloads: Workloads, wide: bool) -> None:
-    failing = {name: failed for name, each in workloads.items() if (failed := [p for p in each if p.failure])}
+    failing = digest.failures(workloads)
     for name, failed in list(failing.items())[: phrases.most_rows(wide)]:
         failure = failed[0].failure
         assert failure
@@ -133,24 +98,9 @@ def _show_failures(page: Page, plan: Plan, workloads: Workloads, wide: bool) -> 
         phrases.list_advice(page, failure.advice)
         reasons = plan.group_reasons.get(failed[0].pod.key, {})
         for group, why in list(reasons.items())[: None if wide else _MOST_GROUPS]:
-            page.line(f"A new node of {group}: {'; '.join(why)}", indent=2)
+            page.line(digest.group_text(group, why), indent=2)
         if not wide and len(reasons) > _MOST_GROUPS:
             page.line(f"Nor would {some(list(reasons)[_MOST_GROUPS:])} help", indent=2)
+        for line in digest.other_reasons(failed):
+            page.line(line, indent=2)
     phrases.note_cut(page, len(failing), "workload", wide)
-
-
-def verdict_on_files(plan: Plan, cluster: Cluster) -> str:
-    own = [each for each in plan.placements if cluster.is_applied(each.pod)]
-    return f"Of the files' pods, {sum(1 for each in own if each.node):,} of {len(own):,} placed."
-
-
-def summary(plan: Plan) -> str:
-    if not plan.placements:
-        return "No pods are waiting."
-    placed = sum(1 for each in plan.placements if each.node)
-    summary = f"{placed:,} of {counted(len(plan.placements), 'pod')} placed"
-    if not plan.scale_up:
-        return f"{summary}."
-    costs = [each.hourly_cost for each in plan.scale_up]
-    cost = "" if None in costs else f" at {phrases.price(sum(filter(None, costs)))} an hour"
-    return f"{summary}, with {counted(sum(len(each.nodes) for each in plan.scale_up), 'new node')}{cost}."

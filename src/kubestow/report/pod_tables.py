@@ -57,8 +57,7 @@ def _show_scores(page: Page, explanation: Explanation, wide: bool) -> None:
         for node in ranked[: None if wide else _BEST_NODES]
     ]
     page.table(["NODE", "NUMA", "CERTAINTY", "SCORE", *plugins], rows, indent=2)
-    if len(rows) < len(ranked):
-        page.line(f"... and {counted(len(ranked) - len(rows), 'more node')}; -o wide shows all", indent=2)
+    phrases.note_cut(page, len(ranked), "node", wide, shown=_BEST_NODES, indent=2)
 
 
 def show_capacity(page: Page, found: Capacity, *, wide: bool) -> None:

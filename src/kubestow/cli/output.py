@@ -1,0 +1,43 @@
+"""Standard output, and warnings on standard error."""
+
+import os
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+import click
+
+from kubestow.api.errors import InputError
+from kubestow.api.text import printable
+
+_SIGPIPE_STATUS = 141
+
+
+@contextmanager
+def writing(file: str = "-") -> Iterator[None]:
+    """A failure to write must not end with status 1, which is an answer."""
+    if file == "-" and not sys.stdout:
+        raise InputError("standard output is closed")
+    try:
+        yield
+    except OSError as error:
+        if file == "-":  # or Python would try what is left once more as it exits
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        if isinstance(error, BrokenPipeError):
+            sys.exit(_SIGPIPE_STATUS)
+        raise InputError(f"{'standard output' if file == '-' else file}: {error.strerror or error}") from None
+
+
+def show(result: str | bytes, warnings: Iterable[str]) -> None:
+    with writing():
+        click.echo(result, nl=False, color=_colour())
+    show_warnings(warnings)
+
+
+def show_warnings(warnings: Iterable[str]) -> None:
+    for warning in warnings:
+        click.echo(f"{click.style('warning:', fg='yellow')} {printable(warning)}", err=True, color=_colour())
+
+
+def _colour() -> bool | None:
+    return False if os.environ.get("NO_COLOR") else None

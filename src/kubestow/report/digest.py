@@ -1,0 +1,84 @@
+"""What the table and the picture both say of a plan."""
+
+from collections import Counter, defaultdict
+from typing import TYPE_CHECKING
+
+from kubestow.api.cluster import Cluster
+from kubestow.api.text import counted
+from kubestow.engine.placing import Failure, Placement
+from kubestow.engine.planning import Plan
+from kubestow.engine.scaling.pods import likeness_of
+from kubestow.report import phrases
+
+if TYPE_CHECKING:
+    from kubestow.engine.rollouts import RolloutResult
+
+_MOST_REASONS = 3
+
+Workloads = dict[str, list[Placement]]
+
+
+def by_workload(placements: list[Placement], cluster: Cluster) -> Workloads:
+    """Bare pods that are alike count as one workload."""
+    groups: defaultdict[object, list[Placement]] = defaultdict(list)
+    for each in placements:
+        groups[cluster.workload_of(each.pod) if each.pod.metadata.controller else likeness_of(each.pod)].append(each)
+    named = {}
+    for members in groups.values():
+        kind, key = cluster.workload_of(members[0].pod)
+        named[f"{kind} {key}" + (f" and {len(members) - 1:,} alike" if kind == "Pod" and members[1:] else "")] = members
+    return named
+
+
+def failures(workloads: Workloads) -> Workloads:
+    return {name: failed for name, pods in workloads.items() if (failed := [each for each in pods if each.failure])}
+
+
+def other_reasons(failed: list[Placement]) -> list[str]:
+    """Beside that of the first pod: a quota may refuse some of a workload's pods while others find no node."""
+    others = Counter(each.message for each in failed if each.message != failed[0].message)
+    return [f"For {count:,} of them: {message}" for message, count in others.most_common(_MOST_REASONS)]
+
+
+def cause_of_purchase(pods: list[Placement]) -> Failure | None:
+    return next(filter(None, (each.cause for each in pods)), None)
+
+
+def group_text(group: str, reasons: list[str]) -> str:
+    return f"A new node of {group}: {'; '.join(reasons)}"
+
+
+def added_cost(plan: Plan) -> float | None:
+    """Unknown if a group has no price."""
+    costs = [each.hourly_cost for each in plan.scale_up]
+    return None if None in costs else sum(filter(None, costs))
+
+
+def rollout_text(result: "RolloutResult") -> str:
+    rollout = result.rollout
+    how = "Recreate" if rollout.recreate else f"maxSurge {rollout.max_surge}, maxUnavailable {rollout.max_unavailable}"
+    if result.complete:
+        outcome = f"replaces {counted(len(result.removed), 'old pod')} with {result.updated:,} new"
+    else:
+        outcome = (
+            f"stalls at {result.updated:,} of {counted(len(rollout.new), 'new pod')}, "
+            f"with {len(result.removed):,} of {counted(len(rollout.old), 'old pod')} deleted"
+        )
+    return f"{rollout.workload} ({how}) {outcome}"
+
+
+def verdict_on_files(plan: Plan, cluster: Cluster) -> str:
+    own = [each for each in plan.placements if cluster.is_applied(each.pod)]
+    return f"Of the files' pods, {sum(1 for each in own if each.node):,} of {len(own):,} placed."
+
+
+def summary(plan: Plan) -> str:
+    if not plan.placements:
+        return "No pods are waiting."
+    placed = sum(1 for each in plan.placements if each.node)
+    summary = f"{placed:,} of {counted(len(plan.placements), 'pod')} placed"
+    if not plan.scale_up:
+        return f"{summary}."
+    price = phrases.price(added_cost(plan))
+    cost = f" at {price} an hour" if price else ""
+    return f"{summary}, with {counted(sum(len(each.nodes) for each in plan.scale_up), 'new node')}{cost}."
