@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from kubestow.api.text import printable
+from kubestow.cli.output import show_warnings
 
 
 @click.command()
@@ -38,8 +38,7 @@ def topology(sysfs: Path, node_name: str | None, output: str) -> None:
 
     machine = read_machine(sysfs)
     name = node_name or (socket.gethostname().lower() if sysfs.resolve() == SYS else "machine")
-    for warning in machine.warnings:
-        click.echo(f"warning: {printable(warning)}", err=True)
+    show_warnings(machine.warnings)
     if output == "table":
         from rich.console import Console
 
