@@ -1,4 +1,4 @@
-"""How good and how quick scale-up is: python -m benchmarks.scaling [quality|speed]"""
+"""How good and how quick scale-up is: python -m benchmarks.scaling [quality|speed|mix]"""
 
 import heapq
 import itertools
@@ -12,7 +12,9 @@ from datetime import UTC, datetime
 from pathlib import Path
 from statistics import mean
 from typing import NamedTuple
+from unittest import mock
 
+from kubestow.engine.scaling import scale_up
 from kubestow.engine.scaling.options import ScalingOptions
 from kubestow.manifests import from_objects
 from kubestow.planner import Planner
@@ -204,6 +206,26 @@ def speed() -> None:
     print(f"  on {added} new nodes at {cost:.2f} an hour; the whole process took {seconds:.2f} s")
 
 
+def surcharge(seed: int) -> float:
+    """What the plan of a large problem costs beyond the optimiser's first proposal, which leaves some pods pending."""
+    proposals, cover = [], scale_up.cover
+
+    def noted(*args):
+        proposals.append(cover(*args))
+        return proposals[-1]
+
+    with mock.patch.object(scale_up, "cover", noted):
+        plan = _plan(large_problem(seed))
+    assert all(each.node for each in plan.placements)
+    first = sum(offer.group.spec.hourly_cost * count for offer, count in proposals[0].order.items())
+    return sum(each.hourly_cost for each in plan.scale_up) / first - 1
+
+
+def mix(count: int = 6) -> None:
+    print(f"{count} large problems; the plan's cost against the optimiser's first proposal")
+    print("  " + ", ".join(f"{surcharge(seed):+.0%}" for seed in range(count)))
+
+
 if __name__ == "__main__":
-    for part in sys.argv[1:] or ("quality", "speed"):
-        {"quality": quality, "speed": speed}[part]()
+    for part in sys.argv[1:] or ("quality", "speed", "mix"):
+        {"quality": quality, "speed": speed, "mix": mix}[part]()

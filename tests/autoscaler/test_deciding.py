@@ -31,6 +31,7 @@ BOUND = {
     "and long pending before it was bound": (just_bound(1000, seconds=900, status=SCHEDULED), {}),
     "too large for a NUMA node": (just_bound(40, gpus=1), {}),
     "admitted, whatever the model says": (just_bound(40, gpus=1, status=STARTED), {"a": 1}),
+    "room is being made for it": (just_bound(1000, status={"nominatedNodeName": "n"}), {"a": 1}),
     "it fits": (just_bound("40500m"), {"a": 1}),
     "its kubelet does not answer": (just_bound(1000, seconds=61), {"a": 1}),
 }

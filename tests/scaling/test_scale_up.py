@@ -219,3 +219,8 @@ def test_small_problems_cost_no_more_than_their_peers():
     assert min(ratios) > 1 - 1e-6
     assert mean(ratios) <= 1.02
     assert all(cost <= scaling.first_fit_decreasing(each) + 1e-6 for cost, each in zip(costs, problems, strict=True))
+
+
+def test_a_bold_step_of_a_large_scale_up_is_partly_taken_back():
+    """The first order that places all pods of this problem costs 56% more than the proposal."""
+    assert scaling.surcharge(3) < 0.35

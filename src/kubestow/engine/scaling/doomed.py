@@ -38,7 +38,8 @@ def doomed_pods(cluster: Cluster, now: datetime) -> set[str]:
 
 
 def _is_fresh(pod: Pod, now: datetime) -> bool:
-    if pod.status.phase != "Pending" or pod.priority >= _CRITICAL:
+    """A nominated pod may have been put on its node only to hold the room that is being made."""
+    if pod.status.phase != "Pending" or pod.priority >= _CRITICAL or pod.status.nominated_node_name:
         return False
     scheduled = (each for each in pod.status.conditions if (each.type, each.status) == ("PodScheduled", "True"))
     bound = next((each.last_transition_time for each in scheduled), None) or pod.metadata.creation_timestamp

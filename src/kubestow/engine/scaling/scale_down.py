@@ -50,8 +50,8 @@ def drain(names: Sequence[str], fleet: Fleet, handle: Handle) -> list[Departure]
         for move in vacate(departures, handle, diagnose=True):
             departures[move.origin].moves.append(move)
             departures[move.origin].holds += filter(None, [move.hold(fleet.options)])
-    if not any(each.holds for each in departures.values()) and (hold := _stall(list(departures), rules, handle)):
-        departures[node_of[hold.pod or ""]].holds.append(hold)
+    if not any(each.holds for each in departures.values()) and (stall := _stall(list(departures), rules, handle)):
+        departures[node_of[stall.pod or ""]].holds.append(stall)
     return list(departures.values())
 
 

@@ -4,7 +4,7 @@ The optimiser only proposes. What counts is the replay: all new nodes are there 
 queue order by the cluster's own profiles, which spread them where the optimiser would have packed them.
 
 1. Buy in waves, each for the pods that the last one left, to learn which pods can be placed at all.
-2. Grow the sum of the waves until one replay places as many.
+2. Grow the sum of the waves until one replay places as many. Among many pods, bisect the last step.
 3. Look for cheaper orders that do so too.
 """
 
@@ -25,11 +25,14 @@ from kubestow.engine.scaling.thrift import Thrift, cost_of
 
 # Effort is counted in placements, not seconds, so that the same input gives the same plan.
 _THRIFT_EFFORT = 12_000
+_BISECTION_EFFORT = 27_000
 _EFFORT_PER_REPLAY = 15
 _MOST_GROWTH_STEPS = 24
 _MOST_FRUITLESS_ORDERS = 5
 _MOST_SINGLE_NODES = 8
 _FEW_PODS = 500
+_WORTH_A_REPLAY = 0.02
+"""The share of the cost that a step of bisection must be able to save."""
 
 
 @dataclass
@@ -102,7 +105,8 @@ class ScaleUp:
         Growing takes the cheapest nodes for the pods that are left. Where earlier pods take those too, or the nodes
         open a zone that spreading must then fill, one node of another kind may do.
         """
-        if (grown := self._grow(pods, best.order, [], self.pricing.tiers)).shortfall < best.shortfall:
+        grown, _ = self._grow(pods, best.order, [], self.pricing.tiers)
+        if grown.shortfall < best.shortfall:
             return grown
         headroom = self.headroom(best.order)
         prices = {offer: price for offer, price in self.pricing.prices.items() if not exceeded(offer.draw, headroom)}
@@ -127,9 +131,10 @@ class ScaleUp:
             return waves[0], staged
         if not waves:
             return None
-        later = staged - waves[0].used
-        start = self._topped_up(waves[0].used, later, _first_factor(pods))
-        return self._grow(pods, start, waves[-1].shortfall, tiers), staged
+        first = waves[0].used
+        start = self._topped_up(first, staged - first, _first_factor(pods))
+        best, short = self._grow(pods, start, waves[-1].shortfall, tiers)
+        return best if len(pods) <= _FEW_PODS else self._bisect(pods, short or first, best), staged
 
     def _start_over(self) -> None:
         self._handle.snapshot.revert()
@@ -175,17 +180,34 @@ class ScaleUp:
                 prices = {offer: price for offer, price in prices.items() if offer not in order}
         return None
 
-    def _grow(self, pods: Sequence[Pod], order: Order, goal: list[int], tiers: Tiers) -> Outcome:
-        """Nodes added for the pods that are left draw earlier pods too, so each step adds more boldly."""
+    def _grow(self, pods: Sequence[Pod], order: Order, goal: list[int], tiers: Tiers) -> tuple[Outcome, Order | None]:
+        """The best outcome, and the order of the step before it.
+
+        Nodes added for the pods that are left draw earlier pods too, so each step adds more boldly.
+        """
         outcome = best = self._replay(order, pods)
-        factor = _first_factor(pods)
+        factor, short = _first_factor(pods), None
         for _ in range(_MOST_GROWTH_STEPS):
             if outcome.shortfall <= goal or not (wave := self._next_wave(outcome.left, order, tiers)):
                 break
-            order = self._topped_up(order, wave.used, factor)
+            before, order = order, self._topped_up(order, wave.used, factor)
             factor *= 1.5
             outcome = self._replay(order, pods)
-            best = outcome if outcome.shortfall < best.shortfall else best
+            if outcome.shortfall < best.shortfall:
+                best, short = outcome, before
+        return best, short
+
+    def _bisect(self, pods: Sequence[Pod], short: Order, best: Outcome) -> Outcome:
+        """Take back some of a bold step. A try that fails costs two replays, as the best one must then stand again."""
+        prices = self.pricing.prices
+        while self._effort + 2 * len(pods) < _BISECTION_EFFORT:
+            middle = best.order - Order({offer: count // 2 for offer, count in (best.order - short).items()})
+            if cost_of(middle, prices) > (1 - _WORTH_A_REPLAY) * cost_of(best.order, prices):
+                break
+            if (outcome := self._replay(middle, pods)).shortfall <= best.shortfall:
+                best = outcome
+            else:
+                short = middle
         return best
 
     def _topped_up(self, order: Order, more: Order, factor: float) -> Order:
