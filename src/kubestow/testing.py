@@ -24,7 +24,7 @@ def make_node(
     room = {"cpu": 8, "memory": "32Gi", "pods": 110, **(allocatable or {})}
     status = {"capacity": room, "allocatable": room, "conditions": [{"type": "Ready", "status": "True"}]}
     metadata = {"name": name, "labels": {HOSTNAME: name, **(labels or {})}}
-    return convert({"metadata": metadata, "spec": spec, "status": status}, Node)
+    return convert({"metadata": metadata, "spec": _as_in_manifests(spec), "status": status}, Node)
 
 
 def make_pod(
@@ -38,7 +38,7 @@ def make_pod(
     """A pod with one container, `main`, that has these resources as requests and as limits."""
     container = {"name": "main", "image": "app:1", "resources": dict.fromkeys(("requests", "limits"), resources or {})}
     metadata = {"name": name, "namespace": namespace, "labels": labels or {}}
-    return convert({"metadata": metadata, "spec": {"containers": [container], **spec}}, Pod)
+    return convert({"metadata": metadata, "spec": {"containers": [container], **_as_in_manifests(spec)}}, Pod)
 
 
 def make_node_info(node: Node, *pods: Pod) -> NodeInfo:
@@ -53,3 +53,10 @@ def make_handle(*nodes: Node | NodeInfo, plugins: tuple[Plugin, ...] = ()) -> Ha
     for node in nodes:
         handle.snapshot.add_node(node if isinstance(node, NodeInfo) else NodeInfo(node))
     return handle
+
+
+def _as_in_manifests(fields: dict[str, Any]) -> dict[str, Any]:
+    """Objects are read in snake case, so it is easily written here too, where it would be passed over."""
+    if wrong := next((name for name in fields if "_" in name), None):
+        raise TypeError(f"spell {wrong} in camel case, as a manifest does")
+    return fields

@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 
 import kubestow
+from kubestow.testing import make_node, make_pod
 
 ROOT = Path(__file__).parents[2]
 PRINTS = {
@@ -24,3 +25,9 @@ def test_each_public_name_is_there_and_documented():
     manual = (ROOT / "docs" / "python.md").read_text()
     assert dir(kubestow) == sorted(kubestow.__all__)
     assert [name for name in kubestow.__all__ if not getattr(kubestow, name) or f"`{name}" not in manual] == []
+
+
+@pytest.mark.parametrize("make", [make_node, make_pod])
+def test_the_builders_refuse_a_field_in_snake_case(make):
+    with pytest.raises(TypeError, match="spell node_selector in camel case"):
+        make("a", node_selector={"a": "b"})
