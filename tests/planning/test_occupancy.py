@@ -47,3 +47,19 @@ def test_dra_gpus_go_by_their_driver():
         .nodes
     )
     assert (room.totals["gpu.example.com"], room.totals["cpu"]) == ((0, 1, 1, 2), (0, 3000, 5000, 0))
+
+
+@pytest.mark.parametrize(
+    ("objects", "total", "zones"),
+    [
+        ([node("a", **BIG), *pods("p", 2, cpu=2, memory="100Gi")], (0, 4, 0, 60), []),
+        ([node("a", **BIG), *pods("p", 2, cpu=2, memory="100Gi"), pod("lean", 1)], (0, 5, 59, 0), []),
+        (holding((12, 4), (12, 4)), (40, 0, 0, 24), [(20, 0, 0, 12)] * 2),
+        ([node("a", **BIG)], (0, 0, 64, 0), []),
+    ],
+    ids=["no memory left", "room for a smaller pod", "too few in each zone", "nobody asks"],
+)
+def test_cpus_are_stranded_once_no_further_pod_fits(objects, total, zones):
+    (room,) = planner(objects).plan(nodes=True).nodes
+    whole = [tuple(part // 1000 for part in each["cpu"]) for each in (room.totals, *room.zones.values())]
+    assert whole == [total, *zones]

@@ -11,8 +11,9 @@ from kubestow.engine.numa import Machine
 from kubestow.engine.numa.machine import unit
 from kubestow.engine.placing import Placement
 from kubestow.engine.scaling.gpus import is_gpu, is_gpu_driver
+from kubestow.engine.scaling.pods import needs_new_place
 from kubestow.engine.snapshot import NodeInfo, PodInfo, Snapshot
-from kubestow.engine.stranding import Stranding
+from kubestow.engine.stranding import Stranded, Stranding
 
 
 class Room(NamedTuple):
@@ -43,7 +44,7 @@ def occupancy(snapshot: Snapshot, placements: Iterable[Placement]) -> list[NodeR
         planned[each.node].append(each)
     pods = [pod for node in snapshot.nodes for pod in node.pods] + [PodInfo(each.pod) for each in planned[None]]
     needs = {pod.key: _needs(pod) for pod in pods}
-    stranding = Stranding((needs[pod.key], pod.footprint.demand) for pod in pods if _has_gpus(needs[pod.key]))
+    stranding = Stranding((needs[pod.key], pod.footprint.demand) for pod in pods if needs_new_place(pod.pod))
     return [_measure(snapshot, node, planned[node.name], needs, stranding) for node in snapshot.nodes]
 
 
@@ -82,6 +83,8 @@ def _measure(
     machine = snapshot.machines[row]
     gpus = [name for name, amount in have.items() if amount and _is_gpu(name)]
     stranded = {name: stranding.stranded(name, free, machine) for name in gpus}
+    if free.get(CPU) and stranding.strands_cpus(free, machine):
+        stranded[CPU] = Stranded(free[CPU], (have[CPU],) * (machine.layout.size if machine else 0))
     totals = {
         name: _room(have[name], free[name], added[name], stranded[name].total if name in stranded else 0)
         for name in (CPU, MEMORY, *gpus)

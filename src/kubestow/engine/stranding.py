@@ -1,11 +1,13 @@
-"""Stranded GPUs: those that stay free however a node is filled up with pods like the cluster's own.
+"""Stranded GPUs and CPUs: those that pods like the cluster's own cannot get. Only hardware counts, not taints.
 
-A GPU is stranded when the CPUs or the memory beside it have run out, or when too few are left on its NUMA node for any
-pod. Only hardware counts here, not taints or affinity. Where no pod asks for a kind of GPU, none is stranded.
+A GPU is stranded when it stays free however its node is filled up: the CPUs or the memory beside it run out, or too
+few are left on its NUMA node for any pod. CPUs are stranded when their node takes no further pod that asks for any.
+What no pod asks for is not stranded.
 """
 
 from collections import defaultdict
 from collections.abc import Iterable
+from functools import cached_property
 from typing import NamedTuple
 
 from kubestow.api.resources import CPU, MEMORY, Amounts
@@ -41,13 +43,26 @@ class Stranding:
         zones = [zone.resources[gpu].free if gpu in zone.resources else 0 for zone in state.zones] if state else []
         return Stranded(total, tuple(min(each, total) for each in zones))
 
+    def strands_cpus(self, free: Amounts, machine: Machine | None) -> bool:
+        return bool(self._smallest) and not any(_fits(shape, free, machine) for shape in self._smallest)
+
+    @cached_property
+    def _smallest(self) -> list[Shape]:
+        """The pods with CPUs, less each that needs at least as much as another, unless only that other is pinned."""
+        kept: list[Shape] = []
+        for needs, demand in sorted(self._all, key=lambda shape: sum(shape[0].values())):
+            rivals = (other for other, asked in kept if _is_pinned(demand) or not _is_pinned(asked))
+            if needs.get(CPU) and not any(_fits((other, None), needs, None) for other in rivals):
+                kept.append((needs, demand))
+        return kept
+
     def _shapes(self, gpu: str) -> list[Shape]:
         """For each number of GPUs: the pods that ask for least CPU and least memory, pinned or not."""
         if gpu not in self._modest:
             alike: defaultdict[tuple[int, bool], list[Shape]] = defaultdict(list)
             for needs, demand in self._all:
                 if needs.get(gpu):
-                    alike[needs[gpu], bool(demand and CPU in demand.peak())].append((needs, demand))
+                    alike[needs[gpu], _is_pinned(demand)].append((needs, demand))
             modest = [
                 min(shapes, key=lambda shape: [shape[0].get(name, 0) for name in order])
                 for _, shapes in sorted(alike.items())
@@ -55,6 +70,16 @@ class Stranding:
             ]
             self._modest[gpu] = list({id(shape): shape for shape in modest}.values())
         return self._modest[gpu]
+
+
+def _is_pinned(demand: Demand | None) -> bool:
+    return demand is not None and CPU in demand.peak()
+
+
+def _fits(shape: Shape, free: Amounts, machine: Machine | None) -> bool:
+    needs, demand = shape
+    by_totals = all(amount <= free.get(name, 0) for name, amount in needs.items())
+    return by_totals and not (machine and demand and not admit(machine, demand).admitted)
 
 
 def _filled(shape: Shape, free: Amounts, machine: Machine | None) -> tuple[Amounts, Machine | None]:

@@ -55,7 +55,7 @@ function gauge(resource, room, name) {
   drawing.role = "img";
   drawing.title = `${resource}: ${PARTS.map((part, index) => `${amount(resource, room[index])} ${part}`).join(", ")}`;
   const [, , free, stranded] = room;
-  const left = stranded && !free ? `${number(stranded)} stranded` : `${amount(resource, free)}/${amount(resource, sum(room))} free`;
+  const left = stranded && !free ? `${amount(resource, stranded)} stranded` : `${amount(resource, free)}/${amount(resource, sum(room))} free`;
   return make("div", "gauge", make("div", "head", name, make("small", "", left)), drawing);
 }
 
