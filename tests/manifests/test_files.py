@@ -81,6 +81,7 @@ def bomb(levels):
     return "\n".join(["a0: &a0 [x]", *lines])
 
 
+BY_FIELD = {"matchFields": [{"key": "name", "operator": "In", "values": ["a"]}]}
 BROKEN = {
     "cut-off JSON": (JSON[:-40], r"line \d+, column \d+: the JSON is cut off"),
     "missing comma": (JSON.replace('"Pod",', '"Pod"'), r"line 24, column 13: not valid JSON: expected ','"),
@@ -93,6 +94,16 @@ BROKEN = {
     "8GB in JSON": (
         JSON.replace("8Gi", "8GB"),
         r"items\[1\]: Pod p: spec.containers\[0\].resources.requests\[memory\]: '8GB' is not a quantity; write 8Gi",
+    ),
+    "a field that nodes lack": (
+        json.dumps(
+            make("PersistentVolume", "v", spec={"nodeAffinity": {"required": {"nodeSelectorTerms": [BY_FIELD]}}})
+        ),
+        r"PersistentVolume v: .*nodeSelectorTerms\[0\]: matchFields can only have the key metadata.name, not 'name'",
+    ),
+    "a misspelt scope": (
+        json.dumps(make("ResourceQuota", "q", spec={"scopes": ["Besteffort"]})),
+        r"ResourceQuota q: spec.scopes\[0\]: unknown value 'Besteffort'",
     ),
     "8GB in YAML": (YAML.replace("8Gi", "8GB"), r"line 13: Pod p: .*'8GB'"),
     "unquoted label": (YAML.replace("süd", "yes"), r"Node a: metadata.labels\[zone\]: expected text.*put it in quotes"),

@@ -1,12 +1,24 @@
 """ResourceQuota."""
 
+from typing import Literal
+
 from kubestow.api.meta import Object, Struct
 from kubestow.api.quantity import Quantity
 
+Scope = Literal[
+    "Terminating",
+    "NotTerminating",
+    "BestEffort",
+    "NotBestEffort",
+    "PriorityClass",
+    "CrossNamespacePodAffinity",
+    "VolumeAttributesClass",
+]
+
 
 class ScopeRequirement(Struct, frozen=True):
-    scope_name: str
-    operator: str = "Exists"
+    scope_name: Scope
+    operator: Literal["In", "NotIn", "Exists", "DoesNotExist"] = "Exists"
     values: tuple[str, ...] = ()
 
 
@@ -16,7 +28,7 @@ class ScopeSelector(Struct, frozen=True):
 
 class QuotaSpec(Struct, frozen=True):
     hard: dict[str, Quantity] = {}
-    scopes: tuple[str, ...] = ()
+    scopes: tuple[Scope, ...] = ()
     scope_selector: ScopeSelector = ScopeSelector()
 
 

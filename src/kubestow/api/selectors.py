@@ -6,6 +6,7 @@ from typing import Literal
 
 from kubestow.api.meta import Struct
 
+_NAME = "metadata.name"
 _INTEGER = re.compile(r"[+-]?[0-9]{1,19}")
 
 
@@ -56,10 +57,15 @@ class LabelSelector(Struct, frozen=True):
 
 
 class NodeSelectorTerm(Struct, frozen=True):
-    """All requirements must hold; a term with none matches no node. The only field is `metadata.name`."""
+    """All requirements must hold; a term with none matches no node."""
 
     match_expressions: Requirements = ()
     match_fields: Requirements = ()
+
+    def __post_init__(self) -> None:
+        for field in self.match_fields:
+            if field.key != _NAME:
+                raise ValueError(f"matchFields can only have the key {_NAME}, not {field.key[:80]!r}")
 
     def matches(self, name: str, labels: Mapping[str, str]) -> bool:
         return (
@@ -77,4 +83,4 @@ class NodeSelector(Struct, frozen=True):
 
 
 def only_node(name: str) -> NodeSelector:
-    return NodeSelector((NodeSelectorTerm(match_fields=(Requirement("metadata.name", "In", (name,)),)),))
+    return NodeSelector((NodeSelectorTerm(match_fields=(Requirement(_NAME, "In", (name,)),)),))
