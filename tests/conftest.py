@@ -1,3 +1,5 @@
+import asyncio
+import inspect
 import os
 
 import pytest
@@ -43,3 +45,14 @@ def pytest_runtest_makereport(item, call):
         for process in (process for sandbox in list(Sandbox.open) for process in sandbox.processes):
             report.sections.append((f"end of {process.log.name}", process.output()[-2000:]))
     return report
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_pyfunc_call(pyfuncitem):
+    """Run each `async def` test on an event loop of its own."""
+    test = pyfuncitem.obj
+    if not inspect.iscoroutinefunction(test):
+        return None
+    arguments = {name: pyfuncitem.funcargs[name] for name in inspect.signature(test).parameters}
+    asyncio.run(asyncio.wait_for(test(**arguments), 180))
+    return True

@@ -12,6 +12,8 @@ from kubestow.api.taints import Toleration
 
 DEFAULT_SCHEDULER = "default-scheduler"
 OWN_SCHEDULER = "kubestow"
+MIRRORED_UID = "kubernetes.io/config.mirror"
+"""On the mirror of a static pod: the UID by which the kubelet knows it."""
 
 Weight = Annotated[int, Meta(ge=1, le=100)]
 Positive = Annotated[int, Meta(ge=1, lt=2**31)]

@@ -6,7 +6,6 @@ import logging
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
@@ -29,6 +28,7 @@ from kubestow.engine.planning import Plan
 from kubestow.engine.scaling.fleet import Fleet
 from kubestow.engine.scaling.options import ScalingOptions
 from kubestow.kube.errors import KubeError
+from kubestow.kube.waiting import within
 from kubestow.live import LiveCache
 
 log = logging.getLogger(__name__)
@@ -84,8 +84,7 @@ class Loop:
 
     async def _rest(self, soon: bool) -> None:
         interval = self._settings.scan_interval.total_seconds()
-        with suppress(TimeoutError):
-            await asyncio.wait_for(self._woken.wait(), min(interval, _SOON_SECONDS) if soon else interval)
+        await within(min(interval, _SOON_SECONDS) if soon else interval, self._woken.wait())
         latest = time.monotonic() + _LONGEST_BATCH_SECONDS
         while (wait := min(latest, self._last_refusal + _QUIET_SECONDS) - time.monotonic()) > 0:
             await asyncio.sleep(wait)

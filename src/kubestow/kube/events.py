@@ -36,15 +36,16 @@ class _Event(NamedTuple):
     warning: bool
 
 
-def _now() -> datetime:
+def timestamp() -> datetime:
+    """Now, as the API server keeps times."""
     return datetime.now(UTC).replace(microsecond=0)
 
 
 @dataclass(slots=True)
 class _Series:
     count: int = 0
-    first: datetime = field(default_factory=_now)
-    last: datetime = field(default_factory=_now)
+    first: datetime = field(default_factory=timestamp)
+    last: datetime = field(default_factory=timestamp)
     queued: bool = False
     written_at: float = -math.inf
     name: str = ""
@@ -68,7 +69,7 @@ class Recorder:
         series = self._recent[event] = self._recent.pop(event, _Series())
         if len(self._recent) > CAPACITY:
             del self._recent[next(iter(self._recent))]
-        series.count, series.last = series.count + 1, _now()
+        series.count, series.last = series.count + 1, timestamp()
         if series.queued:
             return
         series.queued = True

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import os
 import signal
+import ssl
 import threading
 from collections.abc import Callable, Coroutine, Iterator
 from typing import Any
@@ -45,7 +46,7 @@ async def _run(role: Role, listen: tuple[str, int] | None) -> None:
     await runner.setup()
     try:
         if listen:
-            await _listen(runner, *listen)
+            await listen_on(runner, *listen)
         working, stopping = asyncio.create_task(role(probes)), asyncio.create_task(stop.wait())
         await asyncio.wait([working, stopping], return_when=asyncio.FIRST_COMPLETED)
         log.info("Stopping")
@@ -63,9 +64,9 @@ async def _run(role: Role, listen: tuple[str, int] | None) -> None:
         await runner.cleanup()
 
 
-async def _listen(runner: web.AppRunner, host: str, port: int) -> None:
+async def listen_on(runner: web.AppRunner, host: str, port: int, tls: ssl.SSLContext | None = None) -> None:
     try:
-        await web.TCPSite(runner, host or None, port).start()
+        await web.TCPSite(runner, host or None, port, ssl_context=tls, backlog=1024).start()
     except OSError as error:
         raise InputError(f"cannot listen on {host}:{port}: {error.strerror}") from None
 

@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Callable
-from datetime import UTC, datetime
 
 from msgspec import Raw
 
@@ -10,6 +9,7 @@ from kubestow.api.meta import Object
 from kubestow.api.text import printable
 from kubestow.kube.client import Client
 from kubestow.kube.errors import Forbidden, NotFound
+from kubestow.kube.events import timestamp
 from kubestow.kube.login import Login
 from kubestow.kube.resources import Resource
 from kubestow.manifests.annotations import with_needed_only
@@ -66,7 +66,7 @@ class _Capturing:
         self._gaps: dict[str, str] = {}
 
     async def run(self, login: Login) -> Capture:
-        time = datetime.now(UTC).replace(microsecond=0)
+        time = timestamp()
         async with Client(login) as client:
             await self._list(client, KINDS["Node"])
             # Pods come last: a report that knows a pod too few is allowed for, and so is a workload that has one more.

@@ -2,12 +2,12 @@
 
 import asyncio
 import logging
-from datetime import UTC, datetime
 from typing import Any, NamedTuple, NoReturn
 
 from kubestow.api.pod import Pod
 from kubestow.kube.backoff import Backoff
 from kubestow.kube.errors import Conflict, KubeError, NotFound
+from kubestow.kube.events import timestamp
 from kubestow.kube.resources import PODS
 from kubestow.scheduler.core import Core
 
@@ -20,10 +20,6 @@ class Waiting(NamedTuple):
     reason: str
     message: str
     nominated: str
-
-
-def timestamp() -> datetime:
-    return datetime.now(UTC).replace(microsecond=0)
 
 
 class Conditions:

@@ -16,6 +16,7 @@ from kubestow.engine.handle import Handle
 from kubestow.kube.client import Client
 from kubestow.kube.login import Login
 from kubestow.kube.probes import Probes
+from kubestow.kube.service import listen_on
 from kubestow.live.book import Rules
 from kubestow.live.decoding import Decoding
 from kubestow.manifests.kinds import POD
@@ -60,11 +61,7 @@ async def run(
             runner = web.AppRunner(application(verbs, core.writer), access_log=None, shutdown_timeout=5)
             await runner.setup()
             stack.push_async_callback(runner.cleanup)
-            host, port = address
-            try:
-                await web.TCPSite(runner, host or None, port, ssl_context=tls, backlog=1024).start()
-            except OSError as error:
-                raise InputError(f"cannot listen on {host}:{port}: {error.strerror}") from None
+            await listen_on(runner, *address, tls)
             probes.ready_when("cluster", lambda: core.ready)
             await verbs.waker.run()
 

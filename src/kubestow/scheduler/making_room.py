@@ -12,10 +12,9 @@ from kubestow.engine.plugins.dynamic_resources import DynamicResources
 from kubestow.engine.plugins.preemption import loses_nomination
 from kubestow.engine.snapshot import claims
 from kubestow.kube.errors import KubeError, NotFound
-from kubestow.kube.events import Recorder
+from kubestow.kube.events import Recorder, timestamp
 from kubestow.kube.resources import PODS
 from kubestow.scheduler import metrics
-from kubestow.scheduler.conditions import timestamp
 from kubestow.scheduler.core import Core
 from kubestow.scheduler.devices import deallocate
 

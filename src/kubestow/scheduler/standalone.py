@@ -4,7 +4,6 @@ import asyncio
 import logging
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from typing import NoReturn
 
 import numpy as np
@@ -25,6 +24,7 @@ from kubestow.kube.leader import Election
 from kubestow.kube.login import Login
 from kubestow.kube.probes import Probes
 from kubestow.kube.resources import PODS
+from kubestow.kube.waiting import within
 from kubestow.live import SCHEDULING_KINDS, Change
 from kubestow.live.book import Rules
 from kubestow.live.ledger import HELD
@@ -93,9 +93,7 @@ class Scheduler:
                 if (pause := self._pause()) <= 0:
                     await core.writer.aside(self._decide_some, MOST_BINDS - self._binds)
             if pause > 0:
-                with suppress(TimeoutError):
-                    async with asyncio.timeout(pause):
-                        await self._woken.wait()
+                await within(pause, self._woken.wait())
 
     def _pause(self) -> float:
         """How long there is nothing to do, unless something happens."""

@@ -4,9 +4,8 @@ from collections.abc import Iterable, Mapping
 
 from kubestow.agent.topology.checkpoints import Checkpoints
 from kubestow.agent.topology.holdings import Holdings, PodRef
-from kubestow.api.pod import Pod
+from kubestow.api.pod import MIRRORED_UID, Pod
 
-_MIRRORED_UID = "kubernetes.io/config.mirror"
 _NOTHING = Holdings()
 
 
@@ -67,4 +66,4 @@ class Roster:
 
 
 def _kubelets_uid(pod: Pod) -> str:
-    return pod.metadata.annotations.get(_MIRRORED_UID, pod.metadata.uid)
+    return pod.metadata.annotations.get(MIRRORED_UID, pod.metadata.uid)

@@ -2,14 +2,14 @@
 
 from kubestow.api.crane import wording
 from kubestow.api.meta import signature
-from kubestow.api.pod import Affinity, Pod
+from kubestow.api.pod import MIRRORED_UID, Affinity, Pod
 
 AUTOSCALER = "cluster-autoscaler.kubernetes.io/"
 
 
 def is_mirror(pod: Pod) -> bool:
     owner = pod.metadata.controller
-    return "kubernetes.io/config.mirror" in pod.metadata.annotations or bool(owner and owner.kind == "Node")
+    return MIRRORED_UID in pod.metadata.annotations or bool(owner and owner.kind == "Node")
 
 
 def is_daemon(pod: Pod) -> bool:
