@@ -59,9 +59,9 @@ async def test_the_cluster_holds_stored_objects_and_expands_no_workload(shared_c
     async with following(shared_cluster) as cache:
         cluster = await seen(cache, lambda cluster: "default/done" not in cluster.bound)
     assert (list(cluster.bound), list(cluster.pending)) == (["default/running"], ["default/waiting"])
-    assert {key: (each.replicas, each.selector.match_labels) for key, each in cluster.controllers.items()} == {
-        "ReplicaSet/default/web": (3, {"app": "web"}),
-        "ReplicationController/default/old": (0, {"app": "old"}),
+    assert {key: each.selector.match_labels for key, each in cluster.controllers.items()} == {
+        "ReplicaSet/default/web": {"app": "web"},
+        "ReplicationController/default/old": {"app": "old"},
     }
     daemon = cluster.daemon_sets["default/logs"].pod_for(cluster.nodes["a"])
     assert daemon.spec.containers[0].resources.requests["cpu"].milli == 200

@@ -21,7 +21,6 @@ class Controller(Object, frozen=True):
 
     kind: str = ""
     selector: LabelSelector | None = None
-    replicas: int = 1
 
     @property
     def key(self) -> str:

@@ -19,8 +19,6 @@ CONTROLLER_KINDS = ("ReplicaSet", "StatefulSet", "ReplicationController", "Job")
 
 class _ControllerSpec(Struct, frozen=True):
     selector: LabelSelector | None = None
-    replicas: int | None = None
-    parallelism: int = 1
 
 
 class _Workload(Object, frozen=True):
@@ -46,8 +44,7 @@ class Decoding:
         if isinstance(found, Pod):
             return self._sharing.pod(meta, found.spec, found.status)
         if isinstance(found, _Workload):
-            replicas = found.spec.parallelism if found.spec.replicas is None else found.spec.replicas
-            return Controller(meta, self._kind.name, found.spec.selector, replicas)
+            return Controller(meta, self._kind.name, found.spec.selector)
         return found if meta is found.metadata else found.replace(metadata=meta)
 
     def _typed(self, raw: Raw, version: str) -> Object:

@@ -38,7 +38,7 @@ def deployment_pods(shop: Workshop, deployment: Replicated) -> Iterator[Pod]:
     replica_set = shop.store.all("ReplicaSet", Replicated).get(f"{namespace}/{name}")
     meta = ObjectMeta(name, namespace=namespace, owner_references=(reference("Deployment", deployment.metadata),))
     selector = selector.replace(match_labels=selector.match_labels | labels)
-    owner = shop.register("ReplicaSet", replica_set.metadata if replica_set else meta, selector, spec.replicas)
+    owner = shop.register("ReplicaSet", replica_set.metadata if replica_set else meta, selector)
     template = shop.template("Deployment", deployment, spec.template, owner, labels)
     if old:
         new = list(shop.replicas("Deployment", deployment, template, spec.replicas - len(current)))
@@ -58,7 +58,7 @@ def replica_set_pods(shop: Workshop, kind: str, workload: Replicated) -> Iterato
     managed = parent and f"{parent[1]}/{parent[2]}" in shop.store.all("Deployment", Replicated)
     if managed and f"{kind}/{workload.key}" in shop.cluster.controllers:
         return iter(())
-    owner = shop.register(kind, workload.metadata, workload.selector, spec.replicas)
+    owner = shop.register(kind, workload.metadata, workload.selector)
     if managed or not spec.replicas:
         return iter(())
     running = active(shop.census.pods(me, workload.selector))

@@ -33,7 +33,7 @@ def job_pods(shop: Workshop, job: Job, kind: str, workload: Object) -> Iterator[
         for prefix in ("batch.kubernetes.io/", ""):
             labels |= {f"{prefix}job-name": job.name, f"{prefix}controller-uid": uid}
         selector = LabelSelector({"batch.kubernetes.io/controller-uid": uid})
-    owner = shop.register("Job", job.metadata, spec.selector or selector, spec.parallelism)
+    owner = shop.register("Job", job.metadata, spec.selector or selector)
     if job.finished:
         return
     if spec.suspend:

@@ -14,7 +14,7 @@ from kubestow.manifests.workloads.workshop import Workshop
 
 def stateful_set_pods(shop: Workshop, workload: Replicated) -> Iterator[Pod]:
     kind, spec = "StatefulSet", workload.spec
-    owner = shop.register(kind, workload.metadata, workload.selector, spec.replicas)
+    owner = shop.register(kind, workload.metadata, workload.selector)
     running = active(shop.census.pods((kind, workload.namespace, workload.name)))
     current, old = shop.split(kind, workload, running, held=on_delete(spec.update_strategy))
     shop.note_surplus(kind, workload, len(running) - spec.replicas)

@@ -36,8 +36,8 @@ class Workshop:
         self._named: set[str] = set()
         self._made = 0
 
-    def register(self, kind: str, meta: ObjectMeta, selector: LabelSelector | None, replicas: int) -> OwnerReference:
-        controller = Controller(meta, kind, selector, replicas)
+    def register(self, kind: str, meta: ObjectMeta, selector: LabelSelector | None) -> OwnerReference:
+        controller = Controller(meta, kind, selector)
         self.cluster.controllers[controller.key] = controller
         return reference(kind, meta)
 
