@@ -4,7 +4,6 @@ import os
 import random
 import statistics
 import time
-from pathlib import Path
 
 import click
 
@@ -57,15 +56,10 @@ def one_round(cloud, autoscaler, number, pause):
     """The seconds, and the autoscaler's CPU time in them, for a pod that needs a whole node."""
     pod = cloud.api.create(workload.pod(number, "whole", 64_000, 1024, nodeSelector={"shape": "s2"}))
     time.sleep(pause)
-    used, calls, began = cpu_seconds(autoscaler.process.pid), len(cloud.calls), time.monotonic()
+    used, calls, began = autoscaler.process.cpu_seconds(), len(cloud.calls), time.monotonic()
     cloud.api.patch("Pod", pod["metadata"]["name"], {"status": UNSCHEDULABLE}, subresource="status")
     autoscaler.wait_for(lambda: len(cloud.calls) > calls, "the provider call")
-    return cloud.calls[calls][1] - began, cpu_seconds(autoscaler.process.pid) - used
-
-
-def cpu_seconds(pid):
-    user, system = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:13]
-    return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
+    return cloud.calls[calls][1] - began, autoscaler.process.cpu_seconds() - used
 
 
 @click.command()

@@ -116,3 +116,18 @@ def test_a_pod_misled_by_a_terminating_sibling_preempts_again(plane):
             wait_for(lambda: "nominatedNodeName" in api.get("Pod", "p")["status"], "the nomination")
             api.delete("Pod", victim)
         assert wait_for(lambda: api.get("Pod", "p")["spec"].get("nodeName"), "the binding") == "a"
+
+
+def test_an_empty_spread_selector_counts_nominated_pods_and_no_others(plane):
+    api = plane.api
+    Scenario.clear(api)
+    api.create_all([objects.node(name) for name in "abc"])
+    api.create(objects.pod("running", nodeName="b"))
+    rival = api.create(held(objects.pod("rival", priorityClassName="high")))
+    spread = {"maxSkew": 1, "topologyKey": HOSTNAME, "whenUnsatisfiable": "DoNotSchedule", "labelSelector": {}}
+    pod = api.create(held(objects.pod("p", topologySpreadConstraints=[spread])))
+    with Oracle(plane) as oracle:
+        oracle.nominate(rival, "a")
+        answer = oracle.ask(pod)
+    planner = Planner(*api.list("Node"), *api.list("Pod"), answer.pod)
+    assert planner.explain("p").feasible == sorted(answer.feasible) == ["b", "c"]

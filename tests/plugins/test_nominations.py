@@ -24,11 +24,3 @@ def test_the_plugin_that_refuses_the_nominated_node_is_named_with_those_that_nar
     only_a = {"nodeSelectorTerms": [{"matchFields": [{"key": "metadata.name", "operator": "In", "values": ["a"]}]}]}
     planner = Planner(node("a"), node("b"), pod("p", 5, status=ON_A, affinity={"nodeAffinity": {REQUIRED: only_a}}))
     assert planner.explain("p").rejected["b"] == ["node(s) didn't satisfy plugin(s) [NodeAffinity NodeResourcesFit]"]
-
-
-@pytest.mark.parametrize(("selector", "doubt"), [({}, True), ({"matchLabels": {"app": "db"}}, False)])
-def test_an_empty_spread_selector_beside_a_nominated_pod_is_reported(selector, doubt):
-    spread = {"maxSkew": 1, "topologyKey": HOSTNAME, "whenUnsatisfiable": "DoNotSchedule", "labelSelector": selector}
-    planner = Planner(node("a"), node("b"), pod("rival", status=ON_A), pod("p", topologySpreadConstraints=[spread]))
-    planner.explain("p")
-    assert any("empty labelSelector" in each for each in planner.snapshot.warnings) is doubt

@@ -76,7 +76,7 @@ def test_the_page_shows_zones_waiting_pods_and_purchases(show):
     assert names(page) == ["big-new-1", "b", "a"]
     zones = page.locator(".zone").all()
     assert [gpus(zones[0]), gpus(zones[-1])] == [[part] * 3 + ["stranded"] for part in ("planned", "used")]
-    assert zones[0].get_by_role("img", name="cpu: 0 used, 2 planned, 30 free").is_visible()
+    assert zones[0].get_by_role("img", name="cpu: 0 used, 2 planned, 0 free, 30 stranded").is_visible()
     waiting = page.locator("section.bad").inner_text()
     assert "default/huge" in waiting and "needs 9 nvidia.com/gpu" in waiting and "A new node of big" in waiting
 

@@ -106,7 +106,7 @@ def _sections(plan: Plan, cluster: Cluster) -> list[tuple[str, str, list[Data]]]
     moves = [move for each in plan.repackings or () for move in each.moves]
     evictions = [
         *(
-            _entry(pod.key, each.node or "", [f"Preempted for {each.pod.key}"])
+            _entry(pod.key, pod.spec.node_name or each.node or "", [f"Preempted for {each.pod.key}"])
             for each in plan.placements
             for pod in each.victims
         ),

@@ -55,7 +55,7 @@ def _show_preemptions(page: Page, plan: Plan, wide: bool) -> None:
     if preemptors := [each for each in plan.placements if each.victims]:
         page.heading("Preempted", "yellow")
         rows = [
-            [victim.key, str(victim.priority), each.node or "", each.pod.key]
+            [victim.key, str(victim.priority), victim.spec.node_name or each.node or "", each.pod.key]
             for each in preemptors
             for victim in each.victims
         ]

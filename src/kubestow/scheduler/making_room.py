@@ -9,7 +9,7 @@ from kubestow.api.pod import Pod
 from kubestow.engine.framework.framework import Framework
 from kubestow.engine.framework.verdict import Verdict
 from kubestow.engine.plugins.dynamic_resources import DynamicResources
-from kubestow.engine.plugins.preemption import loses_nomination
+from kubestow.engine.plugins.preemption import displaced, is_being_preempted, loses_nomination
 from kubestow.engine.snapshot import claims
 from kubestow.kube.errors import KubeError, NotFound
 from kubestow.kube.events import Recorder, timestamp
@@ -41,9 +41,8 @@ class RoomMaker:
             if nominated and loses_nomination(verdict, framework):
                 core.mirror.nominate(pod, nominated := "")
             return nominated
-        for rival in list(core.snapshot.nominated.values()):
-            if rival.pod.status.nominated_node_name == nomination.node and rival.priority < pod.priority:
-                core.mirror.nominate(rival.pod, "")
+        for rival in displaced(verdict.pod, nomination.node, core.snapshot):
+            core.mirror.nominate(rival.pod, "")
         core.mirror.nominate(pod, nomination.node)
         victims = self._victims[uid] = [each.pod for each in nomination.victims]
         core.spawn_afterwards(partial(self._preempt, pod, nomination.node, victims))
@@ -80,7 +79,7 @@ class RoomMaker:
         client, uid = self._core.client, victim.metadata.uid
         if not self._core.may_act():
             return False
-        if victim.terminating and any(each.reason == "PreemptionByScheduler" for each in victim.status.conditions):
+        if is_being_preempted(victim):
             return True
         scheduler = preemptor.spec.scheduler_name
         condition = {"type": "DisruptionTarget", "status": "True", "reason": "PreemptionByScheduler"}

@@ -73,6 +73,9 @@ class Filter:
         """Whether kube-scheduler would skip the filter as things stand, and so not run it with those pods either."""
         return False
 
+    def suppose(self, pod: PodInfo, row: int, sign: int) -> None:
+        """A pod has come (1) or gone (-1) only for a what-if, as a nominated pod or a victim. A fork is open."""
+
     def doubts(self, row: int) -> bool:
         """Whether passing this node is a guess, which is not enough to evict pods for."""
         return False

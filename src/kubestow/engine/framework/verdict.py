@@ -51,6 +51,12 @@ class Verdict:
         passes = self._passes(row, self.checks) and self._passes_with_rivals(row)
         return passes and not any(check.filter.doubts(row) for check in self.checks)
 
+    def suppose_gone(self, pod: PodInfo) -> None:
+        """Take a victim off its node, within a fork."""
+        row = self.snapshot.pod_rows[pod.key]
+        self.snapshot.remove_pod(pod.key, keep_claims=True)  # kube-scheduler does not preempt for devices
+        self._suppose(pod, row, -1)
+
     @cached_property
     def rejections(self) -> list[Rejection]:
         """Each refused node's reasons, from the first plugin that refuses it."""
@@ -137,6 +143,11 @@ class Verdict:
     def _seat_rivals(self, row: int) -> None:
         for rival in self._rivals[row]:
             self.snapshot.add_pod(rival, self.snapshot.at(row).name)
+            self._suppose(rival, row, 1)
+
+    def _suppose(self, pod: PodInfo, row: int, sign: int) -> None:
+        for check in self.checks:
+            check.filter.suppose(pod, row, sign)
 
     def _passes_with_rivals(self, row: int) -> bool:
         if row not in self._rivals:

@@ -11,6 +11,7 @@ import numpy as np
 from msgspec import Meta
 
 from kubestow.api.errors import InputError
+from kubestow.api.pod import Pod
 from kubestow.engine.arrays import ALL_ROWS
 from kubestow.engine.budgets import Budgets
 from kubestow.engine.framework.framework import Framework
@@ -18,7 +19,6 @@ from kubestow.engine.framework.interface import BuiltIn, Invalidates, Nomination
 from kubestow.engine.framework.verdict import Verdict
 from kubestow.engine.plugins.arguments import Arguments
 from kubestow.engine.snapshot import PodInfo, Snapshot, Tracker
-from kubestow.engine.snapshot.census import Census
 
 _UNKNOWN_ZONES = (
     "preemption assumed the worst about which NUMA nodes its victims hold, since these nodes do not publish podHoldings"
@@ -66,11 +66,6 @@ def nominations(verdict: Verdict) -> Iterator[Nomination]:
     return verdict.snapshot.tracker(_History).nominations(verdict, _resolvable_rows(verdict))
 
 
-def nomination_on(verdict: Verdict, row: int) -> Nomination | None:
-    """The victims that would make room on one node."""
-    return _dry_run(verdict, row)
-
-
 def displaced(pod: PodInfo, node: str, snapshot: Snapshot) -> list[PodInfo]:
     """The pods that lose the room kept for them when this one preempts on the node."""
     rivals = snapshot.nominated.values()
@@ -90,7 +85,7 @@ def _awaited(verdict: Verdict) -> list[PodInfo]:
     row = verdict.snapshot.rows.get(verdict.pod.pod.status.nominated_node_name)
     if row is None or row not in _resolvable_rows(verdict):
         return []
-    return [each for each in _inferiors(verdict, row) if _is_being_preempted(each)]
+    return [each for each in _inferiors(verdict, row) if is_being_preempted(each.pod)]
 
 
 def _resolvable_rows(verdict: Verdict) -> list[int]:
@@ -106,10 +101,10 @@ def _inferiors(verdict: Verdict, row: int) -> list[PodInfo]:
     return sorted((each for each in pods if each.priority < verdict.pod.priority), key=_most_important_first)
 
 
-def _is_being_preempted(pod: PodInfo) -> bool:
-    return pod.pod.terminating and any(
+def is_being_preempted(pod: Pod) -> bool:
+    return pod.terminating and any(
         (each.type, each.status, each.reason) == ("DisruptionTarget", "True", "PreemptionByScheduler")
-        for each in pod.pod.status.conditions
+        for each in pod.status.conditions
     )
 
 
@@ -133,21 +128,14 @@ def _nomination(verdict: Verdict, row: int, victims: list[PodInfo], violations: 
     return Nomination(verdict.snapshot.at(row).name, tuple(sorted(victims, key=_most_important_first)), violations)
 
 
-def _lift(snapshot: Snapshot, pod: PodInfo) -> None:
-    if pod.pod.terminating:
-        # kube-scheduler's dry run takes such a pod off the spread counts, though it never added it to them.
-        snapshot.tracker(Census).discount(snapshot.pod_rows[pod.key], pod)
-    snapshot.remove_pod(pod.key, keep_claims=True)  # kube-scheduler does not preempt for devices
-
-
 def _fits_without(verdict: Verdict, row: int, victims: list[PodInfo]) -> bool:
     with verdict.snapshot.trial():
         for victim in victims:
-            _lift(verdict.snapshot, victim)
+            verdict.suppose_gone(victim)
         return verdict.surely_fits(row)
 
 
-def _dry_run(verdict: Verdict, row: int) -> Nomination | None:
+def nomination_on(verdict: Verdict, row: int) -> Nomination | None:
     """Take all pods of lower priority away, then let back each that leaves room: first those under a budget."""
     snapshot = verdict.snapshot
     if not (inferiors := _inferiors(verdict, row)):
@@ -161,7 +149,7 @@ def _dry_run(verdict: Verdict, row: int) -> Nomination | None:
         # A revert gives a pod back exactly the zones that it had, which adding it again would not.
         for pod in reversed(order):
             snapshot.fork()
-            _lift(snapshot, pod)
+            verdict.suppose_gone(pod)
         if not verdict.surely_fits(row):
             return None
         for pod in order:
@@ -197,7 +185,7 @@ class _History(Tracker):
             self._question, self._answers = question if _is_local(verdict) else None, {}
         for row in rows:
             if row not in self._answers:
-                self._answers[row] = _dry_run(verdict, row)
+                self._answers[row] = nomination_on(verdict, row)
             if nomination := self._answers[row]:
                 yield nomination
 

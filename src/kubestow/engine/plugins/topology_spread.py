@@ -16,14 +16,10 @@ from kubestow.engine.arrays import Integers, Mask, Rows
 from kubestow.engine.framework.interface import MAX_SCORE, BuiltIn, Filter, Refusal, Scorer, Scores, Settings
 from kubestow.engine.plugins.arguments import Arguments
 from kubestow.engine.snapshot import PodInfo, Snapshot, Tracker
-from kubestow.engine.snapshot.census import Census, Query
+from kubestow.engine.snapshot.census import Census, Query, Tally
 from kubestow.engine.snapshot.traits import Traits
 
 _SKEWED = "node(s) didn't match pod topology spread constraints"
-_EMPTY_SELECTOR = (
-    "a spread constraint with an empty labelSelector is predicted to count no pod, "
-    "but kube-scheduler counts nominated ones for it, and may keep these pods off their nodes"
-)
 _SYSTEM_DEFAULTS = (SpreadConstraint(3, HOSTNAME, "ScheduleAnyway"), SpreadConstraint(5, ZONE, "ScheduleAnyway"))
 _SPREADING_OWNERS = ("ReplicaSet", "StatefulSet", "ReplicationController")
 
@@ -60,10 +56,8 @@ class PodTopologySpread(BuiltIn):
     def pre_filter(self, pod: PodInfo, snapshot: Snapshot) -> Filter | None:
         if not (constraints := self._constraints(pod, snapshot, "DoNotSchedule")):
             return None
-        if snapshot.nominated and any(selector == () for _, selector in constraints):
-            snapshot.warn(_EMPTY_SELECTOR, pod.key)
         eligible = _with_all_keys(constraints, snapshot)
-        return _WithinSkew([_Spread(*each, pod, snapshot, eligible) for each in constraints])
+        return _WithinSkew([_Spread(*each, pod, snapshot, eligible) for each in constraints], snapshot)
 
     def pre_score(self, pod: PodInfo, snapshot: Snapshot) -> Scorer | None:
         if not (constraints := self._constraints(pod, snapshot, "ScheduleAnyway")):
@@ -143,10 +137,17 @@ class _Spread:
         self.unlabelled = snapshot.alive & (self.trait.codes == 0)
         self.any_unlabelled = bool(self.unlabelled.any())
         self.domains = self.trait.by_domain(eligible.astype(np.int64)).nonzero()[0]
-        # An empty selector matches the pod itself, yet kube-scheduler counts no other pod for it.
         self.itself = int(selector is not None and satisfies(pod.labels, selector))
-        self.tally = snapshot.tracker(Census).matching(Query(selector or None, (pod.namespace,), None, False))
+        self._selector, self._namespace = selector, pod.namespace
+        # An empty selector matches the pod itself, yet kube-scheduler counts no other pod for it.
+        query = Query(selector, (pod.namespace,), None, False)
+        self.tally = snapshot.tracker(Census).matching(query) if selector else Tally(snapshot.size)
         self._eligible = None if (eligible == snapshot.alive).all() else eligible
+
+    def matches_uncounted(self, pod: PodInfo) -> bool:
+        if self._selector is None or (self._selector and not pod.pod.terminating):
+            return False
+        return pod.namespace == self._namespace and satisfies(pod.labels, self._selector)
 
     def by_domain(self) -> Integers:
         counts = self.tally.counts
@@ -160,8 +161,14 @@ class _Spread:
 
 
 class _WithinSkew(Filter):
-    def __init__(self, spreads: list[_Spread]) -> None:
-        self._spreads = spreads
+    def __init__(self, spreads: list[_Spread], snapshot: Snapshot) -> None:
+        self._spreads, self._journal = spreads, snapshot.journal
+
+    def suppose(self, pod: PodInfo, row: int, sign: int) -> None:
+        """In a what-if kube-scheduler adds or subtracts every pod that matches, even one that it never counts."""
+        for tally in {spread.tally for spread in self._spreads if spread.matches_uncounted(pod)}:
+            self._journal.record(tally.add, row, -sign)
+            tally.add(row, sign)
 
     def refusals(self, rows: Rows) -> Iterator[Refusal]:
         for spread in self._spreads:

@@ -137,18 +137,8 @@ class Census(Tracker):
             for term in terms_of(pod):
                 self._carriers(term).add(row, sign)
 
-    def discount(self, row: int, pod: PodInfo) -> None:
-        """Until the next revert, subtract a terminating pod from the counts that had left it out for terminating."""
-        counted = self.cohort(pod).counted_in
-        for tally in self._cohort(pod, terminating=False).counted_in:
-            if tally not in counted:
-                self.snapshot.journal.record(tally.add, row, 1)
-                tally.add(row, -1)
-
     def cohort(self, pod: PodInfo) -> Cohort:
-        return self._cohort(pod, pod.pod.terminating)
-
-    def _cohort(self, pod: PodInfo, terminating: bool) -> Cohort:
+        terminating = pod.pod.terminating
         key = (pod.namespace, terminating, *pod.labels, *pod.labels.values())
         if (cohort := self._cohorts.get(key)) is None:
             cohort = self._cohorts[key] = Cohort(pod.namespace, pod.labels, terminating)
