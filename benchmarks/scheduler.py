@@ -8,6 +8,7 @@ import statistics
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import urlsplit
@@ -99,15 +100,30 @@ def compare(kind, nodes, pods):
     )
 
 
-def filter_times(nodes, pods):
-    """Round trips over loopback. Each pod is then bound to some node that passed, and no report ever covers it."""
+def confine(pids, cores):
+    for thread in (thread for pid in pids for thread in Path(f"/proc/{pid}/task").iterdir()):
+        with suppress(ProcessLookupError):
+            os.sched_setaffinity(int(thread.name), cores)
+
+
+def filter_times(nodes, pods, *, apart):
+    """Round trips over loopback. Each pod is then bound to some node that passed, and no report ever covers it.
+
+    `apart` keeps the API server and etcd off the one core that the extender and its caller share.
+    """
     chance = random.Random(0)
     items = list(workload.objects("numa-tight", nodes, pods, chance))
-    with ControlPlane() as cluster:
+    with ControlPlane() as cluster, ExitStack() as stack:
         support.install_topologies(cluster)
         support.install_roles(cluster)
         created = cluster.api.create_all(items)
         extender = support.start_extender(cluster)
+        if apart:
+            own, *others = cores = os.sched_getaffinity(0)
+            stack.callback(os.sched_setaffinity, 0, cores)
+            confine([each.pid for each in cluster.processes if each.running], others or [own])
+            confine([extender.pid], [own])
+            os.sched_setaffinity(0, [own])
         connection = http.client.HTTPConnection(urlsplit(extender.url).netloc)
 
         def busy():
@@ -133,9 +149,10 @@ def filter_times(nodes, pods):
             if reply["Error"]:
                 raise click.ClickException(reply["Error"])
         wait_for(lambda: extender.metric("binds_total", "bound") == pods)
+    click.echo(f"filter, {nodes:,} nodes, {pods:,} calls, {'on a core of its own' if apart else 'on shared cores'}")
     for what, column in zip(("round trip", "CPU time"), zip(*times, strict=True), strict=True):
         cuts = [1000 * each for each in statistics.quantiles(column, n=100)]
-        click.echo(f"filter, {nodes:,} nodes, {pods:,} calls, {what}: median {cuts[49]:.2f} ms, p99 {cuts[98]:.2f} ms")
+        click.echo(f"  {what}: median {cuts[49]:.2f} ms, p99 {cuts[98]:.2f} ms")
 
 
 def memory(nodes, pods):
@@ -155,7 +172,8 @@ def main(parts, nodes, pods):
     try:
         for part in parts or PARTS:
             if part == "filter":
-                filter_times(nodes, nodes // 5)
+                for apart in True, False:
+                    filter_times(nodes, nodes // 5, apart=apart)
             elif part == "memory":
                 memory(nodes, 30 * nodes)
             else:

@@ -125,10 +125,14 @@ class Ledger:
         self.books[name].distrusted = distrusted
         self._changed.add(name)
 
-    def mark_due(self) -> None:
-        """Have the next `settle` look at the nodes for which time has run out."""
+    def due(self) -> list[str]:
+        """The nodes for which time has run out."""
         now = self.clock()
-        self._changed.update(name for name, due in self._due.items() if due <= now)
+        return [name for name, due in self._due.items() if due <= now]
+
+    def mark_due(self) -> None:
+        """Have the next `settle` look at them."""
+        self._changed.update(self.due())
 
     def settle(self) -> bool:
         """Work the changes into the snapshot. Returns whether any node's state or standing is another."""

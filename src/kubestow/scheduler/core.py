@@ -31,8 +31,8 @@ BIND_ATTEMPTS = 6
 # The server works on a write for up to 34 s, whether or not anyone is left to hear the answer.
 DOUBT_SECONDS = 40
 CONFIRM_SECONDS = 600
-_FEW_CHANGES = 16
-"""Following this many takes about as long as handing them to another thread under load."""
+_FEW = 16
+"""This many changes or nodes take a few milliseconds, which is not worth another thread."""
 
 
 class Core:
@@ -99,10 +99,7 @@ class Core:
         """The caller holds the turn."""
         if not (changes := self.cache.apply()):
             return
-        if len(changes) <= _FEW_CHANGES:
-            self.mirror.update(changes)
-        else:
-            await self.writer.aside(self.mirror.update, changes)
+        await self._work_through(len(changes), partial(self.mirror.update, changes))
         self._refusals.heed(changes)
         self.on_change(changes)
 
@@ -151,6 +148,9 @@ class Core:
             self.mirror.forget(uid)
             self.on_change([])
 
+    async def _work_through(self, count: int, work: Callable[[], T]) -> T:
+        return work() if count <= _FEW else await self.writer.aside(work)
+
     def _expire_in(self, uid: str, seconds: float) -> None:
         if assumption := self.ledger.lookup(uid):
             assumption.expires = self.ledger.clock() + seconds
@@ -175,7 +175,7 @@ class Core:
 
     async def _expire(self) -> None:
         await self.catch_up()
-        for pod in await self.writer.aside(self.mirror.expire):
+        for pod in await self._work_through(len(self.ledger.due()), self.mirror.expire):
             log.warning("Gave up waiting to see a pod bound", extra={"pod": pod.key})
             self.on_expiry(pod)
         self.on_change([])

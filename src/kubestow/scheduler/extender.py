@@ -86,12 +86,12 @@ def application(verbs: Verbs, writer: Writer) -> web.Application:
     async def filter(asked: tuple[NodesRequest, Pod, NodeNames]) -> object:
         request, pod, names = asked
         try:
-            return request.reply(names, await writer.run(verbs.filter, pod, names))
+            return request.reply(names, await writer.run_here(verbs.filter, pod, names))
         except Undecided as error:
             return FilterReply(error=str(error))
 
     async def prioritize(asked: tuple[NodesRequest, Pod, NodeNames]) -> object:
-        return await writer.run(verbs.prioritize, *asked[1:])
+        return await writer.run_here(verbs.prioritize, *asked[1:])
 
     async def preempt(asked: tuple[PreemptRequest, Pod]) -> object:
         return await writer.run(verbs.preempt, asked[1], asked[0].victims())

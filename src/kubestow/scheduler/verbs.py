@@ -103,7 +103,7 @@ class Verbs:
                     if bound_to := stored.spec.node_name:
                         return BindReply("" if bound_to == node else f"{key} is bound to {bound_to}")
                     try:
-                        await core.writer.aside(self._reserve, PodInfo(stored), node)
+                        self._reserve(PodInfo(stored), node)
                     except (Undecided, Unschedulable, PluginFailure) as error:
                         metrics.BINDS.labels("refused").inc()
                         return BindReply(str(error))

@@ -62,11 +62,13 @@ class Waker:
         while True:
             older = self._refused.copy()  # the watch may be behind for newer ones
             for _ in range(_SWEEP_ROUNDS):
-                if core.ready and (await self._news() & (News.TOPOLOGY | News.ROOM) or self._retry):
+                if core.ready and (
+                    await core.writer.run_here(core.mirror.take_news) & (News.TOPOLOGY | News.ROOM) or self._retry
+                ):
                     await self._wake_all()
                 await asyncio.sleep(REST_SECONDS)
             if core.ready:
-                await core.writer.run(self._sweep, older)
+                await core.writer.run_here(self._sweep, older)
 
     def _sweep(self, older: dict[str, _Refused]) -> None:
         for uid, each in older.items():
@@ -81,16 +83,12 @@ class Waker:
             if unschedulable and not pod.spec.node_name and self._core.needs_zones(info := PodInfo(pod)):
                 self.add(info, None, held=False)
 
-    async def _news(self) -> News:
-        async with self._core.writer.turn:
-            return self._core.mirror.take_news()
-
     async def _wake_all(self) -> None:
         self._retry, due = False, []
         for uid, each in sorted(self._refused.copy().items(), key=lambda item: -item[1].pod.priority):
-            # A turn for each, since kube-scheduler's one loop waits for our answers.
-            if self._refused.get(uid) is each and await self._core.writer.run(self._may_fit, each):
+            if self._refused.get(uid) is each and await self._core.writer.run_here(self._may_fit, each):
                 due.append(each)
+            await asyncio.sleep(0)  # kube-scheduler's one loop waits for our answers
         for start in range(0, len(due), _AT_ONCE):
             await asyncio.gather(*map(self._wake, due[start : start + _AT_ONCE]))
 

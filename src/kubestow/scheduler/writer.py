@@ -1,4 +1,4 @@
-"""The mirror has one writer at a time, and engine work runs off the event loop, so that leases and probes answer."""
+"""The mirror has one writer at a time, and long work runs off the event loop, so that leases and probes answer."""
 
 import asyncio
 from collections.abc import Callable
@@ -18,6 +18,11 @@ class Writer:
     async def run(self, work: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
         async with self.turn:
             return await self.aside(work, *args, **kwargs)
+
+    async def run_here(self, work: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
+        """For work of about a millisecond, which going to another thread and back would double."""
+        async with self.turn:
+            return work(*args, **kwargs)
 
     async def aside(self, work: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
         """Do the work on another thread. The caller holds the turn."""
