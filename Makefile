@@ -32,7 +32,7 @@ bench-packing: $(READY)
 	$(BIN)/python -m benchmarks.packing $(ARGS)
 
 soak: $(READY)
-	KUBESTOW_SOAK=1 $(BIN)/pytest
+	KUBESTOW_SOAK=1 $(BIN)/pytest --numprocesses 2 --dist loadfile -rfEP
 
 compare: $(READY)
 	KUBESTOW_SOAK=1 $(BIN)/pytest -m compare -rP
