@@ -108,6 +108,7 @@ def test_kube_scheduler_is_configured_as_the_extender_asks(args):
         ({"agent": {"publish": ["crane"], "topology": False}}, "agent.publish needs agent.topology"),
         ({"agent": {"devices": True, "deviceConfig": [{"name": "a.b/c", "devices": [{"slot": 1}]}]}}, "slot"),
         ({"agent": EVERYTHING["agent"] | {"devices": False}}, "agent.deviceConfig needs agent.devices"),
+        ({"image": {"repository": ""}}, "image.repository is needed"),
         ({"autoscaler": {"enabled": True}}, "autoscaler.cloudProvider is needed"),
         ({"autoscaler": {"enabled": True, "cloudProvider": "externalgrpc"}}, "needs autoscaler.cloudSecret"),
         ({"extender": {"enabled": True}}, "extender.kubeScheduler.image is needed"),

@@ -80,7 +80,7 @@ spec:
 {{- $values := index .root.Values .role }}
 {{- $image := .root.Values.image -}}
 name: {{ .role }}
-image: {{ printf "%s:%s" $image.repository ($image.tag | default .root.Chart.AppVersion) | quote }}
+image: {{ printf "%s:%s" (required "image.repository is needed" $image.repository) ($image.tag | default .root.Chart.AppVersion) | quote }}
 imagePullPolicy: {{ $image.pullPolicy }}
 args: {{- concat .args $values.args | toYaml | nindent 2 }}
 resources: {{ toJson $values.resources }}
