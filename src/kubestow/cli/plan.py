@@ -22,7 +22,8 @@ def plan(repack: bool, scale_down: bool, **values: Any) -> None:
     """Show where each pending or new pod goes, and which nodes to add.
 
     A PATH is a file or folder of Kubernetes objects, cluster state and new workloads mixed; - is standard input.
-    Without a PATH the live cluster is read. Exits with 1 if some pod has no place, and 3 without a cluster.
+    Without a PATH the live cluster is read. Exits with 1 if some pod has no place, and 3 if the cluster cannot be
+    reached.
     """
     question = Question.of(values)
     planner = question.planner()
