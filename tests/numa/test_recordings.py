@@ -26,6 +26,7 @@ def test_every_verdict_and_reason_agrees_with_the_kubelet(pod_holdings):
         verdicts[admission.certainty] += 1
         if reading.machine.policy == "single-numa-node" and step.step["admitted"] and admission.numa != step.numa():
             elsewhere.append(step.name)
+    print(verdicts)
     assert verdicts.total() == 3000
     assert verdicts[Certainty.UNCERTAIN] <= 3
     assert elsewhere == ["s30-p48"]
