@@ -166,7 +166,8 @@ def test_no_pod_is_moved_to_a_node_that_is_only_planned():
         scale_down=True
     )
     assert bought(plan) == {"big": 1}
-    assert [hold.reason for hold in plan.departures[0].holds] == ["NoPlaceToMovePods"]
+    (hold,) = plan.departures[0].holds
+    assert (hold.reason, "1 node(s) were unschedulable" in hold.message) == ("NoPlaceToMovePods", True)
 
 
 def test_drained_nodes_do_not_take_each_others_pods():

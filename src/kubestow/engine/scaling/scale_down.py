@@ -141,11 +141,14 @@ def _standing_holds(departure: Departure, fleet: Fleet, snapshot: Snapshot, need
 
 
 def _close_what_is_not_there(fleet: Fleet, snapshot: Snapshot) -> None:
-    """No pod may count on a node that is only planned, still coming up or on its way out."""
+    """No pod may count on a node that is only planned, still coming up or on its way out.
+
+    The cordon gives the reason in messages. Having no room also stops the pods that tolerate a cordon.
+    """
     for info in snapshot.nodes:
         if info.name not in fleet.nodes or info.name in fleet.upcoming or is_leaving(info.node):
             closed = info.node.status.replace(allocatable={**info.node.allocatable, PODS: quantity(0)})
-            snapshot.set_node(info.node.replace(status=closed))
+            snapshot.set_node(info.node.replace(spec=info.node.spec.replace(unschedulable=True), status=closed))
 
 
 def _take_out(
