@@ -167,7 +167,7 @@ def test_no_pod_is_moved_to_a_node_that_is_only_planned():
     )
     assert bought(plan) == {"big": 1}
     (hold,) = plan.departures[0].holds
-    assert (hold.reason, "1 node(s) were unschedulable" in hold.message) == ("NoPlaceToMovePods", True)
+    assert (hold.reason, "1 node(s) were unschedulable" in hold.detail) == ("NoPlaceToMovePods", True)
 
 
 def test_drained_nodes_do_not_take_each_others_pods():
