@@ -6,6 +6,7 @@ import pytest
 from hypothesis import settings
 
 from tests.lab import ControlPlane, Sandbox, Unavailable
+from tests.lab.programs import MODELLED, VERSION
 
 settings.register_profile("quick", derandomize=True, deadline=None, database=None, max_examples=100)
 settings.load_profile("quick")
@@ -33,6 +34,8 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if {"cluster", "shared_cluster"} & set(item.fixturenames):
             item.add_marker(pytest.mark.lab)
+        if item.get_closest_marker("modern") and VERSION.split(".")[:2] < MODELLED.split(".")[:2]:
+            item.add_marker(pytest.mark.skip(reason=f"KUBESTOW_LAB_VERSION is older than {MODELLED}"))
 
 
 @pytest.hookimpl(wrapper=True)

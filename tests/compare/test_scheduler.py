@@ -10,7 +10,7 @@ from tests.lab import ControlPlane, objects, size, wait_for
 from tests.lab.oracle import GATES, Oracle, held
 from tests.plugins.support import Planner
 
-pytestmark = [pytest.mark.compare, pytest.mark.lab]
+pytestmark = [pytest.mark.compare, pytest.mark.lab, pytest.mark.modern]
 
 PODS_A_CLUSTER = 100
 

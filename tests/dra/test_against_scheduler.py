@@ -19,7 +19,7 @@ from tests.dra.scenarios import FAMILIES, faulty_scenario, scenario
 from tests.lab import ControlPlane, size, wait_for
 from tests.lab.oracle import GATES, Oracle
 
-pytestmark = [pytest.mark.lab, pytest.mark.compare]
+pytestmark = [pytest.mark.lab, pytest.mark.compare, pytest.mark.modern]
 
 FAILURE = 'running "DynamicResources" filter plugin: '
 CANNOT, UNAVAILABLE = "cannot allocate all claims", "resourceclaim not available on the node"

@@ -11,7 +11,8 @@ from pathlib import Path
 
 from tests.lab.namespaces import Unavailable, outside
 
-VERSION = os.environ.get("KUBESTOW_LAB_VERSION") or "1.34.3"
+MODELLED = "1.34.3"
+VERSION = os.environ.get("KUBESTOW_LAB_VERSION") or MODELLED
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "kubestow-lab"
 DEBIAN_PACKAGES = {
     "chromium": "chromium",

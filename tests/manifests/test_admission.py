@@ -183,13 +183,19 @@ def dry_run(shared_cluster):
     return create
 
 
-@pytest.mark.parametrize("case", ACCEPTED)
+def by_version(cases):
+    """Older servers drop pod-level resources, and leave a spread constraint's label keys to the scheduler."""
+    modern = ("pod-level", "label keys", "cannot be set for a whole pod", "1 is below the containers'")
+    return [pytest.param(case, marks=[pytest.mark.modern] * case.startswith(modern)) for case in cases]
+
+
+@pytest.mark.parametrize("case", by_version(ACCEPTED))
 def test_the_real_server_adds_the_same(dry_run, case):
     manifest, _ = ACCEPTED[case]
     assert admitted(manifest).spec == convert(dry_run(manifest)["spec"], PodSpec)
 
 
-@pytest.mark.parametrize("message", REFUSED)
+@pytest.mark.parametrize("message", by_version(REFUSED))
 def test_the_real_server_refuses_the_same(dry_run, message):
     with pytest.raises(ApiError, match=r"^(403|422)"):
         dry_run(REFUSED[message])

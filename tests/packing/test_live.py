@@ -44,6 +44,7 @@ def claimed(name, scheduler):
 
 @pytest.mark.lab
 @pytest.mark.parametrize("role", ["scheduler", "extender"])
+@pytest.mark.modern
 def test_a_live_role_packs(cluster, role):
     scheduler = "kubestow" if role == "scheduler" else "default-scheduler"
     cases = {f"{role}-{case.__name__}": case for case in (counted, claimed)}

@@ -92,6 +92,7 @@ def scoped(name, operator, *values):
     return {"scopeSelector": {"matchExpressions": [{"scopeName": name, "operator": operator, "values": values}]}}
 
 
+@pytest.mark.modern
 def test_quotas_refuse_what_the_api_server_refuses(plane):
     small, far = {"cpu": "600m", "memory": "1Gi"}, {"topologyKey": "zone", "namespaceSelector": {}}
     pods = [

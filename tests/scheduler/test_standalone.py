@@ -180,6 +180,7 @@ def wish(pool):
     return {"devices": {"requests": [request], "config": [setting("claim")]}}
 
 
+@pytest.mark.modern
 def test_no_device_is_allocated_twice_and_a_freed_one_is_used_again(pool):
     make(pool, DRA, "ResourceClaimTemplate", pool.name, spec={"spec": wish(pool)})
     names = [pool.pod(n, resourceClaims=[{"name": "gpu", "resourceClaimTemplateName": pool.name}]) for n in range(5)]
@@ -212,6 +213,7 @@ def test_no_device_is_allocated_twice_and_a_freed_one_is_used_again(pool):
     assert wait_until_bound(pool.cluster, left) == node
 
 
+@pytest.mark.modern
 def test_pods_that_share_a_claim_share_its_device(pool):
     for suffix in "ab":
         devices(pool, pool.node(suffix), 1)
@@ -221,6 +223,7 @@ def test_pods_that_share_a_claim_share_its_device(pool):
     assert sorted(each["name"] for each in pool.api.get("ResourceClaim", pool.name)["status"]["reservedFor"]) == names
 
 
+@pytest.mark.modern
 def test_a_claim_that_a_killed_scheduler_left_on_a_full_node_is_allocated_anew(pool):
     full, free = pool.node("full", cpus=1), pool.node("free")
     devices(pool, full, 1)
