@@ -1,45 +1,19 @@
 """Each provider alone, where it must refuse to delete."""
 
-import asyncio
 import json
-import time
+import multiprocessing
+from concurrent.futures import ProcessPoolExecutor
 
 import pytest
 
 from kubestow.api.errors import InputError
-from kubestow.api.meta import convert
-from kubestow.api.node import Node
-from kubestow.autoscaler.provider import Busy, NoAnswer, ProviderSettings, find_provider
+from kubestow.autoscaler.provider import NoAnswer
+from tests.autoscaler.calls import delete_all, listing, using
 from tests.autoscaler.cloud import CAPI_KINDS, MARK, Group, GrpcCloud, capi, definition, sized
 from tests.lab import objects, wait_for
 
 pytestmark = pytest.mark.lab
 INFRASTRUCTURE = "infrastructure.cluster.x-k8s.io"
-
-
-def using(name, work, nodes=(), **settings):
-    """Call `work(provider, groups)` with the groups by ID."""
-
-    async def run():
-        async with find_provider(name)(ProviderSettings(**settings)) as provider:
-            deadline = time.monotonic() + 60
-            while True:
-                try:
-                    groups = await provider.groups({each["metadata"]["name"]: convert(each, Node) for each in nodes})
-                    break
-                except Busy:
-                    assert time.monotonic() < deadline
-                    await asyncio.sleep(0.05)
-            try:
-                return await work(provider, {each.id: each for each in groups})
-            except Busy as error:
-                return error
-
-    return asyncio.run(run())
-
-
-async def listing(_, groups):
-    return groups
 
 
 @pytest.fixture
@@ -137,10 +111,9 @@ def test_cluster_api_deletes_nothing_where_the_controller_might_choose_another(p
 def test_externalgrpc_reads_the_template_needs_its_certificate_and_spares_a_node_without_provider_id(plane, tmp_path):
     def grpc(work, config, nodes=()):
         (file := tmp_path / "cloud.yaml").write_text(json.dumps(config))
-        return using("externalgrpc", work, nodes, cloud_config=str(file))
-
-    async def delete(provider, groups):
-        await provider.delete(groups["lab/pool"], groups["lab/pool"].machines)
+        # gRPC connects from threads of its own, which an earlier test may have started outside the lab's network.
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
+            return fresh.submit(using, "externalgrpc", work, nodes, cloud_config=str(file)).result()
 
     with GrpcCloud(plane, [Group("pool", target=1, stock="mute")]) as cloud:
         wait_for(lambda: cloud.sizes() == {"pool": (1, 1)})
@@ -153,7 +126,7 @@ def test_externalgrpc_reads_the_template_needs_its_certificate_and_spares_a_node
         }
 
         nameless = objects.node("nameless", labels={"pool": "pool"})
-        assert "its providerID is that of no instance" in str(grpc(delete, cloud.config, [nameless]))
+        assert "its providerID is that of no instance" in str(grpc(delete_all, cloud.config, [nameless]))
         assert cloud.calls == []
 
         with pytest.raises(NoAnswer):
