@@ -132,7 +132,7 @@ def filter_times(nodes, pods, *, apart):
             return sum(int(each.read_text().split()[0]) for each in threads) / 1e9
 
         def ask(verb, request):
-            body = json.dumps(request).encode()
+            body = json.dumps(request, separators=(",", ":")).encode()  # with no spaces, as kube-scheduler writes it
             worked, began = busy(), time.perf_counter()
             connection.request("POST", f"/{verb}", body)
             reply = connection.getresponse().read()
