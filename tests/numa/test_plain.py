@@ -2,7 +2,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from kubestow.engine.numa import admit
-from kubestow.engine.numa.admission import managed
+from kubestow.engine.numa.admission import is_sure, managed
 from kubestow.engine.numa.kubelet import Course
 from kubestow.engine.numa.plain import plain_zone
 from tests.numa.builders import container, demand, machine, zone
@@ -31,6 +31,9 @@ def test_the_short_cut_answers_as_the_whole_course_does(zones, policy, scope, me
     wanted = managed(before.layout, demand(apps=[container(f"app{index}", **ask) for index, ask in enumerate(apps)]))
     course, admission = Course(before, wanted, predicting=True), admit(before, wanted)
     assert admission.reason == (None if course.admitted else course.failures[0].reason)
+    assert is_sure(before, wanted) == (admission.admitted and admission.certainty == "exact")
+    assumed = before.replace(layout=before.layout.replace(assumed=True))
+    assert not is_sure(assumed, wanted)
     if course.admitted and plain_zone(before, wanted) is not None:
         assert admission.numa == {name: before.layout.numa_ids(mask) for name, mask in course.touched.items()}
         assert admission.machine.groups == course.admitted[0].groups

@@ -66,6 +66,16 @@ def admit(machine: Machine, demand: Demand) -> Admission:
 
 
 @lru_cache(maxsize=1 << 14)
+def is_sure(machine: Machine, demand: Demand) -> bool:
+    """Whether the pod is admitted for certain. A plain case is answered without working out the state afterwards."""
+    demand = managed(machine.layout, demand)
+    if demand.asks and _is_known(machine, demand) and (zone := plain_zone(machine, demand)) is not None:
+        return zone != NO_ZONE and not machine.layout.assumed
+    admission = admit(machine, demand)
+    return admission.admitted and admission.certainty is Certainty.EXACT
+
+
+@lru_cache(maxsize=1 << 14)
 def _refusal(machine: Machine, demand: Demand) -> Reason | None:
     predicted = Course(machine, demand, predicting=True)
     return None if predicted.admitted else predicted.failures[0].reason

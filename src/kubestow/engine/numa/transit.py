@@ -8,7 +8,7 @@ from collections import Counter
 from functools import lru_cache
 from math import prod
 
-from kubestow.engine.numa.admission import Certainty, admit, charge, managed
+from kubestow.engine.numa.admission import admit, charge, is_sure, managed
 from kubestow.engine.numa.demand import Demand, is_memory
 from kubestow.engine.numa.departure import release
 from kubestow.engine.numa.machine import UNGROUPED, Machine, Policy, Value
@@ -38,11 +38,11 @@ def surely_admits(transit: Transit, demand: Demand) -> bool:
     if _only_totals_matter(machine, arriving):
         for each in transit.arriving:
             machine = charge(machine, each)[0]
-        return _is_sure(machine, demand)
+        return is_sure(machine, demand)
     if _one_zone_holds_all(machine, arriving):
         return True
     if not transit.arriving and len(demand.asks) == 1:
-        return _is_sure(machine, demand)  # one container alone can only gain by more room
+        return is_sure(machine, demand)  # one container alone can only gain by more room
     return not transit.blind and _in_every_order(machine, Counter(arriving), Counter(transit.leaving))
 
 
@@ -68,11 +68,6 @@ def _one_zone_holds_all(machine: Machine, demands: tuple[Demand, ...]) -> bool:
     )
 
 
-def _is_sure(machine: Machine, demand: Demand) -> bool:
-    admission = admit(machine, demand)
-    return admission.admitted and admission.certainty is Certainty.EXACT
-
-
 def _in_every_order(start: Machine, arriving: Counter[Demand], leaving: Counter[Stay]) -> bool:
     events: list[Demand | Stay] = [*arriving, *leaving]
     counts = (*arriving.values(), *leaving.values())
@@ -88,14 +83,13 @@ def _in_every_order(start: Machine, arriving: Counter[Demand], leaving: Counter[
                 continue
             if (steps := steps + 1) > MOST_STEPS:
                 return False
-            if isinstance(event, Stay):
-                after = release(machine, *event)
-            elif _is_sure(machine, event):
-                after = admit(machine, event).machine
-            else:
+            if isinstance(event, Demand) and not is_sure(machine, event):
                 return False
-            state = after, (*left[:index], left[index] - 1, *left[index + 1 :])
-            if any(state[1][: len(arriving)]) and state not in seen:
+            rest = (*left[:index], left[index] - 1, *left[index + 1 :])
+            if not any(rest[: len(arriving)]):
+                continue
+            after = release(machine, *event) if isinstance(event, Stay) else admit(machine, event).machine
+            if (state := (after, rest)) not in seen:
                 seen.add(state)
                 stack.append(state)
     return True
