@@ -29,6 +29,14 @@ def test_the_index_agrees_with_the_snapshot_as_nodes_come_and_go(toggled, others
         assert index.rows(NodeNames.of(asked), snapshot).tolist() == [snapshot.rows.get(each, -1) for each in asked]
 
 
+def test_the_index_tells_apart_names_whose_hashes_begin_alike():
+    snapshot, asked = Snapshot(), [f"node-{number}" for number in range(3000)]
+    for name in asked[::2]:
+        snapshot.add_node(NodeInfo(make_node(name)))
+    assert len(set(NodeNames.of(asked[::2]).hashes() >> 48)) < len(snapshot.rows)
+    assert NodeIndex().rows(NodeNames.of(asked), snapshot).tolist() == [snapshot.rows.get(each, -1) for each in asked]
+
+
 @given(
     st.dictionaries(st.text("a-.,:[] ").map(lambda name: name.lstrip(",")), st.booleans()),
     st.sampled_from([",", ", "]),

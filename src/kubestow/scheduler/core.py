@@ -65,6 +65,7 @@ class Core:
         changes = self.cache.apply()
         await self.writer.run(self.mirror.update, changes)
         gc.freeze()  # or each full collection would walk the whole cluster, with a request waiting
+        gc.set_threshold(20_000)  # a decision makes many objects that last, and few cycles
         metrics.ASSUMED.set_function(lambda: self.ledger.assumed)
         metrics.UNREPORTED.set_function(lambda: self.ledger.unreported)
         metrics.PROMISED.set_function(lambda: len(self.mirror.promises))

@@ -14,6 +14,7 @@ LONGEST = 253
 _QUOTE, _COMMA = b'",'
 _FIRST_BYTES = np.array([(1 << 8 * count) - 1 for count in range(9)], np.uint64)
 _ODD = np.uint64(0x9E3779B97F4A7C15)
+_GUESS_BITS = 16
 
 
 class NodeNames:
@@ -91,20 +92,31 @@ class NodeIndex:
     def __init__(self) -> None:
         self._epoch: object = None
         self._hashes, self._rows = np.zeros(0, np.uint64), np.zeros(0, np.int64)
+        self._guesses = np.zeros(1 << _GUESS_BITS, np.int32)
+        """By the top bits of a hash: the place in `_hashes` of one that begins so. Few share theirs."""
 
     def rows(self, names: NodeNames, snapshot: Snapshot) -> Integers:
         """-1 for a node that the snapshot does not have."""
-        rows = np.full(len(names), -1)
         if not snapshot.rows:
-            return rows
+            return np.full(len(names), -1)
         if self._epoch is not snapshot.epoch:
-            hashes = NodeNames.of(snapshot.rows).hashes()
-            order = hashes.argsort()
-            self._epoch, self._hashes = snapshot.epoch, hashes[order]
-            self._rows = np.array(list(snapshot.rows.values()))[order]
+            self._learn(snapshot)
         asked = names.hashes()
-        order = asked.argsort()  # sorting and then searching is three times as fast as searching at random
-        asked = asked[order]
-        nearest = self._hashes.searchsorted(asked).clip(max=len(self._hashes) - 1)
-        rows[order] = np.where(self._hashes[nearest] == asked, self._rows[nearest], -1)
+        places = self._guesses.take(_top_bits(asked))
+        rows = self._rows.take(places)
+        missed = (self._hashes.take(places) != asked).nonzero()[0]
+        nearest = self._hashes[:-1].searchsorted(asked[missed])
+        rows[missed] = np.where(self._hashes[nearest] == asked[missed], self._rows[nearest], -1)
         return rows
+
+    def _learn(self, snapshot: Snapshot) -> None:
+        hashes = NodeNames.of(snapshot.rows).hashes()
+        order = hashes.argsort()
+        self._epoch, self._hashes = snapshot.epoch, hashes[order]
+        self._rows = np.array(list(snapshot.rows.values()))[order]
+        self._guesses.fill(0)
+        self._guesses[_top_bits(self._hashes)] = np.arange(len(hashes))
+
+
+def _top_bits(hashes: NDArray[np.uint64]) -> Integers:
+    return (hashes >> (64 - _GUESS_BITS)).view(np.int64)
