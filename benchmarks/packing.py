@@ -18,9 +18,9 @@ from benchmarks import trace, workload
 from benchmarks.workload import DRIVER, make
 from kubestow.api.scheduler_config import PluginEntry, PluginSet, Profile, SchedulerConfig
 from kubestow.engine.framework.interface import Invalidates, Plugin, Scorer, Settings
-from kubestow.engine.handle import Handle
-from kubestow.engine.placing import Placer
 from kubestow.engine.plugins.dynamic_resources import DynamicResources
+from kubestow.engine.scheduling.handle import Handle
+from kubestow.engine.scheduling.placer import Placer
 from kubestow.engine.snapshot import Snapshot
 from kubestow.engine.snapshot.usage import Usage
 from kubestow.manifests import from_objects

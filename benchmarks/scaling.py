@@ -14,8 +14,8 @@ from statistics import mean
 from typing import NamedTuple
 from unittest import mock
 
-from kubestow.engine.scaling import scale_up
 from kubestow.engine.scaling.options import ScalingOptions
+from kubestow.engine.scaling.up import scale_up
 from kubestow.manifests import from_objects
 from kubestow.planner import Planner
 

@@ -28,8 +28,8 @@ import msgspec, sys, uuid
 from benchmarks import workload
 from kubestow.kube.client import Change
 from kubestow.live import LiveCache
-from kubestow.live.book import Rules
-from kubestow.live.mirror import Mirror
+from kubestow.live.node_topology import Rules
+from kubestow.live.scheduler_cache import Mirror
 
 cache, (nodes, pods), when = LiveCache(None), map(int, sys.argv[1:]), "2026-01-01T00:00:00Z"
 def hear(body):

@@ -10,17 +10,18 @@ from typing import Generic, TypeVar
 from kubestow.api.cluster import Cluster
 from kubestow.api.errors import InputError
 from kubestow.api.pod import Pod
+from kubestow.api.pod_traits import successor
 from kubestow.api.text import some
-from kubestow.engine import explaining, planning
-from kubestow.engine.explaining import Explanation
-from kubestow.engine.handle import Handle
-from kubestow.engine.placing import queue_order
-from kubestow.engine.planning import Plan, all_warnings
-from kubestow.engine.quotas import is_stored, warn_of_quotas
-from kubestow.engine.scaling import capacity, scale_down
-from kubestow.engine.scaling.fleet import Fleet
+from kubestow.engine.controllers.resource_quota import is_stored, warn_of_quotas
+from kubestow.engine.plan import plan
+from kubestow.engine.plan.plan import Plan, all_warnings
+from kubestow.engine.scaling.down import scale_down
+from kubestow.engine.scaling.groups.node_groups import Fleet
 from kubestow.engine.scaling.options import ScalingOptions
-from kubestow.engine.scaling.pods import successor
+from kubestow.engine.scheduling import capacity, explain
+from kubestow.engine.scheduling.explain import Explanation
+from kubestow.engine.scheduling.handle import Handle
+from kubestow.engine.scheduling.placer import queue_order
 
 T = TypeVar("T")
 
@@ -45,7 +46,7 @@ class Planner:
         self, *, repack: bool = False, scale_down: bool = False, nodes: bool = False, progress: Progress | None = None
     ) -> Plan:
         """Where does each pending pod go, and which nodes must be added? With `nodes`: how full is each one then?"""
-        return planning.plan(
+        return plan.plan(
             self._fleet,
             self._handle,
             with_repacking=repack,
@@ -65,7 +66,7 @@ class Planner:
                     if pod.key in snapshot.pod_rows:
                         snapshot.remove_pod(pod.key)
                         pod = successor(pod)
-                    found.append(explaining.explain(handle, snapshot.pod_info(pod)))
+                    found.append(explain.explain(handle, snapshot.pod_info(pod)))
                 if progress:
                     progress(len(found))
             warn_of_quotas(snapshot, [pod for pod in chosen if not is_stored(pod) and pod.key in self.cluster.pending])

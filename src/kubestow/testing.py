@@ -10,7 +10,7 @@ from kubestow.api.meta import convert
 from kubestow.api.node import HOSTNAME, Node
 from kubestow.api.pod import Pod
 from kubestow.engine.framework.interface import Plugin
-from kubestow.engine.handle import Handle
+from kubestow.engine.scheduling.handle import Handle
 from kubestow.engine.snapshot import NodeInfo, PodInfo, Snapshot
 
 __all__ = ["make_handle", "make_node", "make_node_info", "make_pod"]

@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 from kubestow.agent.machine import Machine, NumaNode, PciDevice
 from kubestow.agent.proto import kubelet_pb2
 from kubestow.agent.topology.adapter import DummyAdapter, KubeletAdapter
+from kubestow.agent.topology.admitted_pods import Roster
 from kubestow.agent.topology.checkpoints import Checkpoints, CpuState, MemoryState
 from kubestow.agent.topology.formats import crane_topology, custom_node_resource, node_resource_topology
 from kubestow.agent.topology.holdings import Allocatable, Block, DeviceId, Holdings, PodRef
@@ -21,7 +22,6 @@ from kubestow.agent.topology.kubelet_config import KubeletConfig
 from kubestow.agent.topology.memory import memory_groups, split_memory
 from kubestow.agent.topology.model import Policy, Topology, build_zones
 from kubestow.agent.topology.pod_resources import PodResources, Unavailable
-from kubestow.agent.topology.roster import Roster
 from kubestow.api.meta import convert
 from kubestow.api.node import Node
 from kubestow.api.pod import Pod

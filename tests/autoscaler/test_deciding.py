@@ -4,8 +4,8 @@ import pytest
 
 from kubestow import Handle, ScalingOptions, from_objects
 from kubestow.autoscaler.deciding import decide
-from kubestow.autoscaler.view import view_of
-from kubestow.engine.scaling.fleet import Fleet
+from kubestow.autoscaler.engine_input import view_of
+from kubestow.engine.scaling.groups.node_groups import Fleet
 from tests.objects import NOW, ago, bought, group, layout, node, pod, topology
 
 SIZE = {"cpu": 64, "gpus": 8}

@@ -5,9 +5,10 @@ from types import SimpleNamespace
 
 import pytest
 
-from kubestow.autoscaler import clocks, eviction
+from kubestow.autoscaler import clocks
+from kubestow.autoscaler.context import Halt, Workbench
+from kubestow.autoscaler.scale_down import eviction
 from kubestow.autoscaler.settings import Settings
-from kubestow.autoscaler.workbench import Halt, Workbench
 from kubestow.kube.errors import TooManyRequests
 from kubestow.testing import make_node, make_pod
 

@@ -7,9 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from kubestow.api.meta import convert, to_builtins
-from kubestow.autoscaler.clusterapi.annotations import Annotations
-from kubestow.autoscaler.clusterapi.objects import InfrastructureStatus, Scalable
 from kubestow.autoscaler.provider import GroupOptions, find_provider
+from kubestow.autoscaler.providers.clusterapi.annotations import Annotations
+from kubestow.autoscaler.providers.clusterapi.objects import InfrastructureStatus, Scalable
 from kubestow.cli import main
 from tests.autoscaler.cloud import CAPACITY, CAPI, sized
 

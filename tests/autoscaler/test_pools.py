@@ -12,15 +12,16 @@ from kubestow.api.meta import ObjectMeta, convert, to_builtins
 from kubestow.api.node_group import Deletion, NodeGroup, NodeGroupSpec, NodeGroupStatus, NodeTemplate, ScaleUpRecord
 from kubestow.api.quantity import quantity
 from kubestow.api.topology import NodeResourceTopology
-from kubestow.autoscaler import lessons, view
-from kubestow.autoscaler.pools import Memory, Pool
+from kubestow.autoscaler import engine_input
+from kubestow.autoscaler.groups import template_cache
+from kubestow.autoscaler.groups.group_state import Memory, Pool
+from kubestow.autoscaler.other_autoscalers import Rivals
 from kubestow.autoscaler.provider import GroupOptions, Machine, ProviderGroup
-from kubestow.autoscaler.rivals import Rivals
 from kubestow.autoscaler.settings import Settings
-from kubestow.engine.handle import Handle
-from kubestow.engine.planning import plan
-from kubestow.engine.scaling.fleet import Fleet
+from kubestow.engine.plan.plan import plan
+from kubestow.engine.scaling.groups.node_groups import Fleet
 from kubestow.engine.scaling.options import ScalingOptions
+from kubestow.engine.scheduling.handle import Handle
 from kubestow.testing import make_node, make_pod
 
 NOW, GPU = datetime(2026, 1, 1, 12, tzinfo=UTC), "nvidia.com/gpu"
@@ -52,7 +53,9 @@ def pool_of(target, nodes=(), machines=(), status=None, *, now=NOW, least=0, spe
 
 
 def fleet_of(pool, nodes=(), pods=(), topologies=None, **options):
-    cluster = view.view_of(Cluster(nodes={n.name: n for n in nodes}, topologies=topologies or {}), [pool], [], [])
+    cluster = engine_input.view_of(
+        Cluster(nodes={n.name: n for n in nodes}, topologies=topologies or {}), [pool], [], []
+    )
     cluster.pending = {pod.key: pod for pod in pods}
     return Fleet(cluster, ScalingOptions(now=NOW, **options))
 
@@ -135,7 +138,7 @@ def test_a_leaving_node_does_not_keep_its_group_above_the_minimum():
 def taught(member, **facts):
     """The status after a pass with this member, as it comes back from the API server."""
     pool = pool_of(1, [member], **facts)
-    lessons.learn_template(pool, fleet_of(pool, [member], topologies={member.name: TOPOLOGY}), SETTINGS)
+    template_cache.learn_template(pool, fleet_of(pool, [member], topologies={member.name: TOPOLOGY}), SETTINGS)
     return convert(to_builtins(pool.status), NodeGroupStatus)
 
 
@@ -180,7 +183,9 @@ def test_slices_are_learned_and_a_new_node_waits_for_its_own():
     spec = {"driver": "gpu.example.com", "nodeName": "a", "pool": {"name": "a"}, "devices": [{"name": "gpu-0"}]}
     pool = pool_of(1, [old])
     cluster = Cluster(nodes={"a": old}, slices={"a": convert({"spec": spec}, ResourceSlice)})
-    lessons.learn_template(pool, Fleet(view.view_of(cluster, [pool], [], []), ScalingOptions(now=NOW)), SETTINGS)
+    template_cache.learn_template(
+        pool, Fleet(engine_input.view_of(cluster, [pool], [], []), ScalingOptions(now=NOW)), SETTINGS
+    )
     pool = pool_of(1, [new], status=convert(to_builtins(pool.status), NodeGroupStatus))
     fleet = fleet_of(pool, [new])
     assert (fleet.upcoming, fleet.lacks(fleet.nodes["b"])) == ({"b"}, ["devices of gpu.example.com"])

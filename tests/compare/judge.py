@@ -8,10 +8,10 @@ import numpy as np
 
 from kubestow.api.meta import convert
 from kubestow.api.pod import Pod
-from kubestow.engine.explaining import explain
-from kubestow.engine.handle import Handle
-from kubestow.engine.placing import Placer
 from kubestow.engine.plugins.preemption import displaced, nominations
+from kubestow.engine.scheduling.explain import explain
+from kubestow.engine.scheduling.handle import Handle
+from kubestow.engine.scheduling.placer import Placer
 from kubestow.engine.snapshot import Snapshot
 from kubestow.manifests import from_objects
 from kubestow.manifests.scheduler_config import load_scheduler_config

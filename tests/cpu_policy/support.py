@@ -7,7 +7,7 @@ from kubestow.api import crane
 from kubestow.api.meta import convert
 from kubestow.api.pod import Pod
 from kubestow.api.scheduler_config import SchedulerConfig
-from kubestow.engine.handle import Handle
+from kubestow.engine.scheduling.handle import Handle
 from tests import objects
 
 PLUGIN = "NodeResourceTopologyMatch"

@@ -5,8 +5,8 @@ import pytest
 from kubestow import PodInfo, Unschedulable, from_objects
 from kubestow.api import crane
 from kubestow.live import Change, LiveCache
-from kubestow.live.book import Rules
-from kubestow.live.mirror import Mirror, News
+from kubestow.live.node_topology import Rules
+from kubestow.live.scheduler_cache import Mirror, News
 from tests.cpu_policy.support import handle, machine, pod, result
 
 

@@ -1,8 +1,8 @@
 """Short ways to write DRA objects, which the API server accepts too, and to put them to the engine."""
 
-from kubestow.engine.explaining import explain
-from kubestow.engine.handle import Handle
-from kubestow.engine.placing import Placer
+from kubestow.engine.scheduling.explain import explain
+from kubestow.engine.scheduling.handle import Handle
+from kubestow.engine.scheduling.placer import Placer
 from kubestow.engine.snapshot import Snapshot
 from kubestow.manifests import from_objects
 from tests.lab import objects

@@ -9,10 +9,10 @@ import pytest
 
 from kubestow.api.dra import ResourceClaim
 from kubestow.api.meta import convert
+from kubestow.engine.dra.devices import Shelf
 from kubestow.engine.dra.inventory import Inventory, PartitionedInventory
+from kubestow.engine.dra.requests import Context, resolve
 from kubestow.engine.dra.search import AllocationError, Search
-from kubestow.engine.dra.stock import Shelf
-from kubestow.engine.dra.wishes import Context, resolve
 from tests.dra import building as b
 from tests.dra.expressions import CASES, DEVICE
 from tests.dra.scenarios import FAMILIES, faulty_scenario, scenario

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from kubestow.api.dra import Device
 from kubestow.api.meta import convert
 from kubestow.engine.dra.cel import Program
-from kubestow.engine.dra.selecting import SelectorError, Unsupported, selects
+from kubestow.engine.dra.selectors import SelectorError, Unsupported, selects
 from tests.dra.building import DRIVER, device
 from tests.dra.expressions import CASES, DEVICE, A, C
 
@@ -124,5 +124,5 @@ def test_nested_bindings_and_loops_keep_their_variables_apart():
 
 
 def test_the_engine_loads_without_the_cel_library():
-    code = "import sys, kubestow.engine.handle; sys.exit('cel_expr_python' in sys.modules)"
+    code = "import sys, kubestow.engine.scheduling.handle; sys.exit('cel_expr_python' in sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)

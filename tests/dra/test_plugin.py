@@ -4,8 +4,8 @@ from kubestow.api.errors import InputError
 from kubestow.api.scheduler_config import PluginConfig, Profile, SchedulerConfig
 from kubestow.engine.dra import complete_pools, device_use, inventory, search
 from kubestow.engine.framework.interface import Settings
-from kubestow.engine.handle import Handle
 from kubestow.engine.plugins.dynamic_resources import DynamicResources
+from kubestow.engine.scheduling.handle import Handle
 from kubestow.engine.snapshot import NodeInfo
 from tests.dra import building as b
 from tests.dra.expressions import A

@@ -9,8 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from kubestow.engine.dra.inventory import Inventory
+from kubestow.engine.dra.requests import Context, resolve
 from kubestow.engine.dra.search import AllocationError, Search
-from kubestow.engine.dra.wishes import Context, resolve
 from tests.dra import building as b
 from tests.dra.expressions import A
 from tests.dra.scenarios import FAMILIES, scenario

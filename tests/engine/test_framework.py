@@ -5,8 +5,8 @@ from hypothesis import strategies as st
 from kubestow import Handle, Invalidates, NodePlugin, Placer, Planner, Plugin, PodInfo, Unschedulable, from_objects
 from kubestow.api.meta import convert
 from kubestow.api.scheduler_config import SchedulerConfig
-from kubestow.engine.explaining import explain
 from kubestow.engine.framework.interface import Nomination
+from kubestow.engine.scheduling.explain import explain
 from kubestow.testing import make_handle, make_node, make_node_info, make_pod
 from tests import objects
 from tests.engine.mixes import mixed_cluster

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from kubestow.engine.explaining import explain
-from kubestow.engine.handle import Handle
+from kubestow.engine.scheduling.explain import explain
+from kubestow.engine.scheduling.handle import Handle
 from kubestow.engine.snapshot import Snapshot
 from kubestow.manifests import from_objects
 

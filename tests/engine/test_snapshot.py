@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from kubestow import Handle, Lister, NodeInfo, Placer, PodInfo, Snapshot, from_objects
 from kubestow.api.dra import ResourceClaim, ResourceSlice
 from kubestow.api.meta import convert, signature
-from kubestow.engine.explaining import explain
+from kubestow.engine.scheduling.explain import explain
 from kubestow.engine.snapshot.usage import Usage
 from kubestow.testing import make_handle, make_node, make_node_info, make_pod
 from tests import objects

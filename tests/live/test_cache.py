@@ -6,10 +6,10 @@ from pathlib import Path
 import msgspec
 import yaml
 
+from kubestow.api.kinds import KINDS
 from kubestow.api.pod import Pod
 from kubestow.live import LiveCache
 from kubestow.live.decoding import Decoding
-from kubestow.manifests.kinds import KINDS
 from tests.kube.support import connect, running, until
 from tests.lab import objects
 

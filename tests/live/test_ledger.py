@@ -8,14 +8,14 @@ import pytest
 from msgspec import Raw, json
 
 from kubestow.api.fingerprint import FINGERPRINT, fingerprint
+from kubestow.api.kinds import KINDS
 from kubestow.api.meta import convert
-from kubestow.engine.handle import Handle
+from kubestow.engine.scheduling.handle import Handle
 from kubestow.engine.snapshot import Snapshot
 from kubestow.live import LiveCache
-from kubestow.live.book import Bar, Rules
 from kubestow.live.decoding import Decoding
-from kubestow.live.mirror import Mirror
-from kubestow.manifests.kinds import KINDS
+from kubestow.live.node_topology import Bar, Rules
+from kubestow.live.scheduler_cache import Mirror
 from tests.lab import objects
 from tests.scheduler.support import topology
 

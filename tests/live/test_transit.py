@@ -9,8 +9,8 @@ from kubestow.api.meta import convert
 from kubestow.api.node import Node
 from kubestow.api.topology import NodeResourceTopology
 from kubestow.engine.numa import Demand, admit, read_topology
-from kubestow.engine.numa.demand import Ask
-from kubestow.engine.numa.transit import Transit, surely_admits
+from kubestow.engine.numa.in_flight import Transit, surely_admits
+from kubestow.engine.numa.pod_request import Ask
 from tests.scheduler.support import topology
 
 GPU = "nvidia.com/gpu"

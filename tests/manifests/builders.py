@@ -1,6 +1,6 @@
 """Manifests as plain values, so that a case states only what matters."""
 
-from kubestow.manifests.kinds import KINDS
+from kubestow.api.kinds import KINDS
 
 
 def make(kind, name, meta=None, **body):

@@ -6,12 +6,13 @@ import re
 import pytest
 
 from kubestow.api.errors import InputError
+from kubestow.api.kinds import KINDS
 from kubestow.api.meta import convert
 from kubestow.api.pod import PodSpec
 from kubestow.api.quantity import quantity
 from kubestow.api.resources import pod_requests
-from kubestow.manifests import from_objects, spelling
-from kubestow.manifests.kinds import KINDS
+from kubestow.manifests import from_objects
+from kubestow.manifests.decode import unknown_fields
 from tests.lab import ApiError, wait_for
 from tests.manifests.builders import container, make, node, pod, running, workload
 
@@ -223,13 +224,13 @@ def test_no_field_that_the_real_server_knows_is_called_misspelt(shared_cluster):
         return {name: filled(inner) for name, inner in schema.get("properties", {}).items()}
 
     served = shared_cluster.api.request("GET", "/")["paths"]
-    for kind in sorted(spelling.CHECKED_KINDS - {"NodeGroup"}):
+    for kind in sorted(unknown_fields.CHECKED_KINDS - {"NodeGroup"}):
         group = KINDS[kind].group
         path = f"apis/{group}/v1" if group else "api/v1"
         if group == "resource.k8s.io" and f"/{path}" not in served:
             continue  # before Kubernetes 1.34
         schemas = shared_cluster.api.request("GET", f"/openapi/v3/{path}")["components"]["schemas"]
         (schema,) = (schema for name, schema in schemas.items() if name.endswith(f".v1.{kind}"))
-        remarks = spelling.remarks(kind, json.dumps(filled(schema)).encode())
-        has_volumes = kind in spelling.ALWAYS_CHECKED
+        remarks = unknown_fields.remarks(kind, json.dumps(filled(schema)).encode())
+        has_volumes = kind in unknown_fields.ALWAYS_CHECKED
         assert {remark.split()[0] for remark in remarks} == ({"in-tree"} if has_volumes else set()), remarks

@@ -11,9 +11,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from kubestow.api.errors import InputError
-from kubestow.manifests import from_objects, limits, load, sources
-from kubestow.manifests.json_reader import read_json
-from kubestow.manifests.pieces import Unreadable
+from kubestow.manifests import from_objects, load
+from kubestow.manifests.read import limits, sources
+from kubestow.manifests.read.documents import Unreadable
+from kubestow.manifests.read.json_reader import read_json
 from tests.manifests.builders import make, names, node, pod, workload
 
 NODE, POD = node(labels={"zone": "süd"}), pod(requests={"memory": "8Gi"})

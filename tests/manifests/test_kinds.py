@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 
 from kubestow.api.cluster import Cluster
 from kubestow.api.errors import InputError
+from kubestow.api.kinds import KINDS
 from kubestow.api.resources import pod_requests
 from kubestow.manifests import from_objects
-from kubestow.manifests.kinds import KINDS
 from tests.manifests.builders import cron_job, make, names, node, pod, running, workload
 
 SPECS = {"ResourceSlice": {"driver": "d"}, "DeviceTaintRule": {"taint": {"key": "k"}}}

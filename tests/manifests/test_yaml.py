@@ -3,8 +3,8 @@ import subprocess
 
 import pytest
 
-from kubestow.manifests.pieces import Unreadable
-from kubestow.manifests.yaml_reader import read_yaml
+from kubestow.manifests.read.documents import Unreadable
+from kubestow.manifests.read.yaml_reader import read_yaml
 from tests.lab import program
 
 # fmt: off

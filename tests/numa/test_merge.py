@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 from kubestow.engine.numa import admit
 from kubestow.engine.numa.hints import Offer, fallbacks, preferred
-from kubestow.engine.numa.machine import Layout
 from kubestow.engine.numa.masks import holding
+from kubestow.engine.numa.state import Layout
 from tests.numa.builders import demand, machine, zone
 
 

@@ -3,8 +3,8 @@ from hypothesis import strategies as st
 
 from kubestow.engine.numa import admit
 from kubestow.engine.numa.admission import is_sure, managed
-from kubestow.engine.numa.kubelet import Course
-from kubestow.engine.numa.plain import plain_zone
+from kubestow.engine.numa.fast_path import plain_zone
+from kubestow.engine.numa.topology_manager import Course
 from tests.numa.builders import container, demand, machine, zone
 
 

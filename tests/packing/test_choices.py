@@ -9,8 +9,8 @@ from click.testing import CliRunner
 from kubestow.api.errors import InputError
 from kubestow.api.scheduler_config import PluginEntry, PluginSet, Profile, SchedulerConfig
 from kubestow.cli import main
-from kubestow.engine.handle import Handle
-from kubestow.engine.packing.leftovers import PATIENCE, by_size
+from kubestow.engine.packing.fragmentation import PATIENCE, by_size
+from kubestow.engine.scheduling.handle import Handle
 from tests.dra import building as b
 from tests.objects import GPU, group, node, planner, pod, pods, topology
 

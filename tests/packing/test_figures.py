@@ -6,8 +6,8 @@ import pytest
 from click.testing import CliRunner
 
 from benchmarks import packing, trace, workload
-from kubestow.engine.handle import Handle
-from kubestow.engine.placing import Placer
+from kubestow.engine.scheduling.handle import Handle
+from kubestow.engine.scheduling.placer import Placer
 from kubestow.engine.snapshot import NodeInfo, Snapshot
 from kubestow.manifests import from_objects
 

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from kubestow.api.errors import InputError
 from kubestow.cli import main
-from kubestow.engine.rollouts import Roller
+from kubestow.engine.controllers.rollouts import Roller
 from kubestow.manifests import from_objects
 from tests import objects
 from tests.manifests.builders import make, running, workload

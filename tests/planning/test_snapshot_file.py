@@ -7,16 +7,16 @@ import pytest
 from click.testing import CliRunner
 
 import kubestow
+from kubestow.api.kinds import KINDS
+from kubestow.api.pod_traits import AUTOSCALER
 from kubestow.cli import main
-from kubestow.engine.scaling.pods import AUTOSCALER
-from kubestow.live.capturing import OPTIONAL_KINDS
+from kubestow.live.list_once import OPTIONAL_KINDS
 from kubestow.manifests import load
 from kubestow.manifests.annotations import needed
-from kubestow.manifests.capture import FORMAT_VERSION, Capture, encoded
-from kubestow.manifests.kinds import KINDS
-from kubestow.manifests.notes import Notes
-from kubestow.manifests.reading import Reader
-from kubestow.manifests.store import Store
+from kubestow.manifests.apiserver.store import Store
+from kubestow.manifests.reader import Reader
+from kubestow.manifests.snapshot_file import FORMAT_VERSION, Capture, encoded
+from kubestow.manifests.warnings import Notes
 from tests import objects
 
 ROOT = Path(__file__).parents[2]

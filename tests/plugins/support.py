@@ -2,9 +2,9 @@
 
 from kubestow.api.meta import convert
 from kubestow.api.scheduler_config import SchedulerConfig
-from kubestow.engine.explaining import explain
-from kubestow.engine.handle import Handle
-from kubestow.engine.placing import Placer
+from kubestow.engine.scheduling.explain import explain
+from kubestow.engine.scheduling.handle import Handle
+from kubestow.engine.scheduling.placer import Placer
 from kubestow.engine.snapshot import Snapshot
 from kubestow.manifests import from_objects
 from tests.compare.dice import HOSTNAME, ZONE, thing

@@ -5,7 +5,7 @@ import pytest
 import yaml
 
 from kubestow.api.errors import InputError
-from kubestow.engine.handle import Handle
+from kubestow.engine.scheduling.handle import Handle
 from kubestow.manifests.scheduler_config import load_scheduler_config
 from tests.compare.dice import GPU, ZONE, thing
 from tests.plugins.configurations import ACCEPTED, HEADER, REFUSED, arguments, plugins

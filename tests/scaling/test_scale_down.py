@@ -1,7 +1,7 @@
 import pytest
 
+from kubestow.engine.scaling.down.scale_down import hourly_saving
 from kubestow.engine.scaling.options import Range
-from kubestow.engine.scaling.scale_down import hourly_saving
 from tests.objects import HOST, ago, bought, budget, group, node, planner, pod, pods, spread, topology
 
 CA = "cluster-autoscaler.kubernetes.io/"

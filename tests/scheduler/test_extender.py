@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from kubestow.scheduler.extender import MOST_BYTES
+from kubestow.scheduler.extender.server import MOST_BYTES
 from tests.lab import Client, objects, wait_for
 from tests.lab.pki import Authority
 from tests.scheduler.support import Pool, node_of, start_extender, wait_until_bound, wait_until_told

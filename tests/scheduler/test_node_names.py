@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from kubestow import NodeInfo, Snapshot
-from kubestow.scheduler.node_names import LONGEST, NodeIndex, NodeNames
+from kubestow.scheduler.extender.node_names import LONGEST, NodeIndex, NodeNames
 from kubestow.testing import make_node
 
 # Long names that differ only in one of their eight-byte words, and names that begin with others.

@@ -10,11 +10,11 @@ from click.testing import CliRunner
 from kubestow.api.meta import ObjectMeta
 from kubestow.api.pod import Pod, PodSpec
 from kubestow.cli import main
-from kubestow.live.mirror import News
+from kubestow.live.scheduler_cache import News
 from kubestow.manifests import from_objects
 from kubestow.planner import Planner
-from kubestow.scheduler.handles import Choices, extender_handle, standalone_handle
-from kubestow.scheduler.queue import LONGEST_BACKOFF, PARKED_SECONDS, Queue
+from kubestow.scheduler.config import Choices, extender_handle, standalone_handle
+from kubestow.scheduler.standalone.queue import LONGEST_BACKOFF, PARKED_SECONDS, Queue
 from tests.agent.support import GPU
 from tests.lab import objects
 from tests.scheduler.support import pinned, topology

@@ -2,7 +2,7 @@ import asyncio
 import sys
 import threading
 
-from kubestow.scheduler.writer import Writer
+from kubestow.scheduler.lock import Writer
 from tests.lab import Client, free_port, wait_for
 from tests.scheduler.support import NAME, Pool, wait_until_bound
 
@@ -10,7 +10,7 @@ from tests.scheduler.support import NAME, Pool, wait_until_bound
 SLOW_SCHEDULER = """
 import os, sys
 from kubestow.cli import main
-from kubestow.engine.framework.framework import Framework
+from kubestow.engine.framework.runtime import Framework
 
 brake, judge = sys.argv.pop(1), Framework.filter
 def slowly(*arguments):

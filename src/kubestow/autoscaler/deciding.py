@@ -2,10 +2,10 @@
 
 import dataclasses
 
-from kubestow.engine.handle import Handle
-from kubestow.engine.planning import Plan, plan
-from kubestow.engine.scaling.doomed import doomed_pods
-from kubestow.engine.scaling.fleet import Fleet
+from kubestow.engine.plan.pending_rejections import doomed_pods
+from kubestow.engine.plan.plan import Plan, plan
+from kubestow.engine.scaling.groups.node_groups import Fleet
+from kubestow.engine.scheduling.handle import Handle
 
 
 def decide(fleet: Fleet, handle: Handle) -> Plan:

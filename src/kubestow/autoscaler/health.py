@@ -3,8 +3,8 @@
 from collections.abc import Collection
 
 from kubestow.autoscaler.settings import Settings
-from kubestow.engine.scaling.fleet import Fleet
-from kubestow.engine.scaling.health import is_leaving, is_ready
+from kubestow.engine.scaling.groups.node_groups import Fleet
+from kubestow.engine.scaling.groups.node_readiness import is_leaving, is_ready
 
 
 def unready_nodes(fleet: Fleet) -> set[str]:

@@ -13,20 +13,21 @@ from kubestow.api.cluster import Cluster
 from kubestow.api.errors import InputError
 from kubestow.api.node_group import NodeGroup
 from kubestow.api.pod import Pod
-from kubestow.autoscaler import growth, lessons, metrics, view
+from kubestow.autoscaler import engine_input, metrics, scale_up
+from kubestow.autoscaler.context import Halt, Workbench, now
 from kubestow.autoscaler.deciding import decide
+from kubestow.autoscaler.groups import template_cache
+from kubestow.autoscaler.groups.group_state import Memory, Pool
 from kubestow.autoscaler.health import sickness, unready_nodes
-from kubestow.autoscaler.pools import Memory, Pool
+from kubestow.autoscaler.other_autoscalers import look_for_rivals
 from kubestow.autoscaler.provider import ProviderError, ProviderGroup
-from kubestow.autoscaler.removal import Removals
-from kubestow.autoscaler.repacking import Repacker
-from kubestow.autoscaler.report import Report, Wait, state_of, waits_of
-from kubestow.autoscaler.rivals import look_for_rivals
-from kubestow.autoscaler.workbench import Halt, Workbench, now
-from kubestow.engine.handle import Handle
-from kubestow.engine.planning import Plan
-from kubestow.engine.scaling.fleet import Fleet
+from kubestow.autoscaler.scale_down.removal import Removals
+from kubestow.autoscaler.scale_down.repacking import Repacker
+from kubestow.autoscaler.status import Report, Wait, state_of, waits_of
+from kubestow.engine.plan.plan import Plan
+from kubestow.engine.scaling.groups.node_groups import Fleet
 from kubestow.engine.scaling.options import ScalingOptions
+from kubestow.engine.scheduling.handle import Handle
 from kubestow.kube.errors import KubeError
 from kubestow.kube.waiting import within
 from kubestow.live import LiveCache
@@ -65,8 +66,8 @@ class Loop:
         while True:
             await self._cache.changed()
             for _, old, new in self._cache.apply():
-                if isinstance(new, Pod) and view.is_unschedulable(new):
-                    if isinstance(old, Pod) and view.is_unschedulable(old):
+                if isinstance(new, Pod) and engine_input.is_unschedulable(new):
+                    if isinstance(old, Pod) and engine_input.is_unschedulable(old):
                         continue
                     self._last_refusal, self._new_refusals = time.monotonic(), True
                     self._woken.set()
@@ -101,7 +102,7 @@ class Loop:
             why, first = str(error) or repr(error), not self.report.document["halted"]
             await self._removals.halt(why)
             self._ripe = []
-            self.report.halted(why, filter(view.is_unschedulable, self._cache.objects("Pod", Pod).values()))
+            self.report.halted(why, filter(engine_input.is_unschedulable, self._cache.objects("Pod", Pod).values()))
             return first or "groups" not in self.report.document
 
     async def _pass(self) -> bool:
@@ -113,9 +114,9 @@ class Loop:
         checked = removals.due_for_check()
         fleet, waits = await asyncio.to_thread(self._judge, sight, checked)
         for pool in pools:
-            growth.note_late_nodes(self._bench, pool, fleet)
+            scale_up.note_late_nodes(self._bench, pool, fleet)
         closed = await self._close_groups(sight, fleet)
-        if not self._settings.dry_run and any([await growth.repair(self._bench, pool) for pool in pools]):
+        if not self._settings.dry_run and any([await scale_up.repair(self._bench, pool) for pool in pools]):
             return True
 
         # Pods that have just been refused do not wait for a survey of all nodes.
@@ -144,7 +145,7 @@ class Loop:
             removals.note(result.departures or [], eligible, nodes)
             busy = bool(cooling or decisions or removals.active)
             await self._shrink(result, eligible, fleet, busy)
-        misfits = view.misfit_groups(sight.cluster.pending.values(), pools)
+        misfits = engine_input.misfit_groups(sight.cluster.pending.values(), pools)
         self.report.pods(waits | waits_of(result, fleet, misfits), sight.cluster.pending)
         self.report.decided(decisions + _repairs(pools) + self._ripe, result.warnings)
         self.report.passed(pools, fleet, removals, cooling)
@@ -172,7 +173,7 @@ class Loop:
             rival = rivals.at_work_on(group.id, (cluster.nodes[name] for name in pool.members))
             pool.barrier = pool.barrier or ("" if self._settings.dry_run else rival)
             if own.spec.scale_up:
-                growth.note_failures(bench, pool)
+                scale_up.note_failures(bench, pool)
             pools.append(pool)
         self._memories = defaultdict(Memory, {pool.group.id: pool.memory for pool in pools})
         return _Sight(cluster, pools, [each for each in declared if not each.spec.provider_group])
@@ -199,23 +200,27 @@ class Loop:
         """Off the I/O loop: the fleet with the pods to plan for, and why the other pods wait."""
         moment, pools, settings = now(), sight.pools, self._settings
         options = dataclasses.replace(self._options, now=moment)
-        options = dataclasses.replace(options, by_group={pool.name: view.options_for(pool, options) for pool in pools})
-        fleet = Fleet(view.view_of(sight.cluster, pools, sight.advisory, checked), options)
+        options = dataclasses.replace(
+            options, by_group={pool.name: engine_input.options_for(pool, options) for pool in pools}
+        )
+        fleet = Fleet(engine_input.view_of(sight.cluster, pools, sight.advisory, checked), options)
         _ = fleet.upcoming
-        refused = [pod for pod in sight.cluster.pending.values() if view.is_unschedulable(pod)]
+        refused = [pod for pod in sight.cluster.pending.values() if engine_input.is_unschedulable(pod)]
         for pool in pools:
-            lessons.learn_template(pool, fleet, settings)
-            lessons.find_misfits(pool, refused, fleet, self._handle, settings)
-        misfits, waits = view.misfit_groups(refused, pools), {}
+            template_cache.learn_template(pool, fleet, settings)
+            template_cache.find_misfits(pool, refused, fleet, self._handle, settings)
+        misfits, waits = engine_input.misfit_groups(refused, pools), {}
         for pod in refused:
             if pod.key in fleet.cluster.bound:
                 waits[pod.key] = Wait("Fits", f"the scheduler is making room on {pod.status.nominated_node_name}")
             elif self._repacker.is_making_room_for(pod):
                 waits[pod.key] = Wait("Repacking", "other pods have been evicted to make room")
-            elif not view.is_due(pod, settings.pod_delay, moment):
+            elif not engine_input.is_due(pod, settings.pod_delay, moment):
                 waits[pod.key] = Wait("Delayed", "it is too new to be bought for")
             else:
-                fleet.cluster.pending[pod.key] = view.kept_from(pod, misfits[pod.key]) if pod.key in misfits else pod
+                fleet.cluster.pending[pod.key] = (
+                    engine_input.kept_from(pod, misfits[pod.key]) if pod.key in misfits else pod
+                )
         return fleet, waits
 
     async def _close_groups(self, sight: _Sight, fleet: Fleet) -> dict[str, str]:
@@ -242,7 +247,7 @@ class Loop:
             lacking = pool.declared.bounded_spec.min_size - pool.size if self._settings.enforce_min_size else 0
             if (count := max(counts.get(pool.name, 0), lacking)) > 0 and not pool.no_growth:
                 decisions.append({"action": "ScaleUp", "group": pool.name, "count": count})
-                if acting and await growth.grow(bench, pool, count):
+                if acting and await scale_up.grow(bench, pool, count):
                     message = f"pod triggered scale-up: {pool.name} {pool.size}->{pool.unconfirmed_size}"
                     for pod in (each.pod for each in result.placements if each.group == pool.name):
                         bench.event(pod, "TriggeredScaleUp", message)

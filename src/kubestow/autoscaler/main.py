@@ -3,13 +3,13 @@
 import asyncio
 from contextlib import AsyncExitStack
 
+from kubestow.autoscaler.context import Workbench
+from kubestow.autoscaler.groups.node_group_store import Registry
 from kubestow.autoscaler.loop import Loop
 from kubestow.autoscaler.provider import Connect, ProviderSettings
-from kubestow.autoscaler.registry import Registry
 from kubestow.autoscaler.settings import Settings
-from kubestow.autoscaler.workbench import Workbench
-from kubestow.engine.handle import Handle
 from kubestow.engine.scaling.options import ScalingOptions
+from kubestow.engine.scheduling.handle import Handle
 from kubestow.kube.client import Client
 from kubestow.kube.events import Recorder
 from kubestow.kube.leader import Election

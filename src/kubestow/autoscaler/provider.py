@@ -29,8 +29,8 @@ __all__ = [
 
 _ENTRY_POINTS = "kubestow.providers"
 _BUILT_IN = {
-    "clusterapi": "kubestow.autoscaler.clusterapi:connect",
-    "externalgrpc": "kubestow.autoscaler.externalgrpc:connect",
+    "clusterapi": "kubestow.autoscaler.providers.clusterapi:connect",
+    "externalgrpc": "kubestow.autoscaler.providers.externalgrpc:connect",
 }
 
 

@@ -134,8 +134,8 @@ def autoscaler(**values: Any) -> None:
     from kubestow.autoscaler import main
     from kubestow.autoscaler.provider import GroupOptions, ProviderSettings, find_provider
     from kubestow.autoscaler.settings import Settings
-    from kubestow.engine.handle import Handle
     from kubestow.engine.scaling.options import ScalingOptions
+    from kubestow.engine.scheduling.handle import Handle
     from kubestow.kube.service import serve
     from kubestow.manifests.scheduler_config import load_scheduler_config
 

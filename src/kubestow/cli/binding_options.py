@@ -8,8 +8,8 @@ import click
 from kubestow.cli.options import strategy_option, with_options
 
 if TYPE_CHECKING:
-    from kubestow.live.book import Rules
-    from kubestow.scheduler.handles import Choices
+    from kubestow.live.node_topology import Rules
+    from kubestow.scheduler.config import Choices
 
 _RULE = click.Choice(["wait", "allow"])
 
@@ -56,8 +56,8 @@ binding_options = with_options(
 
 def read_binding_options(values: dict[str, Any]) -> "tuple[Choices, Rules]":
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # the engine multiplies no matrices
-    from kubestow.live.book import Rules
-    from kubestow.scheduler.handles import Choices
+    from kubestow.live.node_topology import Rules
+    from kubestow.scheduler.config import Choices
 
     allowed = [values[name] == "allow" for name in ("missing_topology", "stale_topology", "uncertain")]
     choices = Choices(values["scheduler_config"], values["feature_gates"], values["numa_scoring"], values["strategy"])

@@ -4,8 +4,8 @@ from typing import Any
 
 import click
 
+from kubestow.cli.planner_options import Question, question_options
 from kubestow.cli.progress import progress_bar
-from kubestow.cli.questions import Question, question_options
 
 
 @click.command()

@@ -8,7 +8,7 @@ from kubestow.api.text import printable
 from kubestow.cli.progress import progress_bar
 
 if TYPE_CHECKING:
-    from kubestow.manifests.capture import Capture
+    from kubestow.manifests.snapshot_file import Capture
 
 
 class NoCluster(click.ClickException):
@@ -19,7 +19,7 @@ def read_cluster(kubeconfig: str | None, context: str | None) -> "tuple[Capture,
     """The cluster, and the context's namespace."""
     from kubestow.kube.errors import Forbidden, KubeError, Unauthorized
     from kubestow.kube.login import log_in
-    from kubestow.live.capturing import capture
+    from kubestow.live.list_once import capture
 
     try:
         login = log_in(kubeconfig, context)

@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from kubestow.cli.questions import Question, question_options
+from kubestow.cli.planner_options import Question, question_options
 from kubestow.cli.scaling_options import eviction_options
 
 
@@ -19,8 +19,8 @@ def drain(nodes: tuple[str, ...], **values: Any) -> None:
     """
     question = Question.of(values)
     answer = question.planner().drain(*(name for each in nodes for name in each.split(",")))
-    from kubestow.report.departures import show_departures
     from kubestow.report.documents import drain_document
+    from kubestow.report.scale_down import show_departures
 
     question.answer(
         lambda: drain_document(answer.result, answer.warnings),

@@ -65,7 +65,7 @@ def extender(
     if print_config:
         import yaml
 
-        from kubestow.scheduler.configuration import configuration
+        from kubestow.scheduler.extender.configuration import configuration
 
         wanted = configuration(_url(*address, bool(files)), decisive=options["strategy"] == "pack")
         click.echo(yaml.safe_dump(wanted, sort_keys=False), nl=False)
@@ -73,8 +73,8 @@ def extender(
     choices, rules = read_binding_options(options)
     from kubestow.kube.login import log_in
     from kubestow.kube.service import serve
-    from kubestow.scheduler.extender import mutual_tls, run
-    from kubestow.scheduler.handles import extender_handle
+    from kubestow.scheduler.config import extender_handle
+    from kubestow.scheduler.extender.server import mutual_tls, run
 
     role = partial(
         run,

@@ -5,8 +5,8 @@ from typing import Any
 import click
 
 from kubestow.cli.output import show
+from kubestow.cli.planner_options import Question, question_options_with
 from kubestow.cli.progress import progress_bar
-from kubestow.cli.questions import Question, question_options_with
 from kubestow.cli.scaling_options import eviction_options, limit_options, scale_down_options, scale_up_options
 
 
@@ -33,7 +33,7 @@ def plan(repack: bool, scale_down: bool, **values: Any) -> None:
     with progress_bar("Placing", len(planner.cluster.pending)) as progress:
         result = planner.plan(repack=repack, scale_down=scale_down, nodes=question.output == "html", progress=progress)
     if question.output == "html":
-        from kubestow.report.picture import picture
+        from kubestow.report.html import picture
 
         show(picture(result, planner.cluster), result.warnings)
     else:

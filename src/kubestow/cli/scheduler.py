@@ -52,11 +52,11 @@ def scheduler(
     choices, rules = read_binding_options(options)
     from kubestow.kube.login import log_in
     from kubestow.kube.service import serve
-    from kubestow.scheduler import standalone
-    from kubestow.scheduler.handles import standalone_handle
+    from kubestow.scheduler.config import standalone_handle
+    from kubestow.scheduler.standalone import scheduler
 
     role = partial(
-        standalone.run,
+        scheduler.run,
         handle=standalone_handle(choices, scheduler_name),
         login=log_in(kubeconfig, context),
         rules=rules,

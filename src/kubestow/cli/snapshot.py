@@ -28,7 +28,7 @@ def snapshot(file: str, kubeconfig: str | None, context: str | None) -> None:
         raise click.UsageError("name a FILE to write, or redirect standard output")
     import gzip
 
-    from kubestow.manifests.capture import encoded
+    from kubestow.manifests.snapshot_file import encoded
 
     with writing(file), _replacing(file) as output:
         capture, _ = read_cluster(kubeconfig, context)

@@ -10,6 +10,6 @@ while True:
     await cache.changed()
 """
 
-from kubestow.live.cache import PLANNING_KINDS, SCHEDULING_KINDS, Change, LiveCache
+from kubestow.live.informers import PLANNING_KINDS, SCHEDULING_KINDS, Change, LiveCache
 
 __all__ = ["PLANNING_KINDS", "SCHEDULING_KINDS", "Change", "LiveCache"]

@@ -3,15 +3,15 @@
 import msgspec
 from msgspec import Raw
 
+from kubestow.api.kinds import Kind
 from kubestow.api.meta import Object, Struct, convert
 from kubestow.api.pod import Pod
 from kubestow.api.policy import Controller
 from kubestow.api.selectors import LabelSelector
 from kubestow.kube.client import decoder
-from kubestow.manifests.decode import without_nulls
-from kubestow.manifests.kinds import Kind
-from kubestow.manifests.sharing import Sharing, without_last_applied
-from kubestow.manifests.validation import Refused, check_stored
+from kubestow.manifests.apiserver.validation import Refused, check_stored
+from kubestow.manifests.decode.decoder import without_nulls
+from kubestow.manifests.decode.interning import Sharing, without_last_applied
 
 CONTROLLER_KINDS = ("ReplicaSet", "StatefulSet", "ReplicationController", "Job")
 """These are read as `Controller`s, without their pod templates."""

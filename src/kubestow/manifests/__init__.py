@@ -11,14 +11,14 @@ from os import PathLike
 from typing import TYPE_CHECKING, Any
 
 from kubestow.api.cluster import Cluster
+from kubestow.manifests.apiserver.store import Store
 from kubestow.manifests.assemble import assemble
-from kubestow.manifests.notes import Notes
-from kubestow.manifests.reading import Reader
-from kubestow.manifests.sources import Source
-from kubestow.manifests.store import Store
+from kubestow.manifests.read.sources import Source
+from kubestow.manifests.reader import Reader
+from kubestow.manifests.warnings import Notes
 
 if TYPE_CHECKING:
-    from kubestow.manifests.capture import Capture
+    from kubestow.manifests.snapshot_file import Capture
 
 __all__ = ["from_objects", "load"]
 

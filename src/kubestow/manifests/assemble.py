@@ -2,20 +2,19 @@
 
 from kubestow.api.cluster import Cluster
 from kubestow.api.errors import InputError
+from kubestow.api.kinds import KINDS, POD, Kind
 from kubestow.api.meta import Object, ObjectMeta
 from kubestow.api.node import Node
 from kubestow.api.pod import Pod
 from kubestow.api.policy import Namespace
 from kubestow.api.resources import PODS
 from kubestow.api.text import printable
-from kubestow.manifests import budgets
-from kubestow.manifests.admission import Admission
-from kubestow.manifests.census import Census, PodIndex
-from kubestow.manifests.kinds import KINDS, POD, Kind
-from kubestow.manifests.notes import Notes
-from kubestow.manifests.store import Store
-from kubestow.manifests.validation import Refused, check_stored
-from kubestow.manifests.workloads import BadWorkload, Workshop, expand
+from kubestow.manifests.apiserver.admission import Admission
+from kubestow.manifests.apiserver.store import Store
+from kubestow.manifests.apiserver.validation import Refused, check_stored
+from kubestow.manifests.controllers import BadWorkload, Workshop, disruption, expand
+from kubestow.manifests.controllers.owners import Census, PodIndex
+from kubestow.manifests.warnings import Notes
 
 _NAMESPACE_NAME = "kubernetes.io/metadata.name"
 _TEMPLATE_PATHS = {"Pod": "spec.", "CronJob": "spec.jobTemplate.spec.template.spec."}
@@ -87,7 +86,7 @@ def _complete_budgets(store: Store, cluster: Cluster, census: Census) -> None:
         index = PodIndex([*cluster.bound.values(), *cluster.pending.values()])
         for budget in new:
             try:
-                cluster.budgets[budget.key] = budgets.with_status(budget, index, store, census)
+                cluster.budgets[budget.key] = disruption.with_status(budget, index, store, census)
             except Refused as error:
                 raise _input_error(store, KINDS["PodDisruptionBudget"], budget.key, str(error)) from None
 

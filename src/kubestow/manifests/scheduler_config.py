@@ -11,12 +11,12 @@ from kubestow.api.meta import Struct, convert
 from kubestow.api.resources import is_extended
 from kubestow.api.scheduler_config import Extender, Percentage, PluginSet, Profile, SchedulerConfig, repeated
 from kubestow.api.text import printable
-from kubestow.engine.handle import Handle
-from kubestow.manifests import sources
-from kubestow.manifests.decode import without_nulls
-from kubestow.manifests.faults import described
-from kubestow.manifests.pieces import Unreadable
-from kubestow.manifests.reading import pieces_of
+from kubestow.engine.scheduling.handle import Handle
+from kubestow.manifests.decode.decoder import without_nulls
+from kubestow.manifests.decode.errors import described
+from kubestow.manifests.read import sources
+from kubestow.manifests.read.documents import Unreadable
+from kubestow.manifests.reader import pieces_of
 
 _KIND = "KubeSchedulerConfiguration"
 _NAMES_KIND = re.compile(rf"""kind["']?\s*:\s*["']?{_KIND}""")

@@ -4,14 +4,14 @@ from collections import Counter, defaultdict
 from typing import TYPE_CHECKING
 
 from kubestow.api.cluster import Cluster
+from kubestow.api.pod_traits import likeness_of
 from kubestow.api.text import counted
-from kubestow.engine.placing import Failure, Placement
-from kubestow.engine.planning import Plan
-from kubestow.engine.scaling.pods import likeness_of
+from kubestow.engine.plan.plan import Plan
+from kubestow.engine.scheduling.placer import Failure, Placement
 from kubestow.report import phrases
 
 if TYPE_CHECKING:
-    from kubestow.engine.rollouts import RolloutResult
+    from kubestow.engine.controllers.rollouts import RolloutResult
 
 _MOST_REASONS = 3
 

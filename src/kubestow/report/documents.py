@@ -8,16 +8,16 @@ import msgspec
 from kubestow.api.dra import AllocatedDevice
 from kubestow.api.meta import to_builtins
 from kubestow.api.pod import Pod
-from kubestow.engine.diagnosis import Obstacle
-from kubestow.engine.explaining import Explanation
-from kubestow.engine.placing import Placement
-from kubestow.engine.planning import Plan
-from kubestow.engine.scaling.capacity import Capacity
-from kubestow.engine.scaling.moving import Move
-from kubestow.engine.scaling.scale_down import Departure, hourly_saving
+from kubestow.engine.plan.plan import Plan
+from kubestow.engine.scaling.down.drain_simulation import Move
+from kubestow.engine.scaling.down.scale_down import Departure, hourly_saving
+from kubestow.engine.scheduling.capacity import Capacity
+from kubestow.engine.scheduling.diagnosis import Obstacle
+from kubestow.engine.scheduling.explain import Explanation
+from kubestow.engine.scheduling.placer import Placement
 
 if TYPE_CHECKING:
-    from kubestow.engine.rollouts import RolloutResult
+    from kubestow.engine.controllers.rollouts import RolloutResult
 
 Document = dict[str, Any]
 

@@ -4,10 +4,10 @@ from collections import Counter
 from collections.abc import Iterable
 
 from kubestow.api.text import counted, some
-from kubestow.engine.diagnosis import Obstacle
 from kubestow.engine.numa import Certainty
-from kubestow.engine.placing import Placement
-from kubestow.report.page import Page, Tinted
+from kubestow.engine.scheduling.diagnosis import Obstacle
+from kubestow.engine.scheduling.placer import Placement
+from kubestow.report.table import Page, Tinted
 
 MOST_ROWS = 40
 

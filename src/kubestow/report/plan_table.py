@@ -2,12 +2,12 @@
 
 from kubestow.api.cluster import Cluster
 from kubestow.api.text import counted, some
-from kubestow.engine.placing import Placement
-from kubestow.engine.planning import Plan
+from kubestow.engine.plan.plan import Plan
+from kubestow.engine.scheduling.placer import Placement
 from kubestow.report import digest, phrases
-from kubestow.report.departures import show_departures, show_moves
 from kubestow.report.digest import Workloads
-from kubestow.report.page import Cell, Page, Tinted
+from kubestow.report.scale_down import show_departures, show_moves
+from kubestow.report.table import Cell, Page, Tinted
 
 _MOST_GROUPS = 8
 

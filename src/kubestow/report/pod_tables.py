@@ -2,12 +2,12 @@
 
 from collections import defaultdict
 
+from kubestow.api.pod_traits import likeness_of
 from kubestow.api.text import counted, some
-from kubestow.engine.explaining import Explanation
-from kubestow.engine.scaling.capacity import Capacity
-from kubestow.engine.scaling.pods import likeness_of
+from kubestow.engine.scheduling.capacity import Capacity
+from kubestow.engine.scheduling.explain import Explanation
 from kubestow.report import phrases
-from kubestow.report.page import Cell, Page
+from kubestow.report.table import Cell, Page
 
 _BEST_NODES = 10
 

@@ -16,7 +16,7 @@ from prometheus_client import CollectorRegistry, Counter, Gauge
 from kubestow.agent import sockets
 from kubestow.agent.devices.plugin import DevicePlugin
 from kubestow.agent.devices.service import Service
-from kubestow.agent.notices import Notices
+from kubestow.agent.log_once import Notices
 from kubestow.agent.proto import kubelet_pb2 as wire
 from kubestow.agent.topology.checkpoints import DEVICE_FILE
 from kubestow.agent.topology.pod_resources import ENDPOINT, PodResources, Unavailable

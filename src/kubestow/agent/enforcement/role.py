@@ -13,8 +13,8 @@ from kubestow.agent.enforcement.enforcer import ASSIGNED, Enforcer, release_all
 from kubestow.agent.enforcement.pools import Layout
 from kubestow.agent.enforcement.runtime import Runtime, RuntimeFailure
 from kubestow.agent.enforcement.state import State, locked
+from kubestow.agent.log_once import Notices
 from kubestow.agent.main import Cluster, Host, config_source
-from kubestow.agent.notices import Notices
 from kubestow.agent.own_node import OwnNode
 from kubestow.agent.sysfs import read_machine
 from kubestow.agent.topology.checkpoints import CPU_FILE, read_checkpoints

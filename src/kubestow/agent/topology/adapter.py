@@ -10,16 +10,16 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from pathlib import Path
 
 from kubestow.agent import sockets
+from kubestow.agent.log_once import Notices
 from kubestow.agent.machine import Machine
-from kubestow.agent.notices import Notices
 from kubestow.agent.sysfs import read_machine
+from kubestow.agent.topology.admitted_pods import Roster, is_admitted
+from kubestow.agent.topology.allocatable import Supply, effective_policy
 from kubestow.agent.topology.checkpoints import CPU_FILE, DEVICE_FILE, MEMORY_FILE, read_checkpoints
 from kubestow.agent.topology.holdings import Holdings
 from kubestow.agent.topology.kubelet_config import ConfigFiles, ConfigSource, KubeletConfig
 from kubestow.agent.topology.model import NumaZone, Policy, Topology, build_zones
 from kubestow.agent.topology.pod_resources import ENDPOINT, PodResources, Unavailable
-from kubestow.agent.topology.roster import Roster, is_admitted
-from kubestow.agent.topology.supply import Supply, effective_policy
 from kubestow.api.crane import resource_list
 from kubestow.api.errors import InputError
 from kubestow.api.node import Node

@@ -11,7 +11,7 @@ import time
 from collections.abc import AsyncIterator, Mapping, Sequence
 from pathlib import Path
 
-from kubestow.agent.notices import Notices
+from kubestow.agent.log_once import Notices
 from kubestow.agent.own_node import OwnNode
 from kubestow.agent.topology import formats
 from kubestow.agent.topology.adapter import Adapter

@@ -10,11 +10,11 @@ from xxhash import xxh128_hexdigest
 from kubestow.api.dra import AllocatedDevice, AllocatedDevices, Allocation, ResourceClaim
 from kubestow.api.selectors import NodeSelector, NodeSelectorTerm, only_node
 from kubestow.engine.arrays import Integers, Rows
-from kubestow.engine.dra.faults import capacity_faults
+from kubestow.engine.dra.devices import Entry
 from kubestow.engine.dra.inventory import Inventory
+from kubestow.engine.dra.requests import BROKEN, Request
 from kubestow.engine.dra.search import MAX_RESULTS, AllocationError, GaveUp, Order, Pick, Search, listed_order
-from kubestow.engine.dra.stock import Entry
-from kubestow.engine.dra.wishes import BROKEN, Request
+from kubestow.engine.dra.upstream_bugs import capacity_faults
 
 _UNASKED = -1
 

@@ -1,7 +1,7 @@
 """Shared counters, by which the partitions of one device exclude each other."""
 
-from kubestow.engine.dra.ledger import UNUSED
-from kubestow.engine.dra.stock import Shelf
+from kubestow.engine.dra.allocated import UNUSED
+from kubestow.engine.dra.devices import Shelf
 
 CounterId = tuple[str, str]
 """A counter set's name and the counter's."""

@@ -8,9 +8,9 @@ import numpy as np
 from kubestow.api.dra import Device, ResourceClaim, ResourceSlice, ResourceSliceSpec
 from kubestow.api.node import Node
 from kubestow.engine.arrays import Integers
-from kubestow.engine.dra.ledger import Ledger, held_by
+from kubestow.engine.dra.allocated import Ledger, held_by
+from kubestow.engine.dra.devices import Catalogue, Shelf, Slot, Stock
 from kubestow.engine.dra.pools import DeviceId, PoolId, pool_id
-from kubestow.engine.dra.stock import Catalogue, Shelf, Slot, Stock
 from kubestow.engine.snapshot import NodeInfo, Snapshot, Tracker
 from kubestow.engine.snapshot.claims import are_allocated
 

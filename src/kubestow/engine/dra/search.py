@@ -14,8 +14,8 @@ from itertools import groupby
 from typing import NamedTuple
 
 from kubestow.engine.dra.counters import Counters
-from kubestow.engine.dra.stock import Shelf, Slot
-from kubestow.engine.dra.wishes import BROKEN, Request, Wish, has_room
+from kubestow.engine.dra.devices import Shelf, Slot
+from kubestow.engine.dra.requests import BROKEN, Request, Wish, has_room
 
 MAX_RESULTS = 32
 """Devices in one claim."""

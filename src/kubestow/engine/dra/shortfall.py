@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from kubestow.api.text import counted
 from kubestow.engine.dra.counters import Counters
-from kubestow.engine.dra.stock import Shelf
-from kubestow.engine.dra.wishes import Request, Wish
+from kubestow.engine.dra.devices import Shelf
+from kubestow.engine.dra.requests import Request, Wish
 
 
 class Shortfall(NamedTuple):

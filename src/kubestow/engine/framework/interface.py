@@ -17,7 +17,7 @@ from kubestow.engine.arrays import Integers, Mask, Rows
 from kubestow.engine.snapshot import PodInfo, Snapshot
 
 if TYPE_CHECKING:
-    from kubestow.engine.framework.verdict import Verdict
+    from kubestow.engine.framework.filter_result import Verdict
 
 MAX_SCORE = 100
 

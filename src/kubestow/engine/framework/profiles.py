@@ -6,8 +6,8 @@ import msgspec
 
 from kubestow.api.errors import InputError
 from kubestow.api.scheduler_config import PluginEntry, PluginSet, Profile, repeated
-from kubestow.engine.framework.framework import POINTS, Framework, serves
 from kubestow.engine.framework.interface import BuiltIn, Filter, Plugin, Settings
+from kubestow.engine.framework.runtime import POINTS, Framework, serves
 from kubestow.engine.snapshot import PodInfo, Snapshot
 
 # Known to kube-scheduler, but with no say in where a pod goes.

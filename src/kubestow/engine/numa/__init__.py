@@ -5,11 +5,11 @@ and `release` lead from one Machine to the next. All values are immutable, and e
 """
 
 from kubestow.engine.numa.admission import Admission, Certainty, admit, charge
-from kubestow.engine.numa.demand import Demand, demand_of
-from kubestow.engine.numa.departure import release
-from kubestow.engine.numa.machine import Holding, Machine
-from kubestow.engine.numa.reading import Reading, read_topology, replay_topology
-from kubestow.engine.numa.refusal import Refusal, explain_refusal
+from kubestow.engine.numa.nrt_state import Reading, read_topology, replay_topology
+from kubestow.engine.numa.pod_request import Demand, demand_of
+from kubestow.engine.numa.rejection import Refusal, explain_refusal
+from kubestow.engine.numa.release import release
+from kubestow.engine.numa.state import Holding, Machine
 
 __all__ = [
     "Admission",

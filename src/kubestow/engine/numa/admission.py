@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 from kubestow.api.resources import CPU
 from kubestow.engine.numa.bounds import Bounds, either, exactly, filled, nothing, somewhere, summed
-from kubestow.engine.numa.demand import Demand, is_memory
-from kubestow.engine.numa.kubelet import Course, TooManyPathsError
-from kubestow.engine.numa.machine import ANY_GROUP, UNGROUPED, Holding, Layout, Machine, Policy, Share, shared
+from kubestow.engine.numa.fast_path import NO_ZONE, in_zone, plain_zone
 from kubestow.engine.numa.managers import Path, Reason
-from kubestow.engine.numa.plain import NO_ZONE, in_zone, plain_zone
+from kubestow.engine.numa.pod_request import Demand, is_memory
+from kubestow.engine.numa.state import ANY_GROUP, UNGROUPED, Holding, Layout, Machine, Policy, Share, shared
+from kubestow.engine.numa.topology_manager import Course, TooManyPathsError
 
 
 class Certainty(StrEnum):

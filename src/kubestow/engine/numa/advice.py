@@ -9,10 +9,10 @@ from operator import or_
 from kubestow.api.resources import CPU
 from kubestow.engine.numa.admission import admit
 from kubestow.engine.numa.bounds import Counts, exactly, filled, minus
-from kubestow.engine.numa.demand import Ask, Demand, is_memory
-from kubestow.engine.numa.impasse import Impasse, Need, nodes, shown, spelt
-from kubestow.engine.numa.machine import UNGROUPED, Account, Ledger, Machine, Policy, Share
+from kubestow.engine.numa.failure import Impasse, Need, nodes, shown, spelt
 from kubestow.engine.numa.masks import bits, nonzero, of_width, total, zones_of
+from kubestow.engine.numa.pod_request import Ask, Demand, is_memory
+from kubestow.engine.numa.state import UNGROUPED, Account, Ledger, Machine, Policy, Share
 
 Changes = Iterator[tuple[str, Machine, Demand]]
 """Changes of one kind, smallest first: the words, and the machine and demand that they lead to."""

@@ -2,8 +2,8 @@
 
 from kubestow.api.resources import CPU
 from kubestow.engine.numa.bounds import Bounds, Counts, filled, minus, plus, tightened
-from kubestow.engine.numa.machine import Layout
 from kubestow.engine.numa.masks import nonzero, total, zones_of
+from kubestow.engine.numa.state import Layout
 
 
 def predicted_split(layout: Layout, free: Counts, mask: int, amount: int) -> Counts:

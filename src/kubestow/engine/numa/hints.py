@@ -5,8 +5,8 @@ from functools import lru_cache, reduce
 from itertools import combinations, product
 from typing import NamedTuple
 
-from kubestow.engine.numa.machine import Layout
 from kubestow.engine.numa.masks import bits, intersections, narrowest, of_width, zones_of
+from kubestow.engine.numa.state import Layout
 
 
 class Offer(NamedTuple):

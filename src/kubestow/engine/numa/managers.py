@@ -12,10 +12,10 @@ from typing import NamedTuple
 from kubestow.api.resources import CPU
 from kubestow.engine.numa import cpus
 from kubestow.engine.numa.bounds import Bounds, drawn, exactly, filled, nothing, somewhere
-from kubestow.engine.numa.demand import Ask
 from kubestow.engine.numa.hints import Offer, ranked
-from kubestow.engine.numa.machine import ANY_GROUP, UNGROUPED, Groups, Machine
 from kubestow.engine.numa.masks import between, holding, narrowest, nonzero, subsets, zones_of
+from kubestow.engine.numa.pod_request import Ask
+from kubestow.engine.numa.state import ANY_GROUP, UNGROUPED, Groups, Machine
 
 Amounts = Sequence[tuple[str, int]]
 

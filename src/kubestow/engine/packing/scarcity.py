@@ -12,8 +12,8 @@ from functools import cache
 import numpy as np
 
 from kubestow.engine.arrays import Floats, Integers, Mask
-from kubestow.engine.packing.counted import Customer
-from kubestow.engine.packing.forecast import Shape
+from kubestow.engine.packing.extended_resources import Customer
+from kubestow.engine.packing.tables import Shape
 
 _MOST_CLASSES = 16
 _STEEPNESS = 4

@@ -16,10 +16,10 @@ from kubestow.engine.plugins.resource_fit import NodeResourcesFit
 from kubestow.engine.plugins.taint_toleration import TaintToleration
 from kubestow.engine.plugins.topology_match import TopologyMatch
 from kubestow.engine.plugins.topology_spread import PodTopologySpread
-from kubestow.engine.plugins.volume_binding import VolumeBinding
-from kubestow.engine.plugins.volume_limits import NodeVolumeLimits
-from kubestow.engine.plugins.volume_restrictions import VolumeRestrictions
-from kubestow.engine.plugins.volume_zone import VolumeZone
+from kubestow.engine.plugins.volumes.binding import VolumeBinding
+from kubestow.engine.plugins.volumes.limits import NodeVolumeLimits
+from kubestow.engine.plugins.volumes.restrictions import VolumeRestrictions
+from kubestow.engine.plugins.volumes.zone import VolumeZone
 
 DEFAULT: list[type[BuiltIn]] = [
     SchedulingGates,

@@ -10,9 +10,10 @@ from kubestow.api.selectors import NodeSelector
 from kubestow.engine.arrays import Integers, Rows
 from kubestow.engine.dra.allocator import Allocator, Outcome
 from kubestow.engine.dra.inventory import Inventory, PartitionedInventory
+from kubestow.engine.dra.requests import Context, alternatives, resolve
 from kubestow.engine.dra.search import AllocationError, Order, Pick, listed_order
 from kubestow.engine.dra.shortfall import Shortfall, shortfall
-from kubestow.engine.dra.wishes import Context, alternatives, resolve
+from kubestow.engine.framework.filter_result import Verdict
 from kubestow.engine.framework.interface import (
     BuiltIn,
     Filter,
@@ -22,10 +23,9 @@ from kubestow.engine.framework.interface import (
     Settings,
     Unschedulable,
 )
-from kubestow.engine.framework.verdict import Verdict
 from kubestow.engine.plugins.arguments import Arguments
 from kubestow.engine.snapshot import PodInfo, Snapshot, claims
-from kubestow.engine.snapshot.traits import Traits
+from kubestow.engine.snapshot.node_index import Traits
 
 MAX_CONSUMERS = 256
 

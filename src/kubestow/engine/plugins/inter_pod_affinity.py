@@ -10,8 +10,8 @@ from kubestow.engine.arrays import Integers, Mask, Rows
 from kubestow.engine.framework.interface import MAX_SCORE, BuiltIn, Filter, Refusal, Scorer, Scores, Settings
 from kubestow.engine.plugins.arguments import Arguments
 from kubestow.engine.snapshot import PodInfo, Snapshot
-from kubestow.engine.snapshot.census import Census, Tally, Term, terms_of
-from kubestow.engine.snapshot.traits import Traits
+from kubestow.engine.snapshot.node_index import Traits
+from kubestow.engine.snapshot.pod_index import Census, Tally, Term, terms_of
 
 _AFFINITY = "node(s) didn't match pod affinity rules"
 _ANTI_AFFINITY = "node(s) didn't match pod anti-affinity rules"

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from kubestow.engine.arrays import Integers, Rows
+from kubestow.engine.framework.filter_result import Verdict
 from kubestow.engine.framework.interface import BuiltIn, Filter, Invalidates, Refusal
-from kubestow.engine.framework.verdict import Verdict
 from kubestow.engine.numa import Certainty, Demand, Machine, admit, explain_refusal
 from kubestow.engine.snapshot import PodInfo, Snapshot
 

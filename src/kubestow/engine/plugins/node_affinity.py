@@ -22,7 +22,7 @@ from kubestow.engine.framework.interface import (
 from kubestow.engine.plugins.arguments import Arguments
 from kubestow.engine.plugins.fixed import Fixed
 from kubestow.engine.snapshot import PodInfo, Snapshot
-from kubestow.engine.snapshot.traits import Traits
+from kubestow.engine.snapshot.node_index import Traits
 
 
 class _Arguments(Arguments, frozen=True):

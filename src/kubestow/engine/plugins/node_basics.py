@@ -4,7 +4,7 @@ from kubestow.api.taints import UNSCHEDULABLE, tolerated
 from kubestow.engine.framework.interface import BuiltIn, Filter
 from kubestow.engine.plugins.fixed import Fixed
 from kubestow.engine.snapshot import PodInfo, Snapshot
-from kubestow.engine.snapshot.traits import Traits
+from kubestow.engine.snapshot.node_index import Traits
 
 
 class SchedulingGates(BuiltIn):

@@ -2,10 +2,10 @@
 
 from kubestow.engine.framework.interface import BuiltIn, Filter
 from kubestow.engine.plugins.fixed import Fixed
-from kubestow.engine.plugins.volume_supply import Supply
+from kubestow.engine.plugins.volumes.supply import Supply
 from kubestow.engine.snapshot import PodInfo, Snapshot
 from kubestow.engine.snapshot.claims import are_allocated
-from kubestow.engine.snapshot.traits import Traits
+from kubestow.engine.snapshot.node_index import Traits
 from kubestow.engine.snapshot.volumes import claims_of
 
 _STUCK = "pods with a nodeName meet no scheduler, so these take their room but cannot start without {}"

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from kubestow.engine.arrays import Rows
 from kubestow.engine.framework.interface import BuiltIn, Filter, Refusal
 from kubestow.engine.snapshot import PodInfo, Snapshot, Tracker
-from kubestow.engine.snapshot.census import Tally
-from kubestow.engine.snapshot.footprint import ANY_ADDRESS, HostPort
+from kubestow.engine.snapshot.pod_index import Tally
+from kubestow.engine.snapshot.pod_resources import ANY_ADDRESS, HostPort
 
 
 class NodePorts(BuiltIn):

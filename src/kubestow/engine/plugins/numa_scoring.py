@@ -8,7 +8,7 @@ from kubestow.engine.framework.interface import MAX_SCORE, BuiltIn, Invalidates,
 from kubestow.engine.numa import Demand, Machine, admit
 from kubestow.engine.plugins.arguments import Arguments
 from kubestow.engine.snapshot import PodInfo, Snapshot
-from kubestow.engine.snapshot.machines import ByState
+from kubestow.engine.snapshot.numa_states import ByState
 
 Strategy = Literal["LeastNUMANodes", "LeastAllocated", "MostAllocated", "BalancedAllocation"]
 

@@ -6,12 +6,12 @@ import numpy as np
 
 from kubestow.api.meta import signature
 from kubestow.engine.arrays import Mask, Rows
+from kubestow.engine.dra.requests import Context
 from kubestow.engine.dra.search import Order, listed_order
-from kubestow.engine.dra.wishes import Context
 from kubestow.engine.framework.interface import MAX_SCORE, Plugin, Scorer, Scores, Settings
-from kubestow.engine.packing.claimed import Picker
-from kubestow.engine.packing.mix import Mix
-from kubestow.engine.packing.outlook import Costs, Outlook
+from kubestow.engine.packing.cost import Costs, Outlook
+from kubestow.engine.packing.dra_devices import Picker
+from kubestow.engine.packing.workload_mix import Mix
 from kubestow.engine.plugins.dynamic_resources import DynamicResources
 from kubestow.engine.snapshot import PodInfo, Snapshot
 

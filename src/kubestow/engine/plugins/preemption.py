@@ -13,12 +13,12 @@ from msgspec import Meta
 from kubestow.api.errors import InputError
 from kubestow.api.pod import Pod
 from kubestow.engine.arrays import ALL_ROWS
-from kubestow.engine.budgets import Budgets
-from kubestow.engine.framework.framework import Framework
+from kubestow.engine.framework.filter_result import Verdict
 from kubestow.engine.framework.interface import BuiltIn, Invalidates, Nomination, Settings
-from kubestow.engine.framework.verdict import Verdict
+from kubestow.engine.framework.runtime import Framework
 from kubestow.engine.plugins.arguments import Arguments
 from kubestow.engine.snapshot import PodInfo, Snapshot, Tracker
+from kubestow.engine.snapshot.disruption_budgets import Budgets
 
 _UNKNOWN_ZONES = (
     "preemption assumed the worst about which NUMA nodes its victims hold, since these nodes do not publish podHoldings"

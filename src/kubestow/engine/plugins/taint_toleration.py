@@ -16,7 +16,7 @@ from kubestow.engine.framework.interface import (
 )
 from kubestow.engine.plugins.fixed import Fixed
 from kubestow.engine.snapshot import PodInfo, Snapshot
-from kubestow.engine.snapshot.traits import Traits
+from kubestow.engine.snapshot.node_index import Traits
 
 # A pod that names its node never meets the scheduler, and the kubelet minds only NoExecute.
 _ANY_NO_SCHEDULE = (Toleration(operator="Exists", effect="NoSchedule"),)

@@ -7,7 +7,6 @@ from kubestow.api.crane import Shares, Wish
 from kubestow.api.pod import Pod
 from kubestow.api.resources import CPU, format_amount
 from kubestow.engine.arrays import Integers, Rows
-from kubestow.engine.framework.framework import Framework
 from kubestow.engine.framework.interface import (
     MAX_SCORE,
     BuiltIn,
@@ -19,10 +18,11 @@ from kubestow.engine.framework.interface import (
     Settings,
     Unschedulable,
 )
+from kubestow.engine.framework.runtime import Framework
 from kubestow.engine.plugins.arguments import Arguments
 from kubestow.engine.plugins.topology_match_zones import Other, Room, State, Zones, usable
 from kubestow.engine.snapshot import PodInfo, Snapshot
-from kubestow.engine.snapshot.machines import ByState
+from kubestow.engine.snapshot.numa_states import ByState
 
 NOT_ENOUGH = "node(s) had insufficient resource of NUMA node"
 NO_TOPOLOGY = "node(s) failed to get NRT"

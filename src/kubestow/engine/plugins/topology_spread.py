@@ -16,8 +16,8 @@ from kubestow.engine.arrays import Integers, Mask, Rows
 from kubestow.engine.framework.interface import MAX_SCORE, BuiltIn, Filter, Refusal, Scorer, Scores, Settings
 from kubestow.engine.plugins.arguments import Arguments
 from kubestow.engine.snapshot import PodInfo, Snapshot, Tracker
-from kubestow.engine.snapshot.census import Census, Query, Tally
-from kubestow.engine.snapshot.traits import Traits
+from kubestow.engine.snapshot.node_index import Traits
+from kubestow.engine.snapshot.pod_index import Census, Query, Tally
 
 _SKEWED = "node(s) didn't match pod topology spread constraints"
 _SYSTEM_DEFAULTS = (SpreadConstraint(3, HOSTNAME, "ScheduleAnyway"), SpreadConstraint(5, ZONE, "ScheduleAnyway"))

@@ -3,11 +3,11 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, Protocol
 
+from kubestow.api.gpus import dra_gpu_count, gpu_count, gpu_type, gpus_come_by_dra
 from kubestow.api.meta import Condition
 from kubestow.api.node import Node
 from kubestow.api.resources import is_extended
 from kubestow.engine.dra import complete_pools
-from kubestow.engine.scaling.gpus import dra_gpu_count, gpu_count, gpu_type, gpus_come_by_dra
 from kubestow.engine.snapshot import NodeInfo
 
 RESOURCE_NOT_READY = "cluster-autoscaler.kubernetes.io/resource-not-ready"

@@ -8,7 +8,7 @@ from kubestow.api.dra import ResourceClaim, ResourceSlice
 from kubestow.api.node import Node
 from kubestow.api.pod import Pod
 from kubestow.api.topology import NodeResourceTopology
-from kubestow.engine.snapshot.footprint import footprint_of
+from kubestow.engine.snapshot.pod_resources import footprint_of
 
 
 class PodInfo:

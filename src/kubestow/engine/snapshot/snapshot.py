@@ -24,7 +24,7 @@ from kubestow.engine.numa import Holding, Machine
 from kubestow.engine.snapshot import claims
 from kubestow.engine.snapshot.infos import NodeInfo, PodInfo
 from kubestow.engine.snapshot.journal import Journal
-from kubestow.engine.snapshot.machines import Machines
+from kubestow.engine.snapshot.numa_states import Machines
 from kubestow.engine.snapshot.tracker import Tracker
 
 T = TypeVar("T", bound=Tracker)

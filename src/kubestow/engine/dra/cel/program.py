@@ -10,7 +10,7 @@ from cel_expr_python.ext import ext_bindings, ext_lists, ext_optional, ext_strin
 from kubestow.api.dra import Device, DeviceAttribute
 from kubestow.engine.dra.cel import values
 from kubestow.engine.dra.cel.rewriting import names_read, rewritten
-from kubestow.engine.dra.selecting import SelectorError, Unsupported
+from kubestow.engine.dra.selectors import SelectorError, Unsupported
 
 _MAX_LENGTH = 10 * 1024
 

@@ -1,5 +1,0 @@
-"""Cluster API: MachineDeployments, MachineSets and MachinePools with Cluster Autoscaler's annotations."""
-
-from kubestow.autoscaler.clusterapi.provider import connect
-
-__all__ = ["connect"]

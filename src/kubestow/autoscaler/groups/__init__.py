@@ -1,0 +1,1 @@
+"""What the autoscaler knows and stores of each node group."""

@@ -1,0 +1,1 @@
+"""Removing nodes, and evicting their pods."""

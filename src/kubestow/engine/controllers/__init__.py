@@ -1,0 +1,1 @@
+"""What the controllers and ResourceQuota do while manifests are applied."""

@@ -1,0 +1,176 @@
+"""Requests, resolved against their classes and the feature gates: which devices would do for each."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from kubestow.api.dra import DeviceClaim, DeviceClass, DeviceRequest, DeviceWish, ResourceClaim
+from kubestow.api.quantity import Quantity
+from kubestow.api.taints import blocking
+from kubestow.engine.dra.capacity import consumption
+from kubestow.engine.dra.devices import Kind, Slot
+from kubestow.engine.dra.selectors import SelectorError, Unsupported, selects
+
+BROKEN = -(1 << 30)
+"""Stands for a selector's failure among the 1 and 0 of usable and unusable slots, and outweighs any sum of them."""
+
+_COUNTER_FAULT = (
+    "Kubernetes 1.34 does not give back the counters of a partition that it passes over for a taint or a constraint, "
+    "so it may refuse claims that are predicted to fit on devices of these drivers"
+)
+_SHARED_PARTITION_FAULT = (
+    "Kubernetes 1.34 forgets the counters of a shareable partition once it is allocated, "
+    "so it may overcommit devices of these drivers where claims are predicted not to fit"
+)
+
+
+class Context(NamedTuple):
+    classes: Mapping[str, DeviceClass]
+    gates: Mapping[str, bool]
+    warn: Callable[[str, str], None]
+
+    def gate(self, name: str, consequence: str, subject: str) -> bool:
+        """Whether the gate is on. If not, say what follows from that."""
+        if not self.gates[name]:
+            self.warn(f"{consequence} unless the feature gate {name} is switched on", subject)
+        return self.gates[name]
+
+
+class Constraint(NamedTuple):
+    key: tuple[int, int]
+    """Its claim's index and its own."""
+    attribute: str
+    distinct: bool
+
+
+class Fit(NamedTuple):
+    """What a wish makes of a kind of device, in use or not."""
+
+    selected: bool = False
+    allowed: bool = False
+    """Selected, and not kept from the wish by a taint or a feature gate."""
+    amounts: dict[str, Quantity] = {}
+    """What the device must have left of each capacity."""
+    shared: bool = False
+    error: str = ""
+    """A selector's failure. A leading colon stands for the claim's name."""
+
+
+class Wish(dict[Slot, int]):
+    """A request or subrequest. `wish[slot]` is 1 where it could take the device as things are, else 0 or BROKEN."""
+
+    def __init__(self, claim: int, name: str, spec: DeviceWish, constraints: list[Constraint], context: Context):
+        self.claim = claim
+        self.name = name
+        self.spec = spec
+        self.constraints = constraints
+        self.takes_all = spec.allocation_mode == "All"
+        self.count = spec.count or 1
+        self.forbidden = _forbidden(name, spec, context)
+        self.meets_counters = False
+        """Whether any device that it has been shown consumes counters."""
+        self._context = context
+        self._fits: dict[Kind, Fit] = {}
+
+    def __missing__(self, slot: Slot) -> int:
+        usable = 0
+        if not self.is_taken(slot):
+            fit = self.fit(slot.kind)
+            usable = BROKEN if fit.error else int(fit.allowed and has_room(slot, fit.amounts))
+        self[slot] = usable
+        return usable
+
+    def is_taken(self, slot: Slot) -> bool:
+        owners, shares, _ = slot.use
+        return not self.spec.admin_access and bool(
+            owners or (shares and not self._context.gates["DRAConsumableCapacity"])
+        )
+
+    def fit(self, kind: Kind) -> Fit:
+        if (fit := self._fits.get(kind)) is None:
+            fit = self._fits[kind] = self._judge(kind)
+            self.meets_counters |= fit.allowed and bool(kind.device.consumes_counters)
+        return fit
+
+    def _judge(self, kind: Kind) -> Fit:
+        device, driver, (classes, gates, warn), gate = kind.device, kind.driver, self._context, self._context.gate
+        class_name = self.spec.device_class_name
+        if device.binding_conditions:
+            warn("devices with binding conditions are not modelled, and are left out", driver)
+            return Fit()
+        for owner, selectors in (f"class {class_name}", classes[class_name].spec.selectors), ("", self.spec.selectors):
+            for index, selector in enumerate(selectors):
+                try:
+                    if not selects(selector.cel.expression, driver, device):
+                        return Fit()
+                except SelectorError as error:
+                    if isinstance(error, Unsupported):
+                        warn("device selectors use CEL that is not modelled, so their pods get no place", error.name)
+                    return Fit(error=f"{owner}: selector #{index}: {error}")
+        amounts = consumption(device, self.spec.capacity.requests) if gates["DRAConsumableCapacity"] else {}
+        if amounts is None or not kind.reachable:
+            return Fit()
+        shared = device.allow_multiple_allocations and gate(
+            "DRAConsumableCapacity", "shareable devices are given out whole", driver
+        )
+        if device.consumes_counters and not gate(
+            "DRAPartitionableDevices", "devices that consume counters are left out", driver
+        ):
+            return Fit(True, False, amounts)
+        tainted = blocking(device.taints, self.spec.tolerations) and gate(
+            "DRADeviceTaints", "device taints are ignored", driver
+        )
+        if device.consumes_counters and (tainted or self.constraints):
+            warn(_COUNTER_FAULT, driver)
+        if device.consumes_counters and shared:
+            warn(_SHARED_PARTITION_FAULT, driver)
+        return Fit(True, not tainted, amounts, shared)
+
+
+def _forbidden(name: str, spec: DeviceWish, context: Context) -> str | None:
+    """The error for a feature whose gate is off."""
+    subject = f"request {name.partition('/')[0]}"
+    if spec.capacity.requests and not context.gate(
+        "DRAConsumableCapacity", "capacity requests for these classes are refused", spec.device_class_name
+    ):
+        return f"{subject}: has capacity requests, but the DRAConsumableCapacity feature is disabled"
+    if spec.admin_access and not context.gate(
+        "DRAAdminAccess", "admin access to these classes is refused", spec.device_class_name
+    ):
+        return f"{subject}: admin access is requested, but the feature is disabled"
+    return None
+
+
+def has_room(slot: Slot, amounts: Mapping[str, Quantity]) -> bool:
+    return not amounts or all(amount.nano <= slot.left[name] for name, amount in amounts.items())
+
+
+Request = list[Wish]
+"""The alternatives of one request, best first."""
+
+
+def alternatives(request: DeviceRequest) -> Iterator[tuple[str, DeviceWish]]:
+    """Each with the name that its results get."""
+    if request.exactly:
+        yield request.name, request.exactly
+    for each in request.first_available:
+        yield f"{request.name}/{each.name}", each
+
+
+def resolve(claims: Sequence[ResourceClaim], context: Context) -> list[Request]:
+    """The requests of all claims in order. Their classes must exist."""
+    return [
+        [
+            Wish(index, name, spec, _constraints(index, claim.spec.devices, {request.name, name}), context)
+            for name, spec in alternatives(request)
+        ]
+        for index, claim in enumerate(claims)
+        for request in claim.spec.devices.requests
+    ]
+
+
+def _constraints(claim: int, spec: DeviceClaim, names: set[str]) -> list[Constraint]:
+    return [
+        Constraint((claim, index), each.match_attribute or each.distinct_attribute, not each.match_attribute)
+        for index, each in enumerate(spec.constraints)
+        if not each.requests or not names.isdisjoint(each.requests)
+    ]

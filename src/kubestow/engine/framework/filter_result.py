@@ -1,0 +1,157 @@
+"""The outcome of filtering one pod."""
+
+from collections import Counter
+from collections.abc import Iterator
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from kubestow.engine.arrays import Integers, Mask
+from kubestow.engine.framework.cache import Check
+from kubestow.engine.snapshot import PodInfo, Snapshot
+
+
+class Rejection(NamedTuple):
+    reason: str
+    rows: Integers
+    resolvable: bool
+    check: Check | None
+
+
+class Verdict:
+    """Reasons are worked out on request, from the snapshot as it is then: ask before changing it."""
+
+    def __init__(self, pod: PodInfo, snapshot: Snapshot, checks: list[Check]) -> None:
+        self.pod = pod
+        self.snapshot = snapshot
+        self.checks = checks
+        self.general_reason: str | None = None
+        """Set when the pod was stopped before any node was looked at, or by a plugin's failure."""
+        self.failed = False
+        self._rival_checks = checks
+        self.feasible = self._candidates()
+        for check in checks:
+            if (refused := check.refused(self.feasible)) is not None:
+                self.feasible = self.feasible > refused
+        if snapshot.nominated:
+            self._rival_checks = [check for check in checks if not check.filter.overlooks_nominated_pods()]
+            for row in self._rivals:
+                self.feasible[row] = self.feasible[row] and self._passes_with_rivals(row)
+
+    @classmethod
+    def stopped(cls, pod: PodInfo, snapshot: Snapshot, reason: str, *, failed: bool = False) -> "Verdict":
+        verdict = cls(pod, snapshot, [])
+        verdict.feasible = np.zeros(snapshot.size, bool)
+        verdict.general_reason, verdict.failed = reason, failed
+        return verdict
+
+    def surely_fits(self, row: int) -> bool:
+        """Judge one node again, after pods have come or gone."""
+        passes = self._passes(row, self.checks) and self._passes_with_rivals(row)
+        return passes and not any(check.filter.doubts(row) for check in self.checks)
+
+    def suppose_gone(self, pod: PodInfo) -> None:
+        """Take a victim off its node, within a fork."""
+        row = self.snapshot.pod_rows[pod.key]
+        self.snapshot.remove_pod(pod.key, keep_claims=True)  # kube-scheduler does not preempt for devices
+        self._suppose(pod, row, -1)
+
+    @cached_property
+    def rejections(self) -> list[Rejection]:
+        """Each refused node's reasons, from the first plugin that refuses it."""
+        alive = self.snapshot.alive
+        if self.general_reason:
+            return [Rejection(self.general_reason, alive.nonzero()[0], False, None)]
+        candidates = self._candidates()
+        outside = (alive > candidates).nonzero()[0]
+        found: list[Rejection] = []
+        for row in self._rivals:
+            if candidates[row] and not self._passes_with_rivals(row):
+                candidates[row] = False
+                with self.snapshot.trial():
+                    self._seat_rivals(row)
+                    found += self._first_refusals(np.array([row]), self._rival_checks)
+        found += self._first_refusals((candidates > self.feasible).nonzero()[0], self.checks)
+        return [self._set_aside(outside, found), *found] if outside.size else found
+
+    @property
+    def message(self) -> str:
+        """Why no node is feasible, in kube-scheduler's words."""
+        if self.failed:
+            return self.general_reason or ""
+        if not self.snapshot.rows:
+            return "no nodes available to schedule pods"
+        counts = Counter[str]()
+        for rejection in self.rejections:
+            counts[rejection.reason] += len(rejection.rows)
+        reasons = self.general_reason or ", ".join(sorted(f"{count} {reason}" for reason, count in counts.items()))
+        return f"0/{len(self.snapshot.rows)} nodes are available: {reasons}."
+
+    def reasons_by_node(self) -> dict[str, list[str]]:
+        by_row: dict[int, list[str]] = {}
+        for rejection in self.rejections:
+            for row in rejection.rows.tolist():
+                by_row.setdefault(row, []).append(rejection.reason)
+        return {self.snapshot.at(row).name: reasons for row, reasons in sorted(by_row.items())}
+
+    def _candidates(self) -> Mask:
+        candidates = self.snapshot.alive.copy()
+        for check in self.checks:
+            if check.filter.only is not None:
+                candidates &= check.filter.only
+                if (row := self.snapshot.rows.get(self.pod.pod.status.nominated_node_name)) is not None:
+                    candidates[row] = True  # it is tried first, whatever the narrowing
+        return candidates
+
+    def _set_aside(self, rows: Integers, others: list[Rejection]) -> Rejection:
+        """kube-scheduler names the plugins that narrowed the nodes, and the one that refused the nominated node."""
+        narrowing = [check for check in self.checks if check.filter.only is not None]
+        nominated = self.snapshot.rows.get(self.pod.pod.status.nominated_node_name, -1)
+        named = narrowing + [each.check for each in others if each.check and nominated in each.rows]
+        names = " ".join(sorted({check.plugin for check in named}))
+        return Rejection(f"node(s) didn't satisfy plugin(s) [{names}]", rows, False, narrowing[0])
+
+    def _first_refusals(self, rows: Integers, checks: list[Check]) -> Iterator[Rejection]:
+        for check in checks:
+            if not rows.size:
+                return
+            refused = np.zeros(rows.size, bool)
+            for reason, nodes, resolvable in check.filter.refusals(rows):
+                named = nodes if check.filter.lists_all_reasons else nodes > refused
+                if named.any():
+                    yield Rejection(reason, rows[named], resolvable, check)
+                    refused |= nodes
+            rows = rows[~refused]
+
+    def _passes(self, row: int, checks: list[Check]) -> bool:
+        rows = np.array([row])
+        return not any((refused := check.refused_among(rows)) is not None and refused[0] for check in checks)
+
+    # Room that is being made for a pod of at least this one's priority is not to be taken. That pod may yet go
+    # elsewhere, so a node must pass both with it and without it.
+
+    @cached_property
+    def _rivals(self) -> dict[int, list[PodInfo]]:
+        rivals: dict[int, list[PodInfo]] = {}
+        for rival in self.snapshot.nominated.values():
+            row = self.snapshot.rows.get(rival.pod.status.nominated_node_name)
+            if row is not None and rival.priority >= self.pod.priority and rival.key != self.pod.key:
+                rivals.setdefault(row, []).append(rival)
+        return rivals
+
+    def _seat_rivals(self, row: int) -> None:
+        for rival in self._rivals[row]:
+            self.snapshot.add_pod(rival, self.snapshot.at(row).name)
+            self._suppose(rival, row, 1)
+
+    def _suppose(self, pod: PodInfo, row: int, sign: int) -> None:
+        for check in self.checks:
+            check.filter.suppose(pod, row, sign)
+
+    def _passes_with_rivals(self, row: int) -> bool:
+        if row not in self._rivals:
+            return True
+        with self.snapshot.trial():
+            self._seat_rivals(row)
+            return self._passes(row, self._rival_checks)

@@ -1,0 +1,176 @@
+"""What each node is expected to strand as it is, and how much more with a pod on it."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+
+from kubestow.api.resources import CPU, MEMORY, PODS
+from kubestow.engine.arrays import Floats, Integers, Mask
+from kubestow.engine.dra.devices import Slot
+from kubestow.engine.dra.inventory import Inventory
+from kubestow.engine.dra.requests import Context, Wish
+from kubestow.engine.packing.dra_devices import ClaimedGPUs, Picker, claimed_gpus
+from kubestow.engine.packing.extended_resources import CountedGPUs, Customer
+from kubestow.engine.packing.scarcity import Scarcity
+from kubestow.engine.packing.tables import Shape, forecast_for
+from kubestow.engine.packing.workload_mix import Sample, is_counted_gpu, rules_of
+from kubestow.engine.snapshot import PodInfo, Snapshot
+from kubestow.engine.snapshot.node_index import Traits
+from kubestow.engine.snapshot.usage import Usage
+
+_MOST_RULES = 64
+_FEW_ROWS = 8
+
+
+class Market:
+    """One kind of GPU and the pods that ask for it.
+
+    Its figures have a column for each node. The rows are the GPUs that it will strand, then each class's reach.
+    """
+
+    def __init__(self, gpus: CountedGPUs | ClaimedGPUs, sample: Sample, snapshot: Snapshot) -> None:
+        usage = snapshot.tracker(Usage)
+        self._gpus = gpus
+        self.present: Mask = gpus.installed > 0
+        customers = _placeable(list(gpus.customers(sample)), gpus.installed, snapshot)
+        shapes = Counter[Shape]()
+        for each in customers:
+            shapes[each.shape] += each.count_seen
+        shapes = shapes or Counter([_fair_share(gpus.installed, usage)])
+        resources = sorted({name for shape in shapes for name, _ in shape.needs})
+        tops = tuple([(name, int(usage.allocatable[name][self.present].max())) for name in resources])
+        self._forecast = forecast_for(tuple(sorted(shapes.items())), tops, int(gpus.installed.max()))
+        self._scarcity = Scarcity(customers, resources, self.present)
+        self._free = [usage.free[name] for name in resources]
+        self.figures = np.zeros((1 + len(self._scarcity), snapshot.size))
+        self._whole = np.zeros(snapshot.size)
+        self.prices = np.zeros(len(self.figures))
+        """What one more of each figure costs."""
+
+    def update(self, rows: Integers) -> None:
+        if (rows := rows[self.present[rows]]).size:
+            self.figures[:, rows], self._whole[rows] = self.assess(rows)
+            self.prices[0] = 1
+            self.prices[1:] = -self._scarcity.prices(self.figures[1:].sum(axis=1), self._whole.sum())
+
+    def assess(self, rows: Integers, pod: PodInfo | None = None, picker: Picker | None = None) -> tuple[Floats, Floats]:
+        """The figures and the whole GPUs of these nodes, with the pod on each."""
+        gpus, forecast, scarcity = self._gpus, self._forecast, self._scarcity
+        examples, example_of = rows, None
+        if len(rows) > _FEW_ROWS:
+            _, firsts, example_of = np.unique(gpus.states(rows), return_index=True, return_inverse=True)
+            examples = rows[firsts]
+        if isinstance(gpus, ClaimedGPUs):
+            rooms = [gpus.room(row, forecast, picker) for row in examples.tolist()]
+        else:
+            rooms = [gpus.room(row, forecast, pod) for row in examples.tolist()]
+        figures = np.array([each[:3] + scarcity.seats(*each[2:]) for each in rooms], float).T
+        if example_of is not None:
+            figures = figures.take(example_of, axis=1)
+        free = np.array([each.take(rows) for each in self._free])
+        if pod:
+            free -= [[1 if name == PODS else pod.footprint.requests.get(name, 0)] for name in forecast.resources]
+        whole = figures[2].copy()
+        figures[2] = figures[0] + forecast.stranded(figures[1], whole.astype(np.int64), free)
+        if len(scarcity):
+            figures[3:] = scarcity.reach(rows, figures[3:], free)
+        return figures[2:], whole
+
+
+def _placeable(customers: list[Customer], installed: Integers, snapshot: Snapshot) -> list[Customer]:
+    """Each with only the nodes that its rules allow. Those that no node is large enough for are left out."""
+    traits, allocatable = snapshot.tracker(Traits), snapshot.tracker(Usage).allocatable
+    rules = [rules_of(each.pod) for each in customers]
+    specs, counts = {}, Counter[bytes]()
+    for key, each in zip(rules, customers, strict=True):
+        specs[key] = each.pod.spec
+        counts[key] += each.count_seen
+    allowed = {
+        key: traits.wanted_by(specs[key]) > traits.tainted_against(specs[key].tolerations)
+        for key, _ in counts.most_common(_MOST_RULES)
+    }
+    found = []
+    for key, each in zip(rules, customers, strict=True):
+        rows = each.rows & allowed.get(key, True)
+        large = rows & (installed >= each.shape.size)
+        for name, amount in each.shape.needs:
+            large &= allocatable[name] >= amount
+        if large.any():
+            found.append(each._replace(rows=rows))
+    return found
+
+
+def _fair_share(installed: Integers, usage: Usage) -> Shape:
+    """Until a pod has asked for these GPUs, each is taken to need its part of the leanest node."""
+    present = installed > 0
+    needs = [(name, int((usage.allocatable[name][present] // installed[present]).min())) for name in (CPU, MEMORY)]
+    return Shape(1, (*needs, (PODS, 1)), tuple(needs))
+
+
+class Outlook:
+    """Good for one sample of the mix, while `is_current`."""
+
+    def __init__(self, snapshot: Snapshot, sample: Sample, inventory: Inventory | None, context: Context) -> None:
+        self.snapshot = snapshot
+        self._sample, self._epoch, self._inventory = sample, snapshot.epoch, inventory
+        self._claimed = claimed_gpus(inventory, context) if inventory else []
+        self._states = inventory and inventory.states
+        installed = snapshot.tracker(Usage).allocatable
+        counted = [CountedGPUs(name, snapshot) for name in sorted(filter(is_counted_gpu, installed))]
+        kinds: list[CountedGPUs | ClaimedGPUs] = [*counted, *self._claimed]
+        self.markets = [Market(gpus, sample, snapshot) for gpus in kinds if (gpus.installed > 0).any()]
+        self.revisions = np.zeros(snapshot.size, np.int64)
+        """How often each node's figures have been worked out."""
+        self._version: int | None = None
+        self._numbers = np.zeros(snapshot.size, np.int64)
+
+    def is_current(self, snapshot: Snapshot, sample: Sample) -> bool:
+        if snapshot.epoch is not self._epoch or sample is not self._sample:
+            return False
+        if self._inventory:
+            self._inventory.numbers()  # which may renumber the states
+        return not self._inventory or self._inventory.states is self._states
+
+    def update(self) -> None:
+        snapshot = self.snapshot
+        changed = None if self._version is None else snapshot.changed_since(self._version)
+        self._version = snapshot.version
+        if self._inventory:
+            numbers = self._inventory.numbers()
+            if changed is not None:
+                changed = changed + (numbers != self._numbers).nonzero()[0].tolist()
+            self._numbers = numbers.copy()
+        rows = np.arange(snapshot.size) if changed is None else np.array(list(set(changed)), np.int64)
+        self.revisions[rows] += 1
+        for market in self.markets:
+            market.update(rows)
+
+    def order(self, wish: Wish, slots: Sequence[Slot], candidates: list[int]) -> list[int]:
+        ranks: dict[int, tuple[float, ...]] = {}
+        for gpus in self._claimed if len(candidates) > 1 else ():
+            ranks |= gpus.ranks(wish, slots, candidates)
+        # Where other devices would do too, the slices' order says which is wanted.
+        return sorted(candidates, key=ranks.__getitem__) if len(ranks) == len(candidates) else candidates
+
+
+class Costs:
+    """For pods that ask the same: the change to each node's figures, worked out again only where the node changed."""
+
+    def __init__(self, outlook: Outlook) -> None:
+        self._outlook = outlook
+        self._changes = [np.zeros_like(market.figures) for market in outlook.markets]
+        self._revisions = np.zeros_like(outlook.revisions)
+
+    def of(self, pod: PodInfo, picker: Picker | None, feasible: Mask) -> Floats:
+        """In GPUs. It is right only for the feasible nodes."""
+        outlook = self._outlook
+        outlook.update()
+        stale = (feasible & (self._revisions != outlook.revisions)).nonzero()[0]
+        self._revisions[stale] = outlook.revisions[stale]
+        costs = np.zeros(len(feasible))
+        for market, changes in zip(outlook.markets, self._changes, strict=True):
+            if (rows := stale[market.present[stale]]).size:
+                changes[:, rows] = market.assess(rows, pod, picker)[0] - market.figures.take(rows, axis=1)
+            costs += market.prices @ changes
+        return costs

@@ -1,0 +1,1 @@
+"""The whole plan, and how full it leaves the nodes."""

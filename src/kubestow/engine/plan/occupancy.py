@@ -1,0 +1,113 @@
+"""How full each node and each of its NUMA nodes is once a plan has been carried out."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from kubestow.api.gpus import is_gpu, is_gpu_driver
+from kubestow.api.pod_traits import needs_new_place
+from kubestow.api.resources import CPU, MEMORY, PODS, Amounts, amounts
+from kubestow.engine.dra.allocated import device_use, held_by
+from kubestow.engine.numa import Machine
+from kubestow.engine.numa.state import unit
+from kubestow.engine.plan.stranding import Stranded, Stranding
+from kubestow.engine.scheduling.placer import Placement
+from kubestow.engine.snapshot import NodeInfo, PodInfo, Snapshot
+
+
+class Room(NamedTuple):
+    """One resource, in the units of `api.resources`. The four parts add up to what is allocatable."""
+
+    used: int
+    planned: int
+    free: int
+    stranded: int = 0
+
+
+@dataclass(frozen=True)
+class NodeRoom:
+    info: NodeInfo
+    totals: dict[str, Room]
+    """CPU, memory and each kind of GPU. A DRA driver's GPUs go by its name."""
+    zones: dict[int, dict[str, Room]]
+    """By NUMA id: the CPUs and GPUs that the kubelet hands out by zone. Empty if the topology is unknown."""
+    machine: Machine | None
+    planned: list[Placement]
+    gpu_pods: list[str]
+    """The pods that hold GPUs and were there before."""
+
+
+def occupancy(snapshot: Snapshot, placements: Iterable[Placement]) -> list[NodeRoom]:
+    planned: defaultdict[str | None, list[Placement]] = defaultdict(list)
+    for each in placements:
+        planned[each.node].append(each)
+    pods = [pod for node in snapshot.nodes for pod in node.pods] + [PodInfo(each.pod) for each in planned[None]]
+    needs = {pod.key: _needs(pod) for pod in pods}
+    stranding = Stranding((needs[pod.key], pod.footprint.demand) for pod in pods if needs_new_place(pod.pod))
+    return [_measure(snapshot, node, planned[node.name], needs, stranding) for node in snapshot.nodes]
+
+
+def _is_gpu(name: str) -> bool:
+    """A resource, or a DRA driver, whose name has no slash."""
+    return is_gpu(name) or ("/" not in name and is_gpu_driver(name))
+
+
+def _has_gpus(needs: Amounts) -> bool:
+    return any(amount and name not in (CPU, MEMORY, PODS) and _is_gpu(name) for name, amount in needs.items())
+
+
+def _needs(pod: PodInfo) -> Amounts:
+    drivers = Counter(held.driver for claim in pod.claims for held in held_by(claim))
+    return pod.footprint.requests | drivers | {PODS: 1}
+
+
+def _total(needs: Iterable[Amounts]) -> Counter[str]:
+    total = Counter[str]()
+    for each in needs:
+        total.update(each)
+    return total
+
+
+def _measure(
+    snapshot: Snapshot, node: NodeInfo, planned: list[Placement], needs: dict[str, Amounts], stranding: Stranding
+) -> NodeRoom:
+    row, new = snapshot.rows[node.name], {each.pod.key for each in planned} & node.by_key.keys()
+    have = amounts(node.node.allocatable)
+    taken, added = _total(needs[key] for key in node.by_key), _total(needs[key] for key in new)
+    pools = device_use(snapshot, row) if node.slices else []
+    for driver in {pool.driver for pool in pools}:
+        have[driver] = sum(pool.total for pool in pools if pool.driver == driver)
+        taken[driver] = -int(-sum(pool.allocated for pool in pools if pool.driver == driver) // 1)
+    free = {name: max(0, amount - taken[name]) for name, amount in have.items()}
+    machine = snapshot.machines[row]
+    gpus = [name for name, amount in have.items() if amount and _is_gpu(name)]
+    stranded = {name: stranding.stranded(name, free, machine) for name in gpus}
+    if free.get(CPU) and stranding.strands_cpus(free, machine):
+        stranded[CPU] = Stranded(free[CPU], (have[CPU],) * (machine.layout.size if machine else 0))
+    totals = {
+        name: _room(have[name], free[name], added[name], stranded[name].total if name in stranded else 0)
+        for name in (CPU, MEMORY, *gpus)
+        if name in have
+    }
+    zones: dict[int, dict[str, Room]] = {}
+    shares = [share for key in new if (holding := snapshot.machines.holdings.get(key)) for share in holding.shares]
+    for index, zone in enumerate(machine.zones if machine else ()):
+        zones[zone.id] = {
+            name: _room(
+                stock.allocatable,
+                stock.free,
+                sum(share.guess[index] for held, share in shares if held == name) * unit(name),
+                stranded[name].by_zone[index] if name in stranded else 0,
+            )
+            for name, stock in zone.resources.items()
+            if machine and name in machine.layout.managed and (name == CPU or name in gpus)
+        }
+    holders = [key for key in node.by_key if key not in new and _has_gpus(needs[key])] if gpus else []
+    return NodeRoom(node, totals, zones, machine, planned, holders)
+
+
+def _room(allocatable: int, free: int, planned: int, stranded: int) -> Room:
+    free = min(allocatable, max(0, free))
+    planned, stranded = min(planned, allocatable - free), min(stranded, free)
+    return Room(allocatable - free - planned, planned, free - stranded, stranded)

@@ -1,0 +1,68 @@
+"""Pods that have just been bound to a node whose kubelet will refuse them."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from datetime import datetime, timedelta
+
+from kubestow.api.cluster import Cluster
+from kubestow.api.node import Node
+from kubestow.api.pod import Pod
+from kubestow.api.resources import amounts
+from kubestow.api.topology import NodeResourceTopology
+from kubestow.engine.numa import Certainty, admit, read_topology
+from kubestow.engine.scaling.up.offerings import needs_of
+from kubestow.engine.scheduling.placer import queue_order
+from kubestow.engine.snapshot import PodInfo
+
+# A kubelet that has not refused a pod by then is not going to, or is not running.
+_PATIENCE = timedelta(minutes=1)
+# For such a pod a kubelet evicts others.
+_CRITICAL = 2_000_000_000
+
+
+def doomed_pods(cluster: Cluster, now: datetime) -> set[str]:
+    """By key. Those that the node's totals do not hold, and those that its NUMA nodes surely do not."""
+    fresh: defaultdict[str, list[Pod]] = defaultdict(list)
+    for pod in cluster.bound.values():
+        if pod.spec.node_name in cluster.nodes and _is_fresh(pod, now):
+            fresh[pod.spec.node_name].append(pod)
+    settled: defaultdict[str, list[Pod]] = defaultdict(list)
+    for pod in cluster.bound.values():
+        if pod.spec.node_name in fresh and not _is_fresh(pod, now):
+            settled[pod.spec.node_name].append(pod)
+    return {
+        key
+        for name, pods in fresh.items()
+        for key in _refused(queue_order(pods), settled[name], cluster.nodes[name], cluster.topologies.get(name))
+    }
+
+
+def _is_fresh(pod: Pod, now: datetime) -> bool:
+    """A nominated pod may have been put on its node only to hold the room that is being made."""
+    if pod.status.phase != "Pending" or pod.priority >= _CRITICAL or pod.status.nominated_node_name:
+        return False
+    scheduled = (each for each in pod.status.conditions if (each.type, each.status) == ("PodScheduled", "True"))
+    bound = next((each.last_transition_time for each in scheduled), None) or pod.metadata.creation_timestamp
+    return bound is not None and now - bound < _PATIENCE
+
+
+def _refused(fresh: list[Pod], settled: list[Pod], node: Node, topology: NodeResourceTopology | None) -> Iterator[str]:
+    """A kubelet that is starting may give a start time to a pod that it refuses, but it then gives it nothing."""
+    free = Counter(amounts(node.allocatable))
+    offered = set(free)
+    for pod in settled:
+        free.subtract(needs_of(PodInfo(pod)))
+    started = [pod for pod in fresh if pod.status.start_time]
+    machine = read_topology(topology, node, settled + started).machine if topology else None
+    for info in map(PodInfo, started + [pod for pod in fresh if not pod.status.start_time]):
+        needs, demand = needs_of(info), info.footprint.demand
+        if any(amount > free[name] for name, amount in needs.items() if name in offered):
+            yield info.key
+            continue
+        if machine and demand and not info.pod.status.start_time:
+            admission = admit(machine, demand)
+            if not admission.admitted and admission.certainty is Certainty.EXACT:
+                yield info.key
+                continue
+            machine = admission.machine
+        free.subtract(needs)

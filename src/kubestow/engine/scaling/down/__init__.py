@@ -1,0 +1,1 @@
+"""Scale-down: which nodes can be drained, and where their pods go."""

@@ -1,0 +1,84 @@
+"""Evicting pods and seeing where the scheduler puts their successors."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from kubestow.api.pod import Pod
+from kubestow.api.pod_traits import needs_new_place, successor
+from kubestow.api.taints import Taint
+from kubestow.engine.numa import Certainty
+from kubestow.engine.scaling.down.drainability import Hold
+from kubestow.engine.scaling.groups.node_readiness import TO_BE_DELETED
+from kubestow.engine.scaling.options import ScalingOptions
+from kubestow.engine.scheduling.handle import Handle
+from kubestow.engine.scheduling.placer import Placement, Placer
+from kubestow.engine.snapshot import PodInfo, Snapshot
+from kubestow.engine.snapshot.disruption_budgets import Budgets
+from kubestow.engine.snapshot.volumes import claims_of
+
+
+@dataclass(frozen=True)
+class Move:
+    origin: str
+    placement: Placement
+
+    def hold(self, options: ScalingOptions) -> Hold | None:
+        """Why the move will not do, if so."""
+        placement, key = self.placement, self.placement.pod.key
+        if placement.failure:
+            return Hold("NoPlaceToMovePods", f"pod {key} has nowhere to go: {placement.message}", key)
+        if placement.certainty is not Certainty.EXACT and not options.allow_inexact:
+            doubt = f"where the kubelet's verdict is {placement.certainty}; --allow-inexact accepts that"
+            return Hold("PlaceNotExact", f"pod {key} would go to {placement.node}, {doubt}", key)
+        return None
+
+
+def evict(pod: PodInfo, snapshot: Snapshot) -> Pod:
+    """Returns its successor. The claims of its ephemeral volumes go with it."""
+    if pod.spec.node_name:
+        snapshot.tracker(Budgets).evict(pod)
+    else:  # it is itself a successor, or only planned
+        snapshot.remove_pod(pod.key)
+    for volume, claim in claims_of(pod.pod, snapshot.cluster):
+        if volume.ephemeral and claim:
+            snapshot.journal.put(snapshot.cluster.volume_claims, claim.key, None)
+    return successor(pod.pod)
+
+
+def vacate(names: Iterable[str], handle: Handle, *, diagnose: bool = False) -> list[Move]:
+    """Remove the nodes, and place their pods on the others, in queue order and without preempting."""
+    snapshot = handle.snapshot
+    origins, successors = {}, []
+    for name in names:
+        for pod in snapshot.node(name).pods:
+            if needs_new_place(pod.pod):
+                origins[pod.key] = name
+                successors.append(evict(pod, snapshot))
+        snapshot.remove_node(name)
+    placements = Placer(handle, preempt=False, diagnose=diagnose).place_all(successors)
+    return [Move(origins[each.pod.key], each) for each in placements]
+
+
+def stalled_turn(names: Sequence[str], late: Sequence[PodInfo], handle: Handle) -> Hold | None:
+    """Why a drain would stop halfway, if the `late` pods must each wait for the earlier successors of their budget.
+
+    Those need a place while the nodes are still there, with the pods that are left.
+    """
+    snapshot, placer = handle.snapshot, Placer(handle, preempt=False, diagnose=False)
+    budgets, waiting = snapshot.tracker(Budgets), {pod.key for pod in late}
+    stuck: dict[str, str] = {}
+    with snapshot.trial():
+        nodes = [snapshot.node(name) for name in names]
+        going = [pod for node in nodes for pod in node.pods if needs_new_place(pod.pod) and pod.key not in waiting]
+        for node in (each.node for each in nodes):
+            snapshot.set_node(node.replace(spec=node.spec.replace(taints=(*node.spec.taints, Taint(TO_BE_DELETED)))))
+        for pod in late:
+            for each in placer.place_all([evict(each, snapshot) for each in going]):
+                if not each.node or each.node in names:
+                    stuck |= {budget.key: each.pod.key for budget in budgets.covering(PodInfo(each.pod))}
+            for budget in budgets.covering(pod):
+                if first := stuck.get(budget.key):
+                    why = f"must wait, by the disruption budget {budget.name}, for pod {first}"
+                    return Hold("NoPlaceToMovePods", f"pod {pod.key} {why}, which has nowhere else to go", pod.key)
+            going = [pod]
+    return None

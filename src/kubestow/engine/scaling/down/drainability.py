@@ -1,0 +1,117 @@
+"""Whether a pod may be evicted, by the rules of Cluster Autoscaler and Karpenter."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+from kubestow.api.gpus import is_gpu
+from kubestow.api.pod import Pod
+from kubestow.api.pod_traits import AUTOSCALER, is_daemon, is_mirror
+from kubestow.engine.scaling.options import ScalingOptions
+from kubestow.engine.snapshot import PodInfo, Snapshot
+from kubestow.engine.snapshot.disruption_budgets import Budgets, allowed
+
+DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
+
+_SAFE_TO_EVICT = f"{AUTOSCALER}safe-to-evict"
+_REPLICATING = ("ReplicaSet", "ReplicationController", "Job", "StatefulSet")
+_SYSTEM_POD_GRACE_SECONDS = 3600
+_TERMINATION_SLACK_SECONDS = 30
+
+
+@dataclass(frozen=True)
+class Hold:
+    """What keeps a node: a fixed word for programs, and a sentence for people."""
+
+    reason: str
+    detail: str
+    pod: str | None = None
+
+
+class DrainRules:
+    def __init__(self, snapshot: Snapshot, options: ScalingOptions) -> None:
+        self._snapshot = snapshot
+        self._options = options
+
+    def holds(self, pods: Iterable[PodInfo], *, in_turns: bool = False) -> Iterator[Hold]:
+        """Why these pods cannot all be evicted now; or `in_turns`, each when the last one's successor is ready."""
+        spent, lost = Counter[str](), Counter[str]()
+        for pod in pods:
+            if is_mirror(pod.pod) or self._is_long_gone(pod.pod):
+                continue
+            if found := self._objection(pod) or self._over_budget(pod, spent, lost if in_turns else None):
+                yield Hold(found[0], f"pod {pod.key} {found[1]}", pod.key)
+
+    def _objection(self, info: PodInfo) -> tuple[str, str] | None:
+        pod, options = info.pod, self._options
+        annotations, owner = pod.metadata.annotations, info.owner
+        if annotations.get(DO_NOT_DISRUPT, "false") != "false" and not pod.terminating:
+            return "DoNotDisrupt", f"is annotated {DO_NOT_DISRUPT}"
+        if owner and owner[0] in _REPLICATING and not self._exists(owner[0], pod.namespace, owner[1]):
+            return "ControllerNotFound", f"belongs to {' '.join(owner)}, which is not there"
+        if is_daemon(pod) or annotations.get(_SAFE_TO_EVICT) == "true":
+            return None
+        if not owner or (owner[0] not in _REPLICATING and options.skip_custom_controllers):
+            return (
+                "NotReplicated",
+                f"belongs to a {owner[0]}, which may not replace it" if owner else "has no controller",
+            )
+        if options.skip_system_pods and self._is_unguarded_system_pod(info):
+            return "UnmovableKubeSystemPod", "is a new system pod without a disruption budget"
+        if annotations.get(_SAFE_TO_EVICT) == "false":
+            return "NotSafeToEvictAnnotation", f"is annotated {_SAFE_TO_EVICT}=false"
+        if options.skip_local_storage and (volumes := _local_volumes(pod)):
+            return "LocalStorageRequested", f"keeps data on the node, in {', '.join(volumes)}"
+        if owner[0] == "Job" and (info.claims or any(is_gpu(r) and n for r, n in info.footprint.requests.items())):
+            return "RunningGpuJob", f"is a GPU job, which would lose its work; {_SAFE_TO_EVICT}=true allows that"
+        return None
+
+    def _over_budget(self, pod: PodInfo, spent: Counter[str], lost: Counter[str] | None) -> tuple[str, str] | None:
+        """Even a pod that is marked safe to evict is held to its budget, as the Eviction API holds it.
+
+        `lost` counts the pods that nothing is known to replace. A budget with more than that to give recovers.
+        """
+        if is_daemon(pod.pod) or pod.pod.terminating:
+            return None
+        budgets = self._snapshot.tracker(Budgets).covering(pod)
+        if len(budgets) > 1:
+            return "NotEnoughPdb", "is under several disruption budgets, and so cannot be evicted"
+        for budget in budgets:
+            spent[budget.key] += 1
+            if lost is not None:
+                lost[budget.key] += not (pod.owner and pod.owner[0] in _REPLICATING)
+            if spent[budget.key] > allowed(budget) and (lost is None or lost[budget.key] >= allowed(budget)):
+                return "NotEnoughPdb", f"would break the disruption budget {budget.name}"
+        return None
+
+    def _exists(self, kind: str, namespace: str, name: str) -> bool:
+        cluster = self._snapshot.cluster
+        if cluster.has_all_controllers or kind in self._known_kinds:
+            return f"{kind}/{namespace}/{name}" in cluster.controllers
+        self._snapshot.warn("evicted pods are taken to be replaced, though the input has no controllers of kind", kind)
+        return True
+
+    @cached_property
+    def _known_kinds(self) -> set[str]:
+        return {controller.kind for controller in self._snapshot.cluster.controllers.values()}
+
+    def _is_unguarded_system_pod(self, pod: PodInfo) -> bool:
+        if pod.namespace != "kube-system" or self._snapshot.tracker(Budgets).covering(pod):
+            return False
+        created = pod.pod.metadata.creation_timestamp
+        return not created or (self._options.now - created).total_seconds() < _SYSTEM_POD_GRACE_SECONDS
+
+    def _is_long_gone(self, pod: Pod) -> bool:
+        deleted, patience = pod.metadata.deletion_timestamp, pod.spec.termination_grace_period_seconds
+        return bool(deleted and (self._options.now - deleted).total_seconds() > patience + _TERMINATION_SLACK_SECONDS)
+
+
+def _local_volumes(pod: Pod) -> list[str]:
+    waived = {name.strip() for name in pod.metadata.annotations.get(f"{_SAFE_TO_EVICT}-local-volumes", "").split(",")}
+    return [
+        volume.name
+        for volume in pod.spec.volumes
+        if (volume.host_path or (volume.empty_dir and volume.empty_dir.medium != "Memory"))
+        and volume.name not in waived
+    ]

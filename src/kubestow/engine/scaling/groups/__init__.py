@@ -1,0 +1,1 @@
+"""Node groups: their members, templates and limits."""

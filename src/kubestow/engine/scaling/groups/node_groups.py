@@ -1,0 +1,245 @@
+"""A cluster's node groups: their members, their templates, and the nodes that are still coming up."""
+
+import copy
+from collections import defaultdict
+from dataclasses import dataclass, field
+from datetime import timedelta
+from functools import cached_property
+from itertools import cycle
+
+from kubestow.api.cluster import Cluster
+from kubestow.api.dra import ResourceSlice
+from kubestow.api.node import ZONE, Node
+from kubestow.api.node_group import LearnedTemplate, NodeGroup, NodeGroupSpec
+from kubestow.api.pod import Pod
+from kubestow.api.resources import is_extended
+from kubestow.api.selectors import only_node
+from kubestow.api.topology import NodeResourceTopology
+from kubestow.engine.scaling.custom_resources import CustomResources, default_custom_resources
+from kubestow.engine.scaling.groups.discovery import infer_groups
+from kubestow.engine.scaling.groups.node_readiness import is_leaving, is_ready, lasting_taints
+from kubestow.engine.scaling.groups.templates import Template, learn, make_template
+from kubestow.engine.scaling.options import ScalingOptions
+from kubestow.engine.snapshot import NodeInfo, Snapshot
+
+_INSTANCE_TYPE = "node.kubernetes.io/instance-type"
+
+TOPOLOGY = "its topology"
+
+Variant = tuple[str | None, str | None]
+
+
+@dataclass(eq=False)
+class Group:
+    name: str
+    spec: NodeGroupSpec
+    members: list[NodeInfo] = field(default_factory=list)
+    templates: dict[Variant, Template] = field(default_factory=dict)
+    """One for each zone and instance type that its members come in, or the one that it declares."""
+    model: NodeInfo | None = None
+    """The best member to learn from: one with all its devices, made under the present declaration."""
+    publishes_topology: bool = False
+
+    def template_for(self, node: Node) -> Template | None:
+        """The template of the node's zone and instance type, or else of its type, or else the declared one."""
+        zone, kind = _variant(node)
+        alike = (template for (_, other), template in self.templates.items() if other == kind)
+        return self.templates.get((zone, kind)) or next(alike, None) or self.templates.get((None, None))
+
+
+def _variant(node: Node) -> Variant:
+    return node.labels.get(ZONE), node.labels.get(_INSTANCE_TYPE)
+
+
+class Fleet:
+    def __init__(self, cluster: Cluster, options: ScalingOptions, resources: CustomResources | None = None) -> None:
+        self.cluster = cluster
+        self.options = options
+        self.resources = resources or default_custom_resources()
+        self.groups: dict[str, Group] = {}
+        self.group_of: dict[str, Group] = {}
+        self.awaited: set[str] = set()
+        """Made-up nodes that stand for machines that have been asked for and have not registered."""
+        self._warnings: list[tuple[str, str]] = []
+        inferring = options.infer_groups and not cluster.node_groups
+        for declared in infer_groups(cluster.nodes.values(), self._warn) if inferring else cluster.node_groups.values():
+            self._add(declared)
+        for declared in cluster.node_groups.values():
+            self._await(self.groups[declared.name], declared.provider.awaited if declared.provider else 0)
+
+    @cached_property
+    def nodes(self) -> dict[str, NodeInfo]:
+        """The nodes as they are, without their pods."""
+        slices: defaultdict[str, list[ResourceSlice]] = defaultdict(list)
+        for each in self.cluster.slices.values():
+            slices[each.spec.node_name].append(each)
+        topologies = self.cluster.topologies
+        nodes = sorted(self.cluster.nodes.items())
+        return {name: NodeInfo(node, slices[name], topology=topologies.get(name)) for name, node in nodes}
+
+    def template_of(self, node: NodeInfo) -> Template | None:
+        group = self.group_of.get(node.name)
+        return group.template_for(node.node) if group else None
+
+    def options_for(self, node: str) -> ScalingOptions:
+        group = self.group_of.get(node)
+        return self.options.by_group.get(group.name, self.options) if group else self.options
+
+    def lesson(self, group: Group) -> LearnedTemplate | None:
+        """What is worth keeping for when the group has no members."""
+        model = group.model
+        return learn(model, self._pods_by_node.get(model.name, []), self.cluster, self.options) if model else None
+
+    def lacks(self, node: NodeInfo) -> list[str]:
+        """What stands between the node and full service."""
+        template = self.template_of(node)
+        missing = self.resources.missing(node, template.empty if template else None)
+        group = self.group_of.get(node.name)
+        if group and group.publishes_topology and not node.topology:
+            missing = [TOPOLOGY, *missing]
+        return missing if is_ready(node.node, self.options) else ["readiness", *missing]
+
+    def is_younger(self, node: Node, age: timedelta) -> bool:
+        created = node.metadata.creation_timestamp
+        return created is not None and self.options.now.timestamp() - created.timestamp() < age.total_seconds()
+
+    @cached_property
+    def upcoming(self) -> set[str]:
+        """The nodes that are not in full service, and still have time to get there."""
+        upcoming = set(self.awaited)
+        for name, node in self.nodes.items() if self.groups or self._any_young() else ():
+            if name in upcoming or not (lacking := self.lacks(node)) or is_leaving(node.node):
+                continue
+            if not self.is_younger(node.node, self.options_for(name).provision_time):
+                self._warn(f"past the provisioning time-out, and not counted on to get {lacking[-1]}", name)
+            elif self.template_of(node) or lacking == ["readiness"]:
+                upcoming.add(name)
+            else:
+                self._warn(f"new nodes still lack {lacking[-1]}, and no node group says what they will have", name)
+        return upcoming
+
+    def snapshot(self, *, with_upcoming: bool) -> Snapshot:
+        """The cluster with templates standing in for missing topologies; and if asked, new nodes as they will be."""
+        cluster = self._completed() if with_upcoming and self.upcoming else self.cluster
+        stand_ins: dict[str, NodeResourceTopology] = {}
+        for name in self.group_of.keys() & cluster.nodes.keys():
+            template = self.template_of(self.nodes[name])
+            if template and template.empty.topology and name not in cluster.topologies:
+                stand_ins[name] = template.empty.topology
+        snapshot = Snapshot(cluster, stand_ins)
+        for name in self.upcoming if with_upcoming and cluster.crane_topologies else ():
+            if (template := self.template_of(self.nodes[name])) and template.crane_topology:
+                snapshot.cluster.crane_topologies.setdefault(name, template.crane_topology)
+        for message, subject in self._warnings:
+            snapshot.warn(message, subject)
+        return snapshot
+
+    def _any_young(self) -> bool:
+        return any(self.is_younger(node, self.options.provision_time) for node in self.cluster.nodes.values())
+
+    def _warn(self, message: str, subject: str = "") -> None:
+        self._warnings.append((message, subject))
+
+    def _add(self, declared: NodeGroup) -> None:
+        group = self.groups[declared.name] = Group(declared.name, declared.bounded_spec)
+        for node in self._matching(declared):
+            if node.name in self.group_of:
+                self._warn("nodes match several node groups, and count for the first", node.name)
+            else:
+                self.group_of[node.name] = group
+                group.members.append(node)
+        models: dict[Variant, NodeInfo | None] = {}
+        healthy = sorted(filter(self._is_healthy, group.members), key=_best_model_first)
+        promised = make_template(declared, None, (), self.cluster, self.options)
+        whole = [each for each in healthy if declared.is_current(each.node) and self._is_whole(each, promised)]
+        group.model = whole[0] if whole else None
+        group.publishes_topology = bool(declared.provider and declared.learned and declared.learned.topology)
+        for member in whole if promised else healthy:
+            models.setdefault((None, None) if declared.spec.template.node else _variant(member.node), member)
+        for variant, model in (models or {(None, None): None}).items():
+            pods = self._pods_by_node.get(model.name, []) if model else []
+            if template := make_template(declared, model, pods, self.cluster, self.options):
+                group.templates[variant] = template
+        if not group.templates:
+            self._warn("node groups have neither a template nor a healthy member, so they cannot grow", group.name)
+
+    def _await(self, group: Group, count: int) -> None:
+        for number, template in zip(range(1, count + 1), cycle(group.templates.values())):
+            node = template.node(f"{group.name}-awaited-{number}")
+            self.nodes[node.name], self.group_of[node.name] = NodeInfo(node.node), group
+            self.awaited.add(node.name)
+
+    def _matching(self, group: NodeGroup) -> list[NodeInfo]:
+        if group.provider:
+            return [self.nodes[name] for name in group.provider.nodes if name in self.nodes]
+        label = next(iter(group.spec.node_selector.items()), None)
+        return [node for node in self._nodes_by_label.get(label, ()) if group.owns(node.node)] if label else []
+
+    @cached_property
+    def _nodes_by_label(self) -> dict[tuple[str, str], list[NodeInfo]]:
+        index = defaultdict(list)
+        for node in self.nodes.values():
+            for label in node.node.labels.items():
+                index[label].append(node)
+        return index
+
+    @cached_property
+    def _pods_by_node(self) -> dict[str, list[Pod]]:
+        pods = defaultdict(list)
+        for pod in self.cluster.bound.values():
+            pods[pod.spec.node_name].append(pod)
+        return pods
+
+    def _is_healthy(self, node: NodeInfo) -> bool:
+        ready = is_ready(node.node, self.options)
+        return ready and not is_leaving(node.node) and not self.resources.missing(node, None)
+
+    def _is_whole(self, node: NodeInfo, promised: Template | None) -> bool:
+        """Whether it has all the kinds of device that are expected of it, and none of them is unhealthy."""
+        have = node.node.allocatable
+        ailing = any(is_extended(name) and have.get(name) != n for name, n in node.node.status.capacity.items() if n)
+        return not ailing and not self.resources.missing(node, promised.empty if promised else None)
+
+    def _completed(self) -> Cluster:
+        cluster = copy.copy(self.cluster)
+        for table in ("nodes", "slices", "topologies", "bound"):
+            setattr(cluster, table, dict(getattr(cluster, table)))
+        for name in sorted(self.upcoming):
+            info = self.nodes[name]
+            node = info.node.replace(spec=info.node.spec.replace(taints=lasting_taints(info.node, self.options)))
+            if template := self.template_of(info):
+                node = self._complete(node, info, template, cluster)
+            cluster.nodes[name] = node
+        return cluster
+
+    def _complete(self, node: Node, info: NodeInfo, template: Template, cluster: Cluster) -> Node:
+        model = template.empty
+        allocatable = model.node.allocatable | {name: amount for name, amount in node.allocatable.items() if amount}
+        if allocatable.keys() - {name for name, amount in node.allocatable.items() if amount} and model.topology:
+            cluster.topologies.pop(node.name, None)  # it was made without the devices
+        node = node.replace(
+            metadata=node.metadata.replace(labels=model.node.labels | node.labels),
+            status=node.status.replace(allocatable=allocatable),
+        )
+        present = {each.spec.driver for each in info.slices}
+        cluster.slices |= {each.key: each for each in template.slices(node.name) if each.spec.driver not in present}
+        pinned = only_node(node.name)
+        waiting = [pod for pod in cluster.pending.values() if pod.spec.affinity.node_affinity.required == pinned]
+        running = {_origin(pod) for pod in self._pods_by_node.get(node.name, []) + waiting}
+        for pod in template.first_pods(node, cluster):
+            if _origin(pod) not in running:
+                cluster.bound[pod.key] = pod.replace(spec=pod.spec.replace(node_name=node.name))
+        return node
+
+
+def _origin(pod: Pod) -> tuple[str, str]:
+    """The DaemonSet that a pod is of; all static pods of a namespace count as one."""
+    owner = pod.metadata.controller
+    return pod.namespace, owner.name if owner and owner.kind != "Node" else ""
+
+
+def _best_model_first(node: NodeInfo) -> tuple[object, ...]:
+    """A member whose device plugins, drivers and exporter are all up shows most of what a new one will have."""
+    devices = [amount.value for name, amount in node.node.allocatable.items() if amount and is_extended(name)]
+    sliced = sum(len(each.spec.devices) for each in node.slices)
+    return -len(devices), -sum(devices), -sliced, node.topology is None, node.node.spec.unschedulable

@@ -1,0 +1,1 @@
+"""Scale-up: which nodes to add for unschedulable pods."""

@@ -1,0 +1,249 @@
+"""Which nodes to add for the pods that have no place.
+
+The optimiser only proposes. What counts is the replay: all new nodes are there at once, and the pods are placed in
+queue order by the cluster's own profiles, which spread them where the optimiser would have packed them.
+
+1. Buy in waves, each for the pods that the last one left, to learn which pods can be placed at all.
+2. Grow the sum of the waves until one replay places as many. Among many pods, bisect the last step.
+3. Look for cheaper orders that do so too.
+"""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+
+from kubestow.api.pod import Pod
+from kubestow.engine.scaling.groups.limits import Draw, Limits, exceeded
+from kubestow.engine.scaling.groups.node_groups import Fleet
+from kubestow.engine.scaling.up.equivalence_groups import survey
+from kubestow.engine.scaling.up.local_search import Thrift, cost_of
+from kubestow.engine.scaling.up.offerings import Offer, Order, deliver, needs_of, offers_of
+from kubestow.engine.scaling.up.pricing import Pricing, Tiers
+from kubestow.engine.scaling.up.solver import cover
+from kubestow.engine.scheduling.handle import Handle
+from kubestow.engine.scheduling.placer import Placement, Placer
+
+# Effort is counted in placements, not seconds, so that the same input gives the same plan.
+_THRIFT_EFFORT = 12_000
+_BISECTION_EFFORT = 27_000
+_EFFORT_PER_REPLAY = 15
+_MOST_GROWTH_STEPS = 24
+_MOST_FRUITLESS_ORDERS = 5
+_MOST_SINGLE_NODES = 8
+_FEW_PODS = 500
+_WORTH_A_REPLAY = 0.02
+"""The share of the cost that a step of bisection must be able to save."""
+
+
+@dataclass
+class Outcome:
+    """Of replaying the waiting pods."""
+
+    order: Order
+    placements: list[Placement]
+    nodes: dict[str, Offer] = field(default_factory=dict)
+
+    @property
+    def left(self) -> list[Pod]:
+        return [each.pod for each in self.placements if not each.node]
+
+    @property
+    def used(self) -> Order:
+        return Order(self.nodes[name] for name in {each.node for each in self.placements} if name in self.nodes)
+
+    @property
+    def shortfall(self) -> list[int]:
+        """The priorities of the pods left out, highest first, so that less is better."""
+        return sorted((pod.priority for pod in self.left), reverse=True)
+
+
+class ScaleUp:
+    def __init__(self, fleet: Fleet, limits: Limits, handle: Handle) -> None:
+        self._fleet = fleet
+        self._limits = limits
+        self._handle = handle
+        self._effort = 0
+        self._standing: Outcome | None = None
+        self.offers = offers_of(fleet, limits)
+        self.pricing = Pricing(self.offers, fleet.options.objective, handle.snapshot.warn)
+
+    def buy(self, pods: Sequence[Pod]) -> Outcome:
+        """Add the chosen nodes to the snapshot, and place the pods on them."""
+        snapshot = self._handle.snapshot
+        snapshot.fork()
+        best = self._decide(pods) if pods and self.offers else None
+        if best is None or best is not self._standing:
+            best = self._replay(best.order if best else Order(), pods)
+        snapshot.commit()
+        self._standing = None
+        return best
+
+    def _decide(self, pods: Sequence[Pod]) -> Outcome | None:
+        prices = self.pricing.prices
+        sizes = [needs_of(self._handle.snapshot.pod_info(pod)) for pod in pods]
+        tries = [self.pricing.wary_tiers(sizes)]
+        if len(pods) <= _FEW_PODS and tries[0] != self.pricing.tiers:
+            tries.append(self.pricing.tiers)
+        if not (found := [each for tiers in tries if (each := self._propose(pods, tiers))]):
+            return None
+        best = min((outcome for outcome, _ in found), key=lambda each: (each.shortfall, cost_of(each.order, prices)))
+        best = self._economise(pods, best)
+        while best.left and len(pods) <= _FEW_PODS and (more := self._serve_more(pods, best)):
+            best = self._economise(pods, more)
+        staged = min((order for _, order in found), key=lambda each: cost_of(each, prices))
+        if cost_of(best.order, prices) > 1.5 * cost_of(staged, prices):
+            self._handle.snapshot.warn(
+                f"{staged.total()} new nodes would hold the pods if they came one after another, but the scheduler "
+                "spreads small pods over them first; a higher priority for the large pods, or MostAllocated scoring, "
+                "would make the plan cheaper"
+            )
+        return best
+
+    def _serve_more(self, pods: Sequence[Pod], best: Outcome) -> Outcome | None:
+        """Use what the limits still allow.
+
+        Growing takes the cheapest nodes for the pods that are left. Where earlier pods take those too, or the nodes
+        open a zone that spreading must then fill, one node of another kind may do.
+        """
+        grown, _ = self._grow(pods, best.order, [], self.pricing.tiers)
+        if grown.shortfall < best.shortfall:
+            return grown
+        headroom = self.headroom(best.order)
+        prices = {offer: price for offer, price in self.pricing.prices.items() if not exceeded(offer.draw, headroom)}
+        if not prices:
+            return None
+        self._start_over()
+        left = [self._handle.snapshot.pod_info(pod) for pod in best.left]
+        useful = sorted(survey(left, prices, self._handle, zoned=False).offers, key=prices.__getitem__)
+        outcomes = (self._replay(best.order + Order([offer]), pods) for offer in useful[:_MOST_SINGLE_NODES])
+        return next((each for each in outcomes if each.shortfall < best.shortfall), None)
+
+    def _propose(self, pods: Sequence[Pod], tiers: Tiers) -> tuple[Outcome, Order] | None:
+        """An order that works when it comes all at once, and the one that works in waves."""
+        self._start_over()
+        waves: list[Outcome] = []
+        staged, left = Order(), pods
+        while left and (wave := self._next_wave(left, staged, tiers)):
+            waves.append(wave)
+            staged, left = staged + wave.used, wave.left
+        if len(waves) == 1 and waves[0].order == staged:
+            self._standing = waves[0]
+            return waves[0], staged
+        if not waves:
+            return None
+        first = waves[0].used
+        start = self._topped_up(first, staged - first, _first_factor(pods))
+        best, short = self._grow(pods, start, waves[-1].shortfall, tiers)
+        return best if len(pods) <= _FEW_PODS else self._bisect(pods, short or first, best), staged
+
+    def _start_over(self) -> None:
+        self._handle.snapshot.revert()
+        self._handle.snapshot.fork()
+        self._standing = None
+
+    def _replay(self, order: Order, pods: Iterable[Pod]) -> Outcome:
+        """The outcome is left standing in the snapshot, so that the last one tried need not be replayed again."""
+        self._start_over()
+        self._standing = self._add(order, pods)
+        return self._standing
+
+    def _add(self, order: Order, pods: Iterable[Pod]) -> Outcome:
+        nodes = deliver(order, self._handle)
+        placements = Placer(self._handle, preempt=False, diagnose=False).place_all(pods)
+        self._effort += len(placements) + len(nodes) + _EFFORT_PER_REPLAY
+        return Outcome(order, placements, nodes)
+
+    def _next_wave(self, pods: Sequence[Pod], bought: Order, tiers: Tiers) -> Outcome | None:
+        """Add nodes for these pods, from the highest tier that helps, and keep those that get a pod."""
+        snapshot, options = self._handle.snapshot, self._fleet.options
+        headroom = self.headroom(bought)
+        infos = [snapshot.pod_info(pod) for pod in pods]
+        for tier in tiers:
+            prices = {offer: price for offer, price in tier.items() if not exceeded(offer.draw, headroom)}
+            for _ in range(_MOST_FRUITLESS_ORDERS):
+                if not prices:
+                    break
+                order, timed_out = cover(survey(infos, prices, self._handle), prices, headroom, options.solver_seconds)
+                if timed_out:
+                    snapshot.warn("the optimiser ran out of time, so a cheaper mix of nodes may exist")
+                if not order:
+                    break
+                snapshot.fork()
+                wave = self._add(order, pods)
+                if wave.used:
+                    for name in sorted(wave.nodes.keys() - {each.node for each in wave.placements}):
+                        snapshot.remove_node(name)
+                    snapshot.commit()
+                    self._standing = None
+                    return wave
+                snapshot.revert()
+                prices = {offer: price for offer, price in prices.items() if offer not in order}
+        return None
+
+    def _grow(self, pods: Sequence[Pod], order: Order, goal: list[int], tiers: Tiers) -> tuple[Outcome, Order | None]:
+        """The best outcome, and the order of the step before it.
+
+        Nodes added for the pods that are left draw earlier pods too, so each step adds more boldly.
+        """
+        outcome = best = self._replay(order, pods)
+        factor, short = _first_factor(pods), None
+        for _ in range(_MOST_GROWTH_STEPS):
+            if outcome.shortfall <= goal or not (wave := self._next_wave(outcome.left, order, tiers)):
+                break
+            before, order = order, self._topped_up(order, wave.used, factor)
+            factor *= 1.5
+            outcome = self._replay(order, pods)
+            if outcome.shortfall < best.shortfall:
+                best, short = outcome, before
+        return best, short
+
+    def _bisect(self, pods: Sequence[Pod], short: Order, best: Outcome) -> Outcome:
+        """Take back some of a bold step. A try that fails costs two replays, as the best one must then stand again."""
+        prices = self.pricing.prices
+        while self._effort + 2 * len(pods) < _BISECTION_EFFORT:
+            middle = best.order - Order({offer: count // 2 for offer, count in (best.order - short).items()})
+            if cost_of(middle, prices) > (1 - _WORTH_A_REPLAY) * cost_of(best.order, prices):
+                break
+            if (outcome := self._replay(middle, pods)).shortfall <= best.shortfall:
+                best = outcome
+            else:
+                short = middle
+        return best
+
+    def _topped_up(self, order: Order, more: Order, factor: float) -> Order:
+        bolder = order + Order({offer: math.floor(count * factor) for offer, count in more.items()})
+        return bolder if self._keeps_limits(bolder) else order + more
+
+    def _economise(self, pods: Sequence[Pod], best: Outcome) -> Outcome:
+        snapshot, prices = self._handle.snapshot, self.pricing.prices
+        self._effort = 0
+
+        def works(order: Order) -> bool:
+            nonlocal best
+            if self._keeps_limits(order) and (outcome := self._replay(order, pods)).shortfall <= best.shortfall:
+                best = outcome
+            return best.order is order
+
+        def may_go_on() -> bool:
+            return self._effort + 3 * len(pods) < _THRIFT_EFFORT
+
+        if may_go_on():
+            self._start_over()
+            placed = [snapshot.pod_info(each.pod) for each in best.placements if each.node]
+            found = survey(placed, prices, self._handle, zoned=False)
+            if found.batches:
+                Thrift(found, prices, works, may_go_on).improve(best.order)
+        while best.used != best.order:
+            best = self._replay(best.used, pods)
+        return best
+
+    def headroom(self, bought: Order) -> Draw:
+        return self._limits.headroom((offer.draw, count) for offer, count in bought.items())
+
+    def _keeps_limits(self, order: Order) -> bool:
+        return all(left >= 0 for left in self.headroom(order).values())
+
+
+def _first_factor(pods: Sequence[Pod]) -> float:
+    """Among many pods a replay costs more than a few spare nodes."""
+    return 1.0 if len(pods) <= _FEW_PODS else 2.0

@@ -1,0 +1,142 @@
+"""The cheapest numbers of nodes whose room, added up, covers a survey's pods: an integer program for HiGHS.
+
+The unknowns are the nodes of each offer, and the pods of each batch that go to each offer. No pod is assigned to a
+single node, since the scheduler would not follow that.
+"""
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from kubestow.engine.arrays import Floats
+from kubestow.engine.scaling.groups.limits import Draw
+from kubestow.engine.scaling.up.equivalence_groups import Survey
+from kubestow.engine.scaling.up.offerings import Offer, Order
+
+_EXACT_UP_TO_PODS = 200
+
+
+class Cover(NamedTuple):
+    order: Order
+    timed_out: bool = False
+
+
+class _Program:
+    """Minimises over unknowns that are not negative."""
+
+    def __init__(self) -> None:
+        self._columns: list[tuple[float, float, bool]] = []
+        self._rows: list[tuple[float, float]] = []
+        self._starts, self._indexes = [0], list[int]()
+        self._values: list[float] = []
+
+    def unknown(self, cost: float, most: float, *, whole: bool) -> int:
+        self._columns.append((cost, most, whole))
+        return len(self._columns) - 1
+
+    def require(self, terms: Iterable[tuple[int, float]], least: float = -np.inf, most: float = 0) -> None:
+        for index, value in terms:
+            self._indexes.append(index)
+            self._values.append(value)
+        self._starts.append(len(self._indexes))
+        self._rows.append((least, most))
+
+    def solve(self, seconds: float, *, relaxed: bool = False) -> tuple[list[float] | None, bool]:
+        """The best values found, and whether time ran out."""
+        import highspy
+
+        model, kinds = highspy.HighsLp(), highspy.HighsVarType
+        model.num_col_, model.num_row_ = len(self._columns), len(self._rows)
+        model.col_cost_, model.col_upper_, whole = map(list, zip(*self._columns, strict=True))
+        model.col_lower_ = [0.0] * model.num_col_
+        model.integrality_ = [kinds.kInteger if each and not relaxed else kinds.kContinuous for each in whole]
+        model.row_lower_, model.row_upper_ = map(list, zip(*self._rows, strict=True))
+        matrix = model.a_matrix_
+        matrix.format_ = highspy.MatrixFormat.kRowwise
+        matrix.start_, matrix.index_, matrix.value_ = self._starts, self._indexes, self._values
+        solver = highspy.Highs()  # type: ignore[no-untyped-call]
+        for name, value in {"output_flag": False, "threads": 1, "mip_rel_gap": 0.0, "time_limit": seconds}.items():
+            solver.setOptionValue(name, value)
+        solver.passModel(model)
+        solver.run()
+        solution = solver.getSolution()
+        timed_out = solver.getModelStatus() == highspy.HighsModelStatus.kTimeLimit
+        return list(solution.col_value) if solution.value_valid else None, timed_out
+
+
+def cover(found: Survey, prices: Mapping[Offer, float], headroom: Draw, seconds: float) -> Cover:
+    """Where limits do not allow for all pods, those of the lowest priority are left out."""
+    pods = sum(len(batch.pods) for batch in found.batches)
+    if not pods:
+        return Cover(Order())
+    exact = pods <= _EXACT_UP_TO_PODS
+    program, nodes = _formulate(found, prices, headroom, whole_pods=exact)
+    values, timed_out = program.solve(seconds) if exact else (None, False)
+    if values is None:
+        # Among many pods a fraction of a node matters little, and the relaxation is quick and gives the same answer
+        # each time.
+        values, _ = program.solve(np.inf, relaxed=True)
+    assert values is not None, "buying nothing is always possible"
+    wanted = {offer: values[column] for offer, column in zip(found.offers, nodes, strict=True)}
+    return Cover(_rounded(wanted, headroom), timed_out)
+
+
+def _rounded(wanted: Mapping[Offer, float], headroom: Draw) -> Order:
+    """Upwards, as far as the limits allow."""
+    left, order = dict(headroom), Order()
+    for rounding in (np.floor, np.ceil):
+        for offer, count in wanted.items():
+            draws = {limit: amount for limit, amount in offer.draw.items() if amount and limit in left}
+            more = min([int(rounding(round(count, 4))) - order[offer], *(left[k] // n for k, n in draws.items())])
+            order[offer] += more
+            left |= {limit: left[limit] - more * amount for limit, amount in draws.items()}
+    return +order
+
+
+def _formulate(
+    found: Survey, prices: Mapping[Offer, float], headroom: Draw, *, whole_pods: bool
+) -> tuple[_Program, list[int]]:
+    program = _Program()
+    dearest = max(prices[offer] for offer in found.offers)
+    nodes = [program.unknown(prices[offer] / dearest, np.inf, whole=True) for offer in found.offers]
+    priorities = sorted({batch.pods[0].priority for batch in found.batches})
+    shares: list[dict[int, int]] = [{} for _ in found.offers]
+    for number, batch in enumerate(found.batches):
+        count = len(batch.pods)
+        for index in np.flatnonzero(batch.per_node).tolist():
+            shares[index][number] = program.unknown(0, count, whole=whole_pods)
+        # Leaving a pod out costs more than any node, and more with each step in priority.
+        penalty = 4.0 * 1e4 ** (priorities.index(batch.pods[0].priority) / max(2, len(priorities) - 1))
+        places = [program.unknown(penalty, count, whole=False), *(each[number] for each in shares if number in each)]
+        program.require(((column, 1) for column in places), count, count)
+    for index, columns in enumerate(shares):
+        for weights in _loads(found, index, list(columns)):
+            terms = [(column, weight) for column, weight in zip(columns.values(), weights, strict=True) if weight]
+            program.require([*terms, (nodes[index], -1)])
+    for limit, left in headroom.items():
+        if terms := [(n, float(o.draw[limit])) for o, n in zip(found.offers, nodes, strict=True) if o.draw.get(limit)]:
+            scale = max(amount for _, amount in terms)
+            program.require([(column, amount / scale) for column, amount in terms], most=max(0, left) / scale)
+    return program, nodes
+
+
+def _loads(found: Survey, offer: int, numbers: list[int]) -> Iterable[Floats]:
+    """Ways to weigh these batches' pods such that what fits on one node of the offer weighs at most 1."""
+    batches = [found.batches[number] for number in numbers]
+    if not batches:
+        return
+    for shares in (np.array([batch.needs for batch in batches]) / found.room[offer].clip(1)).T:
+        if shares.any():
+            yield shares
+        # No node holds more than k pods that each take over 1/(k+1) of it.
+        for k in (1, 2, 3):
+            if (large := np.ceil(shares * (k + 1) - 1 - 1e-9).clip(0) / k).any():
+                yield large
+    rivals: defaultdict[Hashable, Floats] = defaultdict(lambda: np.zeros(len(batches)))
+    for position, batch in enumerate(batches):
+        rivals[batch.rivalry or position][position] = 1 / min(
+            batch.per_node[offer], np.inf if batch.rivalry else len(batch.pods)
+        )
+    yield from rivals.values()

@@ -1,0 +1,89 @@
+"""Which offers each waiting pod may use, once spreading and affinity have put it in a zone."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from kubestow.api.meta import signature
+from kubestow.api.node import HOSTNAME
+from kubestow.api.pod import Pod, PodSpec
+from kubestow.api.pod_traits import likeness_of
+from kubestow.api.quantity import quantity
+from kubestow.api.resources import PODS
+from kubestow.engine.arrays import Floats, Integers, Mask
+from kubestow.engine.scheduling.handle import Handle
+from kubestow.engine.snapshot import PodInfo
+from kubestow.engine.snapshot.node_index import Traits
+
+_ENDLESS = quantity(2**40)
+
+
+class Zoning:
+    """Each sample node stands for all nodes of its offer. A pod whose zone matters leaves a weightless marker on one,
+    which the pods after it see as a placed pod. Use it in a trial."""
+
+    def __init__(self, handle: Handle, samples: Integers, prices: Floats) -> None:
+        self._handle = handle
+        self._samples = samples
+        self._cheapest_first = np.argsort(prices, kind="stable")
+
+    def allowed(self, pods: Sequence[PodInfo]) -> list[Mask]:
+        """For each pod, a mask over the samples."""
+        sought = {signature(term): term for pod in pods for term in pod.spec.affinity.pod_affinity.required}.values()
+        questions: dict[bytes, tuple[PodSpec, set[str], Mask | None]] = {}
+        allowed, lonely = [], []
+        for index, pod in enumerate(pods):
+            likeness = likeness_of(pod.pod)
+            if likeness not in questions:
+                spec = _across_hosts(pod.spec)
+                keys = {t.topology_key for t in sought if t.label_selector and t.label_selector.matches(pod.labels)}
+                keys |= _topology_keys(spec)
+                questions[likeness] = spec, keys, None if keys else self._feasible(pod, spec)
+            spec, keys, answer = questions[likeness]
+            allowed.append(self._settle(pod, spec, keys) if answer is None else answer)
+            if spec.affinity.pod_affinity.required and not allowed[-1].any():
+                lonely.append((index, spec, keys))
+        for index, spec, keys in lonely:  # their companions may have come after them
+            allowed[index] = self._settle(pods[index], spec, keys)
+        return allowed
+
+    def _feasible(self, pod: PodInfo, spec: PodSpec) -> Mask:
+        asked = pod if spec is pod.spec else PodInfo(pod.pod.replace(spec=spec), pod.claims)
+        return self._handle.filter(asked).feasible[self._samples]
+
+    def _settle(self, pod: PodInfo, spec: PodSpec, keys: set[str]) -> Mask:
+        feasible = self._feasible(pod, spec)
+        if not feasible.any():
+            # A sample may open a zone that nothing will be bought in, and so hold the other zones back.
+            unspread = spec.replace(topology_spread_constraints=())
+            return self._feasible(pod, unspread) if spec.topology_spread_constraints else feasible
+        # Pods that must share a host start from the dearest one, which is likeliest to hold them all.
+        order = self._cheapest_first[::-1] if HOSTNAME in keys else self._cheapest_first
+        row = int(self._samples[order[feasible[order].argmax()]])
+        self._mark(Pod(pod.pod.metadata, PodSpec(affinity=spec.affinity)), row)
+        for key in keys:
+            codes = self._handle.snapshot.tracker(Traits).label(key).codes
+            feasible &= codes[self._samples] == codes[row]
+        return feasible
+
+    def _mark(self, marker: Pod, row: int) -> None:
+        snapshot = self._handle.snapshot
+        node = snapshot.at(row).node
+        if node.allocatable[PODS] != _ENDLESS:
+            snapshot.set_node(node.replace(status=node.status.replace(allocatable=node.allocatable | {PODS: _ENDLESS})))
+        snapshot.add_pod(PodInfo(marker), node.name)
+
+
+def _across_hosts(spec: PodSpec) -> PodSpec:
+    """Without the rules that keep pods on different hosts, which more nodes of the same kind always meet."""
+    repel, spread = spec.affinity.pod_anti_affinity, spec.topology_spread_constraints
+    if not (repel.required or spread):
+        return spec
+    repel = repel.replace(required=tuple(term for term in repel.required if term.topology_key != HOSTNAME))
+    spread = tuple(c for c in spread if c.topology_key != HOSTNAME and c.when_unsatisfiable == "DoNotSchedule")
+    return spec.replace(affinity=spec.affinity.replace(pod_anti_affinity=repel), topology_spread_constraints=spread)
+
+
+def _topology_keys(spec: PodSpec) -> set[str]:
+    terms = spec.affinity.pod_affinity.required + spec.affinity.pod_anti_affinity.required
+    return {term.topology_key for term in terms} | {each.topology_key for each in spec.topology_spread_constraints}

@@ -1,0 +1,1 @@
+"""The scheduling cycle, and the questions that are answered by running it."""

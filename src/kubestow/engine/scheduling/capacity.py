@@ -1,0 +1,86 @@
+"""How many more copies of a pod fit."""
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import reduce
+from itertools import count
+
+import numpy as np
+
+from kubestow.api.errors import InputError
+from kubestow.api.meta import ObjectMeta
+from kubestow.api.pod import Pod, PodSpec
+from kubestow.api.pod_traits import successor
+from kubestow.api.resources import PODS, quantities
+from kubestow.engine.numa import Certainty
+from kubestow.engine.plugins.kubelet_admission import admission
+from kubestow.engine.plugins.resource_fit import NodeResourcesFit
+from kubestow.engine.scheduling.handle import Handle
+from kubestow.engine.scheduling.placer import Placer
+from kubestow.engine.snapshot import PodInfo
+
+
+@dataclass
+class Capacity:
+    pod: Pod
+    copies: Counter[str] = field(default_factory=Counter)
+    """By node."""
+    certainties: dict[str, Certainty] = field(default_factory=dict)
+    """By node that takes any: that of its least certain copy."""
+    stopped_by: dict[str, list[str]] = field(default_factory=dict)
+    """By node: why it takes no more."""
+    message: str = ""
+
+    @property
+    def first_to_run_out(self) -> str | None:
+        """The commonest reason among the nodes that take any, or else among all."""
+        reasons = Counter(reason for node in self.copies or self.stopped_by for reason in self.stopped_by.get(node, ()))
+        return reasons.most_common(1)[0][0] if reasons else None
+
+    @property
+    def certainty(self) -> Certainty:
+        return max(self.certainties.values(), key=list(Certainty).index, default=Certainty.EXACT)
+
+
+def capacity(pod: Pod, handle: Handle, progress: Callable[[int], None] | None = None) -> Capacity:
+    """Place copies, without preempting, until one finds no place. The snapshot is left as it was."""
+    snapshot, result = handle.snapshot, Capacity(pod)
+    if any(each.resource_claim_name for each in pod.spec.resource_claims) or any(
+        each.persistent_volume_claim for each in pod.spec.volumes
+    ):
+        snapshot.warn("the copies share the claims that the pod names, and get none of their own", pod.key)
+    placer, model = Placer(handle, preempt=False, diagnose=False), successor(pod)
+    with snapshot.trial():
+        _fill_at_once(snapshot.pod_info(successor(model, f"{pod.name}:")), handle, result)
+        for number in count():
+            copy = snapshot.pod_info(successor(model, f"{pod.name}:{number}"))
+            placement = placer.place(copy)
+            if not placement.node:
+                result.message = placement.message or ""
+                result.stopped_by = handle.filter(copy).reasons_by_node()
+                break
+            result.copies[placement.node] += 1
+            if placement.certainty is not Certainty.EXACT or placement.node not in result.certainties:
+                result.certainties[placement.node] = placement.certainty
+            if progress and number % 256 == 0:
+                progress(number)
+    return result
+
+
+def _fill_at_once(pod: PodInfo, handle: Handle, result: Capacity) -> None:
+    """Where the filters can tell how many copies a node takes, one pod of that many times the size stands for them."""
+    snapshot, framework = handle.snapshot, handle.framework(pod)
+    verdict = framework.filter(pod, snapshot)
+    rooms = [room for check in verdict.checks if (room := check.filter.room()) is not None]
+    if verdict.feasible.any() and all(each.name != NodeResourcesFit.name for each in framework.points["filter"]):
+        raise InputError("capacity has no bound, as the scheduler configuration switches NodeResourcesFit off")
+    if len(rooms) < len(verdict.checks) or snapshot.nominated or pod.claims or handle.plugins or framework.gate(pod):
+        return
+    counts = reduce(np.minimum, rooms, np.full(snapshot.size, np.inf))
+    for row in np.flatnonzero(verdict.feasible).tolist():
+        copies, node = int(counts[row]), snapshot.at(row).name
+        result.copies[node], result.certainties[node] = copies, admission(pod, snapshot, row)[0]
+        needs = {name: amount * copies for name, amount in pod.footprint.requests.items()} | {PODS: copies - 1}
+        overhead = quantities(needs)
+        snapshot.add_pod(PodInfo(Pod(ObjectMeta(f"{pod.key}{node}"), PodSpec(overhead=overhead))), node)

@@ -1,0 +1,132 @@
+"""A scheduler: the frameworks of a configuration's profiles, and the snapshot that they look at."""
+
+import contextlib
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
+
+from kubestow.api.errors import InputError
+from kubestow.api.pod import DEFAULT_SCHEDULER, OWN_SCHEDULER
+from kubestow.api.scheduler_config import DEFAULT_GATES, STRATEGIES, PluginEntry, PluginSet, Profile, SchedulerConfig
+from kubestow.engine import plugins as built_in
+from kubestow.engine.framework.filter_result import Verdict
+from kubestow.engine.framework.interface import Plugin
+from kubestow.engine.framework.profiles import build_framework
+from kubestow.engine.framework.runtime import Framework
+from kubestow.engine.plugins.topology_match import TopologyMatch
+from kubestow.engine.scheduling.profile_edits import with_first_say, with_kubelet, with_numa_scoring
+from kubestow.engine.snapshot import Lister, PodInfo, Snapshot
+
+# A pod that names its node meets no scheduler, only these checks of the kubelet's.
+_KUBELET_CHECKS = ("NodeName", "TaintToleration", "NodeAffinity", "NodePorts", "NodeResourcesFit", "KubeletAdmission")
+_KUBELET_ONLY = Profile(
+    plugins={"multiPoint": PluginSet(tuple(map(PluginEntry, _KUBELET_CHECKS)), (PluginEntry("*"),))}
+)
+
+
+class Handle:
+    """`plugins` are the caller's own; they run in every profile that does not disable them.
+
+    Without `choose_devices`, a strategy expects DRA devices to be taken in kube-scheduler's order.
+    """
+
+    def __init__(
+        self,
+        config: SchedulerConfig | None = None,
+        *,
+        gates: Mapping[str, bool] | None = None,
+        plugins: Sequence[Plugin] = (),
+        strategy: str = "default",
+        choose_devices: bool = True,
+        cached: bool = True,
+    ) -> None:
+        if strategy not in STRATEGIES:
+            raise InputError(f"there is no strategy {strategy}; choose {' or '.join(STRATEGIES)}")
+        self.strategy = strategy
+        self.config = config or SchedulerConfig()
+        self.gates = DEFAULT_GATES | dict(gates or {})
+        self.plugins = tuple(plugins)
+        self.lister = Lister()
+        self.warnings = [f"feature gate {name} is not modelled" for name in self.gates if name not in DEFAULT_GATES]
+        self.warnings += [f"the extender at {each.url_prefix} is not asked" for each in self.config.extenders]
+        self._cached = cached
+        self._choose_devices = choose_devices
+        self._packing = self._pack() if strategy == "pack" else ()
+        self.frameworks: dict[str, Framework] = {}
+        for profile in self.config.effective_profiles():
+            if profile.scheduler_name in self.frameworks:
+                raise InputError(f"there are two profiles named {profile.scheduler_name}")
+            self.frameworks[profile.scheduler_name] = self._scheduling(with_kubelet(profile))
+        self._fallback = self.frameworks.get(DEFAULT_SCHEDULER) or self._scheduling(Profile())
+        self._kubelet_only = self._build(_KUBELET_ONLY, ())
+
+    @property
+    def snapshot(self) -> Snapshot:
+        return self.lister.snapshot
+
+    @property
+    def cpu_policies(self) -> bool:
+        """Whether a profile follows per-pod CPU policies, and so needs Crane's topologies."""
+        return any(map(TopologyMatch.of, self.frameworks.values()))
+
+    @contextlib.contextmanager
+    def using(self, snapshot: Snapshot) -> Iterator[None]:
+        before, self.lister.delegate = self.lister.delegate, snapshot
+        try:
+            yield
+        finally:
+            self.lister.delegate = before
+
+    def with_plugins(self, *plugins: Plugin) -> "Handle":
+        return Handle(
+            self.config,
+            gates=self.gates,
+            plugins=self.plugins + plugins,
+            strategy=self.strategy,
+            choose_devices=self._choose_devices,
+            cached=self._cached,
+        )
+
+    def framework(self, pod: PodInfo) -> Framework:
+        if pod.spec.node_name:
+            return self._kubelet_only
+        if framework := self.frameworks.get(pod.spec.scheduler_name):
+            return framework
+        if pod.spec.scheduler_name == OWN_SCHEDULER:
+            return self._standalone
+        self.snapshot.warn("no profile is known for these schedulers, so the default is used", pod.spec.scheduler_name)
+        return self._fallback
+
+    def filter(self, pod: PodInfo) -> Verdict:
+        return self.framework(pod).filter(pod, self.snapshot)
+
+    @cached_property
+    def _standalone(self) -> Framework:
+        """What `kubestow scheduler` runs when it has this configuration, and no profile of its own in it."""
+        profiles = {each.scheduler_name: each for each in self.config.effective_profiles()}
+        return self._scheduling(with_kubelet(with_numa_scoring(profiles.get(DEFAULT_SCHEDULER, Profile()))))
+
+    def _pack(self) -> tuple[Plugin, ...]:
+        from kubestow.engine.plugins.pack import Pack
+
+        pack = Pack(self.gates, choose_devices=self._choose_devices, cached=self._cached)
+        return pack, pack.devices
+
+    def _scheduling(self, profile: Profile) -> Framework:
+        if self._packing:
+            profile = with_first_say(profile, self._packing[0].name, self.plugins)
+        return self._build(profile, (*self._packing, *self.plugins))
+
+    def _build(self, profile: Profile, own: Sequence[Plugin]) -> Framework:
+        return build_framework(
+            profile,
+            defaults=built_in.DEFAULT,
+            optional=built_in.OPTIONAL,
+            own=own,
+            gates=self.gates,
+            warn=self._warn,
+            cached=self._cached,
+        )
+
+    def _warn(self, warning: str) -> None:
+        if warning not in self.warnings:
+            self.warnings.append(warning)

@@ -1,0 +1,180 @@
+"""Informers over many kinds, behind one view that changes only when its reader says so."""
+
+import asyncio
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
+from typing import NamedTuple, NoReturn, TypeVar, cast
+
+from kubestow.api.cluster import Cluster
+from kubestow.api.daemons import DaemonSet
+from kubestow.api.kinds import KINDS, Kind
+from kubestow.api.meta import Object
+from kubestow.api.pod import Pod
+from kubestow.api.policy import Controller
+from kubestow.kube.client import Client
+from kubestow.kube.errors import NotFound
+from kubestow.kube.informer import Informer
+from kubestow.kube.resources import Resource
+from kubestow.live.decoding import CONTROLLER_KINDS, Decoding
+from kubestow.manifests.apiserver.admission import Admission
+from kubestow.manifests.apiserver.store import Store
+from kubestow.manifests.apiserver.validation import Refused
+from kubestow.manifests.warnings import Notes
+
+T = TypeVar("T", bound=Object)
+
+SCHEDULING_KINDS = (
+    *("Pod", "Node", "NodeResourceTopology", "Namespace", "Service", "PodDisruptionBudget"),
+    *("ReplicaSet", "StatefulSet", "ReplicationController"),
+    *("DeviceClass", "DeviceTaintRule", "ResourceSlice", "ResourceClaim"),
+    *("PersistentVolume", "PersistentVolumeClaim", "VolumeAttachment", "StorageClass"),
+    *("CSIStorageCapacity", "CSINode", "CSIDriver"),
+)
+"""What placing a stored pod on an existing node reads."""
+
+_ADMISSION_KINDS = ("LimitRange", "PriorityClass", "RuntimeClass")
+
+PLANNING_KINDS = (*SCHEDULING_KINDS, "NodeGroup", "DaemonSet", "Job", "ResourceClaimTemplate", *_ADMISSION_KINDS)
+"""Those, and what planning new nodes and draining old ones reads."""
+
+_OPTIONAL_GROUPS = ("topology.node.k8s.io", "topology.crane.io", "kubestow.io", "resource.k8s.io")
+
+
+class Change(NamedTuple):
+    """An arrival has no `old` and a removal no `new`. An object made anew under its old name is one of each."""
+
+    kind: str
+    old: Object | None
+    new: Object | None
+
+
+class _Follower(Informer[Object]):
+    """Follows one kind, in the newest of its versions that the server has."""
+
+    def __init__(self, client: Client, kind: Kind, on_change: Callable[[Object | None, Object | None], object]) -> None:
+        decode = Decoding(kind)
+        self._versions = [Resource(kind.api_version_of(version), kind.name, kind.plural) for version in kind.versions]
+        super().__init__(
+            client,
+            self._versions[0],
+            lambda raw: decode(raw, self.resource.api_version.rpartition("/")[2]),
+            on_change=on_change,
+            optional=kind.group in _OPTIONAL_GROUPS,
+        )
+
+    async def _list(self) -> str:
+        *newer, oldest = self._versions
+        for self.resource in newer:
+            try:
+                return await super()._list()
+            except NotFound:
+                continue
+        self.resource = oldest
+        return await super()._list()
+
+
+class LiveCache:
+    """Changes wait in a queue until `apply`. `kinds` are names in `manifests.kinds.KINDS`.
+
+    Custom resources and the DRA kinds count as empty until they are installed. Call the methods on the event loop's
+    thread; a Cluster, once made, can go to any other.
+    """
+
+    def __init__(self, client: Client, kinds: Iterable[str] = PLANNING_KINDS) -> None:
+        self._followers = {name: _Follower(client, KINDS[name], partial(self._enqueue, name)) for name in kinds}
+        self._tables: dict[str, dict[str, Object]] = {name: {} for name in KINDS}
+        self._queue: list[Change] = []
+        self._waiting = asyncio.Event()
+
+    async def run(self) -> NoReturn:
+        """Follow the server until cancelled."""
+        async with asyncio.TaskGroup() as tasks:
+            for follower in self._followers.values():
+                tasks.create_task(follower.run())
+        raise AssertionError("an informer has ended")
+
+    @property
+    def in_sync(self) -> bool:
+        """Whether the applied and the queued changes together are the server's state, but for the watches' delay."""
+        return all(follower.in_sync for follower in self._followers.values())
+
+    @property
+    def out_of_sync(self) -> dict[str, str]:
+        """The kinds that are not in sync, each with the reason."""
+        return {name: str(each.error or "listing") for name, each in self._followers.items() if not each.in_sync}
+
+    @property
+    def unreadable(self) -> dict[str, str]:
+        """Why objects could not be decoded, by `Kind namespace/name`. Each keeps its last readable version, if any."""
+        return {f"{name} {key}": why for name, each in self._followers.items() for key, why in each.unreadable.items()}
+
+    def resource(self, kind: str) -> Resource:
+        """Where the kind is served, in the version that is followed."""
+        return self._followers[kind].resource
+
+    async def synced(self) -> None:
+        while not self.in_sync:
+            for follower in self._followers.values():
+                await follower.synced()
+
+    async def changed(self) -> None:
+        """Return as soon as there is something to apply."""
+        await self._waiting.wait()
+
+    def apply(self) -> list[Change]:
+        """Bring the view up to date, and return what changed, in the order in which it was heard of."""
+        changes, self._queue = self._queue, []
+        self._waiting.clear()
+        for kind, old, new in changes:
+            if new is not None:
+                self._tables[kind][new.key] = new
+            elif old is not None:
+                del self._tables[kind][old.key]
+        return changes
+
+    def objects(self, kind: str, struct: type[T]) -> Mapping[str, T]:
+        """One kind by `key`, as of the last `apply`, finished pods included. The map follows later calls."""
+        assert issubclass(Controller if kind in CONTROLLER_KINDS else KINDS[kind].struct, struct)
+        return cast(Mapping[str, T], self._tables[kind])
+
+    def cluster(self) -> Cluster:
+        """The stored objects as of the last `apply`. No pods are made for workloads that lack some."""
+        cluster, notes = Cluster(), Notes()
+        for name in self._followers:
+            if field := "controllers" if name in CONTROLLER_KINDS else KINDS[name].field:
+                getattr(cluster, field).update(self._tables[name])
+        for key, pod in self.objects("Pod", Pod).items():
+            if pod.finished:
+                continue
+            if pod.spec.node_name:
+                cluster.bound[key] = pod
+            elif not pod.terminating:
+                cluster.pending[key] = pod
+        cluster.daemon_sets = self._daemon_sets(notes)
+        for subject, why in self.unreadable.items():
+            notes.add(f"cannot be read: {why}", subject)
+        cluster.warnings = notes.lines()
+        return cluster
+
+    def _daemon_sets(self, notes: Notes) -> dict[str, DaemonSet]:
+        """Each with the template as the server would store a pod of it: a template alone has had no defaults."""
+        store = Store()
+        for name in _ADMISSION_KINDS:
+            for each in self._tables[name].values():
+                store.put(KINDS[name], each, "the cluster")
+        admission, found = Admission(store, notes), {}
+        for key, daemon_set in self.objects("DaemonSet", DaemonSet).items():
+            if daemon_set.metadata.deletion_timestamp:
+                continue
+            template = daemon_set.spec.template
+            try:
+                template = template.replace(spec=admission.of_template("DaemonSet", daemon_set, template))
+            except Refused as error:
+                notes.add(f"makes no pods, as the API server would refuse them: {error}", f"DaemonSet {key}")
+            else:
+                found[key] = daemon_set.replace(spec=daemon_set.spec.replace(template=template))
+        return found
+
+    def _enqueue(self, kind: str, old: Object | None, new: Object | None) -> None:
+        self._queue.append(Change(kind, old, new))
+        self._waiting.set()

@@ -1,0 +1,1 @@
+"""What the API server does with an object: storage, admission and validation."""

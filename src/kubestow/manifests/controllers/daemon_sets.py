@@ -1,0 +1,67 @@
+"""DaemonSets: a pod for each node that suits."""
+
+from collections.abc import Iterator
+
+from kubestow.api.daemons import DaemonSet
+from kubestow.api.pod import Pod
+from kubestow.api.rollout import Rollout, Share, pods_in
+from kubestow.manifests.controllers.context import Workshop, reference
+from kubestow.manifests.controllers.owners import active
+from kubestow.manifests.controllers.revisions import REVISION, newest, template_hash
+from kubestow.manifests.controllers.strategy import on_delete, shares
+
+
+def daemon_set_pods(shop: Workshop, daemon_set: DaemonSet) -> Iterator[Pod]:
+    template, strategy = daemon_set.spec.template, daemon_set.spec.update_strategy
+    limits = shares(strategy, "updateStrategy", 0, 1)
+    pods = shop.census.pods(("DaemonSet", daemon_set.namespace, daemon_set.name))
+    current, old = shop.split("DaemonSet", daemon_set, active(pods), on_delete(strategy))
+    model = newest(current)
+    labels = {REVISION: template_hash(template), "pod-template-generation": "1"}
+    labels |= {key: model.labels[key] for key in labels if model and key in model.labels}
+    template = shop.template("DaemonSet", daemon_set, template, reference("DaemonSet", daemon_set.metadata), labels)
+    template = template.replace(spec=shop.admission.of_template("DaemonSet", daemon_set, template))
+    daemon_set = daemon_set.replace(spec=daemon_set.spec.replace(template=template))
+    if not daemon_set.metadata.deletion_timestamp:
+        shop.cluster.daemon_sets[daemon_set.key] = daemon_set
+    served = {_node_of(pod) for pod in pods if not pod.finished and (pod.spec.node_name or not pod.terminating)}
+    missing = [pod for name in shop.cluster.nodes if name not in served and (pod := _daemon(shop, daemon_set, name))]
+    if old:
+        pairs = [(pod, _daemon(shop, daemon_set, _node_of(pod))) for pod in old]
+        shop.cluster.rollouts.append(_rollout(daemon_set, limits, current + missing, pairs))
+    return iter(missing)
+
+
+def _daemon(shop: Workshop, daemon_set: DaemonSet, node: str) -> Pod | None:
+    if node not in shop.cluster.nodes or not (pod := daemon_set.pod_for(shop.cluster.nodes[node])):
+        return None
+    shop.count(1)
+    name = next(shop.free_names(pod.namespace, pod.name, bare=True))
+    return pod.replace(metadata=pod.metadata.replace(name=name))
+
+
+def _rollout(
+    workload: DaemonSet, limits: tuple[Share, Share], current: list[Pod], pairs: list[tuple[Pod, Pod | None]]
+) -> Rollout:
+    """An old pod without a successor is on a node that the new template does not select."""
+    pairs = sorted(pairs, key=lambda pair: (pair[1] is None, pair[0].ready))
+    new = tuple(new for _, new in pairs if new)
+    replicas = len(current) + len(new)
+    surge, unavailable = (pods_in(share, replicas, up=True) for share in limits)
+    return Rollout(
+        kind="DaemonSet",
+        key=workload.key,
+        old=tuple(old for old, _ in pairs),
+        new=new,
+        current=tuple(current),
+        replicas=replicas,
+        max_surge=surge,
+        max_unavailable=0 if surge else unavailable,
+    )
+
+
+def _node_of(daemon: Pod) -> str:
+    """The node that a DaemonSet's pod is on, or is meant for."""
+    required = daemon.spec.affinity.node_affinity.required
+    terms = required.node_selector_terms if required else ()
+    return daemon.spec.node_name or next((name for t in terms for f in t.match_fields for name in f.values), "")

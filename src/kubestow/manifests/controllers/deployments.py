@@ -1,0 +1,108 @@
+"""Deployments, and the ReplicaSets and ReplicationControllers that stand alone."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from kubestow.api.meta import ObjectMeta
+from kubestow.api.pod import Pod
+from kubestow.api.rollout import Rollout, pods_in
+from kubestow.api.selectors import Requirement
+from kubestow.api.workloads import Replicated
+from kubestow.manifests.controllers.context import Workshop, reference
+from kubestow.manifests.controllers.owners import TEMPLATE_HASH, active
+from kubestow.manifests.controllers.revisions import newest, same_template, template_hash
+from kubestow.manifests.controllers.strategy import shares
+
+
+def deployment_pods(shop: Workshop, deployment: Replicated) -> Iterator[Pod]:
+    spec, namespace = deployment.spec, deployment.namespace
+    selector, (_, unavailable) = deployment.selector, _limits(deployment)
+    sets = shop.census.children(("Deployment", namespace, deployment.name))
+    # A bare pod is adopted only if it carries a ReplicaSet's hash.
+    hashed = selector.replace(match_expressions=(*selector.match_expressions, Requirement(TEMPLATE_HASH, "Exists")))
+    running = [pod for each in sets for pod in shop.census.pods(each) if selector.matches(pod.labels)]
+    running = active(running + shop.census.pods(("Deployment", namespace, deployment.name), hashed))
+    current, old = shop.split("Deployment", deployment, running, held="paused" if spec.paused else "")
+    model = newest(current)
+    known = (found for each in sets if (found := shop.census.replica_set(each)))
+    same = [each for each in known if same_template(each.spec.template, spec.template)]
+    same.sort(key=lambda each: -each.spec.replicas)
+    if same:
+        digest, name = same[0].spec.template.metadata.labels.get(TEMPLATE_HASH), same[0].name
+    elif model and (owner := model.metadata.controller):
+        digest, name = model.labels.get(TEMPLATE_HASH), owner.name
+    else:
+        digest = template_hash(spec.template)
+        name = f"{deployment.name}-{digest}"
+    labels = {TEMPLATE_HASH: digest} if digest else {}
+    replica_set = shop.store.all("ReplicaSet", Replicated).get(f"{namespace}/{name}")
+    meta = ObjectMeta(name, namespace=namespace, owner_references=(reference("Deployment", deployment.metadata),))
+    selector = selector.replace(match_labels=selector.match_labels | labels)
+    owner = shop.register("ReplicaSet", replica_set.metadata if replica_set else meta, selector)
+    template = shop.template("Deployment", deployment, spec.template, owner, labels)
+    if old:
+        new = list(shop.replicas("Deployment", deployment, template, spec.replicas - len(current)))
+        shop.cluster.rollouts.append(_rollout(deployment, current, old, new))
+        return iter(())
+    shop.note_surplus("Deployment", deployment, len(running) - spec.replicas)
+    must_surge = spec.replicas and not unavailable and not spec.paused
+    if current and must_surge and not deployment.metadata.uid:
+        pod = shop.pod("Deployment", template, f"{deployment.name}:surge", {})
+        shop.cluster.surges[f"Deployment {deployment.key}"] = pod
+    return shop.replicas("Deployment", deployment, template, spec.replicas - len(running))
+
+
+def replica_set_pods(shop: Workshop, kind: str, workload: Replicated) -> Iterator[Pod]:
+    spec, me = workload.spec, (kind, workload.namespace, workload.name)
+    parent = shop.census.parent(me)
+    managed = parent and f"{parent[1]}/{parent[2]}" in shop.store.all("Deployment", Replicated)
+    if managed and f"{kind}/{workload.key}" in shop.cluster.controllers:
+        return iter(())
+    owner = shop.register(kind, workload.metadata, workload.selector)
+    if managed or not spec.replicas:
+        return iter(())
+    running = active(shop.census.pods(me, workload.selector))
+    shop.note_unrolled(kind, workload, spec.template, running)
+    shop.note_surplus(kind, workload, len(running) - spec.replicas)
+    template = shop.template(kind, workload, spec.template, owner, {})
+    return shop.replicas(kind, workload, template, spec.replicas - len(running))
+
+
+def _limits(deployment: Replicated) -> tuple[int, int]:
+    """maxSurge and maxUnavailable, in pods."""
+    replicas = deployment.spec.replicas
+    if deployment.spec.strategy.type == "Recreate":
+        return 0, replicas
+    surge, unavailable = shares(deployment.spec.strategy, "strategy", "25%", "25%")
+    most, fewest = pods_in(surge, replicas, up=True), min(replicas, pods_in(unavailable, replicas, up=False))
+    return most, fewest or int(not most)
+
+
+def _rollout(deployment: Replicated, current: list[Pod], old: list[Pod], new: list[Pod]) -> Rollout:
+    surge, unavailable = _limits(deployment)
+    return Rollout(
+        kind="Deployment",
+        key=deployment.key,
+        old=_least_valuable_first(old),
+        new=tuple(new),
+        current=tuple(current),
+        replicas=deployment.spec.replicas,
+        max_surge=surge,
+        max_unavailable=unavailable,
+        recreate=deployment.spec.strategy.type == "Recreate",
+    )
+
+
+def _least_valuable_first(pods: list[Pod]) -> tuple[Pod, ...]:
+    """As a ReplicaSet shrinks: pods without a node, then unready ones, those that share a node, and the newest."""
+
+    def age(pod: Pod) -> float:
+        created = pod.metadata.creation_timestamp
+        return -created.timestamp() if created else 0
+
+    on_node = Counter(pod.spec.node_name for pod in pods)
+    ranked = []
+    for pod in sorted(pods, key=lambda pod: (pod.ready, age(pod))):
+        ranked.append(((bool(pod.spec.node_name), pod.ready, -on_node[pod.spec.node_name]), pod))
+        on_node[pod.spec.node_name] -= 1
+    return tuple(pod for _, pod in sorted(ranked, key=lambda each: each[0]))

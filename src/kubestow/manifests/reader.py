@@ -1,0 +1,105 @@
+"""Files and Python values, through the decoder and into a store."""
+
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from datetime import datetime
+from pathlib import Path
+
+import msgspec
+
+from kubestow.api.errors import InputError
+from kubestow.api.text import printable
+from kubestow.manifests.apiserver.store import Store
+from kubestow.manifests.decode.decoder import Decoder
+from kubestow.manifests.read import sources
+from kubestow.manifests.read.documents import Piece, Unreadable
+from kubestow.manifests.read.json_reader import read_json
+from kubestow.manifests.warnings import Notes
+
+_TABLE = re.compile(rb"\s*(NAMESPACE|NAME)( {2,}|\t)[A-Z]")
+_DESCRIPTION = re.compile(rb"\s*Name: {2,}\S")
+_KUBECTL_ERROR = re.compile(rb"\s*(error: |Error from server|Unable to connect|The connection to the server).*")
+
+
+class Reader:
+    def __init__(
+        self, store: Store, notes: Notes, namespace: str = "default", progress: Callable[[int], None] | None = None
+    ) -> None:
+        self._store = store
+        self._notes = notes
+        self._decoder = Decoder(notes, namespace)
+        self._progress = progress
+        self._bytes_read = 0
+
+    @property
+    def time(self) -> datetime | None:
+        """When the last snapshot among the files was taken."""
+        return self._decoder.time
+
+    def read_paths(self, paths: Sequence[sources.Source]) -> None:
+        """Raises InputError, also if none of the paths holds a Kubernetes object."""
+        empty = []
+        for path, name in map(sources.locate, paths):
+            seen = self._decoder.seen
+            try:
+                self._read_path(path, name)
+            except OSError as error:
+                raise InputError(printable(f"{error.filename or name}: {error.strerror or error}")) from None
+            if self._decoder.seen == seen:
+                empty.append(name)
+                self._notes.add("no Kubernetes objects found", name)
+        if paths and len(empty) == len(paths):
+            raise InputError(printable(f"{', '.join(empty)}: no Kubernetes objects found"))
+
+    def read_values(self, values: Iterable[object]) -> None:
+        self._put(_encoded(values), "objects")
+
+    def _read_path(self, path: Path | None, name: str) -> None:
+        if path and path.is_dir():
+            for file in sources.files_in(path, self._notes):
+                self._put(self._pieces(file), str(file))
+        else:
+            before = self._bytes_read
+            self._put(self._pieces(path), name)
+            if self._bytes_read == before:
+                raise InputError(printable(f"{name}: is empty; did the command that writes it fail?"))
+
+    def _put(self, pieces: Iterable[Piece], source: str) -> None:
+        put = self._store.put
+        try:
+            for kind, found in self._decoder.objects(pieces, source):
+                put(kind, found, source)
+        except Unreadable as error:
+            raise InputError(printable(f"{source}: {error}")) from None
+
+    def _pieces(self, path: Path | None) -> Iterator[Piece]:
+        first, chunks = sources.peek(sources.text_of(path, self._count))
+        if _TABLE.match(first) or _DESCRIPTION.match(first):
+            what = "table" if _TABLE.match(first) else "`describe`"
+            raise Unreadable(f"line 1: this is kubectl's {what} output; use `kubectl get` with `-o json` or `-o yaml`")
+        if complaint := _KUBECTL_ERROR.match(first):
+            raise Unreadable(f"line 1: this is an error message: {complaint[0].strip()[:200].decode(errors='replace')}")
+        yield from pieces_of(chunks)
+
+    def _count(self, size: int) -> None:
+        self._bytes_read += size
+        if self._progress:
+            self._progress(self._bytes_read)
+
+
+def pieces_of(chunks: Iterator[bytes]) -> Iterator[Piece]:
+    """JSON or YAML, told by how it starts."""
+    first, chunks = sources.peek(chunks)
+    if re.match(rb"\s*[{\[]", first):
+        return read_json(chunks)
+    from kubestow.manifests.read.yaml_reader import read_yaml
+
+    return read_yaml(chunks)
+
+
+def _encoded(values: Iterable[object]) -> Iterator[Piece]:
+    for number, value in enumerate(values, 1):
+        try:
+            yield msgspec.Raw(msgspec.json.encode(value)), f"object {number}", None
+        except (TypeError, ValueError, OverflowError, RecursionError) as error:
+            raise Unreadable(f"object {number}: has no JSON form ({error})") from None

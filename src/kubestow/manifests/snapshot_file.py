@@ -1,0 +1,75 @@
+"""A cluster as it was read at one time, and the snapshot file that stores it.
+
+The file is a List of ordinary objects behind one Snapshot item, which has the format's version. Every later release
+must read it.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import datetime
+
+import msgspec
+
+from kubestow.api.kinds import Kind
+from kubestow.api.meta import Object, Struct, Time, encode_hook, to_builtins
+from kubestow.api.policy import PodDisruptionBudget
+from kubestow.manifests.read.documents import Unreadable
+
+FORMAT_VERSION = 1
+
+_encode = msgspec.json.Encoder(enc_hook=encode_hook).encode
+
+
+@dataclass
+class Capture:
+    time: datetime
+    objects: list[tuple[Kind, Object]]
+    warnings: list[str]
+
+
+class _Versioned(Struct, frozen=True):
+    format_version: int
+
+
+class Stamp(_Versioned, frozen=True):
+    time: Time
+    warnings: tuple[str, ...] = ()
+
+
+def read_stamp(data: msgspec.Raw) -> Stamp:
+    """Raises Unreadable."""
+    try:
+        if (version := msgspec.json.decode(data, type=_Versioned).format_version) > FORMAT_VERSION:
+            raise Unreadable(
+                f"this snapshot has format version {version}, and this kubestow reads up to {FORMAT_VERSION}; "
+                "upgrade kubestow"
+            )
+        return msgspec.json.decode(data, type=Stamp)
+    except (msgspec.DecodeError, UnicodeError) as error:
+        raise Unreadable(f"the snapshot is damaged: {error}") from None
+
+
+def encoded(capture: Capture) -> Iterator[bytes]:
+    """One object a line."""
+    stamp = Stamp(FORMAT_VERSION, capture.time, tuple(capture.warnings))
+    yield b'{"apiVersion":"v1","kind":"List","items":[\n' + _typed("kubestow.io/v1alpha1", "Snapshot", stamp)
+    for kind, found in capture.objects:
+        yield b",\n" + _typed(kind.api_version, kind.written, _as_on_the_wire(kind, found))
+    yield b"\n]}\n"
+
+
+def _typed(api_version: str, kind: str, body: object) -> bytes:
+    return _encode({"apiVersion": api_version, "kind": kind})[:-1] + b"," + _encode(body)[1:]
+
+
+def _as_on_the_wire(kind: Kind, found: Object) -> object:
+    """Undoes what `upgrades` does to the preferred versions."""
+    if isinstance(found, PodDisruptionBudget) and found.status:
+        value = to_builtins(found)
+        value["status"]["disruptionsAllowed"] = found.status.disruptions_allowed
+        return value
+    if kind.name == "ReplicationController":
+        value = to_builtins(found)
+        value["spec"]["selector"] = value["spec"].get("selector", {}).get("matchLabels", {})
+        return value
+    return found

@@ -1,0 +1,150 @@
+"""A plan as one web page that needs nothing else. What comes from the cluster reaches the page only as JSON data."""
+
+import base64
+import hashlib
+from importlib.resources import files
+from string import Template
+from typing import Any
+
+import msgspec
+
+from kubestow.api.cluster import Cluster
+from kubestow.api.text import counted, printable
+from kubestow.engine.plan.occupancy import NodeRoom, Room
+from kubestow.engine.plan.plan import Plan
+from kubestow.engine.scheduling.placer import Placement
+from kubestow.report import digest, phrases
+
+Data = dict[str, Any]
+
+_PARTS = ("html", "css", "js")
+
+
+def picture(plan: Plan, cluster: Cluster) -> bytes:
+    """`plan` must have its `nodes`."""
+    page, style, script = (files(__package__).joinpath(f"picture.{end}").read_text("utf-8") for end in _PARTS)
+    # Without `<`, no text can end the script element or open a comment in it.
+    data = msgspec.json.encode(_data(plan, cluster)).decode().replace("<", "\\u003c")
+    parts = {"style": style, "script": script, "style_hash": _hash(style), "script_hash": _hash(script), "data": data}
+    return Template(page).substitute(parts).encode()
+
+
+def _hash(text: str) -> str:
+    return f"sha256-{base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()}"
+
+
+def _data(plan: Plan, cluster: Cluster) -> Data:
+    labels: dict[str, int] = {}
+    states = dict.fromkeys(plan.upcoming, "starting")
+    states |= {each.node: "can go" for each in plan.departures or () if not each.holds}
+    states |= {name: "new" for each in plan.scale_up for name in each.nodes}
+    nodes = [_node(each, states.get(each.info.name), labels) for each in plan.nodes or ()]
+    return {
+        "summary": digest.summary(plan)
+        + ("" if cluster.applied is None else f" {digest.verdict_on_files(plan, cluster)}"),
+        "placed": sum(1 for each in plan.placements if each.node),
+        "waiting": sum(1 for each in plan.placements if not each.node),
+        "added": sum(len(each.nodes) for each in plan.scale_up),
+        "cost": phrases.price(digest.added_cost(plan)) or "unknown",
+        "sections": [
+            {"title": title, "tone": tone, "entries": entries}
+            for title, tone, entries in _sections(plan, cluster)
+            if entries
+        ],
+        "nodes": nodes,
+        "labels": list(map(printable, labels)),
+    }
+
+
+def _node(room: NodeRoom, state: str | None, labels: dict[str, int]) -> Data:
+    node, machine = room.info.node, room.machine
+    policy = machine.policy + (" (assumed)" if machine.layout.assumed else "") if machine else "NUMA unknown"
+    return {
+        "name": printable(node.name),
+        "state": state or ("cordoned" if node.spec.unschedulable else None),
+        "policy": policy,
+        "labels": [labels.setdefault(f"{key}={value}", len(labels)) for key, value in node.labels.items()],
+        "totals": _rooms(room.totals),
+        "zones": [[numa_id, _rooms(rooms)] for numa_id, rooms in room.zones.items()],
+        "planned": [printable(_placed_text(each)) for each in room.planned],
+        "running": list(map(printable, room.gpu_pods)),
+    }
+
+
+def _rooms(rooms: dict[str, Room]) -> list[tuple[str, Room]]:
+    return [(printable(name), room) for name, room in rooms.items()]
+
+
+def _placed_text(placement: Placement) -> str:
+    numa = phrases.numa_text(placement.numa)
+    doubt = "" if placement.certainty == "exact" else placement.certainty
+    details = ", ".join(filter(None, [numa and f"NUMA {numa}", phrases.devices_text(placement), doubt]))
+    return placement.pod.key + (f" ({details})" if details else "")
+
+
+def _entry(title: str, aside: str = "", lines: list[str] | None = None, pods: list[Placement] | None = None) -> Data:
+    """A search finds an entry by the names of its `pods` too."""
+    return {
+        "title": printable(title),
+        "aside": printable(aside),
+        "lines": [printable(each) for each in lines or () if each],
+        "pods": " ".join(each.pod.key for each in pods or ()),
+    }
+
+
+def _sections(plan: Plan, cluster: Cluster) -> list[tuple[str, str, list[Data]]]:
+    workloads = digest.by_workload(plan.placements, cluster)
+    placed = [(name, done) for name, pods in workloads.items() if (done := [each for each in pods if each.node])]
+    purchases = [
+        _entry(
+            f"{len(each.nodes):,} x {each.group}",
+            "" if each.hourly_cost is None else f"{phrases.price(each.hourly_cost)} an hour",
+            [", ".join(f"{count} in {zone}" for zone, count in each.zones.items())],
+        )
+        for each in plan.scale_up
+    ]
+    moves = [move for each in plan.repackings or () for move in each.moves]
+    evictions = [
+        *(
+            _entry(pod.key, pod.spec.node_name or each.node or "", [f"Preempted for {each.pod.key}"])
+            for each in plan.placements
+            for pod in each.victims
+        ),
+        *(_entry(each.placement.pod.key, each.origin, [f"Moved to {each.placement.node}"]) for each in moves),
+    ]
+    leaving = [
+        _entry(each.node, phrases.price(each.hourly_cost), [f"{counted(len(each.moves), 'pod')} to move"])
+        for each in plan.departures or ()
+        if not each.holds
+    ]
+    return [
+        ("Pods that wait", "bad", [_waiting(name, pods, plan) for name, pods in digest.failures(workloads).items()]),
+        ("Nodes to add", "plan", purchases),
+        ("Rollouts", "", [_entry("", lines=[digest.rollout_text(each)]) for each in plan.rollouts]),
+        ("Pods placed", "", [_placed(name, pods) for name, pods in placed]),
+        ("Pods evicted", "doubt", evictions),
+        ("Nodes that can go", "", leaving),
+        ("Warnings", "doubt", [_entry("", lines=[each]) for each in plan.warnings]),
+    ]
+
+
+def _waiting(name: str, pods: list[Placement], plan: Plan) -> Data:
+    failure = pods[0].failure
+    assert failure
+    groups = plan.group_reasons.get(pods[0].pod.key, {})
+    lines = [
+        failure.message,
+        *map(phrases.obstacle_text, failure.obstacles),
+        *map(phrases.advice_text, failure.advice),
+        *(digest.group_text(group, why) for group, why in groups.items()),
+        *digest.other_reasons(pods),
+    ]
+    return _entry(name, counted(len(pods), "pod"), lines, pods)
+
+
+def _placed(name: str, pods: list[Placement]) -> Data:
+    lines = [f"On {phrases.tally(each.node or '' for each in pods)}"]
+    if cause := digest.cause_of_purchase(pods):
+        lines += [f"Needs a new node. {phrases.obstacle_text(each)}" for each in cause.obstacles[:1]]
+    certainty = phrases.certainty_cell(each.certainty for each in pods).text
+    return _entry(name, f"{counted(len(pods), 'pod')}, {certainty}", lines, pods)

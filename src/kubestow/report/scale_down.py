@@ -1,0 +1,48 @@
+"""For people: the nodes that can go, and what holds the others."""
+
+from kubestow.api.text import counted
+from kubestow.engine.scaling.down.drain_simulation import Move
+from kubestow.engine.scaling.down.scale_down import Departure, hourly_saving
+from kubestow.report import phrases
+from kubestow.report.table import Cell, Page, Tinted
+
+
+def show_departures(page: Page, departures: list[Departure], *, wide: bool) -> None:
+    leaving, staying = [each for each in departures if not each.holds], [each for each in departures if each.holds]
+    saving = hourly_saving(departures)
+    if leaving:
+        page.heading(
+            f"{counted(len(leaving), 'node')} can go" + (f", saving {phrases.price(saving)} an hour" if saving else ""),
+            "green",
+        )
+        rows = [[*_facts(each), phrases.price(each.hourly_cost), str(len(each.moves))] for each in leaving]
+        page.table(["NODE", "GROUP", "IN USE", "COST/HOUR", "PODS TO MOVE"], rows[: phrases.most_rows(wide)], indent=2)
+        phrases.note_cut(page, len(rows), "node", wide)
+    if moves := [move for each in departures for move in each.moves]:
+        page.heading("Where their pods would land")
+        show_moves(page, moves, wide)
+    if staying:
+        page.heading(f"{counted(len(staying), 'node')} must stay")
+        rows = [[*_facts(each), hold.detail] for each in staying for hold in each.holds[: None if wide else 3]]
+        page.table(["NODE", "GROUP", "IN USE", "HELD BECAUSE"], rows[: phrases.most_rows(wide)], indent=2)
+        phrases.note_cut(page, len(rows), "reason", wide)
+
+
+def show_moves(page: Page, moves: list[Move], wide: bool) -> None:
+    rows: list[list[Cell]] = [
+        [
+            each.placement.pod.key,
+            each.origin,
+            each.placement.node or Tinted("nowhere", "red"),
+            phrases.numa_text(each.placement.numa),
+            phrases.devices_text(each.placement),
+            phrases.certainty_cell([each.placement.certainty]),
+        ]
+        for each in sorted(moves, key=lambda each: each.placement.node is not None)
+    ]
+    page.table(["POD", "FROM", "TO", "NUMA", "DEVICES", "CERTAINTY"], rows[: phrases.most_rows(wide)], indent=2)
+    phrases.note_cut(page, len(rows), "pod", wide)
+
+
+def _facts(departure: Departure) -> list[str]:
+    return [departure.node, departure.group or "", f"{departure.utilization:.0%}"]

@@ -1,0 +1,123 @@
+"""kube-scheduler does not watch topologies, so it leaves a refused pod alone for minutes. Changing the pod wakes it."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+from typing import NamedTuple, NoReturn
+
+import numpy as np
+
+from kubestow.engine.arrays import Integers, Mask
+from kubestow.engine.snapshot import PodInfo
+from kubestow.kube.errors import KubeError, NotFound
+from kubestow.kube.leader import micro_time
+from kubestow.kube.resources import PODS
+from kubestow.live.scheduler_cache import News
+from kubestow.scheduler import metrics
+from kubestow.scheduler.binder import Core
+
+log = logging.getLogger(__name__)
+
+ANNOTATION = "kubestow.io/woken-at"
+REST_SECONDS = 0.25
+MOST_WAITING = 50_000
+_SWEEP_ROUNDS = 20
+_AT_ONCE = 8
+
+
+class _Refused(NamedTuple):
+    pod: PodInfo
+    nodes: bytes | None
+    """A bit for each row that was refused. None: wake it on any news."""
+    held: bool
+
+
+class Waker:
+    """Wakes a pod once one of the nodes that it was refused would pass, as `passing` tells."""
+
+    def __init__(self, core: Core, passing: Callable[[PodInfo], Mask]) -> None:
+        self._core, self._passing = core, passing
+        self._refused: dict[str, _Refused] = {}
+        self._retry = False
+        metrics.WAITING.set_function(lambda: len(self._refused))
+
+    def add(self, pod: PodInfo, rows: Integers | None, *, held: bool) -> None:
+        nodes = None
+        if rows is not None:
+            mask = np.zeros(self._core.snapshot.size, bool)
+            mask[rows] = True
+            nodes = np.packbits(mask).tobytes()
+        if len(self._refused) < MOST_WAITING:
+            self._refused[pod.pod.metadata.uid] = _Refused(pod, nodes, held)
+
+    def discard(self, uid: str) -> None:
+        self._refused.pop(uid, None)
+
+    def is_held(self, uid: str) -> bool:
+        return (refused := self._refused.get(uid)) is not None and refused.held
+
+    async def run(self) -> NoReturn:
+        core = self._core
+        await core.writer.run(self._add_unschedulable)
+        while True:
+            older = self._refused.copy()  # the watch may be behind for newer ones
+            for _ in range(_SWEEP_ROUNDS):
+                if core.ready and (
+                    await core.writer.run_here(core.mirror.take_news) & (News.TOPOLOGY | News.ROOM) or self._retry
+                ):
+                    await self._wake_all()
+                await asyncio.sleep(REST_SECONDS)
+            if core.ready:
+                await core.writer.run_here(self._sweep, older)
+
+    def _sweep(self, older: dict[str, _Refused]) -> None:
+        for uid, each in older.items():
+            stored = self._core.stored(each.pod.key, uid)
+            if self._refused.get(uid) is each and (not stored or stored.spec.node_name):
+                self.discard(uid)
+
+    def _add_unschedulable(self) -> None:
+        """Whom an earlier run of this process refused is not known."""
+        for pod in self._core.pods.values():
+            unschedulable = any(each.reason == "Unschedulable" for each in pod.status.conditions)
+            if unschedulable and not pod.spec.node_name and self._core.needs_zones(info := PodInfo(pod)):
+                self.add(info, None, held=False)
+
+    async def _wake_all(self) -> None:
+        self._retry, due = False, []
+        for uid, each in sorted(self._refused.copy().items(), key=lambda item: -item[1].pod.priority):
+            if self._refused.get(uid) is each and await self._core.writer.run_here(self._may_fit, each):
+                due.append(each)
+            await asyncio.sleep(0)  # kube-scheduler's one loop waits for our answers
+        for start in range(0, len(due), _AT_ONCE):
+            await asyncio.gather(*map(self._wake, due[start : start + _AT_ONCE]))
+
+    def _may_fit(self, refused: _Refused) -> bool:
+        pod = refused.pod.pod
+        if not (stored := self._core.stored(pod.key, pod.metadata.uid)):
+            self._retry = True  # the watch is behind, or the next sweep drops it
+            return False
+        if stored.spec.node_name or self._core.ledger.lookup(pod.metadata.uid):
+            return False
+        if refused.nodes is None:
+            return True
+        passing = self._passing(refused.pod)
+        return bool(np.unpackbits(np.frombuffer(refused.nodes, np.uint8), count=len(passing))[passing].any())
+
+    async def _wake(self, refused: _Refused) -> None:
+        pod, uid = refused.pod.pod, refused.pod.pod.metadata.uid
+        if self._refused.get(uid) is not refused:
+            return
+        body = {"metadata": {"annotations": {ANNOTATION: micro_time()}}}
+        try:
+            await self._core.client.patch(PODS, pod.name, body, namespace=pod.namespace, subresource="status")
+        except NotFound:
+            pass
+        except KubeError as error:
+            log.warning("Cannot wake a pod", extra={"pod": pod.key, "error": str(error)})
+            self._retry = True
+            await asyncio.sleep(1)
+            return
+        async with self._core.writer.turn:
+            if self._refused.get(uid) is refused:
+                self.discard(uid)

@@ -1,0 +1,126 @@
+"""`kubestow extender`: serves the verbs to kube-scheduler over HTTP."""
+
+import asyncio
+import ssl
+from collections.abc import Awaitable, Callable
+from contextlib import AsyncExitStack
+from pathlib import Path
+from typing import TypeVar, cast
+
+import msgspec
+from aiohttp import web
+
+from kubestow.api.errors import InputError
+from kubestow.api.kinds import POD
+from kubestow.api.pod import Pod
+from kubestow.engine.scheduling.handle import Handle
+from kubestow.kube.client import Client
+from kubestow.kube.login import Login
+from kubestow.kube.probes import Probes
+from kubestow.kube.service import listen_on
+from kubestow.live.decoding import Decoding
+from kubestow.live.node_topology import Rules
+from kubestow.scheduler import metrics
+from kubestow.scheduler.binder import Core
+from kubestow.scheduler.extender.handlers import Undecided, Verbs
+from kubestow.scheduler.extender.node_names import NodeNames
+from kubestow.scheduler.extender.protocol import BindRequest, FilterReply, NodesRequest, PreemptRequest
+from kubestow.scheduler.lock import Writer
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+KINDS = ("Pod", "Node", "NodeResourceTopology", "PodDisruptionBudget")
+DEVICE_KINDS = ("DeviceClass", "ResourceSlice", "ResourceClaim")
+"""Only the pack strategy looks at these."""
+MOST_BYTES = 16 << 20
+
+
+def mutual_tls(certificate: Path, key: Path, client_ca: Path) -> ssl.SSLContext:
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.verify_mode = ssl.CERT_REQUIRED
+    try:
+        context.load_cert_chain(certificate, key, password="")
+    except OSError as error:
+        raise InputError(f"{certificate} and {key}: not a certificate with its key: {error}") from None
+    try:
+        context.load_verify_locations(client_ca)
+    except OSError as error:
+        raise InputError(f"{client_ca}: not a certificate authority: {error}") from None
+    return context
+
+
+async def run(
+    probes: Probes, *, login: Login, handle: Handle, rules: Rules, address: tuple[str, int], tls: ssl.SSLContext | None
+) -> None:
+    async with Client(login, name="kubestow-extender") as client, asyncio.TaskGroup() as tasks:
+        core = Core(client, handle, KINDS + DEVICE_KINDS if handle.strategy == "pack" else KINDS, rules)
+        verbs = Verbs(core)
+        await core.start(tasks)
+        async with AsyncExitStack() as stack:
+            runner = web.AppRunner(application(verbs, core.writer), access_log=None, shutdown_timeout=5)
+            await runner.setup()
+            stack.push_async_callback(runner.cleanup)
+            await listen_on(runner, *address, tls)
+            probes.ready_when("cluster", lambda: core.ready)
+            await verbs.waker.run()
+
+
+def application(verbs: Verbs, writer: Writer) -> web.Application:
+    decode = Decoding(POD)
+
+    def pod_of(raw: msgspec.Raw) -> Pod:
+        pod = cast(Pod, decode(raw, "v1"))
+        if not (pod.name and pod.spec.containers):
+            raise ValueError("`Pod` needs a name and containers")
+        return pod
+
+    def nodes(body: bytes) -> tuple[NodesRequest, Pod, NodeNames]:
+        request = msgspec.json.decode(body, type=NodesRequest)
+        return request, pod_of(request.pod), request.names()
+
+    def victims(body: bytes) -> tuple[PreemptRequest, Pod]:
+        request = msgspec.json.decode(body, type=PreemptRequest)
+        return request, pod_of(request.pod)
+
+    async def filter(asked: tuple[NodesRequest, Pod, NodeNames]) -> object:
+        request, pod, names = asked
+        try:
+            return request.reply(names, await writer.run_here(verbs.filter, pod, names))
+        except Undecided as error:
+            return FilterReply(error=str(error))
+
+    async def prioritize(asked: tuple[NodesRequest, Pod, NodeNames]) -> object:
+        return await writer.run_here(verbs.prioritize, *asked[1:])
+
+    async def preempt(asked: tuple[PreemptRequest, Pod]) -> object:
+        return await writer.run(verbs.preempt, asked[1], asked[0].victims())
+
+    served = web.Application(client_max_size=MOST_BYTES)
+    _route(served, "filter", nodes, filter)
+    _route(served, "prioritize", nodes, prioritize)
+    _route(served, "preempt", victims, preempt)
+    _route(served, "bind", msgspec.json.Decoder(BindRequest).decode, verbs.bind)
+    return served
+
+
+def _route(served: web.Application, verb: str, read: Callable[[bytes], T], answer: Callable[[T], Awaitable[R]]) -> None:
+    seconds = metrics.DECIDING.labels(verb)
+
+    async def handle(request: web.Request) -> web.Response:
+        if "Origin" in request.headers:  # a web page can reach loopback too
+            raise web.HTTPForbidden(text="not for browsers\n")
+        if (request.content_length or 0) > MOST_BYTES:
+            raise web.HTTPRequestEntityTooLarge(MOST_BYTES, request.content_length or 0)
+        try:
+            body = await request.read()
+        except (web.RequestPayloadError, ConnectionError):
+            raise web.HTTPBadRequest(text="the body is broken\n") from None
+        with seconds.time():
+            try:
+                asked = read(body)
+            except (msgspec.DecodeError, ValueError, RecursionError) as error:
+                raise web.HTTPBadRequest(text=f"not a {verb} request: {str(error)[:500]!a}\n") from None
+            return web.Response(body=msgspec.json.encode(await answer(asked)), content_type="application/json")
+
+    served.router.add_post(f"/{verb}", handle)

@@ -1,0 +1,1 @@
+"""`kubestow scheduler`."""

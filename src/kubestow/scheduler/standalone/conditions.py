@@ -1,0 +1,83 @@
+"""Tells users why a pod waits: its `PodScheduled` condition and nominated node, written in the background."""
+
+import asyncio
+import logging
+from typing import Any, NamedTuple, NoReturn
+
+from kubestow.api.pod import Pod
+from kubestow.kube.backoff import Backoff
+from kubestow.kube.errors import Conflict, KubeError, NotFound
+from kubestow.kube.events import timestamp
+from kubestow.kube.resources import PODS
+from kubestow.scheduler.binder import Core
+
+log = logging.getLogger(__name__)
+
+WRITERS = 4
+
+
+class Waiting(NamedTuple):
+    reason: str
+    message: str
+    nominated: str
+
+
+class Conditions:
+    """Only the newest word on each pod is written, and only if it is news."""
+
+    def __init__(self, core: Core) -> None:
+        self._core = core
+        self._wanted: dict[str, Waiting] = {}
+        self._queued: set[str] = set()
+        self._queue: asyncio.Queue[tuple[str, str]] = asyncio.Queue()
+
+    def set(self, pod: Pod, waiting: Waiting) -> None:
+        if self._wanted.get(pod.metadata.uid) != waiting:
+            self._wanted[pod.metadata.uid] = waiting
+            self._enqueue(pod.key, pod.metadata.uid)
+
+    def discard(self, uid: str) -> None:
+        self._wanted.pop(uid, None)
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            for _ in range(WRITERS):
+                tasks.create_task(self._write_all())
+
+    def _enqueue(self, key: str, uid: str) -> None:
+        if uid not in self._queued:
+            self._queued.add(uid)
+            self._queue.put_nowait((key, uid))
+
+    async def _write_all(self) -> NoReturn:
+        backoff = Backoff(0.05, 5)
+        while True:
+            key, uid = await self._queue.get()
+            self._queued.remove(uid)
+            pod, waiting = self._core.stored(key, uid), self._wanted.get(uid)
+            if not (pod and waiting) or pod.spec.node_name:
+                continue
+            try:
+                await self._write(pod, waiting)
+                backoff.reset()
+            except NotFound:
+                pass
+            except KubeError as error:
+                if not isinstance(error, Conflict):
+                    log.warning("Cannot write a pod's status", extra={"pod": key, "error": str(error)})
+                await backoff.sleep()
+                self._enqueue(key, uid)
+
+    async def _write(self, pod: Pod, waiting: Waiting) -> None:
+        condition: dict[str, Any] = {"type": "PodScheduled", "status": "False"}
+        condition |= {"reason": waiting.reason, "message": waiting.message}
+        if not any((each.type, each.status) == ("PodScheduled", "False") for each in pod.status.conditions):
+            condition["lastTransitionTime"] = timestamp()
+        body = {
+            # Without the version, a slow write could mark a pod that has been bound since as unschedulable.
+            "metadata": {"resourceVersion": pod.metadata.resource_version},
+            "status": {"conditions": [condition], "nominatedNodeName": waiting.nominated or None},
+        }
+        await self._core.client.patch(
+            PODS, pod.name, body, namespace=pod.namespace, subresource="status", type="strategic"
+        )

@@ -1,0 +1,114 @@
+"""Pending pods: ready by priority, backing off, or parked until something happens that may help them."""
+
+import heapq
+import itertools
+import math
+from collections import defaultdict
+from dataclasses import dataclass
+
+from kubestow.api.pod import Pod
+from kubestow.live.scheduler_cache import News
+
+FIRST_BACKOFF, LONGEST_BACKOFF = 0.25, 5.0
+PARKED_SECONDS = 60.0
+"""After this long a parked pod is tried anyway, in case it waits for something that makes no news."""
+
+
+@dataclass(slots=True, eq=False)
+class Entry:
+    key: str
+    uid: str
+    rank: tuple[int, float]
+    failures: int = 0
+    not_before: float = 0
+    held_since: float | None = None
+    awaits: News | None = None
+    ticket: int = 0
+    """Heap items with another ticket are void."""
+
+
+class Queue:
+    """A popped pod stays known, and is not popped again until it is parked or retried. Times are the caller's."""
+
+    def __init__(self) -> None:
+        self._entries: dict[str, Entry] = {}
+        self._ready: list[tuple[tuple[int, float], int, Entry]] = []
+        self._later: list[tuple[float, int, Entry]] = []
+        self._parked: defaultdict[News, dict[str, Entry]] = defaultdict(dict)
+        self._tickets = itertools.count(1)
+
+    def __len__(self) -> int:
+        return len(self._entries)
+
+    def add(self, pod: Pod) -> None:
+        """A new pod, or one that has itself changed in a way that may help."""
+        uid, created = pod.metadata.uid, pod.metadata.creation_timestamp
+        if not (entry := self._entries.get(uid)):
+            entry = self._entries[uid] = Entry(pod.key, uid, (-pod.priority, created.timestamp() if created else 0))
+        elif entry.awaits is None:
+            return
+        self._push(entry, entry.not_before)
+
+    def remove(self, uid: str) -> None:
+        if entry := self._entries.pop(uid, None):
+            self._unpark(entry)
+            entry.ticket = 0
+
+    def pop(self, now: float) -> Entry | None:
+        while self._later and self._later[0][0] <= now:
+            _, ticket, entry = heapq.heappop(self._later)
+            if entry.ticket == ticket:
+                self._unpark(entry)
+                heapq.heappush(self._ready, (entry.rank, ticket, entry))
+        while self._ready:
+            _, ticket, entry = heapq.heappop(self._ready)
+            if entry.ticket == ticket:
+                return entry
+        return None
+
+    @property
+    def next_due(self) -> float:
+        """No pod can be popped before this time."""
+        if self._ready:
+            return -math.inf
+        return self._later[0][0] if self._later else math.inf
+
+    def retry(self, uid: str, now: float) -> None:
+        """After an error: try again once the back-off is over."""
+        if entry := self._entries.get(uid):
+            self._push(entry, self._back_off(entry, now))
+
+    def park(self, entry: Entry, awaits: News, now: float) -> None:
+        """It fits nowhere."""
+        self._back_off(entry, now)
+        self._park(entry, awaits, now + PARKED_SECONDS)
+
+    def hold(self, entry: Entry, awaits: News, now: float, seconds: float) -> None:
+        """It is only waiting its turn, so its back-off does not grow."""
+        entry.not_before = now + FIRST_BACKOFF
+        self._park(entry, awaits, now + seconds)
+
+    def wake(self, news: News) -> None:
+        for awaits, entries in self._parked.items():
+            for entry in list(entries.values()) if awaits & news else ():
+                self._push(entry, entry.not_before)
+
+    def _back_off(self, entry: Entry, now: float) -> float:
+        entry.not_before = now + min(LONGEST_BACKOFF, FIRST_BACKOFF * (1 << min(entry.failures, 10)))
+        entry.failures += 1
+        return entry.not_before
+
+    def _park(self, entry: Entry, awaits: News, until: float) -> None:
+        self._push(entry, until)
+        entry.awaits = awaits
+        self._parked[awaits][entry.uid] = entry
+
+    def _push(self, entry: Entry, due: float) -> None:
+        self._unpark(entry)
+        entry.ticket = next(self._tickets)
+        heapq.heappush(self._later, (due, entry.ticket, entry))
+
+    def _unpark(self, entry: Entry) -> None:
+        if entry.awaits is not None:
+            del self._parked[entry.awaits][entry.uid]
+            entry.awaits = None
