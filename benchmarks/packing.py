@@ -17,7 +17,7 @@ import numpy as np
 from benchmarks import trace, workload
 from benchmarks.workload import DRIVER, make
 from kubestow.api.scheduler_config import PluginEntry, PluginSet, Profile, SchedulerConfig
-from kubestow.engine.framework.interface import Invalidates, Plugin, Scorer, Settings
+from kubestow.engine.framework.interface import Invalidates, Plugin, PluginSettings, Scorer
 from kubestow.engine.plugins.dynamic_resources import DynamicResources
 from kubestow.engine.scheduling.handle import Handle
 from kubestow.engine.scheduling.placer import Placer
@@ -54,7 +54,7 @@ class Result(NamedTuple):
     """Percentages of all GPUs."""
 
     at_end: float
-    at_first_refusal: float
+    at_first_rejection: float
 
 
 def numa(kind: str, seed: int, scale: float) -> Case:
@@ -178,7 +178,7 @@ class BestFit(Plugin, Scorer):
 
     def handle(self) -> Handle:
         alone = Profile(plugins={"score": PluginSet((PluginEntry(self.name),), (PluginEntry("*"),))})
-        devices = DynamicResources(Settings(gates=Handle(gates=GATES).gates), lambda snapshot: self.order)
+        devices = DynamicResources(PluginSettings(gates=Handle(gates=GATES).gates), lambda snapshot: self.order)
         return Handle(SchedulerConfig(profiles=(alone,)), gates=GATES, plugins=[self, devices])
 
 
@@ -209,7 +209,7 @@ STRATEGIES = ["default", "best-fit", "pack"]
 @click.option("--trace", "folder", default=trace.DEFAULT_FOLDER, type=click.Path(path_type=Path), help="Its folder.")
 def main(cases, seeds, first_seed, scale, strategies, folder):
     """Print the GPUs in use, as a mean and the lowest of the runs, for these cases or for all."""
-    click.echo(f"{'Case':<12}{'Strategy':<10}{'At the end':>12}{'Lowest':>9}{'At first refusal':>19}{'Lowest':>9}")
+    click.echo(f"{'Case':<12}{'Strategy':<10}{'At the end':>12}{'Lowest':>9}{'At first rejection':>19}{'Lowest':>9}")
     for name in cases or CASES:
         build = partial(production, folder=folder) if name == "trace" else CASES[name]
         for strategy in strategies:

@@ -34,10 +34,10 @@ def kube_scheduler(items, pods) -> Result:
         def finished():
             metrics = scheduler.metrics()
             bound = metrics.get('scheduler_schedule_attempts_total{profile="default-scheduler",result="scheduled"}', 0)
-            refused = metrics.get('scheduler_pending_pods{queue="unschedulable"}', 0)
-            return metrics if bound + refused >= pods else None
+            rejected = metrics.get('scheduler_pending_pods{queue="unschedulable"}', 0)
+            return metrics if bound + rejected >= pods else None
 
-        metrics = scheduler.wait_for(finished, "every pod to be bound or refused", timeout=3600, interval=1)
+        metrics = scheduler.wait_for(finished, "every pod to be bound or rejected", timeout=3600, interval=1)
         placed = sum("nodeName" in pod["spec"] for pod in cluster.api.list("Pod"))
         return Result(metrics["scheduler_scheduling_algorithm_duration_seconds_sum"], scheduler.peak_memory(), placed)
 

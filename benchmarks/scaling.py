@@ -217,7 +217,7 @@ def surcharge(seed: int) -> float:
     with mock.patch.object(scale_up, "cover", noted):
         plan = _plan(large_problem(seed))
     assert all(each.node for each in plan.placements)
-    first = sum(offer.group.spec.hourly_cost * count for offer, count in proposals[0].order.items())
+    first = sum(offering.group.spec.hourly_cost * count for offering, count in proposals[0].order.items())
     return sum(each.hourly_cost for each in plan.scale_up) / first - 1
 
 

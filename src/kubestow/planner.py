@@ -10,13 +10,13 @@ from typing import Generic, TypeVar
 from kubestow.api.cluster import Cluster
 from kubestow.api.errors import InputError
 from kubestow.api.pod import Pod
-from kubestow.api.pod_traits import successor
+from kubestow.api.pod_traits import replacement_pod
 from kubestow.api.text import some
 from kubestow.engine.controllers.resource_quota import is_stored, warn_of_quotas
 from kubestow.engine.plan import plan
 from kubestow.engine.plan.plan import Plan, all_warnings
 from kubestow.engine.scaling.down import scale_down
-from kubestow.engine.scaling.groups.node_groups import Fleet
+from kubestow.engine.scaling.groups.node_groups import NodeGroups
 from kubestow.engine.scaling.options import ScalingOptions
 from kubestow.engine.scheduling import capacity, explain
 from kubestow.engine.scheduling.explain import Explanation
@@ -40,7 +40,7 @@ class Planner:
     def __init__(self, cluster: Cluster, handle: Handle | None = None, options: ScalingOptions | None = None) -> None:
         self.cluster = cluster
         self._handle = handle or Handle()
-        self._fleet = Fleet(cluster, options or ScalingOptions(now=cluster.time or datetime.now(UTC)))
+        self._fleet = NodeGroups(cluster, options or ScalingOptions(now=cluster.time or datetime.now(UTC)))
 
     def plan(
         self, *, repack: bool = False, scale_down: bool = False, nodes: bool = False, progress: Progress | None = None
@@ -65,7 +65,7 @@ class Planner:
                 with snapshot.trial():
                     if pod.key in snapshot.pod_rows:
                         snapshot.remove_pod(pod.key)
-                        pod = successor(pod)
+                        pod = replacement_pod(pod)
                     found.append(explain.explain(handle, snapshot.pod_info(pod)))
                 if progress:
                     progress(len(found))
@@ -79,7 +79,7 @@ class Planner:
             warn_of_quotas(handle.snapshot, [found.pod], found.copies.total())
             return Answer(found, all_warnings(handle, ((pod, *each) for each in found.certainties.items())))
 
-    def drain(self, *nodes: str) -> Answer[list[scale_down.Departure]]:
+    def drain(self, *nodes: str) -> Answer[list[scale_down.ScaleDownCandidate]]:
         """Could the pods of these nodes be evicted, and would they fit on the others?"""
         with self._as_it_is() as handle:
             found = scale_down.drain(nodes, self._fleet, handle)

@@ -15,11 +15,11 @@ from kubestow.engine.snapshot import NodeInfo, PodInfo, Snapshot
 
 __all__ = ["make_handle", "make_node", "make_node_info", "make_pod"]
 
-Resources = Mapping[str, str | int]
+ResourceList = Mapping[str, str | int]
 
 
 def make_node(
-    name: str, allocatable: Resources | None = None, *, labels: Mapping[str, str] | None = None, **spec: Any
+    name: str, allocatable: ResourceList | None = None, *, labels: Mapping[str, str] | None = None, **spec: Any
 ) -> Node:
     room = {"cpu": 8, "memory": "32Gi", "pods": 110, **(allocatable or {})}
     status = {"capacity": room, "allocatable": room, "conditions": [{"type": "Ready", "status": "True"}]}
@@ -29,7 +29,7 @@ def make_node(
 
 def make_pod(
     name: str,
-    resources: Resources | None = None,
+    resources: ResourceList | None = None,
     *,
     namespace: str = "default",
     labels: Mapping[str, str] | None = None,

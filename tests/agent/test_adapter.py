@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from kubestow.agent.machine import Machine, NumaNode, PciDevice
 from kubestow.agent.proto import kubelet_pb2
 from kubestow.agent.topology.adapter import DummyAdapter, KubeletAdapter
-from kubestow.agent.topology.admitted_pods import Roster
+from kubestow.agent.topology.admitted_pods import AdmittedPods
 from kubestow.agent.topology.checkpoints import Checkpoints, CpuState, MemoryState
 from kubestow.agent.topology.formats import crane_topology, custom_node_resource, node_resource_topology
 from kubestow.agent.topology.holdings import Allocatable, Block, DeviceId, Holdings, PodRef
@@ -201,7 +201,7 @@ def test_a_pod_filter_changes_holdings_and_availability_together(tmp_path):
     [
         pytest.param([pod("a")], {}, ["uid-a"], ["uid-a"], id="admitted"),
         pytest.param([pod("a", "Pending")], {}, [], ["uid-a"], id="being admitted"),
-        pytest.param([pod("a", "Failed")], {}, [], [], id="refused"),
+        pytest.param([pod("a", "Failed")], {}, [], [], id="rejected"),
         pytest.param([], {}, [], [], id="deleted"),
         pytest.param([pod("a", uid="again")], {("ns", "a"): cpus(1)}, [], [], id="its name reused"),
         pytest.param([], {("ns", "a"): cpus(1)}, [], ["uid-a"], id="static, without a mirror"),
@@ -215,7 +215,7 @@ def test_a_pod_filter_changes_holdings_and_availability_together(tmp_path):
     ],
 )
 def test_a_pod_counts_whole_or_not_at_all(pods, listed, at_once, later):
-    roster, checkpoints = Roster(3), Checkpoints(CpuState("static", frozenset(), {"uid-a": frozenset({1, 2})}))
+    roster, checkpoints = AdmittedPods(3), Checkpoints(CpuState("static", frozenset(), {"uid-a": frozenset({1, 2})}))
     for now, want in ((0, at_once), (3, later)):
         found = roster.update(pods, checkpoints, listed, now)
         assert {ref.uid: held for ref, (_, held) in found.items() if held} == dict.fromkeys(want, cpus(1, 2))

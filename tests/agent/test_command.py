@@ -25,7 +25,7 @@ from tests.lab import ApiError, Client, Sandbox, free_port
         ("--enforce-cpu-policy --runtime-endpoint=relative.sock", "absolute path"),
     ],
 )
-def test_bad_flags_are_refused_before_anything_starts(arguments, message, monkeypatch):
+def test_bad_flags_are_rejected_before_anything_starts(arguments, message, monkeypatch):
     monkeypatch.setattr("kubestow.kube.service.serve", lambda *_, **__: pytest.fail("it started"))
     result = CliRunner().invoke(main, ["agent", *arguments.split()])
     assert result.exit_code == 2

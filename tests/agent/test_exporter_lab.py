@@ -249,7 +249,7 @@ def test_each_shipped_right_is_needed(machines, right):
     others = [each for each in RIGHTS if each != right]
     login = machine.cluster.kubeconfig_for(f"without-{RIGHTS.index(right)}", NAMESPACE, rules=others)
     with start_agent(machine, "--no-devices", "--publish=katalyst", "--publish=crane", kubeconfig=login) as agent:
-        agent.wait_for(lambda: "forbidden" in agent.output().lower(), "a refusal")
+        agent.wait_for(lambda: "forbidden" in agent.output().lower(), "a rejection")
         if right["resources"] != ["nodes/configz"]:
             with pytest.raises(ApiError, match="503"):
                 agent.http.request("GET", "/readyz")

@@ -94,7 +94,7 @@ def test_a_group_is_offered_only_when_it_is_complete(dev):
     assert [Path(node.host_path).name for node in allocate(devices, device.id).nodes] == ["a", "b0", "b1"]
 
 
-def test_a_lost_device_is_unhealthy_and_refused_and_comes_back_under_its_id(dev):
+def test_a_lost_device_is_unhealthy_and_rejected_and_comes_back_under_its_id(dev):
     at = dev("card0", "card1")
     devices = plugin(at, each=f"{at}/card*")
     before = devices.scan()

@@ -28,7 +28,7 @@ from tests.lab import Hardware, Kubelet, objects, pinning, wait_for
 class Cards(DevicePlugin):
     def __init__(self, resource):
         self.resource, self.streams, self.prepared = resource, 0, []
-        self.broken = self.refusing = False
+        self.broken = self.rejecting = False
 
     async def watch(self):
         self.streams += 1
@@ -39,7 +39,7 @@ class Cards(DevicePlugin):
         raise RuntimeError("the bus is on fire")
 
     async def allocate(self, ids):
-        if self.refusing:
+        if self.rejecting:
             raise Refused("not today")
         return Allocation(
             nodes=[DeviceNode("/dev/null", "/dev/card", "r")],
@@ -118,7 +118,7 @@ def test_every_call_of_the_protocol_reaches_the_plugin_and_every_field_the_runti
         assert ("/run", "/host", True) in [(m.host_path, m.container_path, m.readonly) for m in config.mounts]
         assert config.annotations["example.com/note"] == "yes"
         assert [each.name for each in config.cdi_devices] == ["example.com/card=all"]
-        plugin.refusing = True
+        plugin.rejecting = True
         assert "not today" in machine.verdict(objects.pod("third", {plugin.resource: 1})).message
 
 

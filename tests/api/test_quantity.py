@@ -39,7 +39,7 @@ def test_amounts(written, milli):
     [("8GB", "write 8Gi or 8G"), ("1.5K", "write 1.5Ki or 1.5k"), ("512mb", "write 512Mi or 512M")]
     + [(text, "such as 500m") for text in ("", "many", "1 Gi", "1,5", "1e1.5", "0x10", "1Ki2", "٣", True, math.inf)],
 )
-def test_what_is_not_a_quantity_is_refused_with_a_hint(written, hint):
+def test_what_is_not_a_quantity_is_rejected_with_a_hint(written, hint):
     with pytest.raises(ValueError, match=f"is not a quantity.*{hint}"):
         quantity(written)
 

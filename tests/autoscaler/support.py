@@ -122,7 +122,7 @@ class Autoscaler:
 
 
 class Tap:
-    """Stands between the autoscaler and the API server, and names each write. `before` can refuse a request."""
+    """Stands between the autoscaler and the API server, and names each write. `before` can reject a request."""
 
     def __init__(self, cluster):
         self.writes, self.before, self.after = [], lambda step, path: None, lambda step: None

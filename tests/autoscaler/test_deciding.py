@@ -5,7 +5,7 @@ import pytest
 from kubestow import Handle, ScalingOptions, from_objects
 from kubestow.autoscaler.deciding import decide
 from kubestow.autoscaler.engine_input import view_of
-from kubestow.engine.scaling.groups.node_groups import Fleet
+from kubestow.engine.scaling.groups.node_groups import NodeGroups
 from tests.objects import NOW, ago, bought, group, layout, node, pod, topology
 
 SIZE = {"cpu": 64, "gpus": 8}
@@ -15,7 +15,7 @@ def decided(*objects):
     cluster = from_objects([group("a", topology=layout(), **SIZE), node("n", "a", **SIZE), topology("n"), *objects])
     seen = view_of(cluster, [], cluster.node_groups.values(), [])
     seen.pending = cluster.pending
-    return decide(Fleet(seen, ScalingOptions(now=NOW, removable=frozenset("n"))), Handle())
+    return decide(NodeGroups(seen, ScalingOptions(now=NOW, removable=frozenset("n"))), Handle())
 
 
 def just_bound(*args, seconds=2, status=None, **more):
@@ -38,7 +38,7 @@ BOUND = {
 
 
 @pytest.mark.parametrize(("bound", "wanted"), BOUND.values(), ids=BOUND)
-def test_nothing_is_bought_for_want_of_the_room_of_a_pod_that_its_kubelet_will_refuse(bound, wanted):
+def test_nothing_is_bought_for_want_of_the_room_of_a_pod_that_its_kubelet_will_reject(bound, wanted):
     plan = decided(bound, pod("waiting", "30500m"))
     assert bought(plan) == wanted
     assert [hold.reason for hold in plan.departures[0].holds] == ["NotReplicated"]

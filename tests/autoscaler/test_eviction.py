@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from kubestow.autoscaler import clocks
-from kubestow.autoscaler.context import Halt, Workbench
+from kubestow.autoscaler.context import AutoscalingContext, Halt
 from kubestow.autoscaler.scale_down import eviction
 from kubestow.autoscaler.settings import Settings
 from kubestow.kube.errors import TooManyRequests
@@ -37,7 +37,9 @@ def test_the_eviction_time_runs_from_the_last_eviction(seconds, left, monkeypatc
     monkeypatch.setattr(clocks, "time", SimpleNamespace(monotonic=lambda: server.clock))
     monkeypatch.setattr(eviction, "_POLL_SECONDS", 0)
     recorder = SimpleNamespace(record=lambda *_, **__: None)
-    bench = Workbench(server, None, None, recorder, Settings(max_eviction_time=timedelta(minutes=2)), lambda: "")
+    context = AutoscalingContext(
+        server, None, None, recorder, Settings(max_eviction_time=timedelta(minutes=2)), lambda: ""
+    )
     with pytest.raises(Halt, match="cannot be evicted") if left else nullcontext():
-        asyncio.run(eviction.drain(bench, make_node("n"), {pod.metadata.uid: pod for pod in pods}))
+        asyncio.run(eviction.drain(context, make_node("n"), {pod.metadata.uid: pod for pod in pods}))
     assert len(server.pods) == left

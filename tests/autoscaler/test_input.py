@@ -82,6 +82,6 @@ def test_another_package_can_add_a_provider(tmp_path, monkeypatch):
         (["--cloud-provider=clusterapi", "--scale-down-unneeded-time=10"], "write a duration"),
     ],
 )
-def test_bad_flags_are_refused(flags, want):
+def test_bad_flags_are_rejected(flags, want):
     result = CliRunner().invoke(main, ["autoscaler", *flags])
     assert (result.exit_code, want in result.output) == (2, True)

@@ -14,12 +14,12 @@ from kubestow.api.quantity import quantity
 from kubestow.api.topology import NodeResourceTopology
 from kubestow.autoscaler import engine_input
 from kubestow.autoscaler.groups import template_cache
-from kubestow.autoscaler.groups.group_state import Memory, Pool
-from kubestow.autoscaler.other_autoscalers import Rivals
+from kubestow.autoscaler.groups.group_state import GroupState, Memory
+from kubestow.autoscaler.other_autoscalers import OtherAutoscalers
 from kubestow.autoscaler.provider import GroupOptions, Machine, ProviderGroup
 from kubestow.autoscaler.settings import Settings
 from kubestow.engine.plan.plan import plan
-from kubestow.engine.scaling.groups.node_groups import Fleet
+from kubestow.engine.scaling.groups.node_groups import NodeGroups
 from kubestow.engine.scaling.options import ScalingOptions
 from kubestow.engine.scheduling.handle import Handle
 from kubestow.testing import make_node, make_pod
@@ -49,7 +49,7 @@ def pool_of(target, nodes=(), machines=(), status=None, *, now=NOW, least=0, spe
     group = ProviderGroup(id="g", min_size=least, max_size=10, target_size=target, machines=machines, **facts)
     own = NodeGroupSpec(provider_group="g", scale_up=True, **spec or {})
     declared = NodeGroup(ObjectMeta("g"), own, status or NodeGroupStatus())
-    return Pool(declared, group, {each.name: each for each in nodes}, Memory(), SETTINGS, now)
+    return GroupState(declared, group, {each.name: each for each in nodes}, Memory(), SETTINGS, now)
 
 
 def fleet_of(pool, nodes=(), pods=(), topologies=None, **options):
@@ -57,7 +57,7 @@ def fleet_of(pool, nodes=(), pods=(), topologies=None, **options):
         Cluster(nodes={n.name: n for n in nodes}, topologies=topologies or {}), [pool], [], []
     )
     cluster.pending = {pod.key: pod for pod in pods}
-    return Fleet(cluster, ScalingOptions(now=NOW, **options))
+    return NodeGroups(cluster, ScalingOptions(now=NOW, **options))
 
 
 def bought(fleet):
@@ -184,7 +184,7 @@ def test_slices_are_learned_and_a_new_node_waits_for_its_own():
     pool = pool_of(1, [old])
     cluster = Cluster(nodes={"a": old}, slices={"a": convert({"spec": spec}, ResourceSlice)})
     template_cache.learn_template(
-        pool, Fleet(engine_input.view_of(cluster, [pool], [], []), ScalingOptions(now=NOW)), SETTINGS
+        pool, NodeGroups(engine_input.view_of(cluster, [pool], [], []), ScalingOptions(now=NOW)), SETTINGS
     )
     pool = pool_of(1, [new], status=convert(to_builtins(pool.status), NodeGroupStatus))
     fleet = fleet_of(pool, [new])
@@ -238,12 +238,16 @@ def test_a_new_node_is_upcoming_until_its_topology_is_there_and_its_startup_tain
 @pytest.mark.parametrize(
     ("rivals", "member", "want"),
     [
-        (Rivals(NOW), node("a"), False),
-        (Rivals(NOW, "a lease"), node("a"), True),
-        (Rivals(NOW, "a status", frozenset({"other"})), node("a"), False),
-        (Rivals(NOW), node("a", labels={"karpenter.sh/nodepool": "p"}), True),
-        (Rivals(NOW), node("a", taints=[{"key": "DeletionCandidateOfClusterAutoscaler", "value": "soon"}]), True),
-        (Rivals(NOW), node("a", taints=[{"key": "ToBeDeletedByClusterAutoscaler", "value": "1"}]), False),
+        (OtherAutoscalers(NOW), node("a"), False),
+        (OtherAutoscalers(NOW, "a lease"), node("a"), True),
+        (OtherAutoscalers(NOW, "a status", frozenset({"other"})), node("a"), False),
+        (OtherAutoscalers(NOW), node("a", labels={"karpenter.sh/nodepool": "p"}), True),
+        (
+            OtherAutoscalers(NOW),
+            node("a", taints=[{"key": "DeletionCandidateOfClusterAutoscaler", "value": "soon"}]),
+            True,
+        ),
+        (OtherAutoscalers(NOW), node("a", taints=[{"key": "ToBeDeletedByClusterAutoscaler", "value": "1"}]), False),
     ],
 )
 def test_signs_of_another_autoscaler(rivals, member, want):

@@ -50,7 +50,7 @@ def test_pinned_gpu_pods_get_the_planned_nodes_from_zero_and_give_them_back(worl
         autoscaler.wait_for(lambda: any(GPU in why for _, why in autoscaler.waits()), "a node without its GPUs")
         assert "learned" not in status_of(cloud, "gpu") or GPU in json.dumps(status_of(cloud, "gpu")["learned"]["node"])
         autoscaler.wait_for(lambda: len(running(api, "train")) == replicas, timeout=400)
-        assert len(api.list("Pod", "default")) == replicas, "a kubelet has refused a pod"
+        assert len(api.list("Pod", "default")) == replicas, "a kubelet has rejected a pod"
         assert group.made == len(set(running(api, "train"))) == planned["count"] == size(2, 3)
 
         autoscaler.wait_for(lambda: GPU in json.dumps(status_of(cloud, "gpu")["learned"]["topology"]))
@@ -149,7 +149,7 @@ def test_repacking_makes_room_instead_of_buying_and_not_twice_in_its_interval(wo
         }
         api.create({"apiVersion": "topology.node.k8s.io/v1alpha2", "kind": "NodeResourceTopology", **topology})
 
-    def refuse(name):
+    def reject(name):
         api.create(objects.pod(name, {"cpu": 4, "memory": "1Gi"}, schedulerName="numa") | {"status": UNSCHEDULABLE})
 
     with GrpcCloud(world, [group]) as cloud:
@@ -157,12 +157,12 @@ def test_repacking_makes_room_instead_of_buying_and_not_twice_in_its_interval(wo
         for node in group.machines:
             fragment(node)
         opt_in(cloud, "pool", repack=True)
-        refuse("first")
+        reject("first")
         with Autoscaler(cloud, "--provider-settle-time=10m") as autoscaler:
             autoscaler.wait_for(lambda: "Repacked" in reasons(api) and len(running(api, "small")) == 3)
             autoscaler.let_pass(2)
             assert (cloud.calls, autoscaler.waits()[0][0]) == ([], "Repacking")
-            refuse("second")
-            refuse("third")
+            reject("second")
+            reject("third")
             autoscaler.wait_for(lambda: cloud.calls)
             assert len(running(api, "small")) == 3

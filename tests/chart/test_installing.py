@@ -34,11 +34,11 @@ def installed(shared_cluster):
         pod = objects.pod(f"agent-{number}", namespace=NAMESPACE, nodeName=node, serviceAccountName="kubestow-agent")
         cluster.api.create(pod)
         cluster.agents[node] = cluster.client(cluster.token_for("kubestow-agent", NAMESPACE, pod=f"agent-{number}"))
-    wait_for(lambda: "bound to its pod" in refusal(cluster.agents[None], "nrt", "a", dryRun="All"), "the policy")
+    wait_for(lambda: "bound to its pod" in rejection(cluster.agents[None], "nrt", "a", dryRun="All"), "the policy")
     return cluster
 
 
-def refusal(client, kind, name, owner="a", subresource=None, **query):
+def rejection(client, kind, name, owner="a", subresource=None, **query):
     """Writes an object as the agent does. Empty if that is allowed."""
     body = KINDS[kind]
     owners = [{"apiVersion": "v1", "kind": "Node", "name": owner, "uid": "1"}]
@@ -56,24 +56,24 @@ def refusal(client, kind, name, owner="a", subresource=None, **query):
 def test_an_agent_writes_its_own_nodes_objects_and_no_others(installed, kind):
     a, b = (installed.agents[node] for node in "ab")
     name = "kubestow-agent-b" if kind == "lease" else "b"
-    assert "the agent of a may write only" in refusal(a, kind, name)
-    assert refusal(b, kind, name, "b") == ""
-    assert "the agent of a may write only" in refusal(a, kind, name)
-    assert "bound to its pod" in refusal(installed.agents[None], kind, name)
+    assert "the agent of a may write only" in rejection(a, kind, name)
+    assert rejection(b, kind, name, "b") == ""
+    assert "the agent of a may write only" in rejection(a, kind, name)
+    assert "bound to its pod" in rejection(installed.agents[None], kind, name)
     if kind == "katalyst":
-        assert refusal(b, kind, name, "b", "status") == ""
-        assert "the agent of a may write only" in refusal(a, kind, name, subresource="status")
-    assert refusal(installed.api, kind, name) == ""
+        assert rejection(b, kind, name, "b", "status") == ""
+        assert "the agent of a may write only" in rejection(a, kind, name, subresource="status")
+    assert rejection(installed.api, kind, name) == ""
 
 
 def test_an_agent_cannot_write_another_roles_lease_even_with_a_hashed_one_of_its_own(installed):
     hashed = f"kubestow-agent-{hashlib.sha256(LONG.encode()).hexdigest()}"
-    assert refusal(installed.agents[LONG], "lease", hashed, LONG) == ""
-    assert refusal(installed.agents["a"], "lease", hashed, LONG)
-    assert refusal(installed.api, "lease", hashed, "another") == ""
-    assert refusal(installed.agents[LONG], "lease", hashed, LONG)
+    assert rejection(installed.agents[LONG], "lease", hashed, LONG) == ""
+    assert rejection(installed.agents["a"], "lease", hashed, LONG)
+    assert rejection(installed.api, "lease", hashed, "another") == ""
+    assert rejection(installed.agents[LONG], "lease", hashed, LONG)
     for node in ("a", LONG):
-        assert refusal(installed.agents[node], "lease", "kubestow-scheduler", node)
+        assert rejection(installed.agents[node], "lease", "kubestow-scheduler", node)
 
 
 def test_the_deployments_meet_the_restricted_pod_security_standard(installed):

@@ -114,7 +114,7 @@ def test_kube_scheduler_is_configured_as_the_extender_asks(args):
         ({"extender": {"enabled": True}}, "extender.kubeScheduler.image is needed"),
     ],
 )
-def test_bad_values_are_refused_by_name(values, words):
+def test_bad_values_are_rejected_by_name(values, words):
     result = helm("template", "any", values=values)
     assert result.returncode and words in result.stderr.partition("Error")[2]
 

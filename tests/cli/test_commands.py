@@ -22,7 +22,7 @@ def run(*arguments, objects=None):
     return CliRunner().invoke(main, [*arguments, *(["-"] if objects else [])], input=stdin, catch_exceptions=False)
 
 
-def test_the_demo_shows_a_pod_that_only_the_kubelet_refuses_and_what_to_add():
+def test_the_demo_shows_a_pod_that_only_the_kubelet_rejects_and_what_to_add():
     result = run("plan", EXAMPLE)
     words = " ".join(result.stdout.split())
     assert "needs 4 nvidia.com/gpu on one NUMA node; NUMA node 0 has 3 free, NUMA node 1 has 3" in words

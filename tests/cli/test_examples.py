@@ -28,6 +28,6 @@ def test_each_public_name_is_there_and_documented():
 
 
 @pytest.mark.parametrize("make", [make_node, make_pod])
-def test_the_builders_refuse_a_field_in_snake_case(make):
+def test_the_builders_reject_a_field_in_snake_case(make):
     with pytest.raises(TypeError, match="spell node_selector in camel case"):
         make("a", node_selector={"a": "b"})

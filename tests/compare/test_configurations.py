@@ -5,12 +5,12 @@ import json
 import pytest
 
 from tests.lab import size
-from tests.plugins.configurations import ACCEPTED, HEADER, REFUSED
+from tests.plugins.configurations import ACCEPTED, HEADER, REJECTED
 
 pytestmark = pytest.mark.compare
 
 CASES = [(name, content, True) for name, content in ACCEPTED.items()]
-CASES += [(name, content, False) for name, (content, _) in REFUSED.items()]
+CASES += [(name, content, False) for name, (content, _) in REJECTED.items()]
 
 
 @pytest.mark.parametrize(("content", "starts"), [pytest.param(*case, id=name) for name, *case in CASES[:: size(4, 1)]])

@@ -20,7 +20,9 @@ def annotated(spec=PodSpec(), **given):  # noqa: B008
 def test_only_the_four_policies_count(written):
     known = written in ("none", "exclusive", "numa", "immovable")
     assert crane.cpu_policy(annotations(written)) == (written if known else None)
-    assert crane.faults(annotated(policy=written)) == ([] if known or written is None else [crane.UNKNOWN_POLICY])
+    assert crane.invalid_annotations(annotated(policy=written)) == (
+        [] if known or written is None else [crane.UNKNOWN_POLICY]
+    )
 
 
 @pytest.mark.parametrize(
@@ -40,7 +42,7 @@ def test_guaranteed_cpus_are_whole_and_equal_the_limit(asked, limit, want):
 def test_targets_are_the_app_containers_with_guaranteed_cpus():
     spec = PodSpec((container(2, 2), container("100m", 1), container(1, 1)), init_containers=(container(8, 8),))
     assert list(crane.target_containers(annotated(spec))) == [0, 2]
-    assert crane.wish_of(annotated(spec, policy="numa")).requests == {"cpu": 3000}
+    assert crane.topology_request(annotated(spec, policy="numa")).requests == {"cpu": 3000}
     assert crane.target_containers(annotated(spec, policy="none")) == {}
 
 
@@ -53,7 +55,7 @@ def test_only_numa_nodes_of_a_result_are_charged():
 @pytest.mark.parametrize("text", ["[", "{}", "[1]", result(node0="many"), result(node0=-1), "\ud800"], ids=ascii)
 def test_a_malformed_result_counts_as_absent(text):
     pod = annotated(result=text)
-    assert (crane.numa_result(pod), crane.faults(pod)) == ({}, [crane.MALFORMED_RESULT])
+    assert (crane.numa_result(pod), crane.invalid_annotations(pod)) == ({}, [crane.MALFORMED_RESULT])
 
 
 def test_a_result_is_written_as_crane_writes_it_and_without_zeros():

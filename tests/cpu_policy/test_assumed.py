@@ -5,8 +5,8 @@ import pytest
 from kubestow import PodInfo, Unschedulable, from_objects
 from kubestow.api import crane
 from kubestow.live import Change, LiveCache
-from kubestow.live.node_topology import Rules
-from kubestow.live.scheduler_cache import Mirror, News
+from kubestow.live.node_topology import TopologyRules
+from kubestow.live.scheduler_cache import ClusterEvent, SchedulerCache
 from tests.cpu_policy.support import handle, machine, pod, result
 
 
@@ -15,7 +15,7 @@ class World:
 
     def __init__(self):
         self.now, self.handle = 0, handle()
-        self.mirror = Mirror(LiveCache(None), Rules(), lambda: self.now)
+        self.mirror = SchedulerCache(LiveCache(None), TopologyRules(), lambda: self.now)
         self.handle.lister.delegate = self.mirror.snapshot
         cluster = from_objects([*machine("a", 4), pod("p", 4), pod("q", 4)])
         self.p, self.q = (PodInfo(p.replace(metadata=p.metadata.replace(uid=p.name))) for p in cluster.pending.values())
@@ -33,28 +33,28 @@ class World:
 
 def test_an_assumed_pod_holds_its_zones_once_until_it_is_forgotten():
     world = World()
-    ledger = world.mirror.ledger
-    assert (ledger.assumed, crane.numa_result(ledger.lookup("p").pod)) == (1, {"node0": {"cpu": 4000}})
+    topology_cache = world.mirror.topology_cache
+    assert (topology_cache.assumed, crane.numa_result(topology_cache.lookup("p").pod)) == (1, {"node0": {"cpu": 4000}})
     with pytest.raises(Unschedulable, match="insufficient resource"):
         world.assume()
     assert not world.has_room
     for _ in range(2):
         world.mirror.forget("p")
-        assert (ledger.assumed, ledger.lookup("p"), world.has_room) == (0, None, True)
+        assert (topology_cache.assumed, topology_cache.lookup("p"), world.has_room) == (0, None, True)
 
 
 def test_an_assumption_that_is_never_confirmed_expires():
     world = World()
-    world.mirror.ledger.lookup("p").expires = 40
+    world.mirror.topology_cache.lookup("p").expires = 40
     for world.now, freed in ((39, False), (40, True)):
         assert (bool(world.mirror.expire()), world.has_room) == (freed, freed)
 
 
 def test_once_the_pod_is_bound_its_annotation_is_what_counts():
     world = World()
-    bound = world.mirror.ledger.lookup("p").pod
+    bound = world.mirror.topology_cache.lookup("p").pod
     world.mirror.update([Change("Pod", world.p.pod, bound)])
-    assert (world.mirror.ledger.assumed, world.has_room) == (0, False)
-    world.mirror.take_news()
+    assert (world.mirror.topology_cache.assumed, world.has_room) == (0, False)
+    world.mirror.take_events()
     world.mirror.update([Change("Pod", bound, PodInfo(bound).annotated({crane.RESULT: result(node1=4)}).pod)])
-    assert world.has_room and News.ROOM in world.mirror.take_news()
+    assert world.has_room and ClusterEvent.ROOM in world.mirror.take_events()

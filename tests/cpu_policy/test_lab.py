@@ -116,8 +116,8 @@ def test_a_policy_takes_effect_survives_a_kill_and_can_be_undone(plane):
     assert wait_for(lambda: events(plane, "late").get("InvalidCPUPolicy")) == crane.UNKNOWN_POLICY
 
     undo = [*KUBESTOW, "agent", "--undo-cpu-policy", endpoint]
-    refused = machine.run(*undo, check=False)
-    assert refused.returncode == 2 and "stop it first" in refused.stderr
+    rejected = machine.run(*undo, check=False)
+    assert rejected.returncode == 2 and "stop it first" in rejected.stderr
     assert enforcer.stop() == 0
     assert "3 containers" in machine.run(*undo).stdout and not stored.exists()
     for name in ("pinned", "neighbour", "late"):

@@ -50,7 +50,7 @@ def test_a_pod_gets_one_zone_or_a_split_and_fewer_zones_score_higher(zones, node
         assert found.rejected == {"a": [SHORT]}
 
 
-def test_a_refusal_gives_the_numbers_and_what_would_help():
+def test_a_rejection_gives_the_numbers_and_what_would_help():
     found = explain(machine("a", 4, 3), pod("p", 6))
     assert found.obstacles[0].detail == "needs 6 cpu in one zone; free in node0: 4 cpu; node1: 3 cpu"
     assert crane.AWARENESS in found.failure.advice[0]
@@ -84,7 +84,7 @@ def test_on_each_node_one_of_the_two_decides_and_explain_says_which(tmp_path):
     assert found["cpusDecidedBy"] == {"ours": PLUGIN, "off": "kubelet", "both": "kubelet", "static": "kubelet"}
     assert (found["feasible"], found["cpuZones"]) == (["off", "ours"], {"ours": {"node0": 2}})
     assert found["scores"]["off"][PLUGIN] == 0
-    assert all("would refuse the pod" in found["rejected"][name][0] for name in ("both", "static"))
+    assert all("would reject the pod" in found["rejected"][name][0] for name in ("both", "static"))
     assert any(line.endswith("so the kubelet decides: both") for line in document["warnings"])
     assert f"CPUs are decided by {PLUGIN} on ours" in CliRunner().invoke(main, command).stdout
 
@@ -100,7 +100,7 @@ def test_further_resources_are_counted_and_split_in_their_own_units():
     assert crane.numa_result(snapshot.node("a").pods[0].pod) == {"node0": {"cpu": 2000} | half, "node1": half}
 
 
-def test_arguments_can_idle_the_plugin_and_unknown_ones_are_refused():
+def test_arguments_can_idle_the_plugin_and_unknown_ones_are_rejected():
     given = objects.node("a"), pod("p", 2)
     assert explain(*given, topologyAwareResources=["memory"]).feasible == ["a"]
     answer = planner(*given, handle=handle(scoringStrategy={"type": "MostAllocated"})).explain()

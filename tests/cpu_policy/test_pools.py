@@ -90,7 +90,7 @@ def test_a_pod_without_a_known_policy_follows_the_default(policy):
 
 
 @pytest.mark.parametrize(
-    ("refused", "why"),
+    ("rejected", "why"),
     [
         (running("a", "exclusive", node0=8), "no CPU would be left"),
         (running("a", "immovable", node0=9), "has 8 free CPUs"),
@@ -101,9 +101,9 @@ def test_a_pod_without_a_known_policy_follows_the_default(policy):
         (running("a", "exclusive", "500m", node0=1), "no container asks for whole CPUs"),
     ],
 )
-def test_a_policy_that_cannot_be_met_leaves_the_pod_in_the_shared_pool(refused, why):
-    pools, unmet = settled(layout(1), refused)
-    assert why in unmet["a"] and cpusets(pools, [refused]) == {"a": "0-7"}
+def test_a_policy_that_cannot_be_met_leaves_the_pod_in_the_shared_pool(rejected, why):
+    pools, unmet = settled(layout(1), rejected)
+    assert why in unmet["a"] and cpusets(pools, [rejected]) == {"a": "0-7"}
 
 
 def test_cpus_are_held_until_the_containers_have_stopped():

@@ -9,9 +9,9 @@ import pytest
 
 from kubestow.api.dra import ResourceClaim
 from kubestow.api.meta import convert
-from kubestow.engine.dra.devices import Shelf
+from kubestow.engine.dra.devices import NodeDevices
 from kubestow.engine.dra.inventory import Inventory, PartitionedInventory
-from kubestow.engine.dra.requests import Context, resolve
+from kubestow.engine.dra.requests import RequestContext, resolve
 from kubestow.engine.dra.search import AllocationError, Search
 from tests.dra import building as b
 from tests.dra.expressions import CASES, DEVICE
@@ -64,14 +64,14 @@ def shuffles(shelf):
             slices = itertools.chain(*groups)
             order = [n for each in slices for n, entry in enumerate(shelf.entries) if entry.slice is each]
             entries, slots = [shelf.entries[n] for n in order], tuple(shelf.slots[n] for n in order)
-            yield Shelf(list(pools), entries, slots, shelf.sound)
+            yield NodeDevices(list(pools), entries, slots, shelf.sound)
 
 
 def possible(world, claims, node):
-    """All that may come of the pending claims on a node: devices, None for a refusal, or an error's text."""
+    """All that may come of the pending claims on a node: devices, None for a rejection, or an error's text."""
     snapshot, gates = world.snapshot, world.handle.gates
     inventory = snapshot.tracker(PartitionedInventory if gates["DRAPartitionableDevices"] else Inventory)
-    requests = resolve(claims, Context(snapshot.cluster.device_classes, gates, snapshot.warn))
+    requests = resolve(claims, RequestContext(snapshot.cluster.device_classes, gates, snapshot.warn))
     for shelf in shuffles(inventory.shelf(snapshot.rows[node])):
         try:
             picks = Search(requests, shelf, [each.key for each in claims]).run()
@@ -106,7 +106,7 @@ def is_possible(answer, verdicts):
 def check_feasible(world, info, pending, answer, tally):
     ours = world.explain(info.pod.name)
     failed = (answer.message or "").startswith(FAILURE)
-    tally["errors" if failed else "placed" if answer.chosen else "refused"] += 1
+    tally["errors" if failed else "placed" if answer.chosen else "rejected"] += 1
     if (ours.feasible, ours.message) != (answer.feasible, answer.message):
         tally["another possible verdict"] += 1
         verdicts = {node: possible_verdicts(world, info, pending, node) for node in world.snapshot.rows}
@@ -158,7 +158,7 @@ def test_nodes_messages_and_devices_agree(plane, family, seed):
             compare(plane, world, name, oracle.ask(pod), tally)
     print(dict(tally))
     assert tally["placed"] > 5
-    assert tally["refused"] + tally["errors"] > 5
+    assert tally["rejected"] + tally["errors"] > 5
 
 
 @pytest.mark.parametrize("seed", range(size(1, 5)))

@@ -40,7 +40,7 @@ def test_a_selector_gives_the_verdict_or_the_error_of_kubernetes(expression, wan
     ],
     ids=lambda each: each[:30],
 )
-def test_an_expression_that_the_api_server_refuses_is_an_error(expression):
+def test_an_expression_that_the_api_server_rejects_is_an_error(expression):
     with pytest.raises(SelectorError) as error:
         verdict(expression)
     assert not isinstance(error.value, Unsupported)

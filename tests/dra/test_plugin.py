@@ -3,14 +3,14 @@ import pytest
 from kubestow.api.errors import InputError
 from kubestow.api.scheduler_config import PluginConfig, Profile, SchedulerConfig
 from kubestow.engine.dra import complete_pools, device_use, inventory, search
-from kubestow.engine.framework.interface import Settings
+from kubestow.engine.framework.interface import PluginSettings
 from kubestow.engine.plugins.dynamic_resources import DynamicResources
 from kubestow.engine.scheduling.handle import Handle
 from kubestow.engine.snapshot import NodeInfo
 from tests.dra import building as b
 from tests.dra.expressions import A
 
-REFUSED = "0/1 nodes are available: 1 cannot allocate all claims."
+REJECTED = "0/1 nodes are available: 1 cannot allocate all claims."
 HALF = [{"counterSet": "board", "counters": b.counters(memory=1)}]
 
 
@@ -46,10 +46,10 @@ def searches(monkeypatch):
     ],
     ids=["later request", "split", "serials", "two halves", "one too many", "counters"],
 )
-def test_16_of_32_that_cannot_be_met_is_refused_at_once(devices, requests, constraints, searches):
+def test_16_of_32_that_cannot_be_met_is_rejected_at_once(devices, requests, constraints, searches):
     board = [{"name": "board", "counters": b.counters(memory=15)}]
     world = one_node(devices, *b.asking("p", *requests, constraints=constraints), gates=b.ALPHA, sharedCounters=board)
-    assert world.devices("p") == REFUSED
+    assert world.devices("p") == REJECTED
     assert sum(each.steps for each in searches) <= 32
 
 
@@ -83,7 +83,7 @@ def test_a_selector_fails_only_on_devices_that_the_search_reaches():
     assert world.devices("q").endswith("plugin: claim default/q: selector #0: CEL runtime error: no such key: ok")
 
 
-def test_a_selector_does_not_fail_on_a_node_that_an_earlier_filter_refused():
+def test_a_selector_does_not_fail_on_a_node_that_an_earlier_filter_rejected():
     items = [b.node("b"), b.resource_slice("b", [b.device("gpu-0", {"ok": True})]), b.claim("p", b.wish(1, f"{A}.ok"))]
     assert one_node(b.gpus(1), *items, b.pod("p", nodeSelector={"kubernetes.io/hostname": "b"})).place("p").node == "b"
 
@@ -128,9 +128,9 @@ def test_an_unused_allocation_that_keeps_a_pod_out_is_reported():
 def test_each_pod_gets_its_own_claim_from_a_template_and_replicas_share_one_filter():
     template = b.make("ResourceClaimTemplate", "one", spec={"spec": b.claim("", b.wish())["spec"]})
     pods = [b.pod(name, resourceClaims=[{"name": "gpu", "resourceClaimTemplateName": "one"}]) for name in "pqr"]
-    world, plugin = one_node(b.gpus(2), template, *pods), DynamicResources(Settings())
+    world, plugin = one_node(b.gpus(2), template, *pods), DynamicResources(PluginSettings())
     assert plugin.pre_filter(world.pod("p"), world.snapshot) is plugin.pre_filter(world.pod("q"), world.snapshot)
-    assert [world.devices(name) for name in "pqr"] == [["gpu-0"], ["gpu-1"], REFUSED]
+    assert [world.devices(name) for name in "pqr"] == [["gpu-0"], ["gpu-1"], REJECTED]
 
 
 @pytest.mark.parametrize(
@@ -194,7 +194,7 @@ def test_a_shared_partition_draws_its_counters_once():
     board = [{"name": "board", "counters": b.counters(memory=1)}]
     askers = [each for name in "pqr" for each in b.asking(name, share("1"))]
     world = one_node(parts, *askers, gates=b.ALPHA, sharedCounters=board)
-    assert [world.devices(name) for name in "pqr"] == [["gpu-0"], ["gpu-0"], REFUSED]
+    assert [world.devices(name) for name in "pqr"] == [["gpu-0"], ["gpu-0"], REJECTED]
 
 
 def test_nobody_is_preempted_for_a_device():
@@ -202,7 +202,7 @@ def test_nobody_is_preempted_for_a_device():
     world = one_node(
         b.gpus(1), b.allocated("low", "a", "gpu-0", consumers=0), low, b.claim("p", b.wish()), b.pod("p", priority=9)
     )
-    assert world.devices("p") == REFUSED
+    assert world.devices("p") == REJECTED
 
 
 @pytest.mark.parametrize(
@@ -244,7 +244,7 @@ def test_what_is_not_modelled_is_reported():
         ([0, 0, 1], "3 match, 2 are free, at most 1 of them together", "drop the constraint of claim p, or ask for 1"),
     ],
 )
-def test_a_refusal_is_explained_in_numbers(zones, detail, remedy):
+def test_a_rejection_is_explained_in_numbers(zones, detail, remedy):
     items = [b.allocated("held", "a", "gpu-0"), *b.asking("p", b.wish(2), constraints=[b.same("numa")])]
     failure = one_node(numa(*zones), *items, b.node("without-devices")).place("p").failure
     assert failure.obstacles[0].detail == f"claim p needs 2 devices of class gpu with the same numa; {detail}"
@@ -269,18 +269,18 @@ def test_nodes_in_one_state_share_a_search(searches, monkeypatch, spare_states):
 def test_nodes_added_in_a_fork_bring_their_devices_and_take_them_away():
     world = one_node(b.gpus(1), *b.asking("p", b.wish(2)))
     planned = b.World([each for n in range(40) for each in (b.node(f"n{n}"), b.resource_slice(f"n{n}", b.gpus(2)))])
-    assert world.devices("p") == REFUSED
+    assert world.devices("p") == REJECTED
     with world.snapshot.trial():
         for each in planned.snapshot.nodes:
             world.snapshot.add_node(NodeInfo(each.node, each.slices))
         assert len(world.explain("p").feasible) == 40
         assert world.devices("p") == ["gpu-0", "gpu-1"]
-    assert world.devices("p") == REFUSED
+    assert world.devices("p") == REJECTED
 
 
 def test_the_order_of_candidates_can_be_replaced():
     world = one_node(b.gpus(3), *b.asking("p", b.wish()))
-    backwards = DynamicResources(Settings(), lambda snapshot: lambda wish, slots, candidates: candidates[::-1])
+    backwards = DynamicResources(PluginSettings(), lambda snapshot: lambda wish, slots, candidates: candidates[::-1])
     backwards.reserve(world.pod("p"), "a", world.snapshot)
     assert world.snapshot.cluster.claims["default/p"].status.allocation.devices.results[0].device == "gpu-2"
 

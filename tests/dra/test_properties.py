@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from kubestow.engine.dra.inventory import Inventory
-from kubestow.engine.dra.requests import Context, resolve
+from kubestow.engine.dra.requests import RequestContext, resolve
 from kubestow.engine.dra.search import AllocationError, Search
 from tests.dra import building as b
 from tests.dra.expressions import A
@@ -47,7 +47,7 @@ def small_case(r):
     claims = []
     for sizes in r.choice([[1], [2], [3], [1, 1], [2, 1]]):
         requests = [request(f"r{index}") for index in range(sizes)]
-        # A constraint that an `All` request breaks is an error, and no refusal.
+        # A constraint that an `All` request breaks is an error, and no rejection.
         names = [each["name"] for alternatives in requests for each in alternatives if each["count"] != "All"]
         rules = [
             (
@@ -179,7 +179,7 @@ def test_pruning_changes_neither_the_devices_nor_the_error():
         rule["requests"] = r.choice([[], ["r1"]])
         claim = b.claim("p", *requests, constraints=[rule])
         world = b.World([b.node("a"), b.device_class(), b.resource_slice("a", devices), claim])
-        context = Context(world.cluster.device_classes, world.handle.gates, world.snapshot.warn)
+        context = RequestContext(world.cluster.device_classes, world.handle.gates, world.snapshot.warn)
         question = (
             resolve(list(world.cluster.claims.values()), context),
             world.snapshot.tracker(Inventory).shelf(0),

@@ -124,14 +124,14 @@ def state(handle, probes):
     snapshot, cluster = handle.snapshot, handle.snapshot.cluster
     usage = snapshot.tracker(Usage)
     nodes = {
-        name: (row, node.node, node.slices, [(p.pod, p.claims) for p in node.pods], snapshot.machines[row])
+        name: (row, node.node, node.slices, [(p.pod, p.claims) for p in node.pods], snapshot.numa_states[row])
         for name, row in snapshot.rows.items()
         for node in [snapshot.node(name)]
     }
     free = {name: column[snapshot.alive].tolist() for name, column in usage.free.items() if np.any(column)}
     tables = [dict(table) for table in (cluster.claims, cluster.volumes, cluster.volume_claims, cluster.budgets)]
     answers = [explain(handle, snapshot.pod_info(pod)) for pod in probes]
-    return nodes, free, tables, dict(snapshot.machines.holdings), dict(snapshot.pod_rows), answers
+    return nodes, free, tables, dict(snapshot.numa_states.holdings), dict(snapshot.pod_rows), answers
 
 
 STEPS = st.lists(

@@ -75,7 +75,7 @@ async def test_pages_show_one_moment(shared_cluster):
     assert found == [["page-0", "page-1"], ["page-2", "page-3"], ["page-4"]]
 
 
-async def test_refused_logins_and_rights_have_errors_of_their_own(shared_cluster):
+async def test_rejected_logins_and_rights_have_errors_of_their_own(shared_cluster):
     for token, error in [("wrong", errors.Unauthorized), (shared_cluster.token_for("nobody"), errors.Forbidden)]:
         async with connect(shared_cluster, {"token": token}) as client:
             with pytest.raises(error):
@@ -131,9 +131,9 @@ async def test_in_a_pod_a_rotated_token_is_picked_up(shared_cluster, tmp_path, m
     async with Client(login.log_in()) as client:
         assert client.namespace == "kubestow"
         await client.login.credentials()
-        (tmp_path / "token").write_text(shared_cluster.token_for("after-refusal"))
+        (tmp_path / "token").write_text(shared_cluster.token_for("after-rejection"))
         monkeypatch.setattr(login, "REREAD_SECONDS", 0)
-        assert await whoami(client) == "system:serviceaccount:default:after-refusal"
+        assert await whoami(client) == "system:serviceaccount:default:after-rejection"
         (tmp_path / "token").write_text(shared_cluster.token_for("in-time"))
         assert await whoami(client) == "system:serviceaccount:default:in-time"
 

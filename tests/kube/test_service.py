@@ -85,7 +85,7 @@ def test_addresses_are_read(text, want):
 
 
 @pytest.mark.parametrize("text", ["8080", "host:", ":65536", ":-1"])
-def test_bad_addresses_are_refused(text):
+def test_bad_addresses_are_rejected(text):
     with pytest.raises(click.BadParameter):
         Address().convert(text, None, None)
 

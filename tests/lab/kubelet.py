@@ -149,21 +149,21 @@ class Kubelet(Sandbox):
             return any(each["type"] == "Ready" and each["status"] == "True" for each in conditions)
 
         self.process.wait_for(ready, f"{self.name} to be ready")
-        self.process.wait_for(self._reports_refusals, "the refusal of a probe", interval=0.2, ignore=ApiError)
+        self.process.wait_for(self._reports_rejections, "the rejection of a probe", interval=0.2, ignore=ApiError)
         for plugin in self.plugins:
             if plugin.running:
                 plugin.start()
 
-    def _reports_refusals(self):
-        """For its first seconds a kubelet reports the pods that it refuses as pending."""
+    def _reports_rejections(self):
+        """For its first seconds a kubelet reports the pods that it rejects as pending."""
         name = f"lab-probe-{secrets.token_hex(4)}"
         probe = self.cluster.api.create(
             objects.pod(name, {"cpu": 100_000}, namespace="kube-system", nodeName=self.name)
         )
         self.process.wait_for(lambda: "startTime" in self._status(probe), "the status of a probe")
-        refused = self._status(probe)["phase"] == "Failed"
+        rejected = self._status(probe)["phase"] == "Failed"
         self.cluster.api.delete("Pod", *_key(probe))
-        return refused
+        return rejected
 
     def kill(self):
         self.process.kill()

@@ -14,7 +14,7 @@ from tests.lab import objects
 
 HOLD = {"name": "kubestow.io/held"}
 GATES = {"SchedulerPopFromBackoffQ": False, "SchedulerAsyncPreemption": False}
-"""For the ControlPlane: they keep a refused pod from being tried again before it is deleted."""
+"""For the ControlPlane: they keep a rejected pod from being tried again before it is deleted."""
 
 _SCORE = re.compile(r'"Plugin scored node for pod".* pod="(.+?)" plugin="(.+?)" node="(.+?)" score=(-?\d+)')
 _ENDED = re.compile(r'"(?:Updating pod condition[a-z ]*|Successfully bound pod to node)".* pod="(.+?)"')

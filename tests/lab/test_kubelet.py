@@ -33,7 +33,7 @@ def test_each_kubelet_and_its_commands_see_their_own_hardware(machines):
     assert distances == "12 10 12 12 21 21 21 21\n"
 
 
-def test_the_kubelet_refuses_a_pod_wider_than_a_numa_node_and_pins_one_that_fits(machines):
+def test_the_kubelet_rejects_a_pod_wider_than_a_numa_node_and_pins_one_that_fits(machines):
     machine = machines["uneven"]
     assert machine.verdict(objects.pod("wide", pinned(7))).reason == "TopologyAffinityError"
     assert machine.verdict(objects.pod("fits", pinned(6)))

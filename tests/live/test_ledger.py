@@ -14,12 +14,12 @@ from kubestow.engine.scheduling.handle import Handle
 from kubestow.engine.snapshot import Snapshot
 from kubestow.live import LiveCache
 from kubestow.live.decoding import Decoding
-from kubestow.live.node_topology import Bar, Rules
-from kubestow.live.scheduler_cache import Mirror
+from kubestow.live.node_topology import BlockReason, TopologyRules
+from kubestow.live.scheduler_cache import SchedulerCache
 from tests.lab import objects
 from tests.scheduler.support import topology
 
-PATIENCE = Rules().patience
+PATIENCE = TopologyRules().patience
 
 
 def pod(name, *cpus, uid=None, **spec):
@@ -42,9 +42,9 @@ class World:
 
     def __init__(self, **rules):
         self.now, self.cache = 1e9, LiveCache(None)
-        self.mirror = Mirror(self.cache, Rules(**rules), lambda: self.now)
-        self.ledger = self.mirror.ledger
-        self.handle = Handle(plugins=[self.ledger.plugin])
+        self.mirror = SchedulerCache(self.cache, TopologyRules(**rules), lambda: self.now)
+        self.topology_cache = self.mirror.topology_cache
+        self.handle = Handle(plugins=[self.topology_cache.plugin])
         self.handle.lister.delegate = self.mirror.snapshot
         self.store(objects.node("n", {"cpu": "64"}))
 
@@ -83,21 +83,25 @@ class World:
         info, row = self.info(pod("asking", *cpus)), self.mirror.snapshot.rows["n"]
         if not (verdict := self.handle.filter(info)).feasible[row]:
             return "barred" if "topology report" in verdict.message else "no"
-        return "yes" if self.ledger.cleared(info, np.array([row]))[0] else "wait"
+        return "yes" if self.topology_cache.cleared(info, np.array([row]))[0] else "wait"
 
     def free(self):
-        return [zone.resources["cpu"].free // 1000 for zone in self.mirror.snapshot.machines[0].zones]
+        return [zone.resources["cpu"].free // 1000 for zone in self.mirror.snapshot.numa_states[0].zones]
 
 
 def test_a_pod_is_counted_once_at_every_stage_of_its_life():
     world = World()
     world.report([8, 8], {})
     world.assume(pod("a", 6))
-    assert (world.free(), world.ledger.assumed, world.ledger.lookup("a").numa) == ([2, 8], 1, {"c0": [0]})
+    assert (world.free(), world.topology_cache.assumed, world.topology_cache.lookup("a").numa) == (
+        [2, 8],
+        1,
+        {"c0": [0]},
+    )
     world.bound(pod("a", 6))
-    assert (world.free(), world.ledger.assumed, world.ledger.unreported) == ([2, 8], 0, 1)
+    assert (world.free(), world.topology_cache.assumed, world.topology_cache.unreported) == ([2, 8], 0, 1)
     world.report([8, 2], {"a": (1, 6)})
-    assert (world.free(), world.ledger.unreported) == ([8, 2], 0)
+    assert (world.free(), world.topology_cache.unreported) == ([8, 2], 0)
     world.delete("Pod", "default/a")
     assert world.free() == [8, 8]
     world.report([8, 8], {})
@@ -109,7 +113,7 @@ def test_a_report_may_come_before_the_watch_shows_its_pod():
     world.report([2, 8], {"a": (0, 6)})
     assert world.free() == [2, 8]
     world.bound(pod("a", 6))
-    assert (world.free(), world.ledger.unreported) == ([2, 8], 0)
+    assert (world.free(), world.topology_cache.unreported) == ([2, 8], 0)
 
 
 def test_a_report_may_drop_an_ending_pod_before_the_watch_does():
@@ -119,7 +123,7 @@ def test_a_report_may_drop_an_ending_pod_before_the_watch_does():
     world.wait(10 * PATIENCE)
     world.bound(pod("a", 6), leaving=True)
     world.report([8, 8], {})
-    assert (world.free(), world.ledger.unreported, world.answer(8)) == ([8, 8], 0, "yes")
+    assert (world.free(), world.topology_cache.unreported, world.answer(8)) == ([8, 8], 0, "yes")
 
 
 def test_an_assumption_is_made_once_and_may_be_forgotten_twice_or_expire():
@@ -127,13 +131,13 @@ def test_an_assumption_is_made_once_and_may_be_forgotten_twice_or_expire():
     world.report([8, 8], {})
     world.assume(pod("a", 6))
     with pytest.raises(ValueError, match="already assumed"):
-        world.ledger.assume(world.info(pod("a", 6)).pod, "n", {})
+        world.topology_cache.assume(world.info(pod("a", 6)).pod, "n", {})
     world.mirror.forget("a")
     world.mirror.forget("a")
-    assert (world.free(), world.ledger.lookup("a")) == ([8, 8], None)
+    assert (world.free(), world.topology_cache.lookup("a")) == ([8, 8], None)
     world.assume(pod("a", 6))
     assert world.wait(10_000) == [], "a bind that is under way never expires"
-    world.ledger.lookup("a").expires = world.now + 40
+    world.topology_cache.lookup("a").expires = world.now + 40
     assert [each.name for each in world.wait(41)] == ["a"]
     assert (world.free(), world.mirror.snapshot.pod_rows) == ([8, 8], {})
 
@@ -164,9 +168,9 @@ def test_a_bind_waits_if_a_leaving_pod_could_change_the_outcome():
     world.bound(pod("old", 2))
     tied = pod("asking", 6, initContainers=pod("", 2)["spec"]["containers"])
     tied["spec"]["initContainers"][0]["name"] = "first"
-    assert world.ledger.cleared(world.info(tied), np.array([0]))
+    assert world.topology_cache.cleared(world.info(tied), np.array([0]))
     world.bound(pod("old", 2), leaving=True)  # then the init container would go to zone 0, and tie the app to it
-    assert not world.ledger.cleared(world.info(tied), np.array([0]))
+    assert not world.topology_cache.cleared(world.info(tied), np.array([0]))
 
 
 def test_a_pod_that_may_have_met_one_that_has_left_could_be_anywhere():
@@ -198,11 +202,11 @@ def test_a_recreated_pod_is_not_taken_for_its_namesake(exporter):
     world.report([8, 8], **({"holdings": {}} if exporter == "ours" else named()))
     world.bound(pod("db-0", 6, uid="first"))
     world.report([8, 2], **reported)
-    assert (world.ledger.unreported, world.answer(8)) == (0, "yes")
+    assert (world.topology_cache.unreported, world.answer(8)) == (0, "yes")
     world.delete("Pod", "default/db-0")
     world.bound(pod("db-0", 6, uid="second"))
     world.report([8, 2], **reported, late="yes")
-    assert (world.ledger.unreported, world.free(), world.answer(8)) == (1, [2, 8], "wait")
+    assert (world.topology_cache.unreported, world.free(), world.answer(8)) == (1, [2, 8], "wait")
 
 
 def test_a_fingerprint_confirms_only_the_pods_that_it_names():
@@ -212,11 +216,11 @@ def test_a_fingerprint_confirms_only_the_pods_that_it_names():
     world.wait(1)
     world.bound(pod("b", 5))
     world.report([2, 8], **named("a"))
-    assert (world.ledger.unreported, world.free()) == (1, [2, 3])
+    assert (world.topology_cache.unreported, world.free()) == (1, [2, 3])
     world.report([8, 8], **named("someone-else"))
-    assert (world.ledger.unreported, world.free()) == (1, [2, 3])
+    assert (world.topology_cache.unreported, world.free()) == (1, [2, 3])
     world.report([2, 3], **named("a", "b"))
-    assert (world.ledger.unreported, world.free()) == (0, [2, 3])
+    assert (world.topology_cache.unreported, world.free()) == (0, [2, 3])
 
 
 def test_a_matching_fingerprint_holds_though_the_report_lists_memory_that_is_not_pinned():
@@ -226,7 +230,7 @@ def test_a_matching_fingerprint_holds_though_the_report_lists_memory_that_is_not
     for zone in report["zones"]:
         zone["resources"].append({"name": "memory", "capacity": "8Gi", "allocatable": "8Gi", "available": "8Gi"})
     world.store(report)
-    assert (world.ledger.unreported, world.answer(8)) == (0, "yes")
+    assert (world.topology_cache.unreported, world.answer(8)) == (0, "yes")
 
 
 def test_after_a_restart_a_fingerprint_that_does_not_match_means_waiting():
@@ -243,9 +247,9 @@ def test_a_report_that_names_no_pods_is_believed_once_the_node_has_been_quiet():
     world.report([8, 8])
     world.bound(pod("a", 6))
     world.report([2, 8])
-    assert (world.ledger.unreported, world.free()) == (1, [2, 8])
+    assert (world.topology_cache.unreported, world.free()) == (1, [2, 8])
     world.wait(PATIENCE)
-    assert (world.ledger.unreported, world.free(), world.answer(8)) == (0, [2, 8], "yes")
+    assert (world.topology_cache.unreported, world.free(), world.answer(8)) == (0, [2, 8], "yes")
 
 
 @pytest.mark.parametrize("attributes", [{"holdings": {}}, named(), {}], ids=["holdings", "fingerprint", "neither"])
@@ -277,9 +281,13 @@ def test_a_node_without_a_usable_report_can_be_barred():
     world = World(allow_missing=False)
     assert (world.answer(1), world.answer("500m")) == ("barred", "yes")
     world.report([8, 8], policy="unknown")
-    assert (world.answer(1), world.ledger.barred(Bar.MISSING), world.ledger.barred(Bar.STALE)) == ("barred", 1, 0)
+    assert (
+        world.answer(1),
+        world.topology_cache.barred(BlockReason.MISSING),
+        world.topology_cache.barred(BlockReason.STALE),
+    ) == ("barred", 1, 0)
     world.report([8, 8])
-    assert (world.answer(1), world.ledger.barred(Bar.MISSING)) == ("yes", 0)
+    assert (world.answer(1), world.topology_cache.barred(BlockReason.MISSING)) == ("yes", 0)
 
 
 @pytest.mark.parametrize("seed", range(3))

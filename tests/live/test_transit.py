@@ -8,16 +8,16 @@ from hypothesis import strategies as st
 from kubestow.api.meta import convert
 from kubestow.api.node import Node
 from kubestow.api.topology import NodeResourceTopology
-from kubestow.engine.numa import Demand, admit, read_topology
-from kubestow.engine.numa.in_flight import Transit, surely_admits
-from kubestow.engine.numa.pod_request import Ask
+from kubestow.engine.numa import PodRequest, admit, read_topology
+from kubestow.engine.numa.in_flight import InFlight, surely_admits
+from kubestow.engine.numa.pod_request import ContainerRequest
 from tests.scheduler.support import topology
 
 GPU = "nvidia.com/gpu"
 amounts = st.tuples(st.integers(1, 5), st.integers(0, 2)).map(lambda n: (("cpu", n[0]), (GPU, n[1]))[: 1 + bool(n[1])])
 demands = st.builds(
-    lambda first, others: Demand(
-        tuple(Ask(f"c{n}", each, first and n == 0 and len(others) > 1) for n, each in enumerate(others))
+    lambda first, others: PodRequest(
+        tuple(ContainerRequest(f"c{n}", each, first and n == 0 and len(others) > 1) for n, each in enumerate(others))
     ),
     st.booleans(),
     st.lists(amounts, min_size=1, max_size=2),
@@ -25,8 +25,8 @@ demands = st.builds(
 
 
 def admitted_in_turn(machine, order):
-    for demand in order:
-        if not (admission := admit(machine, demand)).admitted or admission.certainty != "exact":
+    for pod_request in order:
+        if not (admission := admit(machine, pod_request)).admitted or admission.certainty != "exact":
             return False
         machine = admission.machine
     return True
@@ -45,4 +45,4 @@ def test_a_bind_is_safe_exactly_if_every_order_admits_all(free, policy, scope, p
         zone["resources"].append({"name": GPU, "capacity": "4", "allocatable": "4", "available": str(gpus)})
     machine = read_topology(convert(report, NodeResourceTopology), Node(), []).machine
     safe = all(admitted_in_turn(machine, order) for order in permutations(pods))
-    assert surely_admits(Transit(machine, tuple(pods[1:])), pods[0]) == safe
+    assert surely_admits(InFlight(machine, tuple(pods[1:])), pods[0]) == safe

@@ -84,7 +84,7 @@ ACCEPTED = {
         {},
     ),
 }
-REFUSED = {
+REJECTED = {
     "containers[0].resources.requests[cpu]: 2 is above the limit of 1": pod(requests={"cpu": 2}, limits={"cpu": 1}),
     "requests[memory]: -1 is negative": pod(requests={"memory": -1}),
     "0.5 is not a whole number": pod(limits={GPU: 0.5}),
@@ -117,10 +117,10 @@ def test_new_pods_ask_for_what_the_defaults_say(case):
     assert pod_requests(admitted(manifest)) == want
 
 
-@pytest.mark.parametrize("message", REFUSED)
-def test_what_the_server_would_refuse_is_an_error(message):
+@pytest.mark.parametrize("message", REJECTED)
+def test_what_the_server_would_reject_is_an_error(message):
     with pytest.raises(InputError, match=rf"objects: Pod \w+/p: spec\..*{re.escape(message)}"):
-        admitted(REFUSED[message])
+        admitted(REJECTED[message])
 
 
 @pytest.mark.parametrize(
@@ -164,7 +164,7 @@ def test_equal_pods_share_a_spec_unless_their_label_keys_differ():
         (node() | {"status": {"allocatable": {"memory": "1Ei"}}}, "status.allocatable[memory]"),
     ],
 )
-def test_amounts_that_would_overflow_are_refused(manifest, field):
+def test_amounts_that_would_overflow_are_rejected(manifest, field):
     with pytest.raises(InputError, match=rf"{re.escape(field)}.*beyond the limit"):
         from_objects([manifest])
 
@@ -196,10 +196,10 @@ def test_the_real_server_adds_the_same(dry_run, case):
     assert admitted(manifest).spec == convert(dry_run(manifest)["spec"], PodSpec)
 
 
-@pytest.mark.parametrize("message", by_version(REFUSED))
-def test_the_real_server_refuses_the_same(dry_run, message):
+@pytest.mark.parametrize("message", by_version(REJECTED))
+def test_the_real_server_rejects_the_same(dry_run, message):
     with pytest.raises(ApiError, match=r"^(403|422)"):
-        dry_run(REFUSED[message])
+        dry_run(REJECTED[message])
 
 
 @pytest.mark.parametrize(

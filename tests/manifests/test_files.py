@@ -136,7 +136,7 @@ BROKEN = {
 
 
 @pytest.mark.parametrize("case", BROKEN)
-def test_broken_input_is_refused_with_file_place_and_cause(read, case):
+def test_broken_input_is_rejected_with_file_place_and_cause(read, case):
     content, message = BROKEN[case]
     with pytest.raises(InputError, match=f"input: .*{message}"):
         read(content)
@@ -236,7 +236,7 @@ def test_json_cut_anywhere_is_reported_as_cut_off():
 
 
 @given(st.sampled_from([JSON, YAML]), st.integers(0, 2000), st.integers(0, 30), st.binary(max_size=4))
-def test_damaged_files_load_or_are_refused_but_never_crash(tmp_path_factory, text, start, length, noise):
+def test_damaged_files_load_or_are_rejected_but_never_crash(tmp_path_factory, text, start, length, noise):
     path, data = tmp_path_factory.getbasetemp() / "damaged", text.encode()
     start %= len(data)
     path.write_bytes(data[:start] + noise + data[start + length :])

@@ -129,7 +129,7 @@ def test_what_is_dropped_is_said_once(objects, warning):
     ],
     ids=lambda found: found["kind"],
 )
-def test_a_number_beyond_64_bits_is_refused(found):
+def test_a_number_beyond_64_bits_is_rejected(found):
     with pytest.raises(InputError, match="expected a whole number <="):
         from_objects([found])
 
@@ -215,7 +215,7 @@ SAMPLES = [
 
 
 @given(st.integers(0, 10_000), st.sampled_from([None, True, -1, 1.5, 10**30, "", "x", [], [1], {}, {"a": []}]))
-def test_a_wrong_value_anywhere_loads_or_is_refused_but_never_crashes(position, wrong):
+def test_a_wrong_value_anywhere_loads_or_is_rejected_but_never_crashes(position, wrong):
     objects = copy.deepcopy(SAMPLES)
     every = list(places(objects))
     holder, key = every[position % len(every)]

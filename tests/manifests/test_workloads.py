@@ -152,7 +152,7 @@ def test_a_daemon_set_is_defaulted_for_nodes_that_come_later():
 
 
 @pytest.mark.parametrize("kind", ["Deployment", "StatefulSet"])
-def test_too_many_replicas_are_refused_before_any_is_made(kind):
+def test_too_many_replicas_are_rejected_before_any_is_made(kind):
     with pytest.raises(InputError, match=f"{kind} default/web: .*2,000,000,000 new pods, beyond the limit"):
         from_objects([workload(kind, replicas=2_000_000_000)])
 

@@ -51,6 +51,6 @@ def test_kubectl_reads_them_the_same_way():
 
 
 @pytest.mark.parametrize("written", [".inf", ".NaN", "{~: 1}", "{[a]: 1}", "{<<: 1}", "*nowhere"])
-def test_what_has_no_json_form_is_refused_with_its_line(written):
+def test_what_has_no_json_form_is_rejected_with_its_line(written):
     with pytest.raises(Unreadable, match="line 5"):
         values(written)

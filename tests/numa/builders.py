@@ -4,7 +4,7 @@ from kubestow.api.meta import convert
 from kubestow.api.node import Node
 from kubestow.api.pod import Pod
 from kubestow.api.topology import NodeResourceTopology
-from kubestow.engine.numa import admit, demand_of, read_topology
+from kubestow.engine.numa import admit, pod_request_of, read_topology
 
 GPU = "nvidia.com/gpu"
 NAMES = {"gpu": GPU, "nic": "example.com/nic", "pages": "hugepages-1Gi"}
@@ -62,8 +62,8 @@ def pod(name="p", minute=0, *, init=(), apps=(), spec=None, phase="Running", **m
     return convert(made, Pod)
 
 
-def demand(**how):
-    return demand_of(pod(**how).spec)
+def pod_request(**how):
+    return pod_request_of(pod(**how).spec)
 
 
 def free(machine, resource="cpu"):
@@ -74,6 +74,6 @@ def free(machine, resource="cpu"):
     return [(stock.least_free // unit, stock.most_free // unit) for stock in stocks]
 
 
-def verdict(machine, demand):
-    admission = admit(machine, demand)
+def verdict(machine, pod_request):
+    admission = admit(machine, pod_request)
     return admission.admitted, admission.certainty

@@ -6,7 +6,7 @@ from kubestow.api.meta import convert
 from kubestow.api.node import Node
 from kubestow.api.pod import Pod
 from kubestow.api.topology import NodeResourceTopology
-from kubestow.engine.numa import Certainty, Demand, admit, charge, demand_of, read_topology, release
+from kubestow.engine.numa import Certainty, PodRequest, admit, charge, pod_request_of, read_topology, release
 from tests.recordings import Step
 
 
@@ -16,7 +16,7 @@ def read(step, pod_holdings=False):
     *running, pending = [convert(pod, Pod) for pod in pods]
     reading = read_topology(convert(topology, NodeResourceTopology), convert(node, Node), running)
     assert reading.warnings == []
-    return reading, demand_of(pending.spec) or Demand(())
+    return reading, pod_request_of(pending.spec) or PodRequest(())
 
 
 def managers_reason(step):
@@ -38,17 +38,17 @@ def replay(recording, forget=lambda step: False):
             machine = release(machine, *held.pop(step["delete"]))
             continue
         now = Step(recording, list(running.values()), step)
-        truth, demand = read(now)
+        truth, pod_request = read(now)
         if machine is None or forget(now):
             machine, held = truth.machine, {name: (asked, None) for name, (asked, _) in held.items()}
         assert_within(truth.machine, machine, now.name)
-        admission = admit(machine, demand)
+        admission = admit(machine, pod_request)
         right = admission.admitted == (managers_reason(step) is None)
         assert right or admission.certainty == Certainty.UNCERTAIN, now.name
         tally[admission.certainty, right] += 1
         if step["admitted"]:
-            machine, holding = charge(machine, demand)
-            running[now.name], held[now.name] = step, (demand, holding)
+            machine, holding = charge(machine, pod_request)
+            running[now.name], held[now.name] = step, (pod_request, holding)
     for each in held.values():
         machine = release(machine, *each)
     for zone in machine.zones:

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from kubestow.engine.numa import Certainty, admit, charge, release
-from tests.numa.builders import container, demand, free, machine, pod, verdict, zone
+from tests.numa.builders import container, free, machine, pod, pod_request, verdict, zone
 
 SIZE = 4
 
@@ -26,7 +26,7 @@ def doubtful_machines(draw):
 
     left = {"cpu": min(draw(st.integers(1, 5)), SIZE * zones - sum(cpus))}
     left["gpu"] = min(draw(st.integers(0, 3)), SIZE * zones - sum(gpus))
-    after = release(made(cpus, gpus), demand(cpu=left["cpu"] or "500m", gpu=left["gpu"]), None)
+    after = release(made(cpus, gpus), pod_request(cpu=left["cpu"] or "500m", gpu=left["gpu"]), None)
     splits = [
         [
             each
@@ -45,8 +45,8 @@ asks = st.fixed_dictionaries({"cpu": st.integers(1, 6), "gpu": st.integers(0, 5)
 @given(doubtful_machines(), asks)
 def test_a_verdict_on_one_container_is_uncertain_exactly_when_it_differs_within_the_bounds(machines, ask):
     doubtful, real = machines
-    verdicts = {admit(each, demand(**ask)).admitted for each in real}
-    admission = admit(doubtful, demand(**ask))
+    verdicts = {admit(each, pod_request(**ask)).admitted for each in real}
+    admission = admit(doubtful, pod_request(**ask))
     assert admission.admitted in verdicts
     assert (admission.certainty == Certainty.EXACT) == (len(verdicts) == 1)
 
@@ -58,7 +58,7 @@ def test_several_containers_get_a_sound_verdict_and_sound_bounds(machines, init,
     init, apps = (
         [container(f"{kind}{n}", **a) for n, a in enumerate(some)] for kind, some in (("i", init), ("a", apps))
     )
-    wanted = demand(init=init, apps=apps)
+    wanted = pod_request(init=init, apps=apps)
     admission, (after, holding) = admit(doubtful, wanted), charge(doubtful, wanted)
     for truth in (admit(each, wanted) for each in real):
         assert truth.admitted == admission.admitted or admission.certainty == Certainty.UNCERTAIN
@@ -69,30 +69,30 @@ def test_several_containers_get_a_sound_verdict_and_sound_bounds(machines, init,
 
 
 def test_a_split_over_two_numa_nodes_leaves_only_the_verdicts_in_between_uncertain():
-    after = admit(machine([zone(gpu=4)] * 2, "restricted"), demand(gpu=6)).machine
+    after = admit(machine([zone(gpu=4)] * 2, "restricted"), pod_request(gpu=6)).machine
     assert free(after, "gpu") == [(0, 2), (0, 2)]
-    verdicts = [verdict(after, demand(gpu=count)) for count in (1, 2, 3)]
+    verdicts = [verdict(after, pod_request(gpu=count)) for count in (1, 2, 3)]
     assert verdicts == [(True, "exact"), (True, "uncertain"), (False, "exact")]
 
 
-def test_more_room_can_make_a_refusal_so_the_lower_bounds_alone_do_not_decide():
+def test_more_room_can_make_a_rejection_so_the_lower_bounds_alone_do_not_decide():
     # With a CPU free on NUMA node 0, the init container lands there and ties the app container to it.
     small = pod(cpu=1)
     before = machine([zone(cpu=(8, 0)), zone(cpu=(8, 4))], pods=[small, pod("rest", cpu=11)])
-    tied = demand(init=[container("init", cpu=1)], cpu=4)
+    tied = pod_request(init=[container("init", cpu=1)], cpu=4)
     assert verdict(before, tied) == (True, "exact")
-    assert admit(release(before, demand(cpu=1), None), tied).certainty == "uncertain"
+    assert admit(release(before, pod_request(cpu=1), None), tied).certainty == "uncertain"
 
 
 def test_a_reserved_count_does_not_tell_how_many_cores_are_broken():
     zones = [zone(cpu=(8, 6, 6))]
     whole_cores = machine(zones, cpuManagerPolicyOptions="full-pcpus-only=true", threadsPerCore=2)
-    assert [admit(whole_cores, demand(cpu=count)).certainty for count in (4, 6)] == ["exact", "uncertain"]
+    assert [admit(whole_cores, pod_request(cpu=count)).certainty for count in (4, 6)] == ["exact", "uncertain"]
 
 
 def test_bounds_too_wide_to_follow_give_an_uncertain_verdict():
     wide = machine([zone(cpu=(8, 4))] * 16, "restricted")
     for _ in range(3):
-        wide = release(wide, demand(cpu=20), None)
+        wide = release(wide, pod_request(cpu=20), None)
     apps = [container(f"app{index}", cpu=24) for index in range(4)]
-    assert admit(wide, demand(apps=apps)).certainty == "uncertain"
+    assert admit(wide, pod_request(apps=apps)).certainty == "uncertain"

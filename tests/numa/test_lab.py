@@ -94,7 +94,7 @@ def cells(kubelet):
 
 
 def has_broken_group(step):
-    """Under best-effort even a refused pod can break a group up for good, which a replay of admitted pods misses."""
+    """Under best-effort even a rejected pod can break a group up for good, which a replay of admitted pods misses."""
     blocks = [b for each in step.running for holds in each["holds"].values() for b in holds.get("memory", [])]
     return any(step.step["cells"][zone] != block["numa"] for block in blocks for zone in block["numa"])
 
@@ -154,8 +154,8 @@ def compare(recordings):
     tally = Counter()
     for step in kubelet_steps(recordings):
         for pod_holdings in False, True:
-            reading, demand = read(step, pod_holdings)
-            admission = admit(reading.machine, demand)
+            reading, pod_request = read(step, pod_holdings)
+            admission = admit(reading.machine, pod_request)
             right = admission.admitted == (managers_reason(step.step) is None)
             assert right or admission.certainty == Certainty.UNCERTAIN, step.name
         tally[admission.certainty, right] += 1

@@ -8,10 +8,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from kubestow.engine.numa import admit
-from kubestow.engine.numa.hints import Offer, fallbacks, preferred
+from kubestow.engine.numa.hints import TopologyHints, fallbacks, preferred
 from kubestow.engine.numa.masks import holding
-from kubestow.engine.numa.state import Layout
-from tests.numa.builders import demand, machine, zone
+from kubestow.engine.numa.state import NumaLayout
+from tests.numa.builders import machine, pod_request, zone
 
 
 def members(mask):
@@ -48,7 +48,7 @@ def merges(draw):
         widths.append(min(zones, -(-need // 4)))
     row = st.tuples(*[st.integers(10, 13)] * zones)
     distances = draw(st.just(()) | st.tuples(*[row] * zones))
-    return lists, widths, Layout(tuple(range(zones)), (), (), frozenset(), distances=distances)
+    return lists, widths, NumaLayout(tuple(range(zones)), (), (), frozenset(), distances=distances)
 
 
 @settings(max_examples=400)
@@ -56,7 +56,7 @@ def merges(draw):
 def test_the_merge_picks_what_trying_every_combination_picks(merge):
     lists, widths, layout = merge
     families = [sum(1 << mask for mask in masks) for masks in lists]
-    offers = [Offer(family, family, width) for family, width in zip(families, widths, strict=True)]
+    offers = [TopologyHints(family, family, width) for family, width in zip(families, widths, strict=True)]
     best = next(preferred(offers, layout), None)
     found = [(best, True)] if best else [(mask, False) for mask in fallbacks(offers, layout)]
     assert found == [brute_force(lists, widths, layout)]
@@ -65,6 +65,6 @@ def test_the_merge_picks_what_trying_every_combination_picks(merge):
 def test_a_merge_without_a_preferred_result_ends_on_sixteen_numa_nodes():
     # Trying every combination would take about 10**18 steps.
     zones = [zone(cpu=(8, 3 + index % 5), memory="64Gi", gpu=(2, 1), nic=1) for index in range(16)]
-    admission = admit(machine(zones, "best-effort"), demand(cpu=30, memory="4Gi", gpu=6, nic=2))
+    admission = admit(machine(zones, "best-effort"), pod_request(cpu=30, memory="4Gi", gpu=6, nic=2))
     assert admission.admitted
     assert admission.numa["main"][:6] == [0, 1, 2, 3, 4, 5]

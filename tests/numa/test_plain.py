@@ -4,8 +4,8 @@ from hypothesis import strategies as st
 from kubestow.engine.numa import admit
 from kubestow.engine.numa.admission import is_sure, managed
 from kubestow.engine.numa.fast_path import plain_zone
-from kubestow.engine.numa.topology_manager import Course
-from tests.numa.builders import container, demand, machine, zone
+from kubestow.engine.numa.topology_manager import AdmissionRun
+from tests.numa.builders import container, machine, pod_request, zone
 
 
 def stocks(most):
@@ -28,8 +28,10 @@ asks = st.fixed_dictionaries({"cpu": st.integers(1, 7), "gpu": st.integers(0, 2)
 )
 def test_the_short_cut_answers_as_the_whole_course_does(zones, policy, scope, memory, apps):
     before = machine(zones, policy, scope, memoryManagerPolicy=memory)
-    wanted = managed(before.layout, demand(apps=[container(f"app{index}", **ask) for index, ask in enumerate(apps)]))
-    course, admission = Course(before, wanted, predicting=True), admit(before, wanted)
+    wanted = managed(
+        before.layout, pod_request(apps=[container(f"app{index}", **ask) for index, ask in enumerate(apps)])
+    )
+    course, admission = AdmissionRun(before, wanted, predicting=True), admit(before, wanted)
     assert admission.reason == (None if course.admitted else course.failures[0].reason)
     assert is_sure(before, wanted) == (admission.admitted and admission.certainty == "exact")
     assumed = before.replace(layout=before.layout.replace(assumed=True))

@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from kubestow.api.fingerprint import FINGERPRINT, FINGERPRINT_METHOD, fingerprint
-from kubestow.engine.numa import admit, demand_of, read_topology, release, replay_topology
-from tests.numa.builders import container, demand, free, machine, node, pod, topology, verdict, zone
+from kubestow.engine.numa import admit, pod_request_of, read_topology, release, replay_topology
+from tests.numa.builders import container, free, machine, node, pod, pod_request, topology, verdict, zone
 
 TWO = [zone(cpu=8, memory="8Gi")] * 2
 ONE_USED = [zone(cpu=(8, 6)), zone(cpu=8)]
@@ -37,9 +37,9 @@ def test_attributes_override_the_older_list_of_policies(policy, old, wanted):
 
 def test_a_manager_is_on_when_zones_have_its_resource_allocatable():
     off = [zone(cpu=(8, 0, 0), memory=("8Gi", 0, 0))] * 2
-    assert admit(machine(off), demand(cpu=9, memory="9Gi")).admitted
-    assert not admit(machine(TWO), demand(cpu=9)).admitted
-    assert not admit(machine(TWO), demand(memory="9Gi")).admitted
+    assert admit(machine(off), pod_request(cpu=9, memory="9Gi")).admitted
+    assert not admit(machine(TWO), pod_request(cpu=9)).admitted
+    assert not admit(machine(TWO), pod_request(memory="9Gi")).admitted
 
 
 def test_zones_show_their_amounts_under_their_own_ids_and_other_types_are_passed_over():
@@ -105,8 +105,8 @@ values = st.recursive(
 def test_no_attribute_breaks_reading(attributes, group):
     zones = [zone(group, cpu=(8, 2), memory=("8Gi", "2Gi"))] * 2
     reading = read(zones, [OLD], "restricted", **attributes)
-    after = release(reading.machine, demand_of(OLD.spec), reading.holdings.get(OLD.key))
-    assert not admit(after, demand(cpu=17)).admitted
+    after = release(reading.machine, pod_request_of(OLD.spec), reading.holdings.get(OLD.key))
+    assert not admit(after, pod_request(cpu=17)).admitted
 
 
 def test_without_holdings_or_fingerprint_the_report_covers_every_pod():
@@ -118,7 +118,7 @@ def test_pods_missing_from_the_holdings_are_charged_on_top_and_listed_ones_leave
     done = pod("done", cpu=8, phase="Succeeded")
     reading = read(ONE_USED, [NEW, OLD, done], podHoldings=json.dumps({"old": {"0": {"cpu": "2"}}}))
     assert free(reading.machine) == [(2, 2), (8, 8)]
-    assert free(release(reading.machine, demand_of(OLD.spec), reading.holdings[OLD.key])) == [(4, 4), (8, 8)]
+    assert free(release(reading.machine, pod_request_of(OLD.spec), reading.holdings[OLD.key])) == [(4, 4), (8, 8)]
 
 
 def test_a_listed_pod_that_is_not_known_keeps_what_it_holds():
@@ -139,8 +139,8 @@ def test_a_fingerprint_of_the_older_pods_shows_which_are_missing():
 def test_on_any_other_fingerprint_the_newest_pods_are_charged_to_the_lower_bounds():
     reading = read(ONE_USED, [NEW, OLD], **covering("other"))
     assert free(reading.machine) == [(2, 6), (8, 8)]
-    assert admit(reading.machine, demand(apps=[container("a", 6), container("b", 6)])).certainty == "uncertain"
-    assert free(release(reading.machine, demand_of(NEW.spec), reading.holdings[NEW.key])) == [(6, 8), (8, 8)]
+    assert admit(reading.machine, pod_request(apps=[container("a", 6), container("b", 6)])).certainty == "uncertain"
+    assert free(release(reading.machine, pod_request_of(NEW.spec), reading.holdings[NEW.key])) == [(6, 8), (8, 8)]
 
 
 def test_a_template_replays_pods_in_start_order_and_is_never_exact():
@@ -148,5 +148,5 @@ def test_a_template_replays_pods_in_start_order_and_is_never_exact():
     reading = replay_topology(topology([zone(cpu=(8, 1))] * 2), node(), pods)
     assert free(reading.machine) == [(4, 4), (2, 2)]
     assert reading.holdings.keys() == {"default/first", "default/second"}
-    assert verdict(reading.machine, demand(cpu=1)) == (True, "uncertain")
-    assert verdict(reading.machine, demand(cpu="500m")) == (True, "exact")
+    assert verdict(reading.machine, pod_request(cpu=1)) == (True, "uncertain")
+    assert verdict(reading.machine, pod_request(cpu="500m")) == (True, "exact")

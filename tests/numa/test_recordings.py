@@ -20,8 +20,8 @@ def test_the_converter_gives_the_documented_objects():
 def test_every_verdict_and_reason_agrees_with_the_kubelet(pod_holdings):
     verdicts, elsewhere = Counter(), []
     for step in kubelet_steps():
-        reading, demand = read(step, pod_holdings)
-        admission = admit(reading.machine, demand)
+        reading, pod_request = read(step, pod_holdings)
+        admission = admit(reading.machine, pod_request)
         assert admission.reason == managers_reason(step.step), step.name
         verdicts[admission.certainty] += 1
         if reading.machine.policy == "single-numa-node" and step.step["admitted"] and admission.numa != step.numa():
@@ -35,8 +35,8 @@ def test_every_verdict_and_reason_agrees_with_the_kubelet(pod_holdings):
 def test_the_one_other_numa_node_follows_once_an_earlier_init_container_has_given_back_its_memory():
     step = next(step for step in kubelet_steps() if step.name == "s30-p48")
     first, *others = step.running
-    reading, demand = read(step._replace(running=[first | {"holds": {"app0": first["holds"]["app0"]}}, *others]))
-    assert admit(reading.machine, demand).numa == step.numa()
+    reading, pod_request = read(step._replace(running=[first | {"holds": {"app0": first["holds"]["app0"]}}, *others]))
+    assert admit(reading.machine, pod_request).numa == step.numa()
 
 
 def test_exact_is_never_wrong_and_seldom_withheld_when_histories_are_replayed_from_empty():

@@ -89,7 +89,7 @@ def test_new_nodes_are_packed_too():
     assert len({each.node for each in plan.placements}) == len(plan.scale_up[0].nodes) == 3
 
 
-def test_an_unknown_strategy_is_refused():
+def test_an_unknown_strategy_is_rejected():
     with pytest.raises(InputError, match="no strategy tight; choose default or pack"):
         Handle(strategy="tight")
 

@@ -16,19 +16,19 @@ def results(name, scale, *strategies):
     return [packing.fill(packing.CASES[name](0, scale), strategy) for strategy in strategies]
 
 
-def test_numa_nodes_are_full_before_the_first_refusal():
+def test_numa_nodes_are_full_before_the_first_rejection():
     default, pack = results("numa", 0.5, "default", "pack")
-    assert default.at_first_refusal < 90
-    assert pack.at_first_refusal >= 99
+    assert default.at_first_rejection < 90
+    assert pack.at_first_rejection >= 99
 
 
 @pytest.mark.parametrize(
     ("name", "scale"), [("numa-tight", 0.5), ("training", 0.3), ("inference", 0.15), ("models", 0.2)]
 )
-def test_it_ends_fuller_than_best_fit_and_refuses_no_sooner(name, scale):
+def test_it_ends_fuller_than_best_fit_and_rejects_no_sooner(name, scale):
     best_fit, pack = results(name, scale, "best-fit", "pack")
     assert pack.at_end > best_fit.at_end
-    assert pack.at_first_refusal >= best_fit.at_first_refusal
+    assert pack.at_first_rejection >= best_fit.at_first_rejection
 
 
 @pytest.mark.skipif(not trace.DEFAULT_FOLDER.is_dir(), reason="the trace is not there")

@@ -151,7 +151,7 @@ def test_without_the_pods_there_is_no_answer_and_the_old_snapshot_stays(plane, t
     assert [each.read_text() for each in tmp_path.iterdir()] == ["old"]
 
 
-def test_a_cluster_that_cannot_be_reached_or_refuses_the_login_is_status_3(plane):
+def test_a_cluster_that_cannot_be_reached_or_rejects_the_login_is_status_3(plane):
     (file := plane.scratch("down")).write_text(
         Path(plane.kubeconfig).read_text().replace(f":{plane.port}", f":{free_port()}")
     )

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from kubestow.api.errors import InputError
 from kubestow.cli import main
-from kubestow.engine.controllers.rollouts import Roller
+from kubestow.engine.controllers.rollouts import RolloutController
 from kubestow.manifests import from_objects
 from tests import objects
 from tests.manifests.builders import make, running, workload
@@ -52,7 +52,7 @@ def test_a_changed_template_is_rolled_out_as_far_as_it_goes(name):
 def test_a_deployment_keeps_within_its_surge_and_its_unavailability(replicas, surge, unavailable, room):
     case = Case("Deployment", [12], replicas, (1, 1), {"strategy": rolling(surge, unavailable or int(not surge))}, ())
     (rollout,) = from_objects([*dump(case), case.manifest("default", 1)]).rollouts
-    roller, old, new = Roller(rollout, lambda pod: pod in rollout.new[:room]), replicas, 0
+    roller, old, new = RolloutController(rollout, lambda pod: pod in rollout.new[:room]), replicas, 0
     while any(step := roller.step()):
         old -= len(step[0])
         assert old + min(new, room) >= replicas - rollout.max_unavailable
@@ -155,7 +155,7 @@ def test_explain_judges_the_new_template(kind):
 
 
 @pytest.mark.parametrize("strategy", [rolling(0, 0), rolling("many", 1), rolling(-1, 1), {"type": "Canary"}])
-def test_a_strategy_that_the_server_would_refuse_is_an_error(strategy):
+def test_a_strategy_that_the_server_would_reject_is_an_error(strategy):
     with pytest.raises(InputError, match=r"Deployment.*web: spec\.strategy"):
         from_objects([workload("Deployment", strategy=strategy)])
 
@@ -173,7 +173,7 @@ CLAIMING = {"resourceClaims": [{"name": "c", "resourceClaimTemplateName": "gpus"
 
 
 @pytest.mark.parametrize(
-    ("more", "refused"),
+    ("more", "rejected"),
     [
         ([quota({"pods": 3})], ["web-2"]),
         ([quota({"pods": 3}, used={"pods": 2})], ["web-1", "web-2"]),
@@ -182,10 +182,10 @@ CLAIMING = {"resourceClaims": [{"name": "c", "resourceClaimTemplateName": "gpus"
     ],
     ids=["counted from the pods", "counted by the status", "a pod that is replaced", "DRA devices"],
 )
-def test_a_quota_stops_the_pods_that_it_has_no_room_for(more, refused):
+def test_a_quota_stops_the_pods_that_it_has_no_room_for(more, rejected):
     web = workload("Deployment", replicas=3, pods=CLAIMING if TEMPLATE in more else {})
     plan = planner(objects.node("a"), objects.pod("held", on="a"), web, more).plan()
-    assert [each.pod.name for each in plan.placements if "exceeded quota: q" in (each.message or "")] == refused
+    assert [each.pod.name for each in plan.placements if "exceeded quota: q" in (each.message or "")] == rejected
 
 
 def test_the_other_questions_and_the_other_limits_get_a_warning():

@@ -93,7 +93,7 @@ def scoped(name, operator, *values):
 
 
 @pytest.mark.modern
-def test_quotas_refuse_what_the_api_server_refuses(plane):
+def test_quotas_reject_what_the_api_server_rejects(plane):
     small, far = {"cpu": "600m", "memory": "1Gi"}, {"topologyKey": "zone", "namespaceSelector": {}}
     pods = [
         {"limits": small},

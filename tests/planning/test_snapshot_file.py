@@ -15,8 +15,8 @@ from kubestow.manifests import load
 from kubestow.manifests.annotations import needed
 from kubestow.manifests.apiserver.store import Store
 from kubestow.manifests.reader import Reader
-from kubestow.manifests.snapshot_file import FORMAT_VERSION, Capture, encoded
-from kubestow.manifests.warnings import Notes
+from kubestow.manifests.snapshot_file import FORMAT_VERSION, SnapshotFile, encoded
+from kubestow.manifests.warnings import Warnings
 from tests import objects
 
 ROOT = Path(__file__).parents[2]
@@ -30,7 +30,7 @@ def run(*arguments, stdin=None):
 
 def stored(path):
     store = Store()
-    Reader(store, Notes()).read_paths([path])
+    Reader(store, Warnings()).read_paths([path])
     return [(kind, found) for kind, _, found in store]
 
 
@@ -47,7 +47,7 @@ def test_a_snapshot_of_version_1_still_gives_its_answers():
 @pytest.mark.parametrize("path", [VERSION_1, ROOT / "examples/gpu-cluster"], ids=["every shape", "the example"])
 def test_what_is_written_is_read_back(path, tmp_path):
     before = stored(path)
-    (file := tmp_path / "saved").write_bytes(b"".join(encoded(Capture(objects.NOW, before, ["a gap"]))))
+    (file := tmp_path / "saved").write_bytes(b"".join(encoded(SnapshotFile(objects.NOW, before, ["a gap"]))))
     assert stored(file) == before
     assert (load([file]).time, load([file]).warnings[0]) == (objects.NOW, "a gap")
 
@@ -69,7 +69,7 @@ def test_the_clock_of_a_snapshot_is_the_time_that_it_was_taken():
         (lambda text: text[: text.rindex(",\n")], "cut off"),
     ],
 )
-def test_a_newer_or_damaged_snapshot_is_refused(damage, message):
+def test_a_newer_or_damaged_snapshot_is_rejected(damage, message):
     result = run("plan", "-", stdin=damage(VERSION_1.read_text()))
     assert result.exit_code == 2 and message in result.stderr
 

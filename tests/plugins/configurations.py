@@ -29,7 +29,7 @@ _SPREAD = {"maxSkew": 1, "topologyKey": ZONE, "whenUnsatisfiable": "ScheduleAnyw
 _ALL_OFF = {"disabled": [{"name": "*"}]}
 _NO_VALUES = {"nodeSelectorTerms": [{"matchExpressions": [{"key": ZONE, "operator": "In"}]}]}
 
-REFUSED = {
+REJECTED = {
     "an old version": ({"apiVersion": "kubescheduler.config.k8s.io/v1beta3"}, "apiVersion"),
     "a misspelt field": ({"profile": []}, "unknown field `profile`"),
     "a misspelt inner field": ({"leaderElection": {"leaderelect": False}}, "leaderElection: "),

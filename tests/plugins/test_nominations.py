@@ -20,7 +20,7 @@ def test_a_filter_with_nothing_else_to_check_overlooks_a_nominated_pod(rival, ow
     assert Planner(*others, pod("rival", nodeName="a", **rival)).explain("p").feasible == []
 
 
-def test_the_plugin_that_refuses_the_nominated_node_is_named_with_those_that_narrow():
+def test_the_plugin_that_rejects_the_nominated_node_is_named_with_those_that_narrow():
     only_a = {"nodeSelectorTerms": [{"matchFields": [{"key": "metadata.name", "operator": "In", "values": ["a"]}]}]}
     planner = Planner(node("a"), node("b"), pod("p", 5, status=ON_A, affinity={"nodeAffinity": {REQUIRED: only_a}}))
     assert planner.explain("p").rejected["b"] == ["node(s) didn't satisfy plugin(s) [NodeAffinity NodeResourcesFit]"]

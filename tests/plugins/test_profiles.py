@@ -8,7 +8,7 @@ from kubestow.api.errors import InputError
 from kubestow.engine.scheduling.handle import Handle
 from kubestow.manifests.scheduler_config import load_scheduler_config
 from tests.compare.dice import GPU, ZONE, thing
-from tests.plugins.configurations import ACCEPTED, HEADER, REFUSED, arguments, plugins
+from tests.plugins.configurations import ACCEPTED, HEADER, REJECTED, arguments, plugins
 from tests.plugins.support import REQUIRED, Planner, node, pod
 
 PACKING = arguments("NodeResourcesFit", scoringStrategy={"type": "MostAllocated"})
@@ -39,8 +39,8 @@ def test_a_configuration_is_found(load, text):
     assert load(text).profiles[0].plugin_config[0].args == {"scoringStrategy": {"type": "MostAllocated"}}
 
 
-@pytest.mark.parametrize(("content", "fault"), REFUSED.values(), ids=REFUSED)
-def test_what_kube_scheduler_refuses_is_refused(load, content, fault):
+@pytest.mark.parametrize(("content", "fault"), REJECTED.values(), ids=REJECTED)
+def test_what_kube_scheduler_rejects_is_rejected(load, content, fault):
     with pytest.raises(InputError, match=f"config: .*{re.escape(fault)}"):
         load(content)
 
@@ -92,7 +92,7 @@ CASES = {
     "a pod picks its profile by name": (TWO_PROFILES, {"schedulerName": "packing"}, "b"),
     "other pods keep the default profile": (TWO_PROFILES, {}, "a"),
     "added affinity binds every pod": (arguments("NodeAffinity", addedAffinity={REQUIRED: WEST}), {}, "b"),
-    "a filter that is off refuses nothing": (plugins(filter=off("NodeAffinity")), {"nodeSelector": {"x": "y"}}, "a"),
+    "a filter that is off rejects nothing": (plugins(filter=off("NodeAffinity")), {"nodeSelector": {"x": "y"}}, "a"),
     "its preFilter still narrows the nodes": (
         plugins(filter=off("NodeAffinity")),
         {"affinity": {"nodeAffinity": {REQUIRED: ON_B}}},

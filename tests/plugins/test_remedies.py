@@ -1,4 +1,4 @@
-"""Each case has a pod `p` that node `a` refuses, the advice for it, and the manifests after taking that advice."""
+"""Each case has a pod `p` that node `a` rejects, the advice for it, and the manifests after taking that advice."""
 
 import pytest
 

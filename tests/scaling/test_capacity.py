@@ -16,7 +16,7 @@ def test_capacity_counts_by_node_and_names_what_runs_out():
     ]
     found = planner(objects).capacity("default/p").result
     assert (found.copies, found.certainty) == ({"numa": 2, "plain": 3}, "unverified")
-    assert found.stopped_by["numa"] == ["node(s) would refuse the pod with TopologyAffinityError"]
+    assert found.stopped_by["numa"] == ["node(s) would reject the pod with TopologyAffinityError"]
     assert found.stopped_by["plain"] == found.stopped_by["tiny"] == ["Insufficient cpu"]
 
 

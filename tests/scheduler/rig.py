@@ -102,7 +102,7 @@ class Rig:
         self.bound.update(pod["metadata"]["uid"] for pod in pods if "nodeName" in pod["spec"])
         return pods
 
-    def refused(self):
+    def rejected(self):
         return [pod for pod in self.pods() if pod["status"]["phase"] == "Failed" and pod["status"].get("reason")]
 
     def burst_and_churn(self, schedulers, *, in_burst=lambda: None, in_churn=(), seed=0):

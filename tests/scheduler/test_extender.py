@@ -46,10 +46,10 @@ def binding(pod, node):
     return {"PodName": meta["name"], "PodNamespace": meta["namespace"], "PodUID": meta["uid"], "Node": node}
 
 
-def test_a_refused_pod_is_woken_when_the_topology_changes(pool, role):
+def test_a_rejected_pod_is_woken_when_the_topology_changes(pool, role):
     node = pool.node("a", [3, 3])
     name = pool.pod("p", 4)
-    wait_until_told(pool.cluster, name, "1 node(s) would refuse the pod with TopologyAffinityError")
+    wait_until_told(pool.cluster, name, "1 node(s) would reject the pod with TopologyAffinityError")
     pool.report(node, [3, 4], {})
     assert wait_until_bound(pool.cluster, name) == node  # by itself, kube-scheduler would wait five minutes
 

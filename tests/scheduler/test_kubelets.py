@@ -85,15 +85,15 @@ def stack(rig):
     rig.api.delete("Lease", "kubestow-scheduler", "kube-system")
 
 
-def report(rig, what, refused):
-    print(f"\n{what}: {PODS} pods, {len(rig.bound)} bound, refused: {refused}")
+def report(rig, what, rejected):
+    print(f"\n{what}: {PODS} pods, {len(rig.bound)} bound, rejected: {rejected}")
 
 
 def conclude(rig, mode, what):
     rig.wait_until_full(mode.role)
-    refused, binds = rig.refused(), rig.binds_by_pod()
-    report(rig, f"{what}, {type(mode).__name__}", len(refused))
-    assert [(pod["metadata"]["name"], pod["spec"]["nodeName"], pod["status"]["reason"]) for pod in refused] == []
+    rejected, binds = rig.rejected(), rig.binds_by_pod()
+    report(rig, f"{what}, {type(mode).__name__}", len(rejected))
+    assert [(pod["metadata"]["name"], pod["spec"]["nodeName"], pod["status"]["reason"]) for pod in rejected] == []
     assert max(binds.values()) == 1
     assert mode.role.metric("kubelet_refusals_total") == 0
     mode.stop()
@@ -102,7 +102,7 @@ def conclude(rig, mode, what):
 
 @long
 @pytest.mark.parametrize("Mode", [Standalone, Extended])
-def test_no_kubelet_refuses_a_pod_and_none_that_would_fit_is_left(rig, stack, Mode):
+def test_no_kubelet_rejects_a_pod_and_none_that_would_fit_is_left(rig, stack, Mode):
     rig.reset()
     mode = Mode(rig, stack)
     rig.burst_and_churn([mode.name])
@@ -133,13 +133,13 @@ def test_that_holds_with_an_exporter_that_gives_only_a_fingerprint(rig, stack, M
 
 
 @long
-def test_the_stock_scheduler_alone_has_pods_refused(rig, stack):
+def test_the_stock_scheduler_alone_has_pods_rejected(rig, stack):
     rig.reset()
     stack.enter_context(rig.cluster.scheduler())
     rig.burst_and_churn([STOCK])
     rig.wait_until_full()
-    report(rig, "stock", len(rig.refused()))
-    assert rig.refused()
+    report(rig, "stock", len(rig.rejected()))
+    assert rig.rejected()
 
 
 @long
@@ -149,9 +149,9 @@ def test_the_standalone_scheduler_recovers_from_a_race_with_the_stock_one(rig, s
     with rig.cluster.scheduler():
         rig.burst_and_churn([NAME, STOCK])
     rig.wait_until_full(mode.role, ignoring=[STOCK])
-    refused = [pod["spec"]["schedulerName"] for pod in rig.refused()]
-    report(rig, "race", dict(Counter(refused)))
-    assert STOCK in refused
-    wait_for(lambda: mode.role.metric("kubelet_refusals_total") >= len(refused))
+    rejected = [pod["spec"]["schedulerName"] for pod in rig.rejected()]
+    report(rig, "race", dict(Counter(rejected)))
+    assert STOCK in rejected
+    wait_for(lambda: mode.role.metric("kubelet_refusals_total") >= len(rejected))
     mode.stop()
     assert rig.pending_shapes_that_a_kubelet_admits(NAME) == []

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from kubestow import NodeInfo, Snapshot
-from kubestow.scheduler.extender.node_names import LONGEST, NodeIndex, NodeNames
+from kubestow.scheduler.extender.node_names import LONGEST, NodeNames, NodeRows
 from kubestow.testing import make_node
 
 # Long names that differ only in one of their eight-byte words, and names that begin with others.
@@ -20,7 +20,7 @@ def read(text):
 
 @given(st.lists(NAMES, max_size=8), st.lists(NAMES))
 def test_the_index_agrees_with_the_snapshot_as_nodes_come_and_go(toggled, others):
-    snapshot, index, asked = Snapshot(), NodeIndex(), toggled + others
+    snapshot, index, asked = Snapshot(), NodeRows(), toggled + others
     for name in toggled:
         if name in snapshot.rows:
             snapshot.remove_node(name)
@@ -34,7 +34,7 @@ def test_the_index_tells_apart_names_whose_hashes_begin_alike():
     for name in asked[::2]:
         snapshot.add_node(NodeInfo(make_node(name)))
     assert len(set(NodeNames.of(asked[::2]).hashes() >> 48)) < len(snapshot.rows)
-    assert NodeIndex().rows(NodeNames.of(asked), snapshot).tolist() == [snapshot.rows.get(each, -1) for each in asked]
+    assert NodeRows().rows(NodeNames.of(asked), snapshot).tolist() == [snapshot.rows.get(each, -1) for each in asked]
 
 
 @given(
@@ -59,6 +59,6 @@ def test_needless_escapes_are_undone():
     "value",
     ["a", 1, {}, {"a": "b"}, [1], ["a", 1], [["a"]], [{"a": "b"}], ['a"b'], ["é"], [","], ["a" * (LONGEST + 1)]],
 )
-def test_anything_but_an_array_of_names_is_refused(value):
+def test_anything_but_an_array_of_names_is_rejected(value):
     with pytest.raises((ValueError, msgspec.DecodeError)):
         read(msgspec.json.encode(value))

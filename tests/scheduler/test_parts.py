@@ -10,11 +10,11 @@ from click.testing import CliRunner
 from kubestow.api.meta import ObjectMeta
 from kubestow.api.pod import Pod, PodSpec
 from kubestow.cli import main
-from kubestow.live.scheduler_cache import News
+from kubestow.live.scheduler_cache import ClusterEvent
 from kubestow.manifests import from_objects
 from kubestow.planner import Planner
-from kubestow.scheduler.config import Choices, extender_handle, standalone_handle
-from kubestow.scheduler.standalone.queue import LONGEST_BACKOFF, PARKED_SECONDS, Queue
+from kubestow.scheduler.config import SchedulerFlags, extender_handle, standalone_handle
+from kubestow.scheduler.standalone.queue import LONGEST_BACKOFF, PARKED_SECONDS, SchedulingQueue
 from tests.agent.support import GPU
 from tests.lab import objects
 from tests.scheduler.support import pinned, topology
@@ -23,7 +23,7 @@ CONFIGURATION = {"apiVersion": "kubescheduler.config.k8s.io/v1", "kind": "KubeSc
 
 
 def queued(*pods):
-    queue = Queue()
+    queue = SchedulingQueue()
     for name, priority, created in pods:
         meta = ObjectMeta(name, uid=name, creation_timestamp=datetime.fromtimestamp(created, UTC))
         queue.add(Pod(meta, PodSpec(priority=priority)))
@@ -36,21 +36,21 @@ def test_pods_are_taken_by_priority_and_then_by_age():
     assert [entry.key for entry in iter(lambda: queue.pop(0), None)] == ["urgent", "old", "young"]
 
 
-def test_a_parked_pod_wakes_only_on_its_news_and_after_its_growing_back_off():
+def test_a_parked_pod_wakes_only_on_its_events_and_after_its_growing_back_off():
     queue, now, waits = queued(("a", 0, 0)), 0, []
     entry = queue.pop(now)
     for _ in range(7):
-        queue.park(entry, News.ROOM | News.STORAGE, now)
-        queue.wake(News.DEVICES)
+        queue.add_unschedulable(entry, ClusterEvent.ROOM | ClusterEvent.STORAGE, now)
+        queue.wake(ClusterEvent.DEVICES)
         assert queue.pop(now + PARKED_SECONDS - 1) is None
-        queue.wake(News.STORAGE)
+        queue.wake(ClusterEvent.STORAGE)
         waits.append(queue.next_due - now)
         assert queue.pop(now) is None
         assert queue.pop(now + waits[-1]) is entry
         now += waits[-1] + PARKED_SECONDS
         assert queue.pop(now) is None
     assert waits == [0.25, 0.5, 1, 2, 4, LONGEST_BACKOFF, LONGEST_BACKOFF]
-    queue.park(entry, News.ROOM, now)
+    queue.add_unschedulable(entry, ClusterEvent.ROOM, now)
     assert queue.pop(now + PARKED_SECONDS) is entry
 
 
@@ -78,8 +78,8 @@ def machines():
 def test_numa_scoring(choice, scores):
     cluster = from_objects([*machines(), pinned("p", 4)])
     for handle in (
-        standalone_handle(Choices(numa_scoring=choice), ["default-scheduler"]),
-        extender_handle(Choices(numa_scoring=choice)),
+        standalone_handle(SchedulerFlags(numa_scoring=choice), ["default-scheduler"]),
+        extender_handle(SchedulerFlags(numa_scoring=choice)),
     ):
         (found,) = Planner(cluster, handle).explain().result
         assert {
@@ -100,12 +100,15 @@ def test_the_planner_scores_by_numa_when_its_configuration_says_so(tmp_path):
 
 def test_a_plan_places_the_standalone_schedulers_pods_as_it_would():
     cluster = from_objects([*machines(), pinned("p", 4, schedulerName="kubestow")])
-    predicted, real = Planner(cluster).explain(), Planner(cluster, standalone_handle(Choices(), ["kubestow"])).explain()
+    predicted, real = (
+        Planner(cluster).explain(),
+        Planner(cluster, standalone_handle(SchedulerFlags(), ["kubestow"])).explain(),
+    )
     assert (predicted.result[0].scores, predicted.warnings) == (real.result[0].scores, [])
 
 
 def test_the_extender_runs_none_of_kube_schedulers_own_plugins():
-    (framework,) = extender_handle(Choices()).frameworks.values()
+    (framework,) = extender_handle(SchedulerFlags()).frameworks.values()
     assert {plugin.name for plugins in framework.points.values() for plugin in plugins} == {
         "KubeletAdmission",
         "NUMAScoring",
@@ -132,6 +135,6 @@ def test_the_printed_configuration_follows_the_flags():
         (["scheduler", "--scheduler-config=absent.yaml"], "absent.yaml"),
     ],
 )
-def test_bad_flags_are_refused_before_anything_is_reached(arguments, words, tmp_path):
+def test_bad_flags_are_rejected_before_anything_is_reached(arguments, words, tmp_path):
     result = CliRunner().invoke(main, [*arguments, "--listen=", f"--kubeconfig={tmp_path}/none"])
     assert (result.exit_code, words in result.stderr) == (2, True), result.stderr

@@ -69,7 +69,7 @@ def test_preemption_takes_the_victim_whose_zone_the_pod_needs(pool):
     wait_for(lambda: events(pool, victim) == {"Preempted"})
 
 
-def test_after_a_refusal_the_node_gets_no_such_pod_until_its_report_is_new(pool, role):
+def test_after_a_rejection_the_node_gets_no_such_pod_until_its_report_is_new(pool, role):
     node = pool.node("a", [8, 8])
     wait_until_bound(pool.cluster, first := pool.pod("first", 6))
     failed = {"status": {"phase": "Failed", "reason": "TopologyAffinityError"}}
@@ -83,7 +83,7 @@ def test_after_a_refusal_the_node_gets_no_such_pod_until_its_report_is_new(pool,
     wait_until_bound(pool.cluster, second)
 
 
-def test_a_bind_that_the_server_refuses_gives_its_room_back(pool):
+def test_a_bind_that_the_server_rejects_gives_its_room_back(pool):
     pool.node("a", cpus=4)
     admission = "admissionregistration.k8s.io/v1"
     rule = {"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["pods/binding"]}

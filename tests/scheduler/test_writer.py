@@ -2,7 +2,7 @@ import asyncio
 import sys
 import threading
 
-from kubestow.scheduler.lock import Writer
+from kubestow.scheduler.lock import CacheLock
 from tests.lab import Client, free_port, wait_for
 from tests.scheduler.support import NAME, Pool, wait_until_bound
 
@@ -43,7 +43,7 @@ def test_the_lease_and_the_probes_outlast_a_long_decision(shared_cluster, tmp_pa
 
 
 def test_cancelled_work_keeps_its_turn_until_its_thread_ends():
-    writer, began, go_on, steps = Writer(), threading.Event(), threading.Event(), []
+    writer, began, go_on, steps = CacheLock(), threading.Event(), threading.Event(), []
 
     def work():
         began.set()

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Iterable
 
 
-class Notices:
+class LogOnce:
     def __init__(self, log: "logging.Logger | logging.LoggerAdapter[logging.Logger]") -> None:
         self._log = log
         self._standing: list[str] = []

@@ -39,7 +39,7 @@ class Host:
 
 
 @dataclass(frozen=True)
-class Cluster:
+class ClusterAccess:
     kubeconfig: str | None
     context: str | None
     node_name: str
@@ -59,7 +59,7 @@ async def run(
     probes: Probes,
     *,
     host: Host,
-    cluster: Cluster,
+    cluster: ClusterAccess,
     resources: Sequence[ResourceSpec],
     export: Export | None,
     enforce: Role | None = None,
@@ -81,7 +81,7 @@ async def _offer(probes: Probes, host: Host, resource: ResourceSpec, metrics: Pl
     await runner.run()
 
 
-async def _in_cluster(probes: Probes, host: Host, cluster: Cluster, export: Export, *, alone: bool) -> None:
+async def _in_cluster(probes: Probes, host: Host, cluster: ClusterAccess, export: Export, *, alone: bool) -> None:
     """The parts that need the API server."""
     probes.ready_when("topology", lambda: False)
     try:

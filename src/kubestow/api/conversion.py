@@ -2,17 +2,17 @@
 
 from typing import Any
 
-Json = dict[str, Any]
+JsonObject = dict[str, Any]
 
 
-def flat_devices(resource_slice: Json) -> None:
+def flat_devices(resource_slice: JsonObject) -> None:
     """v1beta1 keeps all of a device but its name under `basic`."""
     for device in _objects(resource_slice, "spec", "devices"):
         for basic in _objects(device, "basic"):
             device.update(basic)
 
 
-def exact_requests(claim: Json) -> None:
+def exact_requests(claim: JsonObject) -> None:
     """v1beta1 has the fields of `exactly` in the request itself. A claim template holds its claim under `spec`."""
     for holder in (claim, *_objects(claim, "spec")):
         for request in _objects(holder, "spec", "devices", "requests"):
@@ -20,20 +20,20 @@ def exact_requests(claim: Json) -> None:
                 request["exactly"] = {key: value for key, value in request.items() if key != "name"}
 
 
-def label_selector(replication_controller: Json) -> None:
+def label_selector(replication_controller: JsonObject) -> None:
     for spec in _objects(replication_controller, "spec"):
         if labels := spec.pop("selector", None):
             spec["selector"] = {"matchLabels": labels}
 
 
-def real_status(budget: Json) -> None:
+def real_status(budget: JsonObject) -> None:
     """Drop the all-zero status that `kubectl create --dry-run` writes and no controller has looked at."""
     for status in _objects(budget, "status"):
         if not status or (status.get("expectedPods") == 0 and not any(status.values())):
             budget.pop("status", None)
 
 
-def _objects(value: object, *path: str) -> list[Json]:
+def _objects(value: object, *path: str) -> list[JsonObject]:
     """The objects at a path, through any lists. What has the wrong shape is left for the decoder to report."""
     if isinstance(value, list):
         return [found for each in value for found in _objects(each, *path)]

@@ -18,7 +18,7 @@ AWARENESS = "topology.crane.io/topology-awareness"
 EXCLUDE_RESERVED = "topology.crane.io/exclude-reserved-cpus"
 RESULT = "topology.crane.io/topology-result"
 
-FAULT_REASON = "InvalidCPUPolicy"
+INVALID_REASON = "InvalidCPUPolicy"
 UNKNOWN_POLICY = f"{POLICY} is not none, exclusive, numa or immovable, and counts as unset"
 MALFORMED_RESULT = f"{RESULT} is not a list of zones, and counts as unset"
 
@@ -45,7 +45,7 @@ class ZoneResources(Struct, frozen=True):
     allocatable: dict[str, Quantity] = {}
 
 
-class Zone(Struct, frozen=True):
+class CraneZone(Struct, frozen=True):
     name: str = ""
     type: str = ""
     resources: ZoneResources = ZoneResources()
@@ -58,7 +58,7 @@ class ManagerPolicy(Struct, frozen=True):
 
 class CraneTopology(Object, frozen=True):
     crane_manager_policy: ManagerPolicy = ManagerPolicy()
-    zones: tuple[Zone, ...] = ()
+    zones: tuple[CraneZone, ...] = ()
 
     @property
     def pins(self) -> bool:
@@ -74,7 +74,7 @@ class CraneTopology(Object, frozen=True):
         return {zone.name: amounts(zone.resources.allocatable) for zone in self.zones if zone.type == _NUMA_NODE}
 
 
-class Wish(NamedTuple):
+class TopologyRequest(NamedTuple):
     """What a pod's target containers ask for together."""
 
     requests: Amounts
@@ -104,12 +104,12 @@ def target_containers(pod: Pod) -> dict[int, Container]:
     return {index: each for index, each in enumerate(pod.spec.containers) if guaranteed_cpus(each) > 0}
 
 
-def wish_of(pod: Pod) -> Wish | None:
+def topology_request(pod: Pod) -> TopologyRequest | None:
     """None for a pod that is given no zones."""
     if not (targets := target_containers(pod)) or any(o.kind == "DaemonSet" for o in pod.metadata.owner_references):
         return None
     requests = reduce(added, (amounts(each.resources.requests) for each in targets.values()))
-    return Wish(requests, awareness(pod.metadata.annotations))
+    return TopologyRequest(requests, awareness(pod.metadata.annotations))
 
 
 def wording(pod: Pod) -> tuple[str | None, str | None]:
@@ -118,7 +118,7 @@ def wording(pod: Pod) -> tuple[str | None, str | None]:
     return annotations.get(POLICY), annotations.get(AWARENESS)
 
 
-def topology_result(pod: Pod) -> tuple[Zone, ...]:
+def topology_result(pod: Pod) -> tuple[CraneZone, ...]:
     """Empty if it is absent or malformed."""
     return _zones(pod.metadata.annotations.get(RESULT, "")) or ()
 
@@ -131,7 +131,7 @@ def numa_result(pod: Pod) -> Shares:
     return shares
 
 
-def faults(pod: Pod) -> list[str]:
+def invalid_annotations(pod: Pod) -> list[str]:
     """The annotations that are passed over."""
     annotations = pod.metadata.annotations
     found = {
@@ -159,10 +159,10 @@ def numa_id(zone: str) -> int | None:
 
 
 @lru_cache(maxsize=1024)
-def _zones(text: str) -> tuple[Zone, ...] | None:
+def _zones(text: str) -> tuple[CraneZone, ...] | None:
     """None if it is malformed. A Binding cannot remove an annotation, so an empty one stands for none."""
     try:
-        zones = msgspec.json.decode(text or "[]", type=tuple[Zone, ...], dec_hook=decode_hook)
+        zones = msgspec.json.decode(text or "[]", type=tuple[CraneZone, ...], dec_hook=decode_hook)
     except (msgspec.DecodeError, UnicodeError, RecursionError):
         return None
     return None if any(each.milli < 0 for zone in zones for each in zone.resources.capacity.values()) else zones

@@ -3,7 +3,7 @@
 from kubestow.api.meta import Object, OwnerReference, Struct
 from kubestow.api.node import Node
 from kubestow.api.pod import Pod, PodTemplate
-from kubestow.api.rollout import Strategy
+from kubestow.api.rollout import UpdateStrategy
 from kubestow.api.selectors import only_node
 from kubestow.api.taints import OUTAGE_TOLERATIONS, Toleration, blocking
 
@@ -19,7 +19,7 @@ _WITHOUT_NETWORK = (Toleration("node.kubernetes.io/network-unavailable", "Exists
 
 class DaemonSetSpec(Struct, frozen=True):
     template: PodTemplate
-    update_strategy: Strategy = Strategy()
+    update_strategy: UpdateStrategy = UpdateStrategy()
 
 
 class DaemonSet(Object, frozen=True, kw_only=True):

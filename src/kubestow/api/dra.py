@@ -104,7 +104,7 @@ class CapacityRequirements(Struct, frozen=True):
     requests: dict[str, Quantity] = {}
 
 
-class DeviceWish(Struct, frozen=True):
+class DeviceSubRequest(Struct, frozen=True):
     """A request's `exactly`, or (with a name) one of its `firstAvailable`."""
 
     device_class_name: str
@@ -119,8 +119,8 @@ class DeviceWish(Struct, frozen=True):
 
 class DeviceRequest(Struct, frozen=True):
     name: str
-    exactly: DeviceWish | None = None
-    first_available: tuple[DeviceWish, ...] = ()
+    exactly: DeviceSubRequest | None = None
+    first_available: tuple[DeviceSubRequest, ...] = ()
 
     def __post_init__(self) -> None:
         if bool(self.exactly) == bool(self.first_available):
@@ -160,7 +160,7 @@ class AllocatedDevices(Struct, frozen=True):
     results: tuple[AllocatedDevice, ...] = ()
 
 
-class Allocation(Struct, frozen=True):
+class AllocationResult(Struct, frozen=True):
     devices: AllocatedDevices = AllocatedDevices()
     node_selector: NodeSelector | None = None
 
@@ -172,7 +172,7 @@ class Consumer(Struct, frozen=True):
 
 
 class ResourceClaimStatus(Struct, frozen=True):
-    allocation: Allocation | None = None
+    allocation: AllocationResult | None = None
     reserved_for: tuple[Consumer, ...] = ()
 
 
@@ -181,13 +181,13 @@ class ResourceClaim(Object, frozen=True):
     status: ResourceClaimStatus = ResourceClaimStatus()
 
 
-class ClaimBlueprint(Struct, frozen=True):
+class ResourceClaimTemplateSpec(Struct, frozen=True):
     metadata: ObjectMeta = ObjectMeta()
     spec: ResourceClaimSpec = ResourceClaimSpec()
 
 
 class ResourceClaimTemplate(Object, frozen=True):
-    spec: ClaimBlueprint = ClaimBlueprint()
+    spec: ResourceClaimTemplateSpec = ResourceClaimTemplateSpec()
 
 
 class TaintedDevices(Struct, frozen=True):

@@ -13,8 +13,8 @@ from kubestow.api.pod import Pod
 from kubestow.api.quota import ResourceQuota
 from kubestow.api.topology import NodeResourceTopology
 
-Upgrade = Callable[[conversion.Json], None]
-Versions = Mapping[str, Upgrade | None]
+Conversion = Callable[[conversion.JsonObject], None]
+Versions = Mapping[str, Conversion | None]
 
 
 @dataclass(frozen=True, eq=False, slots=True)

@@ -84,7 +84,7 @@ class BackOff(Struct, frozen=True):
     reason: str
 
 
-class Misfit(Struct, frozen=True):
+class TemplateMismatch(Struct, frozen=True):
     """A kind of pod that did not fit the nodes that were bought for it."""
 
     pods: str
@@ -103,7 +103,7 @@ class NodeGroupStatus(Struct, frozen=True):
     last_repack: Time | None = None
     deletions: tuple[Deletion, ...] = ()
     back_off: BackOff | None = None
-    misfits: tuple[Misfit, ...] = ()
+    misfits: tuple[TemplateMismatch, ...] = ()
 
 
 class NodeGroup(Object, frozen=True):

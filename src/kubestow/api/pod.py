@@ -81,7 +81,7 @@ class Affinity(Struct, frozen=True):
     pod_anti_affinity: PodAffinity = PodAffinity()
 
 
-class SpreadConstraint(Struct, frozen=True):
+class TopologySpreadConstraint(Struct, frozen=True):
     max_skew: Positive
     topology_key: str
     when_unsatisfiable: Literal["DoNotSchedule", "ScheduleAnyway"]
@@ -92,7 +92,7 @@ class SpreadConstraint(Struct, frozen=True):
     match_label_keys: tuple[str, ...] = ()
 
 
-class ClaimSource(Struct, frozen=True):
+class PersistentVolumeClaimSource(Struct, frozen=True):
     claim_name: str
 
 
@@ -114,7 +114,7 @@ class ImageSource(Struct, frozen=True):
 
 class Volume(Struct, frozen=True):
     name: str = ""
-    persistent_volume_claim: ClaimSource | None = None
+    persistent_volume_claim: PersistentVolumeClaimSource | None = None
     ephemeral: EphemeralSource | None = None
     empty_dir: EmptyDir | None = None
     host_path: Present | None = None
@@ -140,7 +140,7 @@ class PodSpec(Struct, frozen=True):
     node_selector: dict[str, str] = {}
     affinity: Affinity = Affinity()
     tolerations: tuple[Toleration, ...] = ()
-    topology_spread_constraints: tuple[SpreadConstraint, ...] = ()
+    topology_spread_constraints: tuple[TopologySpreadConstraint, ...] = ()
     volumes: tuple[Volume, ...] = ()
     resource_claims: tuple[PodResourceClaim, ...] = ()
     scheduling_gates: tuple[SchedulingGate, ...] = ()

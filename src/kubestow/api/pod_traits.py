@@ -18,23 +18,23 @@ def is_daemon(pod: Pod) -> bool:
     return marked or bool(owner and owner.kind == "DaemonSet")
 
 
-def needs_new_place(pod: Pod) -> bool:
+def needs_rescheduling(pod: Pod) -> bool:
     """Whether the pod must run elsewhere once its node is gone."""
     return not (is_mirror(pod) or is_daemon(pod) or pod.terminating)
 
 
-def likeness_of(pod: Pod) -> bytes:
+def equivalence_key(pod: Pod) -> bytes:
     """Equal for pods that every node judges alike."""
     return signature((pod.metadata.namespace, pod.metadata.labels, pod.spec, wording(pod)))
 
 
-def untied(pod: Pod) -> Pod:
+def without_pod_affinity(pod: Pod) -> Pod:
     """Without its ties to other pods."""
     affinity = Affinity(pod.spec.affinity.node_affinity)
     return pod.replace(spec=pod.spec.replace(affinity=affinity, topology_spread_constraints=()))
 
 
-def successor(pod: Pod, name: str | None = None) -> Pod:
+def replacement_pod(pod: Pod, name: str | None = None) -> Pod:
     """The pending pod that its controller would make in its place."""
     metadata = pod.metadata.replace(name=name or pod.name, uid="", creation_timestamp=None, deletion_timestamp=None)
     return Pod(metadata, pod.spec.replace(node_name="") if pod.spec.node_name else pod.spec)

@@ -27,17 +27,17 @@ class Controller(Object, frozen=True):
         return f"{self.kind}/{self.namespace}/{self.name}"
 
 
-class DisruptionBudgetSpec(Struct, frozen=True):
+class PodDisruptionBudgetSpec(Struct, frozen=True):
     selector: LabelSelector | None = None
     min_available: int | str | None = None
     max_unavailable: int | str | None = None
 
 
-class DisruptionBudgetStatus(Struct, frozen=True):
+class PodDisruptionBudgetStatus(Struct, frozen=True):
     disruptions_allowed: int = 0
     disrupted_pods: dict[str, str] = {}
 
 
 class PodDisruptionBudget(Object, frozen=True):
-    spec: DisruptionBudgetSpec = DisruptionBudgetSpec()
-    status: DisruptionBudgetStatus | None = None
+    spec: PodDisruptionBudgetSpec = PodDisruptionBudgetSpec()
+    status: PodDisruptionBudgetStatus | None = None

@@ -8,21 +8,21 @@ from kubestow.api.meta import Struct
 from kubestow.api.pod import Pod
 
 PERCENTAGE = r"^[0-9]{1,9}%$"
-Share = Annotated[int, Meta(ge=0, lt=2**31)] | Annotated[str, Meta(pattern=PERCENTAGE)]
+IntOrPercent = Annotated[int, Meta(ge=0, lt=2**31)] | Annotated[str, Meta(pattern=PERCENTAGE)]
 """A number of pods, or a percentage of them."""
 
 
-def pods_in(share: Share, total: int, *, up: bool) -> int:
+def pods_in(share: IntOrPercent, total: int, *, up: bool) -> int:
     return share if isinstance(share, int) else (int(share[:-1]) * total + 99 * up) // 100
 
 
 class RollingUpdate(Struct, frozen=True):
-    max_surge: Share | None = None
-    max_unavailable: Share | None = None
+    max_surge: IntOrPercent | None = None
+    max_unavailable: IntOrPercent | None = None
     partition: Annotated[int, Meta(ge=0)] = 0
 
 
-class Strategy(Struct, frozen=True):
+class UpdateStrategy(Struct, frozen=True):
     type: Literal["", "RollingUpdate", "Recreate", "OnDelete"] = ""
     rolling_update: RollingUpdate = RollingUpdate()
 

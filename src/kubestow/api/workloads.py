@@ -7,7 +7,7 @@ from msgspec import Meta, field
 from kubestow.api.meta import Condition, Object, ObjectMeta, Struct
 from kubestow.api.pod import PodTemplate, Present, Priority
 from kubestow.api.quantity import Quantity
-from kubestow.api.rollout import Strategy
+from kubestow.api.rollout import UpdateStrategy
 from kubestow.api.selectors import LabelSelector
 from kubestow.api.storage import PersistentVolumeClaimTemplate
 from kubestow.api.taints import Toleration
@@ -26,8 +26,8 @@ class ReplicatedSpec(Struct, frozen=True):
     written_replicas: Count | None = field(default=None, name="replicas")
     ordinals: Ordinals = Ordinals()
     volume_claim_templates: tuple[PersistentVolumeClaimTemplate, ...] = ()
-    strategy: Strategy = Strategy()
-    update_strategy: Strategy = Strategy()
+    strategy: UpdateStrategy = UpdateStrategy()
+    update_strategy: UpdateStrategy = UpdateStrategy()
     paused: bool = False
     pod_management_policy: Literal["OrderedReady", "Parallel"] = "OrderedReady"
 
@@ -101,7 +101,7 @@ class CronJob(Object, frozen=True, kw_only=True):
     status: CronJobStatus = CronJobStatus()
 
 
-class Limit(Struct, frozen=True):
+class LimitRangeItem(Struct, frozen=True):
     type: str
     min: dict[str, Quantity] = {}
     max: dict[str, Quantity] = {}
@@ -111,7 +111,7 @@ class Limit(Struct, frozen=True):
 
 
 class LimitRangeSpec(Struct, frozen=True):
-    limits: tuple[Limit, ...] = ()
+    limits: tuple[LimitRangeItem, ...] = ()
 
 
 class LimitRange(Object, frozen=True):

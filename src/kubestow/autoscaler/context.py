@@ -9,8 +9,8 @@ from kubestow.api.meta import Object
 from kubestow.api.node import Node
 from kubestow.api.node_group import Deletion
 from kubestow.api.pod import Pod
-from kubestow.autoscaler.groups.group_state import Pool
-from kubestow.autoscaler.groups.node_group_store import NODE_GROUPS, Registry
+from kubestow.autoscaler.groups.group_state import GroupState
+from kubestow.autoscaler.groups.node_group_store import NODE_GROUPS, NodeGroupStore
 from kubestow.autoscaler.provider import Busy, Machine, Provider
 from kubestow.autoscaler.settings import Settings
 from kubestow.kube.client import Client
@@ -29,10 +29,10 @@ def now() -> datetime:
 
 
 @dataclass
-class Workbench:
+class AutoscalingContext:
     client: Client
     provider: Provider
-    registry: Registry
+    registry: NodeGroupStore
     recorder: Recorder
     settings: Settings
     objection: Callable[[], str]
@@ -54,10 +54,10 @@ class Workbench:
         log.log(logging.WARNING if warning else logging.INFO, message, extra=fields, stacklevel=2)
         self.event(about, reason, message, warning=warning)
 
-    async def save(self, pool: Pool) -> None:
+    async def save(self, pool: GroupState) -> None:
         pool.declared = await self.registry.save(pool.declared)
 
-    async def delete(self, pool: Pool, machines: Sequence[Machine]) -> None:
+    async def delete(self, pool: GroupState, machines: Sequence[Machine]) -> None:
         """The only way in which a machine is deleted. After a failure other than Busy, the record stays."""
         if why := pool.no_deletion:
             raise Busy(why)

@@ -13,7 +13,7 @@ from kubestow.api.pod import Pod
 from kubestow.api.pod_traits import AUTOSCALER
 from kubestow.api.selectors import NodeSelector, NodeSelectorTerm, Requirement
 from kubestow.api.taints import Taint
-from kubestow.autoscaler.groups.group_state import Pool
+from kubestow.autoscaler.groups.group_state import GroupState
 from kubestow.autoscaler.scale_down.taints import our_taint
 from kubestow.engine.scaling.groups.node_readiness import TO_BE_DELETED, is_leaving
 from kubestow.engine.scaling.options import ScalingOptions
@@ -24,8 +24,8 @@ _BOUGHT_IN = "kubestow.io/bought-in"
 
 
 def is_unschedulable(pod: Pod) -> bool:
-    refused = ("PodScheduled", "False", "Unschedulable")
-    return not pod.spec.node_name and any((e.type, e.status, e.reason) == refused for e in pod.status.conditions)
+    rejected = ("PodScheduled", "False", "Unschedulable")
+    return not pod.spec.node_name and any((e.type, e.status, e.reason) == rejected for e in pod.status.conditions)
 
 
 def is_due(pod: Pod, delay: timedelta, now: datetime) -> bool:
@@ -36,7 +36,9 @@ def is_due(pod: Pod, delay: timedelta, now: datetime) -> bool:
     return not delay or not created or now - created >= delay
 
 
-def view_of(cluster: Cluster, pools: Sequence[Pool], others: Iterable[NodeGroup], checked: Collection[str]) -> Cluster:
+def view_of(
+    cluster: Cluster, pools: Sequence[GroupState], others: Iterable[NodeGroup], checked: Collection[str]
+) -> Cluster:
     """`checked` are nodes that we have tainted, to be judged as if we had not. Pending pods are left to the caller."""
     nodes, bound = dict(cluster.nodes), dict(cluster.bound)
     for name in (name for pool in pools for name in pool.leaving if not is_leaving(nodes[name])):
@@ -57,7 +59,7 @@ def _with_taints(node: Node, taints: tuple[Taint, ...]) -> Node:
     return node.replace(spec=node.spec.replace(taints=taints))
 
 
-def _group(pool: Pool) -> NodeGroup:
+def _group(pool: GroupState) -> NodeGroup:
     """Machines that are not counted on still take up the group's size."""
     spec = pool.declared.bounded_spec
     most = min(spec.max_size or 0, len(pool.members) + pool.awaited + pool.room)
@@ -65,7 +67,7 @@ def _group(pool: Pool) -> NodeGroup:
     return pool.declared.replace(spec=spec.replace(max_size=max(spec.min_size, most), node_selector=selector))
 
 
-def options_for(pool: Pool, options: ScalingOptions) -> ScalingOptions:
+def options_for(pool: GroupState, options: ScalingOptions) -> ScalingOptions:
     return dataclasses.replace(
         options,
         provision_time=pool.options.provision_time,
@@ -74,7 +76,7 @@ def options_for(pool: Pool, options: ScalingOptions) -> ScalingOptions:
     )
 
 
-def misfit_groups(pods: Iterable[Pod], pools: Sequence[Pool]) -> dict[str, tuple[str, ...]]:
+def misfit_groups(pods: Iterable[Pod], pools: Sequence[GroupState]) -> dict[str, tuple[str, ...]]:
     """By pod key: the groups in which nothing more is bought for it."""
     groups: dict[str, tuple[str, ...]] = {}
     for pool in pools:

@@ -3,11 +3,11 @@
 from collections.abc import Collection
 
 from kubestow.autoscaler.settings import Settings
-from kubestow.engine.scaling.groups.node_groups import Fleet
+from kubestow.engine.scaling.groups.node_groups import NodeGroups
 from kubestow.engine.scaling.groups.node_readiness import is_leaving, is_ready
 
 
-def unready_nodes(fleet: Fleet) -> set[str]:
+def unready_nodes(fleet: NodeGroups) -> set[str]:
     """A node that is still starting, or is on its way out, is not among them."""
     return {
         name
@@ -17,7 +17,7 @@ def unready_nodes(fleet: Fleet) -> set[str]:
     }
 
 
-def sickness(nodes: Collection[str], unready: set[str], settings: Settings) -> str:
+def unhealthy_reason(nodes: Collection[str], unready: set[str], settings: Settings) -> str:
     count = len(unready.intersection(nodes))
     too_many = count > settings.ok_unready and 100 * count > settings.max_unready_percentage * len(nodes)
     return f"{count} of {len(nodes)} nodes are unready" if too_many else ""

@@ -3,8 +3,8 @@
 import asyncio
 from contextlib import AsyncExitStack
 
-from kubestow.autoscaler.context import Workbench
-from kubestow.autoscaler.groups.node_group_store import Registry
+from kubestow.autoscaler.context import AutoscalingContext
+from kubestow.autoscaler.groups.node_group_store import NodeGroupStore
 from kubestow.autoscaler.loop import Loop
 from kubestow.autoscaler.provider import Connect, ProviderSettings
 from kubestow.autoscaler.settings import Settings
@@ -50,8 +50,10 @@ async def run(
             return faults[0] if faults else ""
 
         recorder = Recorder(client, NAME)
-        bench = Workbench(client, provider, Registry(client, dry_run=settings.dry_run), recorder, settings, objection)
-        loop = Loop(bench, cache, handle, options)
+        context = AutoscalingContext(
+            client, provider, NodeGroupStore(client, dry_run=settings.dry_run), recorder, settings, objection
+        )
+        loop = Loop(context, cache, handle, options)
         probes.ready_when("cache", lambda: cache.in_sync)
         probes.page("status", lambda: loop.report.document | {"leader": not election or election.leading})
         for work in (cache.run(), recorder.run(), loop.listen()):

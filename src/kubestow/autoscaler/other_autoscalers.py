@@ -25,7 +25,7 @@ _GO_TIME = re.compile(r"(\d{4}-\d\d-\d\d)[ T](\d\d:\d\d:\d\d)(?:\.\d+)? ?(Z|[+-]
 
 
 @dataclass(frozen=True)
-class Rivals:
+class OtherAutoscalers:
     now: datetime
     sign: str = ""
     """What shows that Cluster Autoscaler is running."""
@@ -47,7 +47,7 @@ class Rivals:
         return seconds.isdecimal() and self.now.timestamp() - int(seconds) > _RECENT_TAINT.total_seconds()
 
 
-async def look_for_rivals(client: Client, namespace: str, now: datetime) -> Rivals:
+async def look_for_rivals(client: Client, namespace: str, now: datetime) -> OtherAutoscalers:
     """Raises KubeError if it cannot look."""
     with suppress(NotFound):
         status = await client.get(_CONFIG_MAPS, _STATUS, namespace=namespace)
@@ -55,12 +55,12 @@ async def look_for_rivals(client: Client, namespace: str, now: datetime) -> Riva
         times = [meta.get("annotations", {}).get(f"{AUTOSCALER}last-updated")]
         if _any_recent(times + [each.get("time") for each in meta.get("managedFields", [])], now):
             groups = frozenset(_GROUP_NAME.findall(status.get("data", {}).get("status", "")))
-            return Rivals(now, f"the ConfigMap {namespace}/{_STATUS} is being written", groups)
+            return OtherAutoscalers(now, f"the ConfigMap {namespace}/{_STATUS} is being written", groups)
     with suppress(NotFound):
         spec = (await client.get(LEASES, _LEASE, namespace=namespace)).get("spec", {})
         if spec.get("holderIdentity") and _any_recent([spec.get("renewTime")], now):
-            return Rivals(now, f"the Lease {namespace}/{_LEASE} is being renewed")
-    return Rivals(now)
+            return OtherAutoscalers(now, f"the Lease {namespace}/{_LEASE} is being renewed")
+    return OtherAutoscalers(now)
 
 
 def _any_recent(times: Iterable[Any], now: datetime) -> bool:

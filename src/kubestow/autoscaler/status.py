@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 
 from kubestow.api.pod import Pod
 from kubestow.autoscaler import metrics
-from kubestow.autoscaler.context import Workbench, now
-from kubestow.autoscaler.groups.group_state import Pool
+from kubestow.autoscaler.context import AutoscalingContext, now
+from kubestow.autoscaler.groups.group_state import GroupState
 from kubestow.autoscaler.scale_down.removal import Removals
 from kubestow.engine.plan.plan import Plan
-from kubestow.engine.scaling.groups.node_groups import Fleet
+from kubestow.engine.scaling.groups.node_groups import NodeGroups
 from kubestow.engine.scheduling.placer import Placement
 
 log = logging.getLogger(__name__)
@@ -27,14 +27,14 @@ class Wait(NamedTuple):
     message: str
 
 
-def waits_of(plan: Plan, fleet: Fleet, misfits: Mapping[str, tuple[str, ...]]) -> dict[str, Wait]:
+def waits_of(plan: Plan, fleet: NodeGroups, misfits: Mapping[str, tuple[str, ...]]) -> dict[str, Wait]:
     waits = {each.pod.key: _wait(each, plan, fleet, misfits.get(each.pod.key, ())) for each in plan.placements}
     for each in plan.repackings or ():
         waits[each.placement.pod.key] = Wait("Repacking", f"moving other pods makes room on {each.placement.node}")
     return waits
 
 
-def _wait(placement: Placement, plan: Plan, fleet: Fleet, misfit_in: tuple[str, ...]) -> Wait:
+def _wait(placement: Placement, plan: Plan, fleet: NodeGroups, misfit_in: tuple[str, ...]) -> Wait:
     node = placement.node
     if placement.group:
         return Wait("ScaleUp", f"it needs a new node of group {placement.group}")
@@ -50,7 +50,7 @@ def _wait(placement: Placement, plan: Plan, fleet: Fleet, misfit_in: tuple[str, 
     return Wait("Fits", f"it fits on node {node}{how}, so it is up to the scheduler and nothing is bought")
 
 
-def state_of(pool: Pool, closed: str, fleet: Fleet) -> tuple[str, str]:
+def state_of(pool: GroupState, closed: str, fleet: NodeGroups) -> tuple[str, str]:
     if not pool.declared.spec.scale_up:
         return "NotOptedIn", closed
     if closed:
@@ -62,10 +62,10 @@ def state_of(pool: Pool, closed: str, fleet: Fleet) -> tuple[str, str]:
     return "Ready", ""
 
 
-class Report:
-    def __init__(self, bench: Workbench) -> None:
-        self._bench = bench
-        self.document: dict[str, Any] = {"dryRun": bench.settings.dry_run, "halted": "starting"}
+class StatusReport:
+    def __init__(self, context: AutoscalingContext) -> None:
+        self._context = context
+        self.document: dict[str, Any] = {"dryRun": context.settings.dry_run, "halted": "starting"}
         self._told: dict[str, Wait] = {}
         self._logged: set[str] = set()
         self._halt = ""
@@ -78,7 +78,7 @@ class Report:
         self.document |= {"time": now(), "halted": why, "decisions": [], "nodes": []}
         self._show_pods({pod.key: Wait("Halted", why) for pod in pods})
 
-    def passed(self, pools: Sequence[Pool], fleet: Fleet, removals: Removals, cooling: str) -> None:
+    def passed(self, pools: Sequence[GroupState], fleet: NodeGroups, removals: Removals, cooling: str) -> None:
         if self._halt:
             log.info("Working again")
         self._halt = ""
@@ -97,7 +97,7 @@ class Report:
         told, self._told = self._told, {pods[key].metadata.uid: wait for key, wait in waits.items()}
         for key, wait in waits.items():
             if wait.state == "NoPlace" and told.get(pods[key].metadata.uid) != wait:
-                self._bench.event(pods[key], "NotTriggerScaleUp", f"pod didn't trigger scale-up: {wait.message}")
+                self._context.event(pods[key], "NotTriggerScaleUp", f"pod didn't trigger scale-up: {wait.message}")
         self._show_pods(waits)
 
     def _show_pods(self, waits: Mapping[str, Wait]) -> None:
@@ -113,7 +113,7 @@ class Report:
     def decided(self, decisions: list[dict[str, Any]], warnings: list[str]) -> None:
         """Each is logged when it is new. Outside a dry run, what is done is logged where it is done."""
         before, self._logged = self._logged, {*map(repr, decisions), *map(_gist, warnings)}
-        for each in decisions if self._bench.settings.dry_run else ():
+        for each in decisions if self._context.settings.dry_run else ():
             if repr(each) not in before:
                 log.info("Dry run: would act", extra=each)
         for warning in warnings:
@@ -127,7 +127,7 @@ def _gist(warning: str) -> str:
     return warning.partition(": ")[0]
 
 
-def _group(pool: Pool, fleet: Fleet) -> dict[str, Any]:
+def _group(pool: GroupState, fleet: NodeGroups) -> dict[str, Any]:
     spec = pool.declared.bounded_spec
     counts = {
         "min": spec.min_size,
@@ -145,7 +145,7 @@ def _group(pool: Pool, fleet: Fleet) -> dict[str, Any]:
     return {"name": pool.name, "providerGroup": pool.group.id, **state, "counts": counts}
 
 
-def _nodes(fleet: Fleet, removals: Removals) -> list[dict[str, Any]]:
+def _nodes(fleet: NodeGroups, removals: Removals) -> list[dict[str, Any]]:
     shown: dict[str, dict[str, Any]] = {}
     for name, each in removals.verdicts.items():
         node = fleet.cluster.nodes.get(name)

@@ -169,7 +169,7 @@ def agent(
         sibling_distance=sibling_distance,
         patience=takeover_after,
     )
-    cluster, enforce = main.Cluster(kubeconfig, context, node_name, namespace), None
+    cluster, enforce = main.ClusterAccess(kubeconfig, context, node_name, namespace), None
     if runtime_endpoint:
         from kubestow.agent.enforcement import role as enforcement
         from kubestow.api.crane import Policy

@@ -103,7 +103,7 @@ _removal_options = with_options(
     _time("--unremovable-node-recheck-timeout", "recheck_unremovable", "5m", "When pods had nowhere to go."),
     _count("--max-scale-down-parallelism", "max_removals", 10, "Nodes removed at once."),
     _count("--max-drain-parallelism", "max_drains", 1, "Those of them with pods to move."),
-    _time("--max-pod-eviction-time", "max_eviction_time", "2m", "How long a refused eviction is tried."),
+    _time("--max-pod-eviction-time", "max_eviction_time", "2m", "How long a rejected eviction is tried."),
     _count("--max-graceful-termination-sec", "max_grace_seconds", 600, "The longest grace that a pod gets."),
     _time("--repack-interval", "repack_interval", "10m", "The least time between repackings."),
 )

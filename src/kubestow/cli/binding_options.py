@@ -8,8 +8,8 @@ import click
 from kubestow.cli.options import strategy_option, with_options
 
 if TYPE_CHECKING:
-    from kubestow.live.node_topology import Rules
-    from kubestow.scheduler.config import Choices
+    from kubestow.live.node_topology import TopologyRules
+    from kubestow.scheduler.config import SchedulerFlags
 
 _RULE = click.Choice(["wait", "allow"])
 
@@ -54,11 +54,13 @@ binding_options = with_options(
 )
 
 
-def read_binding_options(values: dict[str, Any]) -> "tuple[Choices, Rules]":
+def read_binding_options(values: dict[str, Any]) -> "tuple[SchedulerFlags, TopologyRules]":
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # the engine multiplies no matrices
-    from kubestow.live.node_topology import Rules
-    from kubestow.scheduler.config import Choices
+    from kubestow.live.node_topology import TopologyRules
+    from kubestow.scheduler.config import SchedulerFlags
 
     allowed = [values[name] == "allow" for name in ("missing_topology", "stale_topology", "uncertain")]
-    choices = Choices(values["scheduler_config"], values["feature_gates"], values["numa_scoring"], values["strategy"])
-    return choices, Rules(values["report_timeout"], *allowed)
+    choices = SchedulerFlags(
+        values["scheduler_config"], values["feature_gates"], values["numa_scoring"], values["strategy"]
+    )
+    return choices, TopologyRules(values["report_timeout"], *allowed)

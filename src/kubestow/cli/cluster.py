@@ -8,23 +8,23 @@ from kubestow.api.text import printable
 from kubestow.cli.progress import progress_bar
 
 if TYPE_CHECKING:
-    from kubestow.manifests.snapshot_file import Capture
+    from kubestow.manifests.snapshot_file import SnapshotFile
 
 
 class NoCluster(click.ClickException):
     exit_code = 3
 
 
-def read_cluster(kubeconfig: str | None, context: str | None) -> "tuple[Capture, str]":
+def read_cluster(kubeconfig: str | None, context: str | None) -> "tuple[SnapshotFile, str]":
     """The cluster, and the context's namespace."""
     from kubestow.kube.errors import Forbidden, KubeError, Unauthorized
     from kubestow.kube.login import log_in
-    from kubestow.live.list_once import capture
+    from kubestow.live.list_once import list_cluster
 
     try:
         login = log_in(kubeconfig, context)
         with progress_bar("Reading the cluster", unit="objects") as progress:
-            return capture(login, progress), login.namespace
+            return list_cluster(login, progress), login.namespace
     except Forbidden as error:
         raise NoCluster(printable(f"{error}; no answer is possible without all nodes and pods")) from None
     except Unauthorized as error:

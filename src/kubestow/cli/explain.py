@@ -12,7 +12,7 @@ from kubestow.cli.progress import progress_bar
 @click.option("--pod", "pods", multiple=True, metavar="NS/NAME", help="A pod or workload.  [default: all pending pods]")
 @question_options
 def explain(pods: tuple[str, ...], **values: Any) -> None:
-    """Show which nodes take a pod, why the others refuse, and what would help.
+    """Show which nodes take a pod, why the others reject, and what would help.
 
     Each pod is judged alone, against the unchanged cluster. Exits with 1 if some pod fits no node.
     """

@@ -20,7 +20,7 @@ from kubestow.cli.serving import login_options
 if TYPE_CHECKING:
     from kubestow.api.cluster import Cluster
     from kubestow.planner import Planner
-    from kubestow.report.table import Page
+    from kubestow.report.table import TextPage
 
 
 def _moment(context: click.Context, parameter: click.Parameter, text: str | None) -> datetime | None:
@@ -124,15 +124,15 @@ class Question:
         return Planner(cluster, handle, ScalingOptions(**self.scaling))
 
     def answer(
-        self, document: Callable[[], dict[str, Any]], show: Callable[["Page"], None], warnings: list[str]
+        self, document: Callable[[], dict[str, Any]], show: Callable[["TextPage"], None], warnings: list[str]
     ) -> None:
         from kubestow.report.documents import encoded
-        from kubestow.report.table import Page
+        from kubestow.report.table import TextPage
 
         if self.output in ("json", "yaml"):
             output.show(encoded(document(), self.output), warnings)
         else:
-            page = Page(max(60, shutil.get_terminal_size((120, 24)).columns))
+            page = TextPage(max(60, shutil.get_terminal_size((120, 24)).columns))
             show(page)
             output.show(f"{page}\n", warnings)
 

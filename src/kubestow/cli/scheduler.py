@@ -45,7 +45,7 @@ def scheduler(
     log_level: str,
     **options: Any,
 ) -> None:
-    """Schedule pods, and bind none to a kubelet that would refuse it.
+    """Schedule pods, and bind none to a kubelet that would reject it.
 
     Pods opt in by their schedulerName.
     """

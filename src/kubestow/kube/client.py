@@ -14,7 +14,7 @@ from yarl import URL
 
 from kubestow.api.meta import decode_hook, encode_hook
 from kubestow.kube.backoff import Backoff
-from kubestow.kube.errors import Gone, Unreachable, refusal
+from kubestow.kube.errors import Gone, Unreachable, rejection
 from kubestow.kube.login import Login
 from kubestow.kube.resources import Resource
 
@@ -44,7 +44,7 @@ class Page(msgspec.Struct):
     items: list[msgspec.Raw]
 
 
-class Change(msgspec.Struct, gc=False):
+class WatchEvent(msgspec.Struct, gc=False):
     type: Literal["ADDED", "MODIFIED", "DELETED", "BOOKMARK", "ERROR"]
     object: msgspec.Raw
 
@@ -162,7 +162,7 @@ class Client:
     @asynccontextmanager
     async def watch(
         self, resource: Resource, version: str, *, namespace: str = "", labels: str = "", fields: str = ""
-    ) -> AsyncIterator[AsyncIterator[Change]]:
+    ) -> AsyncIterator[AsyncIterator[WatchEvent]]:
         """The changes after `version`, with bookmarks, for some minutes. Not retried: the caller must know of a gap."""
         seconds = random.randint(*WATCH_SECONDS)
         query: Query = {
@@ -179,19 +179,19 @@ class Client:
         async with response:
             with self._reaching():
                 if response.status != 200:
-                    raise refusal(await response.read(), response.status)
+                    raise rejection(await response.read(), response.status)
             yield self._changes(response)
 
-    async def _changes(self, response: aiohttp.ClientResponse) -> AsyncIterator[Change]:
+    async def _changes(self, response: aiohttp.ClientResponse) -> AsyncIterator[WatchEvent]:
         # aiohttp's own line reader fails above 512 KiB, and objects can be larger.
         rest = b""
         with self._reaching():
             async for chunk in response.content.iter_any():
                 *lines, rest = (rest + chunk).split(b"\n")
                 for line in filter(None, lines):
-                    change = self._decode(line, Change)
+                    change = self._decode(line, WatchEvent)
                     if change.type == "ERROR":
-                        raise refusal(bytes(change.object))
+                        raise rejection(bytes(change.object))
                     yield change
 
     async def request(
@@ -228,7 +228,7 @@ class Client:
             elif attempts and method == "GET" and response.status in (429, 500, 502, 503, 504):
                 await backoff.sleep()
             else:
-                raise refusal(content, response.status)
+                raise rejection(content, response.status)
 
     async def _send(
         self,
@@ -241,9 +241,9 @@ class Client:
     ) -> aiohttp.ClientResponse:
         url = URL(self.login.url + path, encoded=True).with_query({key: each for key, each in query.items() if each})
         accept = [("Accept", f"application/{PROTOBUF}")] if content_type == PROTOBUF else []
-        refused = None
+        rejected = None
         while True:
-            credentials = await self.login.credentials(refused)
+            credentials = await self.login.credentials(rejected)
             response = await self._session.request(
                 method,
                 url,
@@ -256,10 +256,10 @@ class Client:
                 timeout=aiohttp.ClientTimeout(sock_connect=10, sock_read=silence),
             )
             REQUESTS.labels(method, response.status).inc()
-            if response.status != 401 or refused:
+            if response.status != 401 or rejected:
                 return response
             response.release()
-            refused = credentials
+            rejected = credentials
 
     @contextmanager
     def _reaching(self, counted_as: str | None = None) -> Iterator[None]:

@@ -4,7 +4,7 @@ import msgspec
 
 
 class KubeError(Exception):
-    """Any failure to get an answer from the cluster, or an answer that refuses."""
+    """Any failure to get an answer from the cluster, or an answer that rejects."""
 
 
 class Unreachable(KubeError):
@@ -16,7 +16,7 @@ class LoginFailed(KubeError):
 
 
 class ApiError(KubeError):
-    """The server refused. `reason` is its one-word cause, such as "AlreadyExists"."""
+    """The server rejected. `reason` is its one-word cause, such as "AlreadyExists"."""
 
     def __init__(self, status: int, reason: str, message: str) -> None:
         super().__init__(message)
@@ -68,7 +68,7 @@ _BY_STATUS: dict[int, type[ApiError]] = {
 }
 
 
-def refusal(body: bytes, status: int | None = None) -> ApiError:
+def rejection(body: bytes, status: int | None = None) -> ApiError:
     """The error for a Status object, or for whatever a proxy sent in its place."""
     try:
         found = msgspec.json.decode(body, type=_Status)

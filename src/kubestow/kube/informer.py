@@ -14,7 +14,7 @@ import msgspec
 from prometheus_client import Counter, Gauge
 
 from kubestow.kube.backoff import Backoff
-from kubestow.kube.client import Change, Client
+from kubestow.kube.client import Client, WatchEvent
 from kubestow.kube.errors import Gone, KubeError, NotFound
 from kubestow.kube.resources import Resource
 
@@ -172,7 +172,7 @@ class Informer(Generic[T]):
             raise KubeError("the server ended the watch at once")
         return version
 
-    def _apply(self, change: Change) -> str:
+    def _apply(self, change: WatchEvent) -> str:
         identity = _head(change.object).metadata
         if change.type != "BOOKMARK":
             key = identity.key

@@ -47,11 +47,11 @@ class Login:
         self._credentials: Credentials | None = None
         self._lock = asyncio.Lock()
 
-    async def credentials(self, refused: Credentials | None = None) -> Credentials:
+    async def credentials(self, rejected: Credentials | None = None) -> Credentials:
         """Current credentials. Pass those that the server has just refused to have them fetched anew."""
         async with self._lock:
             current = self._credentials
-            if current is None or current is refused or current.expires <= time.time():
+            if current is None or current is rejected or current.expires <= time.time():
                 current = self._credentials = await self._fetch()
             return current
 
@@ -141,7 +141,7 @@ def _read(path: str) -> bytes:
 
 
 def _trusting(server: Server) -> ssl.SSLContext:
-    # Not `create_default_context`: from Python 3.13 it refuses the authorities of many older clusters.
+    # Not `create_default_context`: from Python 3.13 it rejects the authorities of many older clusters.
     tls = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     tls.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
     if server.insecure_skip_tls_verify:

@@ -13,7 +13,7 @@ from kubestow.engine.snapshot import PodInfo, Snapshot
 from kubestow.engine.snapshot.volumes import claims_of
 from kubestow.live.informers import LiveCache
 
-PROMISED_KINDS = ("ResourceClaim", "PersistentVolume", "PersistentVolumeClaim")
+ASSUMED_KINDS = ("ResourceClaim", "PersistentVolume", "PersistentVolumeClaim")
 
 # A write whose answer was lost may still land, and devices that looked free meanwhile would be given out twice.
 LINGER_SECONDS = 60
@@ -27,16 +27,16 @@ class Reservation(NamedTuple):
 
 
 @dataclass(slots=True)
-class _Promise:
+class _Assumed:
     promised: Object
     pods: set[str] = field(default_factory=set)
     expires: float = math.inf
 
 
-class Promises:
+class AssumeCache:
     def __init__(self, cache: LiveCache, snapshot: Snapshot) -> None:
         self._cache, self._snapshot = cache, snapshot
-        self._open: dict[tuple[str, str], _Promise] = {}
+        self._open: dict[tuple[str, str], _Assumed] = {}
         self._of_pod: dict[str, list[tuple[str, str]]] = {}
 
     def __len__(self) -> int:
@@ -58,7 +58,7 @@ class Promises:
         self._of_pod[uid] = [(kind, each.key) for kind, each in needed if each]
         for kind, each in needed:
             if each and _is_taken(each) and not _is_taken(self._stored(kind, each.key)):
-                promise = self._open.setdefault((kind, each.key), _Promise(each))
+                promise = self._open.setdefault((kind, each.key), _Assumed(each))
                 promise.pods.add(uid)
                 promise.expires = math.inf
         return Reservation(pod.claims, volume_claims)

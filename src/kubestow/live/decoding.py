@@ -9,9 +9,9 @@ from kubestow.api.pod import Pod
 from kubestow.api.policy import Controller
 from kubestow.api.selectors import LabelSelector
 from kubestow.kube.client import decoder
-from kubestow.manifests.apiserver.validation import Refused, check_stored
+from kubestow.manifests.apiserver.validation import InvalidObject, check_stored
 from kubestow.manifests.decode.decoder import without_nulls
-from kubestow.manifests.decode.interning import Sharing, without_last_applied
+from kubestow.manifests.decode.interning import Interner, without_last_applied
 
 CONTROLLER_KINDS = ("ReplicaSet", "StatefulSet", "ReplicationController", "Job")
 """These are read as `Controller`s, without their pod templates."""
@@ -32,14 +32,14 @@ class Decoding:
         self._kind = kind
         self._struct = _Workload if kind.name in CONTROLLER_KINDS else kind.struct
         self._decode = decoder(self._struct)
-        self._sharing = Sharing()
+        self._sharing = Interner()
 
     def __call__(self, raw: Raw, version: str) -> Object:
         found = self._typed(raw, version)
         meta = without_last_applied(found.metadata)
         try:
             check_stored(found)
-        except Refused as error:
+        except InvalidObject as error:
             raise ValueError(str(error)) from None
         if isinstance(found, Pod):
             return self._sharing.pod(meta, found.spec, found.status)

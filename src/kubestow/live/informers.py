@@ -18,8 +18,8 @@ from kubestow.kube.resources import Resource
 from kubestow.live.decoding import CONTROLLER_KINDS, Decoding
 from kubestow.manifests.apiserver.admission import Admission
 from kubestow.manifests.apiserver.store import Store
-from kubestow.manifests.apiserver.validation import Refused
-from kubestow.manifests.warnings import Notes
+from kubestow.manifests.apiserver.validation import InvalidObject
+from kubestow.manifests.warnings import Warnings
 
 T = TypeVar("T", bound=Object)
 
@@ -139,7 +139,7 @@ class LiveCache:
 
     def cluster(self) -> Cluster:
         """The stored objects as of the last `apply`. No pods are made for workloads that lack some."""
-        cluster, notes = Cluster(), Notes()
+        cluster, notes = Cluster(), Warnings()
         for name in self._followers:
             if field := "controllers" if name in CONTROLLER_KINDS else KINDS[name].field:
                 getattr(cluster, field).update(self._tables[name])
@@ -156,7 +156,7 @@ class LiveCache:
         cluster.warnings = notes.lines()
         return cluster
 
-    def _daemon_sets(self, notes: Notes) -> dict[str, DaemonSet]:
+    def _daemon_sets(self, notes: Warnings) -> dict[str, DaemonSet]:
         """Each with the template as the server would store a pod of it: a template alone has had no defaults."""
         store = Store()
         for name in _ADMISSION_KINDS:
@@ -169,8 +169,8 @@ class LiveCache:
             template = daemon_set.spec.template
             try:
                 template = template.replace(spec=admission.of_template("DaemonSet", daemon_set, template))
-            except Refused as error:
-                notes.add(f"makes no pods, as the API server would refuse them: {error}", f"DaemonSet {key}")
+            except InvalidObject as error:
+                notes.add(f"makes no pods, as the API server would reject them: {error}", f"DaemonSet {key}")
             else:
                 found[key] = daemon_set.replace(spec=daemon_set.spec.replace(template=template))
         return found

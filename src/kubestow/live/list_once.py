@@ -14,11 +14,11 @@ from kubestow.kube.events import timestamp
 from kubestow.kube.login import Login
 from kubestow.kube.resources import Resource
 from kubestow.manifests.annotations import with_needed_only
-from kubestow.manifests.apiserver.validation import Refused, check_stored
+from kubestow.manifests.apiserver.validation import InvalidObject, check_stored
 from kubestow.manifests.decode.decoder import Decoder
 from kubestow.manifests.read.documents import Unreadable
-from kubestow.manifests.snapshot_file import Capture
-from kubestow.manifests.warnings import Notes
+from kubestow.manifests.snapshot_file import SnapshotFile
+from kubestow.manifests.warnings import Warnings
 
 _AT_ONCE = 4
 _CRANE = "CraneTopology"
@@ -51,21 +51,21 @@ OPTIONAL_KINDS = {kind: lack for lack, kinds in _WITHOUT.items() for kind in kin
 """Each with what an answer lacks without it. CronJobs are not read: a run that has not begun waits for nothing."""
 
 
-def capture(login: Login, progress: Callable[[int], None] | None = None) -> Capture:
+def list_cluster(login: Login, progress: Callable[[int], None] | None = None) -> SnapshotFile:
     """Raises KubeError, also if nodes or pods are forbidden. `progress` is told the objects read so far."""
-    return asyncio.run(_Capturing(progress).run(login))
+    return asyncio.run(_Listing(progress).run(login))
 
 
-class _Capturing:
+class _Listing:
     def __init__(self, progress: Callable[[int], None] | None) -> None:
         self._progress = progress
         self._count = 0
         self._turns = asyncio.Semaphore(_AT_ONCE)
-        self._notes = {name: Notes() for name in ("Node", "Pod", *OPTIONAL_KINDS, _CRANE)}
+        self._notes = {name: Warnings() for name in ("Node", "Pod", *OPTIONAL_KINDS, _CRANE)}
         self._objects: dict[str, list[Object]] = {}
         self._gaps: dict[str, str] = {}
 
-    async def run(self, login: Login) -> Capture:
+    async def run(self, login: Login) -> SnapshotFile:
         time = timestamp()
         async with Client(login) as client:
             await self._list(client, KINDS["Node"])
@@ -74,11 +74,13 @@ class _Capturing:
             for error in filter(None, await asyncio.gather(*reads, return_exceptions=True)):
                 raise error
             await self._list(client, KINDS["Pod"])
-        gaps = Notes()
+        gaps = Warnings()
         for name in filter(self._gaps.__contains__, OPTIONAL_KINDS):
             gaps.add(f"{self._gaps[name]}, so {OPTIONAL_KINDS[name]}", str(_resource(KINDS[name], "v1")))
         warnings = [line for notes in (gaps, *self._notes.values()) for line in notes.lines()]
-        return Capture(time, [(KINDS[n], each) for n in self._notes for each in self._objects.get(n, ())], warnings)
+        return SnapshotFile(
+            time, [(KINDS[n], each) for n in self._notes for each in self._objects.get(n, ())], warnings
+        )
 
     async def _try(self, client: Client, kind: Kind) -> None:
         try:
@@ -112,7 +114,7 @@ class _Capturing:
             try:
                 [(_, found)] = decoder.objects([(item, "", head)], "the cluster")
                 check_stored(found)
-            except (Unreadable, Refused) as error:
+            except (Unreadable, InvalidObject) as error:
                 # One tenant's odd object must not stop everybody's plans.
                 subject = f"{kind.name} {found.key}: " if found else ""
                 notes.add("left out, as it cannot be read", printable(f"{subject}{error}"))

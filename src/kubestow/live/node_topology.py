@@ -13,19 +13,19 @@ from kubestow.api.node import Node
 from kubestow.api.pod import Pod
 from kubestow.api.resources import MEMORY
 from kubestow.api.topology import NodeResourceTopology
-from kubestow.engine.numa import Demand, Holding, Machine, Reading, charge, read_topology, release
+from kubestow.engine.numa import Holding, NumaState, PodRequest, TopologyState, charge, read_topology, release
 from kubestow.engine.numa.admission import managed
-from kubestow.engine.numa.in_flight import Transit
+from kubestow.engine.numa.in_flight import InFlight
 from kubestow.engine.numa.nrt_state import Coverage, fingerprinted, has_fingerprint, read_covering, read_listed
-from kubestow.engine.numa.state import Layout
-from kubestow.engine.snapshot.pod_resources import footprint_of
+from kubestow.engine.numa.state import NumaLayout
+from kubestow.engine.snapshot.pod_resources import pod_resource
 
-NUMA_REFUSALS = ("TopologyAffinityError", "SMTAlignmentError", "UnexpectedAdmissionError")
-_NO_READING = Reading(None, {}, [])
+NUMA_REJECTIONS = ("TopologyAffinityError", "SMTAlignmentError", "UnexpectedAdmissionError")
+_NO_READING = TopologyState(None, {}, [])
 
 
 @dataclass(frozen=True)
-class Rules:
+class TopologyRules:
     """What to do where the kubelet's verdict cannot be proved."""
 
     patience: float = 90
@@ -35,26 +35,26 @@ class Rules:
     allow_uncertain: bool = False
 
 
-class Bar(IntEnum):
+class BlockReason(IntEnum):
     NONE = 0
     MISSING = 1
     STALE = 2
 
 
-class Standing(NamedTuple):
+class BindGate(NamedTuple):
     """What a bind to a node must be checked against. Without a transit, pods that would hold something must wait."""
 
-    layout: Layout | None = None
-    transit: Transit | None = None
-    bar: Bar = Bar.NONE
+    layout: NumaLayout | None = None
+    transit: InFlight | None = None
+    bar: BlockReason = BlockReason.NONE
 
-    def concerns(self, demand: Demand) -> bool:
-        return bool(managed(self.layout, demand).asks) if self.layout else demand.alignable
+    def concerns(self, pod_request: PodRequest) -> bool:
+        return bool(managed(self.layout, pod_request).asks) if self.layout else pod_request.alignable
 
 
 @dataclass(slots=True)
-class _Tenant:
-    demand: Demand
+class _TrackedPod:
+    pod_request: PodRequest
     arrived: float
     started: float | None = None
     """Since when a report could have covered it."""
@@ -68,14 +68,16 @@ class _Departure(NamedTuple):
     time: float
 
 
-def refusal_of(pod: Pod) -> str | None:
-    """The reason, if the kubelet refused the pod."""
+def rejection_reason(pod: Pod) -> str | None:
+    """The reason, if the kubelet rejected the pod."""
     reason = pod.status.reason
-    return reason if pod.status.phase == "Failed" and (reason in NUMA_REFUSALS or reason.startswith("OutOf")) else None
+    return (
+        reason if pod.status.phase == "Failed" and (reason in NUMA_REJECTIONS or reason.startswith("OutOf")) else None
+    )
 
 
-class Book:
-    def __init__(self, rules: Rules) -> None:
+class NodeTopology:
+    def __init__(self, rules: TopologyRules) -> None:
         self.node: Node | None = None
         self.topology: NodeResourceTopology | None = None
         self.pods: dict[str, Pod] = {}
@@ -84,9 +86,9 @@ class Book:
         self.due = math.inf
         """When `settle` may come to another result though nothing has happened."""
         self._rules = rules
-        self._tenants: dict[str, _Tenant] = {}
+        self._tenants: dict[str, _TrackedPod] = {}
         self._departures: dict[str, _Departure] = {}
-        self._bare: Reading | None = None
+        self._bare: TopologyState | None = None
         self._base: Coverage | None = None
         self._base_is_newest = False
         self._heard_at = self._moved_at = self._usable_at = -math.inf
@@ -106,12 +108,12 @@ class Book:
         uid, started = pod.metadata.uid, pod.status.start_time
         is_new, self.pods[uid] = uid not in self.pods, pod
         if pod.finished:
-            self._leave(pod, now, admitted=not refusal_of(pod))
+            self._leave(pod, now, admitted=not rejection_reason(pod))
             return
-        if is_new and (demand := footprint_of(pod).demand):
+        if is_new and (pod_request := pod_resource(pod).pod_request):
             now = min(now, started.timestamp()) if started and not pod.terminating else now
-            self._tenants[uid] = _Tenant(demand, now)
-            if self._holds(demand):
+            self._tenants[uid] = _TrackedPod(pod_request, now)
+            if self._holds(pod_request):
                 self._moved_at = max(self._moved_at, now)
             if self._covers(uid):
                 self._base_is_newest = False  # it was read without this pod's spec
@@ -127,7 +129,7 @@ class Book:
     def unreported(self) -> int:
         return len(self._arriving()) if self._layout else 0
 
-    def settle(self, now: float, *, expected: bool) -> tuple[Reading, Standing | None]:
+    def settle(self, now: float, *, expected: bool) -> tuple[TopologyState, BindGate | None]:
         """The best prediction, and the standing if there is anything to check. `expected`: other nodes have reports."""
         node, topology, patience = self.node, self.topology, self._rules.patience
         assert node
@@ -141,7 +143,7 @@ class Book:
         self._adopt(topology, node, bare, now)
         if self._base:
             machine, holdings, transit = self._on_top_of(self._base)
-            reading = Reading(machine, holdings, self._bare.warnings)
+            reading = TopologyState(machine, holdings, self._bare.warnings)
         else:
             reading, transit = read_topology(topology, node, list(self.pods.values())), None
         lags = [each.started for each in self._arriving().values() if each.started is not None]
@@ -153,22 +155,22 @@ class Book:
         # Without a base, a long-running pod is no sign of a dead exporter until the node has been quiet.
         if lags and now >= (min(lags) if self._base else max(*lags, self._moved_at)) + patience:
             if not self._rules.allow_stale:
-                return reading, Standing(bare.layout, bar=Bar.STALE)
+                return reading, BindGate(bare.layout, bar=BlockReason.STALE)
             if not self.distrusted:
                 return reading, None
-        return reading, Standing(bare.layout, None if self.distrusted else transit)
+        return reading, BindGate(bare.layout, None if self.distrusted else transit)
 
-    def _without_topology(self, node: Node, now: float, expected: bool) -> Standing | None:
+    def _without_topology(self, node: Node, now: float, expected: bool) -> BindGate | None:
         if not self._rules.allow_missing:
-            return Standing(bar=Bar.MISSING)
+            return BindGate(bar=BlockReason.MISSING)
         created = node.metadata.creation_timestamp
         since = max(self._usable_at, created.timestamp() if created and expected else -math.inf)
         if now < since + self._rules.patience:
             self.due = since + self._rules.patience
-            return Standing()
-        return Standing() if self.distrusted else None
+            return BindGate()
+        return BindGate() if self.distrusted else None
 
-    def _on_top_of(self, base: Coverage) -> tuple[Machine, dict[str, Holding], Transit]:
+    def _on_top_of(self, base: Coverage) -> tuple[NumaState, dict[str, Holding], InFlight]:
         machine, holdings, leaving = base.machine, {}, []
         for uid, stay in base.stays.items():
             pod = self.pods.get(uid)
@@ -181,12 +183,14 @@ class Book:
         holdings |= {self.pods[uid].key: Holding() for uid, each in self._tenants.items() if each.released}
         arriving = self._arriving()
         for uid, tenant in arriving.items():
-            machine, holdings[self.pods[uid].key] = charge(machine, tenant.demand)
-        demands = sorted((managed(machine.layout, each.demand) for each in arriving.values()), key=lambda d: d.asks)
+            machine, holdings[self.pods[uid].key] = charge(machine, tenant.pod_request)
+        demands = sorted(
+            (managed(machine.layout, each.pod_request) for each in arriving.values()), key=lambda d: d.asks
+        )
         blind = any(each.blind for each in arriving.values())
-        return machine, holdings, Transit(base.machine, tuple(demands), tuple(leaving), blind)
+        return machine, holdings, InFlight(base.machine, tuple(demands), tuple(leaving), blind)
 
-    def _adopt(self, topology: NodeResourceTopology, node: Node, bare: Machine, now: float) -> None:
+    def _adopt(self, topology: NodeResourceTopology, node: Node, bare: NumaState, now: float) -> None:
         if self._base_is_newest and not (self._arriving() and self._is_quiet(now)):
             return
         old, pods = self._base, list(self.pods.values())
@@ -224,7 +228,7 @@ class Book:
     def _may_be_another(self, pod: Pod, now: float) -> bool:
         """Whether a report with this pod's name may have been made before its admission, or of a namesake."""
         tenant, patience = self._tenants.get(pod.metadata.uid), self._rules.patience
-        if not tenant or not self._holds(tenant.demand) or self._covers(pod.metadata.uid):
+        if not tenant or not self._holds(tenant.pod_request) or self._covers(pod.metadata.uid):
             return False
         if tenant.started is None:
             return True
@@ -235,7 +239,7 @@ class Book:
         return any(key == pod.key and now < time + patience for key, time in self._departures.values())
 
     def _is_quiet(self, now: float) -> bool:
-        starts = [each.started for each in self._tenants.values() if self._holds(each.demand)]
+        starts = [each.started for each in self._tenants.values() if self._holds(each.pod_request)]
         return all(each is not None and now >= each + self._rules.patience for each in (self._moved_at, *starts))
 
     def _leave(self, pod: Pod, now: float, admitted: bool) -> None:
@@ -243,7 +247,7 @@ class Book:
         tenant = self._tenants.pop(uid, None)
         if self._covers(uid):
             self._departures.setdefault(uid, _Departure(pod.key, now))
-        elif tenant and admitted and not tenant.released and self._layout and self._holds(tenant.demand):
+        elif tenant and admitted and not tenant.released and self._layout and self._holds(tenant.pod_request):
             self._departures[uid] = _Departure(pod.key, now)
             for other in self._arriving().values():
                 other.blind = True
@@ -251,22 +255,24 @@ class Book:
             return
         self._moved_at = now
 
-    def _arriving(self) -> dict[str, _Tenant]:
+    def _arriving(self) -> dict[str, _TrackedPod]:
         tenants = self._tenants.items()
-        return {u: each for u, each in tenants if not (each.released or self._covers(u)) and self._holds(each.demand)}
+        return {
+            u: each for u, each in tenants if not (each.released or self._covers(u)) and self._holds(each.pod_request)
+        }
 
     def _covers(self, uid: str) -> bool:
         return self._base is not None and uid in self._base.stays
 
-    def _holds(self, demand: Demand) -> bool:
+    def _holds(self, pod_request: PodRequest) -> bool:
         layout = self._layout
-        return layout is None or bool(managed(layout, demand).asks)
+        return layout is None or bool(managed(layout, pod_request).asks)
 
     @property
-    def _layout(self) -> Layout | None:
+    def _layout(self) -> NumaLayout | None:
         machine = (self._bare and self._bare.machine) or (self._base and self._base.machine)
         return machine.layout if machine else None
 
 
-def _supply(machine: Machine) -> object:
+def _supply(machine: NumaState) -> object:
     return machine.layout, [account.allocatable for _, account in machine.accounts]

@@ -16,14 +16,14 @@ from kubestow.api.topology import NodeResourceTopology
 from kubestow.engine.framework.runtime import Framework
 from kubestow.engine.plugins.kubelet_admission import admission
 from kubestow.engine.snapshot import NodeInfo, PodInfo, Snapshot
-from kubestow.live.assume_cache import PROMISED_KINDS, Promises, Reservation
+from kubestow.live.assume_cache import ASSUMED_KINDS, AssumeCache, Reservation
 from kubestow.live.decoding import CONTROLLER_KINDS
 from kubestow.live.informers import Change, LiveCache
-from kubestow.live.node_topology import Rules
-from kubestow.live.topology_cache import Ledger
+from kubestow.live.node_topology import TopologyRules
+from kubestow.live.topology_cache import TopologyCache
 
 
-class News(Flag):
+class ClusterEvent(Flag):
     """What has happened that may let a waiting pod in."""
 
     NONE = 0
@@ -41,19 +41,23 @@ _READ: dict[str, Callable[[Any], object]] = {
     "PodDisruptionBudget": lambda budget: True,
     **dict.fromkeys(CONTROLLER_KINDS, lambda controller: controller.selector),
 }
-_NEWS_OF_GROUP = {"resource.k8s.io": News.DEVICES, "storage.k8s.io": News.STORAGE}
-_NEWS_OF_KIND = {"PersistentVolume": News.STORAGE, "PersistentVolumeClaim": News.STORAGE, "CraneTopology": News.ROOM}
+_NEWS_OF_GROUP = {"resource.k8s.io": ClusterEvent.DEVICES, "storage.k8s.io": ClusterEvent.STORAGE}
+_NEWS_OF_KIND = {
+    "PersistentVolume": ClusterEvent.STORAGE,
+    "PersistentVolumeClaim": ClusterEvent.STORAGE,
+    "CraneTopology": ClusterEvent.ROOM,
+}
 
 
-class Mirror:
+class SchedulerCache:
     """Its methods are for between cycles."""
 
-    def __init__(self, cache: LiveCache, rules: Rules, clock: Callable[[], float] = time.time) -> None:
+    def __init__(self, cache: LiveCache, rules: TopologyRules, clock: Callable[[], float] = time.time) -> None:
         self.cache = cache
         self.snapshot = Snapshot()
-        self.ledger = Ledger(self.snapshot, rules, clock)
-        self.promises = Promises(cache, self.snapshot)
-        self._news = News.NONE
+        self.topology_cache = TopologyCache(self.snapshot, rules, clock)
+        self.assume_cache = AssumeCache(cache, self.snapshot)
+        self._events = ClusterEvent.NONE
         self._slices: defaultdict[str, dict[str, ResourceSlice]] = defaultdict(dict)
         self._new_slices: set[str] = set()
         self._nominations: dict[str, str] = {}
@@ -67,7 +71,7 @@ class Mirror:
             elif kind == "Node":
                 self._node(cast(Node | None, old), cast(Node | None, new))
             elif kind == "NodeResourceTopology":
-                self.ledger.set_topology(cast(Object, new or old).name, cast(NodeResourceTopology | None, new))
+                self.topology_cache.set_topology(cast(Object, new or old).name, cast(NodeResourceTopology | None, new))
             else:
                 self._other(kind, old, new)
         for name in self._new_slices:
@@ -77,23 +81,23 @@ class Mirror:
         self.settle()
 
     def settle(self) -> None:
-        if self.ledger.settle():
-            self._news |= News.TOPOLOGY
+        if self.topology_cache.settle():
+            self._events |= ClusterEvent.TOPOLOGY
 
     def expire(self) -> list[Pod]:
         """Let go of what the watch should have confirmed by now. Call it only in sync. Returns the freed pods."""
-        pods = [each.pod for each in self.ledger.expired()]
+        pods = [each.pod for each in self.topology_cache.expired()]
         for pod in pods:
             self.forget(pod.metadata.uid)
-        if self.promises.expire(self.ledger.clock()):
-            self._news |= News.DEVICES
-        self.ledger.mark_due()
+        if self.assume_cache.expire(self.topology_cache.clock()):
+            self._events |= ClusterEvent.DEVICES
+        self.topology_cache.mark_due()
         self.settle()
         return pods
 
-    def take_news(self) -> News:
-        news, self._news = self._news, News.NONE
-        return news
+    def take_events(self) -> ClusterEvent:
+        events, self._events = self._events, ClusterEvent.NONE
+        return events
 
     def pending(self, pod: Pod) -> PodInfo:
         """A pod that is about to be placed."""
@@ -110,64 +114,64 @@ class Mirror:
         _, numa = admission(pod, snapshot, snapshot.rows[node])
         framework.bind(pod, node, snapshot)
         seated = snapshot.node(node).by_key[pod.key]
-        self.ledger.assume(seated.pod, node, numa)
-        self.ledger.settle()
-        self._news |= News.NEIGHBOURS
-        return self.promises.make(seated)
+        self.topology_cache.assume(seated.pod, node, numa)
+        self.topology_cache.settle()
+        self._events |= ClusterEvent.NEIGHBOURS
+        return self.assume_cache.make(seated)
 
     def forget(self, uid: str) -> None:
         """Give back all that `assume` took. Safe to repeat."""
-        if assumption := self.ledger.forget(uid):
-            self._unseat(assumption.pod)
-            self.promises.end(uid, self.ledger.clock(), bound=False)
+        if assumption := self.topology_cache.forget(uid):
+            self._remove_pod(assumption.pod)
+            self.assume_cache.end(uid, self.topology_cache.clock(), bound=False)
             self.settle()
 
     def _pod(self, old: Pod | None, new: Pod | None) -> None:
         pod = cast(Pod, new or old)
         uid = pod.metadata.uid
         if new and not new.spec.node_name:
-            if not self.ledger.lookup(uid):
+            if not self.topology_cache.lookup(uid):
                 self._show_nomination(new)
             return
         self._nominations.pop(uid, None)
         if self.snapshot.nominated.pop(pod.key, None):
-            self._news |= News.ROOM
-        if assumption := self.ledger.lookup(uid):
+            self._events |= ClusterEvent.ROOM
+        if assumption := self.topology_cache.lookup(uid):
             if new and new.spec.node_name != assumption.pod.spec.node_name:
                 self.forget(uid)
             else:
-                self.ledger.confirm(uid)
-                self.promises.end(uid, self.ledger.clock(), bound=new is not None)
+                self.topology_cache.confirm(uid)
+                self.assume_cache.end(uid, self.topology_cache.clock(), bound=new is not None)
                 old = assumption.pod
         if old and not old.spec.node_name:
             old = None
         if new:
-            self.ledger.put(new)
+            self.topology_cache.put(new)
         elif old:
-            self.ledger.drop(old)
+            self.topology_cache.drop(old)
         if old and new and not new.finished and pod.key in self.snapshot.pod_rows:
             if _read_of_pod(old) != _read_of_pod(new):
                 before = self.snapshot.remove_pod(pod.key, keep_claims=True)
-                self._seat(new)
+                self._add_pod(new)
                 rezoned = old.metadata.annotations.get(RESULT) != new.metadata.annotations.get(RESULT)
-                if rezoned or before.footprint.requests != PodInfo(new).footprint.requests:
-                    self._news |= News.ROOM
+                if rezoned or before.resources.requests != PodInfo(new).resources.requests:
+                    self._events |= ClusterEvent.ROOM
             return
         if old:
-            self._unseat(old)
+            self._remove_pod(old)
         if new:
-            self._seat(new)
+            self._add_pod(new)
 
-    def _seat(self, pod: Pod) -> None:
+    def _add_pod(self, pod: Pod) -> None:
         # Without its claims: what they hold is for the stored claims to say.
         if not pod.finished and pod.spec.node_name in self.snapshot.rows:
             self.snapshot.add_pod(PodInfo(pod), pod.spec.node_name)
-            self._news |= News.NEIGHBOURS
+            self._events |= ClusterEvent.NEIGHBOURS
 
-    def _unseat(self, pod: Pod) -> None:
+    def _remove_pod(self, pod: Pod) -> None:
         if pod.key in self.snapshot.pod_rows:
             self.snapshot.remove_pod(pod.key, keep_claims=True)
-            self._news |= News.ROOM
+            self._events |= ClusterEvent.ROOM
 
     def _as_nominated(self, pod: Pod) -> Pod:
         node = self._nominations.get(pod.metadata.uid, pod.status.nominated_node_name)
@@ -181,30 +185,30 @@ class Mirror:
         if node:
             self.snapshot.nominated[pod.key] = PodInfo(pod)
         if before and before.pod.status.nominated_node_name != node:
-            self._news |= News.ROOM
+            self._events |= ClusterEvent.ROOM
 
     def _node(self, old: Node | None, new: Node | None) -> None:
         snapshot, name = self.snapshot, cast(Node, new or old).name
         if old and new and _read_of_node(old) == _read_of_node(new):
             snapshot.node(name).node = new
             return
-        self.ledger.set_node(name, new)
-        self._news |= News.ROOM
+        self.topology_cache.set_node(name, new)
+        self._events |= ClusterEvent.ROOM
         if old and new:
             snapshot.set_node(new)
         elif new:
             snapshot.add_node(NodeInfo(new, self._slices_of(name)))
-            for pod in self.ledger.books[name].pods.values():
-                self._seat(pod)
+            for pod in self.topology_cache.books[name].pods.values():
+                self._add_pod(pod)
         else:
             for info in snapshot.node(name).pods:
-                self._unseat(info.pod)
+                self._remove_pod(info.pod)
             snapshot.remove_node(name)
 
     def _other(self, kind: str, old: Object | None, new: Object | None) -> None:
-        key, news = cast(Object, new or old).key, _NEWS_OF_KIND.get(kind) or _NEWS_OF_GROUP.get(KINDS[kind].group)
-        if kind in PROMISED_KINDS:
-            self.promises.show(kind, key)
+        key, events = cast(Object, new or old).key, _NEWS_OF_KIND.get(kind) or _NEWS_OF_GROUP.get(KINDS[kind].group)
+        if kind in ASSUMED_KINDS:
+            self.assume_cache.show(kind, key)
         elif kind == "ResourceSlice":
             if isinstance(old, ResourceSlice):
                 del self._slices[old.spec.node_name][key]
@@ -218,7 +222,7 @@ class Mirror:
             if old and new and kind in _READ and _READ[kind](old) == _READ[kind](new):
                 return
             self.snapshot.forget(table)
-        self._news |= news or News.NEIGHBOURS
+        self._events |= events or ClusterEvent.NEIGHBOURS
 
     def _slices_of(self, node: str) -> list[ResourceSlice]:
         if not self._slices[node]:

@@ -19,18 +19,21 @@ from kubestow.api.node import Node
 from kubestow.api.pod import Pod
 from kubestow.api.topology import NodeResourceTopology
 from kubestow.engine.arrays import Integers, Mask, Rows
-from kubestow.engine.framework.interface import Filter, Invalidates, Plugin, Refusal
-from kubestow.engine.numa import Demand, Reading, admit
+from kubestow.engine.framework.interface import Filter, Invalidates, Plugin, Status
+from kubestow.engine.numa import PodRequest, TopologyState, admit
 from kubestow.engine.numa.in_flight import surely_admits
 from kubestow.engine.plugins.kubelet_admission import KubeletAdmission
 from kubestow.engine.snapshot import PodInfo, Snapshot
 from kubestow.engine.snapshot.numa_states import ByState
-from kubestow.live.node_topology import Bar, Book, Rules, Standing
+from kubestow.live.node_topology import BindGate, BlockReason, NodeTopology, TopologyRules
 
 log = logging.getLogger(__name__)
 
-HELD = "node(s) may refuse the pod, as far as their topology reports tell yet"
-_BARS = {Bar.MISSING: "node(s) had no usable topology report", Bar.STALE: "node(s) had a stale topology report"}
+HELD = "node(s) may reject the pod, as far as their topology reports tell yet"
+_BARS = {
+    BlockReason.MISSING: "node(s) had no usable topology report",
+    BlockReason.STALE: "node(s) had a stale topology report",
+}
 
 
 @dataclass(slots=True)
@@ -43,25 +46,25 @@ class Assumption:
     """Set when the bind is over: one that is under way may yet succeed."""
 
 
-class Ledger:
+class TopologyCache:
     """Keeps the snapshot's NUMA states. Call `settle` after changes, and before asking."""
 
-    def __init__(self, snapshot: Snapshot, rules: Rules, clock: Callable[[], float] = time.time) -> None:
+    def __init__(self, snapshot: Snapshot, rules: TopologyRules, clock: Callable[[], float] = time.time) -> None:
         self.rules, self.clock = rules, clock
-        self.books: defaultdict[str, Book] = defaultdict(partial(Book, rules))
+        self.books: defaultdict[str, NodeTopology] = defaultdict(partial(NodeTopology, rules))
         self.plugin: Plugin = _TopologyReports(self)
-        self.standings: list[Standing | None] = [None]
+        self.standings: list[BindGate | None] = [None]
         self.numbers = np.zeros(0, np.int64)
         """For each row, an index into `standings`."""
         self._snapshot = snapshot
         self._assumed: dict[str, Assumption] = {}
-        self._number_of: dict[Standing | None, int] = {None: 0}
+        self._number_of: dict[BindGate | None, int] = {None: 0}
         self._changed: set[str] = set()
         self._due: dict[str, float] = {}
         self._topologies = 0
         self._unreported: dict[str, int] = {}
-        self._bars: dict[str, Bar] = {}
-        self._clearances = lru_cache(maxsize=128)(lambda demand: ByState(partial(self._clears, demand)))
+        self._bars: dict[str, BlockReason] = {}
+        self._clearances = lru_cache(maxsize=128)(lambda pod_request: ByState(partial(self._clears, pod_request)))
 
     # Assumed pods
 
@@ -99,7 +102,7 @@ class Ledger:
     def unreported(self) -> int:
         return sum(self._unreported.values())
 
-    def barred(self, bar: Bar) -> int:
+    def barred(self, bar: BlockReason) -> int:
         """How many nodes are barred for this cause."""
         return list(self._bars.values()).count(bar)
 
@@ -136,7 +139,7 @@ class Ledger:
 
     def settle(self) -> bool:
         """Work the changes into the snapshot. Returns whether any node's state or standing is another."""
-        snapshot, now, news = self._snapshot, self.clock(), False
+        snapshot, now, events = self._snapshot, self.clock(), False
         if len(self.numbers) < snapshot.size:
             self.numbers = np.pad(self.numbers, (0, snapshot.size - len(self.numbers)))
         while self._changed:
@@ -152,46 +155,46 @@ class Ledger:
                 reading, standing = book.settle(now, expected=bool(self._topologies))
             except Exception:  # one node's strange report must not stop the whole cluster's scheduling
                 log.exception("Cannot reconcile a topology report", extra={"node": name})
-                reading, standing = Reading(None, {}, []), Standing(bar=Bar.MISSING)
+                reading, standing = TopologyState(None, {}, []), BindGate(bar=BlockReason.MISSING)
             if book.due < math.inf:
                 self._due[name] = book.due
-            self._unreported[name], self._bars[name] = book.unreported, standing.bar if standing else Bar.NONE
+            self._unreported[name], self._bars[name] = book.unreported, standing.bar if standing else BlockReason.NONE
             for warning in reading.warnings:
                 snapshot.warn(warning, name)
-            before, machine = self.standings[self.numbers[row]], snapshot.machines[row]
-            if standing and standing.bar is Bar.STALE and not (before and before.bar):
+            before, machine = self.standings[self.numbers[row]], snapshot.numa_states[row]
+            if standing and standing.bar is BlockReason.STALE and not (before and before.bar):
                 log.warning("The topology report is stale", extra={"node": name})
-            news = news or standing != before or reading.machine != machine
+            events = events or standing != before or reading.machine != machine
             number = self._number(standing)
             self.numbers[row] = number
             snapshot.at(row).topology = book.topology
             snapshot.set_reading(name, reading.machine, reading.holdings)
-        return news
+        return events
 
     # Questions
 
     def cleared(self, pod: PodInfo, rows: Integers) -> Mask:
-        """For each of these nodes, whether binding the pod there now can make no kubelet refuse anything."""
-        if not (demand := pod.footprint.demand):
+        """For each of these nodes, whether binding the pod there now can make no kubelet reject anything."""
+        if not (pod_request := pod.resources.pod_request):
             return np.ones(len(rows), bool)
-        return self._clearances(demand).of(self.standings, self.numbers[rows]).astype(bool)
+        return self._clearances(pod_request).of(self.standings, self.numbers[rows]).astype(bool)
 
-    def _clears(self, demand: Demand, standing: Standing | None) -> bool:
-        if standing is None or not standing.concerns(demand):
+    def _clears(self, pod_request: PodRequest, standing: BindGate | None) -> bool:
+        if standing is None or not standing.concerns(pod_request):
             return True
         if not (transit := standing.transit):
             return False
         if self.rules.allow_uncertain and not (transit.arriving or transit.leaving):
-            return admit(transit.machine, demand).admitted
-        return surely_admits(transit, demand)
+            return admit(transit.machine, pod_request).admitted
+        return surely_admits(transit, pod_request)
 
-    def _book_for(self, pod: Pod) -> Book:
+    def _book_for(self, pod: Pod) -> NodeTopology:
         book = self.books[name := pod.spec.node_name]
         if book.topology or not book.node:
             self._changed.add(name)
         return book
 
-    def _number(self, standing: Standing | None) -> int:
+    def _number(self, standing: BindGate | None) -> int:
         if standing not in self._number_of:
             if len(self.standings) > 2 * len(self.numbers) + 2000:
                 current = np.union1d(self.numbers, [0])
@@ -204,34 +207,34 @@ class Ledger:
 
 
 class _TopologyReports(Plugin):
-    """Refuses the nodes that the rules bar, and keeps preemption off those whose pods are not all reported."""
+    """Rejects the nodes that the rules bar, and keeps preemption off those whose pods are not all reported."""
 
     name = "TopologyReports"
     reads = KubeletAdmission.reads
 
-    def __init__(self, ledger: Ledger) -> None:
-        self._ledger = ledger
+    def __init__(self, topology_cache: TopologyCache) -> None:
+        self._topology_cache = topology_cache
 
     def pre_filter(self, pod: PodInfo, snapshot: Snapshot) -> Filter | None:
-        return _Reported(self._ledger, pod.footprint.demand) if pod.footprint.demand else None
+        return _Reported(self._topology_cache, pod.resources.pod_request) if pod.resources.pod_request else None
 
 
 class _Reported(Filter):
     invalidates = Invalidates.NODE
 
-    def __init__(self, ledger: Ledger, demand: Demand) -> None:
-        self._ledger, self._demand = ledger, demand
-        self._bars = ByState[Standing | None](
-            lambda each: each.bar if each and each.bar and each.concerns(demand) else 0
+    def __init__(self, topology_cache: TopologyCache, pod_request: PodRequest) -> None:
+        self._topology_cache, self._demand = topology_cache, pod_request
+        self._bars = ByState[BindGate | None](
+            lambda each: each.bar if each and each.bar and each.concerns(pod_request) else 0
         )
 
-    def refusals(self, rows: Rows) -> Iterator[Refusal]:
-        bars = self._bars.of(self._ledger.standings, self._ledger.numbers[rows])
+    def statuses(self, rows: Rows) -> Iterator[Status]:
+        bars = self._bars.of(self._topology_cache.standings, self._topology_cache.numbers[rows])
         for bar, reason in _BARS.items():
-            yield Refusal(reason, bars == bar.value, resolvable=False)
+            yield Status(reason, bars == bar.value, resolvable=False)
 
     def doubts(self, row: int) -> bool:
-        standing = self._ledger.standings[self._ledger.numbers[row]]
+        standing = self._topology_cache.standings[self._topology_cache.numbers[row]]
         if standing is None or not standing.concerns(self._demand):
             return False
         return standing.transit is None or bool(standing.transit.arriving)

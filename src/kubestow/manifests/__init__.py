@@ -15,10 +15,10 @@ from kubestow.manifests.apiserver.store import Store
 from kubestow.manifests.assemble import assemble
 from kubestow.manifests.read.sources import Source
 from kubestow.manifests.reader import Reader
-from kubestow.manifests.warnings import Notes
+from kubestow.manifests.warnings import Warnings
 
 if TYPE_CHECKING:
-    from kubestow.manifests.snapshot_file import Capture
+    from kubestow.manifests.snapshot_file import SnapshotFile
 
 __all__ = ["from_objects", "load"]
 
@@ -30,7 +30,7 @@ def load(
     *,
     namespace: str = "default",
     progress: Callable[[int], None] | None = None,
-    over: "Capture | None" = None,
+    over: "SnapshotFile | None" = None,
 ) -> Cluster:
     """Read files, folders and standard input (`-`), or raise InputError.
 
@@ -38,7 +38,7 @@ def load(
     The files are laid `over` a live cluster, if one is given.
     """
     paths = [paths] if isinstance(paths, str | PathLike) else list(paths)
-    store, notes = Store(), Notes()
+    store, notes = Store(), Warnings()
     with _collector_paused():
         if over:
             notes.carry(over.warnings)
@@ -55,7 +55,7 @@ def load(
 
 def from_objects(objects: dict[str, Any] | Iterable[dict[str, Any]], *, namespace: str = "default") -> Cluster:
     """As `load`, from objects or lists as `json.load` gives them."""
-    store, notes = Store(), Notes()
+    store, notes = Store(), Warnings()
     with _collector_paused():
         reader = Reader(store, notes, namespace)
         reader.read_values([objects] if isinstance(objects, dict) else objects)

@@ -11,16 +11,16 @@ from kubestow.api.resources import PODS
 from kubestow.api.text import printable
 from kubestow.manifests.apiserver.admission import Admission
 from kubestow.manifests.apiserver.store import Store
-from kubestow.manifests.apiserver.validation import Refused, check_stored
-from kubestow.manifests.controllers import BadWorkload, Workshop, disruption, expand
-from kubestow.manifests.controllers.owners import Census, PodIndex
-from kubestow.manifests.warnings import Notes
+from kubestow.manifests.apiserver.validation import InvalidObject, check_stored
+from kubestow.manifests.controllers import ControllerContext, InvalidWorkload, disruption, expand
+from kubestow.manifests.controllers.owners import Owners, SelectorIndex
+from kubestow.manifests.warnings import Warnings
 
 _NAMESPACE_NAME = "kubernetes.io/metadata.name"
 _TEMPLATE_PATHS = {"Pod": "spec.", "CronJob": "spec.jobTemplate.spec.template.spec."}
 
 
-def assemble(store: Store, notes: Notes) -> Cluster:
+def assemble(store: Store, notes: Warnings) -> Cluster:
     """Raises InputError. The store is left as it was."""
     cluster = Cluster()
     for kind in KINDS.values():
@@ -29,26 +29,26 @@ def assemble(store: Store, notes: Notes) -> Cluster:
     _check_machines(store, notes)
     admission = Admission(store, notes)
     queued = _sort_pods(store, cluster, admission)
-    shop = Workshop(store, cluster, admission, notes)
+    context = ControllerContext(store, cluster, admission, notes)
     for kind, key, found in store:
         if kind is POD:
             if key in queued:
                 cluster.pending[key] = queued[key]
         elif not kind.field:
             try:
-                expand(shop, kind.name, found)
-            except BadWorkload as error:
+                expand(context, kind.name, found)
+            except InvalidWorkload as error:
                 raise _input_error(store, kind, key, str(error)) from None
-            except Refused as error:
+            except InvalidObject as error:
                 cause = f"{_TEMPLATE_PATHS.get(kind.name, 'spec.template.spec.')}{error}"
                 if not found.metadata.uid:
                     raise _input_error(store, kind, key, cause) from None
                 # The cluster holds this workload and does without its pods; so can the plan.
-                notes.add(f"makes no pods, as the API server would refuse them: {cause}", f"{kind.name} {key}")
+                notes.add(f"makes no pods, as the API server would reject them: {cause}", f"{kind.name} {key}")
     for rollout in cluster.rollouts:
         for pod in rollout.old:
             cluster.pending.pop(pod.key, None)
-    _complete_budgets(store, cluster, shop.census)
+    _complete_budgets(store, cluster, context.owners)
     _name_namespaces(cluster)
     cluster.warnings = notes.lines()
     return cluster
@@ -72,7 +72,7 @@ def _sort_pods(store: Store, cluster: Cluster, admission: Admission) -> dict[str
             elif (parts := (id(spec.containers), id(spec.init_containers))) not in checked or spec.resources:
                 checked.add(parts)
                 check_stored(pod)
-        except Refused as error:
+        except InvalidObject as error:
             raise _input_error(store, POD, key, str(error) if meta.uid else f"spec.{error}") from None
         if spec.node_name and (meta.uid or pod.status.phase or not real):
             cluster.bound[key] = pod
@@ -81,22 +81,22 @@ def _sort_pods(store: Store, cluster: Cluster, admission: Admission) -> dict[str
     return queued
 
 
-def _complete_budgets(store: Store, cluster: Cluster, census: Census) -> None:
+def _complete_budgets(store: Store, cluster: Cluster, owners: Owners) -> None:
     if new := [budget for budget in cluster.budgets.values() if budget.status is None]:
-        index = PodIndex([*cluster.bound.values(), *cluster.pending.values()])
+        index = SelectorIndex([*cluster.bound.values(), *cluster.pending.values()])
         for budget in new:
             try:
-                cluster.budgets[budget.key] = disruption.with_status(budget, index, store, census)
-            except Refused as error:
+                cluster.budgets[budget.key] = disruption.with_status(budget, index, store, owners)
+            except InvalidObject as error:
                 raise _input_error(store, KINDS["PodDisruptionBudget"], budget.key, str(error)) from None
 
 
-def _check_machines(store: Store, notes: Notes) -> None:
+def _check_machines(store: Store, notes: Warnings) -> None:
     for name in ("Node", "NodeResourceTopology", "NodeGroup"):
         for key, found in store.all(name, Object).items():
             try:
                 check_stored(found)
-            except Refused as error:
+            except InvalidObject as error:
                 raise _input_error(store, KINDS[name], key, str(error)) from None
             if isinstance(found, Node) and not found.metadata.uid and PODS not in found.allocatable:
                 notes.add("status.allocatable has no `pods`, so it takes none", f"Node {key}")

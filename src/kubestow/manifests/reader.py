@@ -12,9 +12,9 @@ from kubestow.api.text import printable
 from kubestow.manifests.apiserver.store import Store
 from kubestow.manifests.decode.decoder import Decoder
 from kubestow.manifests.read import sources
-from kubestow.manifests.read.documents import Piece, Unreadable
+from kubestow.manifests.read.documents import RawDocument, Unreadable
 from kubestow.manifests.read.json_reader import read_json
-from kubestow.manifests.warnings import Notes
+from kubestow.manifests.warnings import Warnings
 
 _TABLE = re.compile(rb"\s*(NAMESPACE|NAME)( {2,}|\t)[A-Z]")
 _DESCRIPTION = re.compile(rb"\s*Name: {2,}\S")
@@ -23,7 +23,7 @@ _KUBECTL_ERROR = re.compile(rb"\s*(error: |Error from server|Unable to connect|T
 
 class Reader:
     def __init__(
-        self, store: Store, notes: Notes, namespace: str = "default", progress: Callable[[int], None] | None = None
+        self, store: Store, notes: Warnings, namespace: str = "default", progress: Callable[[int], None] | None = None
     ) -> None:
         self._store = store
         self._notes = notes
@@ -64,7 +64,7 @@ class Reader:
             if self._bytes_read == before:
                 raise InputError(printable(f"{name}: is empty; did the command that writes it fail?"))
 
-    def _put(self, pieces: Iterable[Piece], source: str) -> None:
+    def _put(self, pieces: Iterable[RawDocument], source: str) -> None:
         put = self._store.put
         try:
             for kind, found in self._decoder.objects(pieces, source):
@@ -72,7 +72,7 @@ class Reader:
         except Unreadable as error:
             raise InputError(printable(f"{source}: {error}")) from None
 
-    def _pieces(self, path: Path | None) -> Iterator[Piece]:
+    def _pieces(self, path: Path | None) -> Iterator[RawDocument]:
         first, chunks = sources.peek(sources.text_of(path, self._count))
         if _TABLE.match(first) or _DESCRIPTION.match(first):
             what = "table" if _TABLE.match(first) else "`describe`"
@@ -87,7 +87,7 @@ class Reader:
             self._progress(self._bytes_read)
 
 
-def pieces_of(chunks: Iterator[bytes]) -> Iterator[Piece]:
+def pieces_of(chunks: Iterator[bytes]) -> Iterator[RawDocument]:
     """JSON or YAML, told by how it starts."""
     first, chunks = sources.peek(chunks)
     if re.match(rb"\s*[{\[]", first):
@@ -97,7 +97,7 @@ def pieces_of(chunks: Iterator[bytes]) -> Iterator[Piece]:
     return read_yaml(chunks)
 
 
-def _encoded(values: Iterable[object]) -> Iterator[Piece]:
+def _encoded(values: Iterable[object]) -> Iterator[RawDocument]:
     for number, value in enumerate(values, 1):
         try:
             yield msgspec.Raw(msgspec.json.encode(value)), f"object {number}", None

@@ -1,4 +1,4 @@
-"""A KubeSchedulerConfiguration from a file, refused where kube-scheduler would refuse to start with it."""
+"""A KubeSchedulerConfiguration from a file, rejected where kube-scheduler would refuse to start with it."""
 
 import re
 from collections.abc import Iterable, Iterator

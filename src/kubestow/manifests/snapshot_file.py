@@ -21,37 +21,37 @@ _encode = msgspec.json.Encoder(enc_hook=encode_hook).encode
 
 
 @dataclass
-class Capture:
+class SnapshotFile:
     time: datetime
     objects: list[tuple[Kind, Object]]
     warnings: list[str]
 
 
-class _Versioned(Struct, frozen=True):
+class _FormatVersion(Struct, frozen=True):
     format_version: int
 
 
-class Stamp(_Versioned, frozen=True):
+class SnapshotHeader(_FormatVersion, frozen=True):
     time: Time
     warnings: tuple[str, ...] = ()
 
 
-def read_stamp(data: msgspec.Raw) -> Stamp:
+def read_stamp(data: msgspec.Raw) -> SnapshotHeader:
     """Raises Unreadable."""
     try:
-        if (version := msgspec.json.decode(data, type=_Versioned).format_version) > FORMAT_VERSION:
+        if (version := msgspec.json.decode(data, type=_FormatVersion).format_version) > FORMAT_VERSION:
             raise Unreadable(
                 f"this snapshot has format version {version}, and this kubestow reads up to {FORMAT_VERSION}; "
                 "upgrade kubestow"
             )
-        return msgspec.json.decode(data, type=Stamp)
+        return msgspec.json.decode(data, type=SnapshotHeader)
     except (msgspec.DecodeError, UnicodeError) as error:
         raise Unreadable(f"the snapshot is damaged: {error}") from None
 
 
-def encoded(capture: Capture) -> Iterator[bytes]:
+def encoded(capture: SnapshotFile) -> Iterator[bytes]:
     """One object a line."""
-    stamp = Stamp(FORMAT_VERSION, capture.time, tuple(capture.warnings))
+    stamp = SnapshotHeader(FORMAT_VERSION, capture.time, tuple(capture.warnings))
     yield b'{"apiVersion":"v1","kind":"List","items":[\n' + _typed("kubestow.io/v1alpha1", "Snapshot", stamp)
     for kind, found in capture.objects:
         yield b",\n" + _typed(kind.api_version, kind.written, _as_on_the_wire(kind, found))

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from kubestow.api.text import printable, some
 
 
-class Notes:
+class Warnings:
     def __init__(self) -> None:
         self._subjects: dict[str, dict[str, None]] = {}
         self._carried: list[str] = []

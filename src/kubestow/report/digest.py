@@ -4,10 +4,10 @@ from collections import Counter, defaultdict
 from typing import TYPE_CHECKING
 
 from kubestow.api.cluster import Cluster
-from kubestow.api.pod_traits import likeness_of
+from kubestow.api.pod_traits import equivalence_key
 from kubestow.api.text import counted
 from kubestow.engine.plan.plan import Plan
-from kubestow.engine.scheduling.placer import Failure, Placement
+from kubestow.engine.scheduling.placer import FitError, Placement
 from kubestow.report import phrases
 
 if TYPE_CHECKING:
@@ -22,7 +22,9 @@ def by_workload(placements: list[Placement], cluster: Cluster) -> Workloads:
     """Bare pods that are alike count as one workload."""
     groups: defaultdict[object, list[Placement]] = defaultdict(list)
     for each in placements:
-        groups[cluster.workload_of(each.pod) if each.pod.metadata.controller else likeness_of(each.pod)].append(each)
+        groups[cluster.workload_of(each.pod) if each.pod.metadata.controller else equivalence_key(each.pod)].append(
+            each
+        )
     named = {}
     for members in groups.values():
         kind, key = cluster.workload_of(members[0].pod)
@@ -35,12 +37,12 @@ def failures(workloads: Workloads) -> Workloads:
 
 
 def other_reasons(failed: list[Placement]) -> list[str]:
-    """Beside that of the first pod: a quota may refuse some of a workload's pods while others find no node."""
+    """Beside that of the first pod: a quota may reject some of a workload's pods while others find no node."""
     others = Counter(each.message for each in failed if each.message != failed[0].message)
     return [f"For {count:,} of them: {message}" for message, count in others.most_common(_MOST_REASONS)]
 
 
-def cause_of_purchase(pods: list[Placement]) -> Failure | None:
+def cause_of_purchase(pods: list[Placement]) -> FitError | None:
     return next(filter(None, (each.cause for each in pods)), None)
 
 

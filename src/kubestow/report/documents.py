@@ -10,7 +10,7 @@ from kubestow.api.meta import to_builtins
 from kubestow.api.pod import Pod
 from kubestow.engine.plan.plan import Plan
 from kubestow.engine.scaling.down.drain_simulation import Move
-from kubestow.engine.scaling.down.scale_down import Departure, hourly_saving
+from kubestow.engine.scaling.down.scale_down import ScaleDownCandidate, hourly_saving
 from kubestow.engine.scheduling.capacity import Capacity
 from kubestow.engine.scheduling.diagnosis import Obstacle
 from kubestow.engine.scheduling.explain import Explanation
@@ -98,7 +98,7 @@ def capacity_document(found: Capacity, warnings: list[str]) -> Document:
     }
 
 
-def drain_document(departures: list[Departure], warnings: list[str]) -> Document:
+def drain_document(departures: list[ScaleDownCandidate], warnings: list[str]) -> Document:
     pods = [_move(move) for each in departures for move in each.moves]
     return _departures(departures) | {"pods": pods, "warnings": warnings}
 
@@ -158,7 +158,7 @@ def _move(move: Move) -> Document:
     return _placement(move.placement) | {"from": move.origin}
 
 
-def _departures(departures: list[Departure]) -> Document:
+def _departures(departures: list[ScaleDownCandidate]) -> Document:
     nodes = [
         {
             "name": each.node,

@@ -10,7 +10,7 @@ import msgspec
 
 from kubestow.api.cluster import Cluster
 from kubestow.api.text import counted, printable
-from kubestow.engine.plan.occupancy import NodeRoom, Room
+from kubestow.engine.plan.occupancy import NodeOccupancy, ResourceOccupancy
 from kubestow.engine.plan.plan import Plan
 from kubestow.engine.scheduling.placer import Placement
 from kubestow.report import digest, phrases
@@ -56,7 +56,7 @@ def _data(plan: Plan, cluster: Cluster) -> Data:
     }
 
 
-def _node(room: NodeRoom, state: str | None, labels: dict[str, int]) -> Data:
+def _node(room: NodeOccupancy, state: str | None, labels: dict[str, int]) -> Data:
     node, machine = room.info.node, room.machine
     policy = machine.policy + (" (assumed)" if machine.layout.assumed else "") if machine else "NUMA unknown"
     return {
@@ -71,7 +71,7 @@ def _node(room: NodeRoom, state: str | None, labels: dict[str, int]) -> Data:
     }
 
 
-def _rooms(rooms: dict[str, Room]) -> list[tuple[str, Room]]:
+def _rooms(rooms: dict[str, ResourceOccupancy]) -> list[tuple[str, ResourceOccupancy]]:
     return [(printable(name), room) for name, room in rooms.items()]
 
 

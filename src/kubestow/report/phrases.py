@@ -7,7 +7,7 @@ from kubestow.api.text import counted, some
 from kubestow.engine.numa import Certainty
 from kubestow.engine.scheduling.diagnosis import Obstacle
 from kubestow.engine.scheduling.placer import Placement
-from kubestow.report.table import Page, Tinted
+from kubestow.report.table import TextPage, Tinted
 
 MOST_ROWS = 40
 
@@ -48,17 +48,17 @@ def advice_text(advice: str) -> str:
     return f"Would help, {advice}"
 
 
-def list_obstacles(page: Page, obstacles: Iterable[Obstacle], indent: int = 2) -> None:
+def list_obstacles(page: TextPage, obstacles: Iterable[Obstacle], indent: int = 2) -> None:
     for each in obstacles:
         page.line(obstacle_text(each), indent=indent)
 
 
-def list_advice(page: Page, advice: Iterable[str]) -> None:
+def list_advice(page: TextPage, advice: Iterable[str]) -> None:
     for each in advice:
         page.line(advice_text(each), indent=2, colour="cyan")
 
 
-def note_cut(page: Page, total: int, noun: str, wide: bool, *, shown: int = MOST_ROWS, indent: int = 0) -> None:
+def note_cut(page: TextPage, total: int, noun: str, wide: bool, *, shown: int = MOST_ROWS, indent: int = 0) -> None:
     if not wide and total > shown:
         page.line(f"... and {counted(total - shown, 'more ' + noun)}; -o wide shows all", indent=indent)
 

@@ -7,12 +7,12 @@ from kubestow.engine.scheduling.placer import Placement
 from kubestow.report import digest, phrases
 from kubestow.report.digest import Workloads
 from kubestow.report.scale_down import show_departures, show_moves
-from kubestow.report.table import Cell, Page, Tinted
+from kubestow.report.table import Cell, TextPage, Tinted
 
 _MOST_GROUPS = 8
 
 
-def show_plan(page: Page, plan: Plan, cluster: Cluster, *, wide: bool) -> None:
+def show_plan(page: TextPage, plan: Plan, cluster: Cluster, *, wide: bool) -> None:
     workloads = digest.by_workload(plan.placements, cluster)
     shown = {each.pod.key: [each] for each in plan.placements} if wide else workloads
     rows = [_row(name, placements, plan) for name, placements in list(shown.items())[: phrases.most_rows(wide)]]
@@ -44,14 +44,14 @@ def _row(name: str, placements: list[Placement], plan: Plan) -> list[Cell]:
     ]
 
 
-def _show_rollouts(page: Page, plan: Plan) -> None:
+def _show_rollouts(page: TextPage, plan: Plan) -> None:
     if plan.rollouts:
         page.heading("Rollouts")
     for each in plan.rollouts:
         page.line(digest.rollout_text(each), indent=2, colour=None if each.complete else "red")
 
 
-def _show_preemptions(page: Page, plan: Plan, wide: bool) -> None:
+def _show_preemptions(page: TextPage, plan: Plan, wide: bool) -> None:
     if preemptors := [each for each in plan.placements if each.victims]:
         page.heading("Preempted", "yellow")
         rows = [
@@ -63,7 +63,7 @@ def _show_preemptions(page: Page, plan: Plan, wide: bool) -> None:
         phrases.note_cut(page, len(rows), "victim", wide)
 
 
-def _show_purchases(page: Page, plan: Plan, workloads: Workloads) -> None:
+def _show_purchases(page: TextPage, plan: Plan, workloads: Workloads) -> None:
     if not plan.scale_up:
         return
     causes = {name: cause for name, pods in workloads.items() if (cause := digest.cause_of_purchase(pods))}
@@ -87,7 +87,7 @@ def _show_purchases(page: Page, plan: Plan, workloads: Workloads) -> None:
     page.table(["GROUP", "NODES", "ZONES", "COST/HOUR"], rows, indent=2)
 
 
-def _show_failures(page: Page, plan: Plan, workloads: Workloads, wide: bool) -> None:
+def _show_failures(page: TextPage, plan: Plan, workloads: Workloads, wide: bool) -> None:
     failing = digest.failures(workloads)
     for name, failed in list(failing.items())[: phrases.most_rows(wide)]:
         failure = failed[0].failure

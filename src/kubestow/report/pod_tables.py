@@ -2,20 +2,20 @@
 
 from collections import defaultdict
 
-from kubestow.api.pod_traits import likeness_of
+from kubestow.api.pod_traits import equivalence_key
 from kubestow.api.text import counted, some
 from kubestow.engine.scheduling.capacity import Capacity
 from kubestow.engine.scheduling.explain import Explanation
 from kubestow.report import phrases
-from kubestow.report.table import Cell, Page
+from kubestow.report.table import Cell, TextPage
 
 _BEST_NODES = 10
 
 
-def show_explanations(page: Page, explanations: list[Explanation], *, wide: bool) -> None:
+def show_explanations(page: TextPage, explanations: list[Explanation], *, wide: bool) -> None:
     alike: defaultdict[bytes, list[Explanation]] = defaultdict(list)
     for each in explanations:
-        alike[likeness_of(each.pod)].append(each)
+        alike[equivalence_key(each.pod)].append(each)
     for first, *others in alike.values():
         name = first.pod.key + (f" (and {len(others):,} alike)" if others else "")
         if first.failure:
@@ -30,7 +30,7 @@ def show_explanations(page: Page, explanations: list[Explanation], *, wide: bool
             page.heading(f"{name} fits {counted(len(first.feasible), 'node')}, best {first.best}", "green")
             _show_scores(page, first, wide)
             if first.obstacles:
-                page.line("Refused by", indent=2)
+                page.line("Rejected by", indent=2)
                 phrases.list_obstacles(page, first.obstacles, indent=4)
         for decider in sorted(set(first.cpus_decided_by.values())):
             nodes = [node for node, each in first.cpus_decided_by.items() if each == decider]
@@ -41,7 +41,7 @@ def show_explanations(page: Page, explanations: list[Explanation], *, wide: bool
         page.line("No pods are waiting.")
 
 
-def _show_scores(page: Page, explanation: Explanation, wide: bool) -> None:
+def _show_scores(page: TextPage, explanation: Explanation, wide: bool) -> None:
     """Plugins that score all nodes alike decide nothing, and are shown only in the wide form."""
     scores = explanation.scores
     ranked = sorted(scores, key=lambda node: -sum(scores[node].values()))
@@ -60,7 +60,7 @@ def _show_scores(page: Page, explanation: Explanation, wide: bool) -> None:
     phrases.note_cut(page, len(ranked), "node", wide, shown=_BEST_NODES, indent=2)
 
 
-def show_capacity(page: Page, found: Capacity, *, wide: bool) -> None:
+def show_capacity(page: TextPage, found: Capacity, *, wide: bool) -> None:
     nodes = sorted(found.stopped_by, key=lambda node: -found.copies[node])
     rows: list[list[Cell]] = [
         [

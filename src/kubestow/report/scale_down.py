@@ -2,12 +2,12 @@
 
 from kubestow.api.text import counted
 from kubestow.engine.scaling.down.drain_simulation import Move
-from kubestow.engine.scaling.down.scale_down import Departure, hourly_saving
+from kubestow.engine.scaling.down.scale_down import ScaleDownCandidate, hourly_saving
 from kubestow.report import phrases
-from kubestow.report.table import Cell, Page, Tinted
+from kubestow.report.table import Cell, TextPage, Tinted
 
 
-def show_departures(page: Page, departures: list[Departure], *, wide: bool) -> None:
+def show_departures(page: TextPage, departures: list[ScaleDownCandidate], *, wide: bool) -> None:
     leaving, staying = [each for each in departures if not each.holds], [each for each in departures if each.holds]
     saving = hourly_saving(departures)
     if leaving:
@@ -28,7 +28,7 @@ def show_departures(page: Page, departures: list[Departure], *, wide: bool) -> N
         phrases.note_cut(page, len(rows), "reason", wide)
 
 
-def show_moves(page: Page, moves: list[Move], wide: bool) -> None:
+def show_moves(page: TextPage, moves: list[Move], wide: bool) -> None:
     rows: list[list[Cell]] = [
         [
             each.placement.pod.key,
@@ -44,5 +44,5 @@ def show_moves(page: Page, moves: list[Move], wide: bool) -> None:
     phrases.note_cut(page, len(rows), "pod", wide)
 
 
-def _facts(departure: Departure) -> list[str]:
+def _facts(departure: ScaleDownCandidate) -> list[str]:
     return [departure.node, departure.group or "", f"{departure.utilization:.0%}"]

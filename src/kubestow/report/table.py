@@ -17,7 +17,7 @@ class Tinted(NamedTuple):
 Cell = str | Tinted
 
 
-class Page:
+class TextPage:
     def __init__(self, width: int = 120) -> None:
         self._width = width
         self._lines: list[str] = []

@@ -16,11 +16,11 @@ from kubestow.kube.client import Client
 from kubestow.kube.errors import ApiError, Conflict, KubeError, NotFound
 from kubestow.kube.resources import PODS
 from kubestow.live import Change, LiveCache
-from kubestow.live.node_topology import Bar, Rules
-from kubestow.live.scheduler_cache import Mirror
+from kubestow.live.node_topology import BlockReason, TopologyRules
+from kubestow.live.scheduler_cache import SchedulerCache
 from kubestow.scheduler import metrics
-from kubestow.scheduler.kubelet_rejections import Refusals
-from kubestow.scheduler.lock import Writer
+from kubestow.scheduler.kubelet_rejections import KubeletRejections
+from kubestow.scheduler.lock import CacheLock
 
 T = TypeVar("T")
 log = logging.getLogger(__name__)
@@ -35,17 +35,17 @@ _FEW = 16
 """This many changes or nodes take a few milliseconds, which is not worth another thread."""
 
 
-class Core:
-    def __init__(self, client: Client, handle: Handle, kinds: Iterable[str], rules: Rules) -> None:
+class Binder:
+    def __init__(self, client: Client, handle: Handle, kinds: Iterable[str], rules: TopologyRules) -> None:
         self.client = client
         self.cpu_policies = handle.cpu_policies
         self.cache = LiveCache(client, [*kinds, "CraneTopology"] if self.cpu_policies else kinds)
-        self.mirror = Mirror(self.cache, rules)
-        self.ledger, self.snapshot = self.mirror.ledger, self.mirror.snapshot
+        self.mirror = SchedulerCache(self.cache, rules)
+        self.topology_cache, self.snapshot = self.mirror.topology_cache, self.mirror.snapshot
         self.pods = self.cache.objects("Pod", Pod)
-        self.handle = handle.with_plugins(self.ledger.plugin)
+        self.handle = handle.with_plugins(self.topology_cache.plugin)
         self.handle.lister.delegate = self.snapshot
-        self.writer = Writer()
+        self.writer = CacheLock()
         self.may_act: Callable[[], bool] = lambda: True
         self.on_change: Callable[[list[Change]], object] = lambda changes: None
         """Also called, with none, when only the mirror's news may have changed. Both are called with the turn held."""
@@ -53,11 +53,11 @@ class Core:
         self.started = False
         self._warned: set[str] = set()
         self._tasks: asyncio.TaskGroup
-        self._refusals: Refusals
+        self._rejections: KubeletRejections
 
     async def start(self, tasks: asyncio.TaskGroup) -> None:
         """Return once the mirror shows the cluster, and keep it so for as long as `tasks` lives."""
-        self._tasks, self._refusals = tasks, Refusals(self.client, self.mirror, self.writer, tasks)
+        self._tasks, self._rejections = tasks, KubeletRejections(self.client, self.mirror, self.writer, tasks)
         for warning in self.handle.warnings:
             log.warning(warning)
         self.spawn(self.cache.run())
@@ -66,11 +66,11 @@ class Core:
         await self.writer.run(self.mirror.update, changes)
         gc.freeze()  # or each full collection would walk the whole cluster, with a request waiting
         gc.set_threshold(20_000)  # a decision makes many objects that last, and few cycles
-        metrics.ASSUMED.set_function(lambda: self.ledger.assumed)
-        metrics.UNREPORTED.set_function(lambda: self.ledger.unreported)
-        metrics.PROMISED.set_function(lambda: len(self.mirror.promises))
-        for bar in (Bar.MISSING, Bar.STALE):
-            metrics.BARRED.labels(bar.name.lower()).set_function(partial(self.ledger.barred, bar))
+        metrics.ASSUMED.set_function(lambda: self.topology_cache.assumed)
+        metrics.UNREPORTED.set_function(lambda: self.topology_cache.unreported)
+        metrics.PROMISED.set_function(lambda: len(self.mirror.assume_cache))
+        for bar in (BlockReason.MISSING, BlockReason.STALE):
+            metrics.BARRED.labels(bar.name.lower()).set_function(partial(self.topology_cache.barred, bar))
         self.started = True
         self.on_change(changes)
         self.spawn(self._follow())
@@ -83,7 +83,7 @@ class Core:
 
     def needs_zones(self, pod: PodInfo) -> bool:
         """Whether more than node totals may decide where the pod fits."""
-        return bool(pod.footprint.demand or (self.cpu_policies and pod.cpu_wish))
+        return bool(pod.resources.pod_request or (self.cpu_policies and pod.cpu_wish))
 
     def spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
         return self._tasks.create_task(work)
@@ -101,7 +101,7 @@ class Core:
         if not (changes := self.cache.apply()):
             return
         await self._work_through(len(changes), partial(self.mirror.update, changes))
-        self._refusals.heed(changes)
+        self._rejections.heed(changes)
         self.on_change(changes)
 
     async def bind(self, pod: Pod, node: str) -> None:
@@ -113,13 +113,13 @@ class Core:
         # With the UID, the server binds this very pod, and only if it is not bound yet.
         metadata: dict[str, object] = {"name": pod.name, "uid": uid}
         # It copies a Binding's annotations to the pod in the same write, so no pod is ever bound without them.
-        if (assumed := self.ledger.lookup(uid)) and (
+        if (assumed := self.topology_cache.lookup(uid)) and (
             added := assumed.pod.metadata.annotations.items() - pod.metadata.annotations.items()
         ):
             metadata["annotations"] = dict(added)
         body = {"metadata": metadata, "target": {"kind": "Node", "name": node}}
         backoff, attempts = Backoff(0.5, 4), 0
-        self._refusals.note_bind(uid)
+        self._rejections.note_bind(uid)
         while True:
             attempts += 1
             try:
@@ -133,7 +133,7 @@ class Core:
                     await self.forget(uid)
                 elif not settled and attempts < BIND_ATTEMPTS:
                     await backoff.sleep()
-                    if self.ledger.lookup(uid):
+                    if self.topology_cache.lookup(uid):
                         continue
                 if (stored := self.stored(pod.key, uid)) and stored.spec.node_name == node:
                     break
@@ -150,11 +150,11 @@ class Core:
             self.on_change([])
 
     async def _work_through(self, count: int, work: Callable[[], T]) -> T:
-        return work() if count <= _FEW else await self.writer.aside(work)
+        return work() if count <= _FEW else await self.writer.to_thread(work)
 
     def _expire_in(self, uid: str, seconds: float) -> None:
-        if assumption := self.ledger.lookup(uid):
-            assumption.expires = self.ledger.clock() + seconds
+        if assumption := self.topology_cache.lookup(uid):
+            assumption.expires = self.topology_cache.clock() + seconds
 
     async def _follow(self) -> NoReturn:
         while True:
@@ -176,7 +176,7 @@ class Core:
 
     async def _expire(self) -> None:
         await self.catch_up()
-        for pod in await self._work_through(len(self.ledger.due()), self.mirror.expire):
+        for pod in await self._work_through(len(self.topology_cache.due()), self.mirror.expire):
             log.warning("Gave up waiting to see a pod bound", extra={"pod": pod.key})
             self.on_expiry(pod)
         self.on_change([])

@@ -8,12 +8,12 @@ from kubestow.api.pod import DEFAULT_SCHEDULER
 from kubestow.api.scheduler_config import Profile, SchedulerConfig, parse_gates
 from kubestow.engine import plugins as built_in
 from kubestow.engine.plugins.kubelet_admission import KubeletAdmission
-from kubestow.engine.plugins.numa_scoring import NUMAScoring, Strategy
+from kubestow.engine.plugins.numa_scoring import NUMAScoring, ScoringStrategy
 from kubestow.engine.scheduling.handle import Handle
 from kubestow.engine.scheduling.profile_edits import with_numa_scoring, without
 from kubestow.manifests.scheduler_config import load_scheduler_config
 
-_STRATEGIES: dict[str, Strategy] = {
+_STRATEGIES: dict[str, ScoringStrategy] = {
     "fewest": "LeastNUMANodes",
     "least-allocated": "LeastAllocated",
     "most-allocated": "MostAllocated",
@@ -23,7 +23,7 @@ _STOCK = [kind.name for kind in built_in.DEFAULT if kind is not KubeletAdmission
 
 
 @dataclass(frozen=True)
-class Choices:
+class SchedulerFlags:
     scheduler_config: str | None = None
     feature_gates: str = ""
     numa_scoring: str | None = None
@@ -31,7 +31,7 @@ class Choices:
     strategy: str = "default"
 
 
-def standalone_handle(choices: Choices, names: Sequence[str]) -> Handle:
+def standalone_handle(choices: SchedulerFlags, names: Sequence[str]) -> Handle:
     """One profile for each name: the configuration's of that name, or else its default scheduler's."""
     config = _load(choices)
     known = {profile.scheduler_name: profile for profile in config.profiles or (Profile(),)}
@@ -43,7 +43,7 @@ def standalone_handle(choices: Choices, names: Sequence[str]) -> Handle:
     return _build(choices, config.replace(profiles=tuple(profiles)))
 
 
-def extender_handle(choices: Choices) -> Handle:
+def extender_handle(choices: SchedulerFlags) -> Handle:
     """Only the plugins that kube-scheduler lacks: it runs the others itself."""
     profiles = _load(choices).profiles or (Profile(),)
     return _build(
@@ -51,11 +51,11 @@ def extender_handle(choices: Choices) -> Handle:
     )
 
 
-def _load(choices: Choices) -> SchedulerConfig:
+def _load(choices: SchedulerFlags) -> SchedulerConfig:
     return load_scheduler_config(choices.scheduler_config) if choices.scheduler_config else SchedulerConfig()
 
 
-def _build(choices: Choices, config: SchedulerConfig, *, choose_devices: bool = True) -> Handle:
+def _build(choices: SchedulerFlags, config: SchedulerConfig, *, choose_devices: bool = True) -> Handle:
     profiles = tuple(_scoring(profile, choices.numa_scoring) for profile in config.profiles)
     config, gates = config.replace(profiles=profiles), parse_gates(choices.feature_gates)
     return Handle(config, gates=gates, strategy=choices.strategy, choose_devices=choose_devices)

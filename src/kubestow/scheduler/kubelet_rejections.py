@@ -1,4 +1,4 @@
-"""Counts the pods that kubelets refuse, and distrusts such a node until its report has been read again."""
+"""Counts the pods that kubelets reject, and distrusts such a node until its report has been read again."""
 
 import asyncio
 import logging
@@ -6,15 +6,15 @@ import time
 from contextlib import suppress
 
 from kubestow.api.pod import Pod
-from kubestow.engine.numa import admit, demand_of
+from kubestow.engine.numa import admit, pod_request_of
 from kubestow.kube.backoff import Backoff
 from kubestow.kube.client import Client
 from kubestow.kube.errors import KubeError, NotFound
 from kubestow.live import Change
-from kubestow.live.node_topology import NUMA_REFUSALS, refusal_of
-from kubestow.live.scheduler_cache import Mirror
+from kubestow.live.node_topology import NUMA_REJECTIONS, rejection_reason
+from kubestow.live.scheduler_cache import SchedulerCache
 from kubestow.scheduler import metrics
-from kubestow.scheduler.lock import Writer
+from kubestow.scheduler.lock import CacheLock
 
 log = logging.getLogger(__name__)
 
@@ -22,8 +22,8 @@ _LOOK_SECONDS = 0.25
 _REMEMBERED_BINDS = 20_000
 
 
-class Refusals:
-    def __init__(self, client: Client, mirror: Mirror, writer: Writer, tasks: asyncio.TaskGroup) -> None:
+class KubeletRejections:
+    def __init__(self, client: Client, mirror: SchedulerCache, writer: CacheLock, tasks: asyncio.TaskGroup) -> None:
         self._client, self._mirror, self._writer, self._tasks = client, mirror, writer, tasks
         self._ours: dict[str, None] = {}
         self._rereads: dict[str, asyncio.Task[None]] = {}
@@ -36,25 +36,31 @@ class Refusals:
     def heed(self, changes: list[Change]) -> None:
         """The mirror has followed these changes, and the caller holds the turn."""
         for _, old, new in changes:
-            if isinstance(new, Pod) and not (isinstance(old, Pod) and old.finished) and (reason := refusal_of(new)):
-                self._refused(new, reason)
+            if (
+                isinstance(new, Pod)
+                and not (isinstance(old, Pod) and old.finished)
+                and (reason := rejection_reason(new))
+            ):
+                self._rejected(new, reason)
 
-    def _refused(self, pod: Pod, reason: str) -> None:
+    def _rejected(self, pod: Pod, reason: str) -> None:
         snapshot, ours, node = self._mirror.snapshot, pod.metadata.uid in self._ours, pod.spec.node_name
-        metrics.REFUSALS.labels(reason if reason in NUMA_REFUSALS else "OutOfResource", "us" if ours else "other").inc()
+        metrics.REJECTIONS.labels(
+            reason if reason in NUMA_REJECTIONS else "OutOfResource", "us" if ours else "other"
+        ).inc()
         fields = {"pod": pod.key, "node": node, "reason": reason}
-        log.log(logging.WARNING if ours else logging.INFO, "A kubelet refused a pod", extra=fields)
-        if reason not in NUMA_REFUSALS or (row := snapshot.rows.get(node)) is None:
+        log.log(logging.WARNING if ours else logging.INFO, "A kubelet rejected a pod", extra=fields)
+        if reason not in NUMA_REJECTIONS or (row := snapshot.rows.get(node)) is None:
             return
-        machine, demand = snapshot.machines[row], demand_of(pod.spec)
+        machine, pod_request = snapshot.numa_states[row], pod_request_of(pod.spec)
         # If we would send the same pod again, the report is wrong, and reading it at once would teach nothing.
-        misled = ours and machine is not None and demand is not None and admit(machine, demand).admitted
+        misled = ours and machine is not None and pod_request is not None and admit(machine, pod_request).admitted
         if earlier := self._rereads.get(node):
             if not misled:
                 return
             earlier.cancel()
         self._distrust(node, True)
-        patience = self._mirror.ledger.rules.patience if misled else 0
+        patience = self._mirror.topology_cache.rules.patience if misled else 0
         self._rereads[node] = self._tasks.create_task(self._read_again(node, patience))
 
     async def _read_again(self, node: str, patience: float) -> None:
@@ -72,7 +78,7 @@ class Refusals:
             self._distrust(node, False)
 
     def _cached_version(self, node: str) -> str | None:
-        book = self._mirror.ledger.books.get(node)
+        book = self._mirror.topology_cache.books.get(node)
         return book.topology.metadata.resource_version if book and book.topology else None
 
     async def _stored_version(self, node: str) -> str | None:
@@ -83,5 +89,5 @@ class Refusals:
         return str(stored["metadata"]["resourceVersion"])
 
     def _distrust(self, node: str, distrusted: bool) -> None:
-        self._mirror.ledger.set_distrusted(node, distrusted)
+        self._mirror.topology_cache.set_distrusted(node, distrusted)
         self._mirror.settle()

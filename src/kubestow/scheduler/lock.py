@@ -9,7 +9,7 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 
-class Writer:
+class CacheLock:
     def __init__(self) -> None:
         self.turn = asyncio.Lock()
         """Hold it to change the mirror, or to read more of it than one entry of a map."""
@@ -17,14 +17,14 @@ class Writer:
 
     async def run(self, work: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
         async with self.turn:
-            return await self.aside(work, *args, **kwargs)
+            return await self.to_thread(work, *args, **kwargs)
 
     async def run_here(self, work: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
         """For work of about a millisecond, which going to another thread and back would double."""
         async with self.turn:
             return work(*args, **kwargs)
 
-    async def aside(self, work: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
+    async def to_thread(self, work: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
         """Do the work on another thread. The caller holds the turn."""
         assert self.turn.locked()
         working = asyncio.get_running_loop().run_in_executor(None, partial(work, *args, **kwargs))

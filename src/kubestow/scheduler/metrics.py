@@ -6,7 +6,7 @@ _SECONDS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.5, 2.5)
 
 ATTEMPTS = Counter("kubestow_scheduler_attempts", "Times that a pod was judged, by the result.", ["result"])
 BINDS = Counter("kubestow_scheduler_binds", "Binds, by the result.", ["result"])
-REFUSALS = Counter("kubestow_scheduler_kubelet_refusals", "Pods that a kubelet refused.", ["reason", "bound_by"])
+REJECTIONS = Counter("kubestow_scheduler_kubelet_refusals", "Pods that a kubelet rejected.", ["reason", "bound_by"])
 VICTIMS = Counter("kubestow_scheduler_preempted_pods", "Pods deleted to make room.")
 WAITING = Gauge("kubestow_scheduler_waiting_pods", "Pods in the queue, or that the extender will wake.")
 ASSUMED = Gauge("kubestow_scheduler_assumed_pods", "Pods with a place that the watch has yet to show bound.")

@@ -14,7 +14,7 @@ from pathlib import Path
 from kubestow.agent.devices.config import DeviceSpec, ResourceSpec
 from kubestow.agent.devices.event_log import refresh_copy
 from kubestow.agent.devices.plugin import Allocation, Device, DeviceNode, DevicePlugin, Mount, Refused
-from kubestow.agent.log_once import Notices
+from kubestow.agent.log_once import LogOnce
 from kubestow.agent.sysfs import SYS, numa_node_of
 
 _DEAD = (errno.ENOENT, errno.ENODEV, errno.ENXIO, errno.EIO)  # busy or forbidden to us is not broken
@@ -43,7 +43,7 @@ class HostDevices(DevicePlugin):
         self._units: dict[str, _Unit] = {}
         self._slots: dict[str, _Unit] = {}
         self._devices: list[Device] = []
-        self._notices = Notices(logging.LoggerAdapter(logging.getLogger(__name__), {"resource": spec.name}))
+        self._notices = LogOnce(logging.LoggerAdapter(logging.getLogger(__name__), {"resource": spec.name}))
 
     async def watch(self) -> AsyncIterator[Sequence[Device]]:
         while True:

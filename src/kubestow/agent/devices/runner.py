@@ -16,7 +16,7 @@ from prometheus_client import CollectorRegistry, Counter, Gauge
 from kubestow.agent import sockets
 from kubestow.agent.devices.plugin import DevicePlugin
 from kubestow.agent.devices.service import Service
-from kubestow.agent.log_once import Notices
+from kubestow.agent.log_once import LogOnce
 from kubestow.agent.proto import kubelet_pb2 as wire
 from kubestow.agent.topology.checkpoints import DEVICE_FILE
 from kubestow.agent.topology.pod_resources import ENDPOINT, PodResources, Unavailable
@@ -76,7 +76,7 @@ class PluginRunner:
         self._pod_resources = pod_resources or PodResources([directory.parent / ENDPOINT])
         self._interval = interval
         self._log = logging.LoggerAdapter(logger or logging.getLogger(__name__), {"resource": plugin.resource})
-        self._notices = Notices(self._log)
+        self._notices = LogOnce(self._log)
         metrics = metrics or PluginMetrics()
         self._devices, self._standing_back = (
             gauge.labels(plugin.resource) for gauge in (metrics.devices, metrics.standing_back)
@@ -181,7 +181,7 @@ class PluginRunner:
         try:
             await sockets.call(self._kubelet, "/v1beta1.Registration/Register", request.SerializeToString(), _TIMEOUT)
         except grpc.aio.AioRpcError as error:
-            raise _Interrupted(f"the kubelet refused: {error.details()}") from None
+            raise _Interrupted(f"the kubelet rejected: {error.details()}") from None
         if not await within(_TIMEOUT, service.listed.wait()):
             raise _Interrupted("the first list of devices was not sent in time")
 

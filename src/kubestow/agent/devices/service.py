@@ -76,24 +76,24 @@ class Service:
         return wire.IdsByContainer(containers=[wire.Ids(ids=ids) for ids in answers])
 
     async def _allocate(self, request: wire.IdsByContainer, context: Context) -> wire.Grants:
-        async with self._refusals(context):
+        async with self._rejections(context):
             grants = [_grant(await self._plugin.allocate(each.ids)) for each in request.containers]
         for _ in grants:
             self._on_allocation()
         return wire.Grants(containers=grants)
 
     async def _pre_start(self, request: wire.Ids, context: Context) -> wire.Nothing:
-        async with self._refusals(context):
+        async with self._rejections(context):
             await self._plugin.pre_start(request.ids)
         return wire.Nothing()
 
     @contextlib.asynccontextmanager
-    async def _refusals(self, context: Context) -> AsyncIterator[None]:
+    async def _rejections(self, context: Context) -> AsyncIterator[None]:
         try:
             yield
-        except Refused as refusal:
-            self._log.warning("refused a container: %s", refusal)
-            await context.abort(grpc.StatusCode.FAILED_PRECONDITION, str(refusal))
+        except Refused as rejection:
+            self._log.warning("rejected a container: %s", rejection)
+            await context.abort(grpc.StatusCode.FAILED_PRECONDITION, str(rejection))
 
 
 def _encode(message: Any) -> bytes:

@@ -88,7 +88,11 @@ class Enforcer:
 
     def _report(self, unmet: Mapping[str, str]) -> None:
         """Each thing is said once, for as long as it stays true."""
-        news = [(uid, crane.FAULT_REASON, fault) for uid, pod in self._pods.items() for fault in crane.faults(pod)]
+        news = [
+            (uid, crane.INVALID_REASON, fault)
+            for uid, pod in self._pods.items()
+            for fault in crane.invalid_annotations(pod)
+        ]
         news += [(uid, UNMET, f"Stays in the shared pool: {why}") for uid, why in unmet.items()]
         news += [(uid, ASSIGNED, _described(each)) for uid, each in self._stored.items() if uid in self._pods]
         for uid, reason, message in news:

@@ -13,8 +13,8 @@ from kubestow.agent.enforcement.enforcer import ASSIGNED, Enforcer, release_all
 from kubestow.agent.enforcement.pools import Layout
 from kubestow.agent.enforcement.runtime import Runtime, RuntimeFailure
 from kubestow.agent.enforcement.state import State, locked
-from kubestow.agent.log_once import Notices
-from kubestow.agent.main import Cluster, Host, config_source
+from kubestow.agent.log_once import LogOnce
+from kubestow.agent.main import ClusterAccess, Host, config_source
 from kubestow.agent.own_node import OwnNode
 from kubestow.agent.sysfs import read_machine
 from kubestow.agent.topology.checkpoints import CPU_FILE, read_checkpoints
@@ -47,9 +47,9 @@ class Enforcement:
     default: Policy
 
 
-async def enforce(probes: Probes, *, host: Host, cluster: Cluster, settings: Enforcement) -> None:
+async def enforce(probes: Probes, *, host: Host, cluster: ClusterAccess, settings: Enforcement) -> None:
     probes.ready_when("cpu policy", lambda: False)
-    _refuse_rival(_checkpointed_policy(host))
+    _reject_rival(_checkpointed_policy(host))
     with locked(settings.state) as state:
         state.load()  # so that a damaged file is reported at once
         async with Client(log_in(cluster.kubeconfig, cluster.context), name="kubestow-enforcer") as client:
@@ -92,7 +92,7 @@ class _Loop:
         self.problems = ["starting"]
 
     async def run(self, beat: Callable[[], None]) -> NoReturn:
-        woken, notices, own = asyncio.Event(), Notices(log), self._own
+        woken, notices, own = asyncio.Event(), LogOnce(log), self._own
         own.listeners.append(woken.set)
         await within(5, own.synced())
         while True:
@@ -112,12 +112,12 @@ class _Loop:
         kubelet = [sockets.stamp(path) for path in (host.kubelet / CPU_FILE, *host.endpoints)]
         if kubelet == self._kubelet and time.monotonic() < self._refresh_due:
             return []
-        _refuse_rival(_checkpointed_policy(host))
+        _reject_rival(_checkpointed_policy(host))
         try:
             config = await self._config()
         except Unavailable as error:
             return [f"the kubelet's CPU policy and reserved CPUs cannot be learned: {error}"]
-        _refuse_rival(config.cpu_manager_policy)
+        _reject_rival(config.cpu_manager_policy)
         layout = await asyncio.to_thread(_layout, host, config)
         if self._enforcer:
             self._enforcer.refresh(layout)
@@ -143,6 +143,6 @@ def _checkpointed_policy(host: Host) -> str | None:
     return state.policy if state else None
 
 
-def _refuse_rival(policy: str | None) -> None:
+def _reject_rival(policy: str | None) -> None:
     if policy not in (None, "none"):
         raise InputError(f"the kubelet's cpuManagerPolicy is {policy}, and only one of the two may pin CPUs")

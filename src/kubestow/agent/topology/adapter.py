@@ -10,11 +10,11 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from pathlib import Path
 
 from kubestow.agent import sockets
-from kubestow.agent.log_once import Notices
+from kubestow.agent.log_once import LogOnce
 from kubestow.agent.machine import Machine
 from kubestow.agent.sysfs import read_machine
-from kubestow.agent.topology.admitted_pods import Roster, is_admitted
-from kubestow.agent.topology.allocatable import Supply, effective_policy
+from kubestow.agent.topology.admitted_pods import AdmittedPods, is_admitted
+from kubestow.agent.topology.allocatable import AllocatableSource, effective_policy
 from kubestow.agent.topology.checkpoints import CPU_FILE, DEVICE_FILE, MEMORY_FILE, read_checkpoints
 from kubestow.agent.topology.holdings import Holdings
 from kubestow.agent.topology.kubelet_config import ConfigFiles, ConfigSource, KubeletConfig
@@ -100,7 +100,7 @@ class KubeletAdapter(Adapter):
         self._config_source = config_source or ConfigFiles(self._kubelet_sockets)
         files = [directory / CPU_FILE, directory / MEMORY_FILE, self._plugins / DEVICE_FILE, self._plugins]
         self._watched = [*files, *endpoints, *watched]
-        self._supply, self._roster, self._notices = Supply(skip_devices), Roster(), Notices(log)
+        self._supply, self._roster, self._notices = AllocatableSource(skip_devices), AdmittedPods(), LogOnce(log)
         self._machine = Machine()
         self._config: KubeletConfig | None = None
         self._kubelet: list[sockets.Stamp] = []

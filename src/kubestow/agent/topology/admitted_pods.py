@@ -13,8 +13,8 @@ def is_admitted(pod: Pod) -> bool:
     return bool(pod.status.container_statuses) or pod.status.phase == "Running"
 
 
-class Roster:
-    """The kubelet admits a pod one container and one manager at a time, and leaves a refused pod's share behind.
+class AdmittedPods:
+    """The kubelet admits a pod one container and one manager at a time, and leaves a rejected pod's share behind.
 
     So a pod counts, with all that it holds, once its status shows that the admission is over. One that holds
     something for `patience` seconds without such a status counts too: its kubelet may be cut off from the API

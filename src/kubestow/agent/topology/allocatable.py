@@ -26,7 +26,7 @@ def effective_policy(config: KubeletConfig | None, checkpoints: Checkpoints, rep
     )
 
 
-class Supply:
+class AllocatableSource:
     """Remembers what only the pod-resources API tells: the reserved CPUs, and where idle devices are."""
 
     def __init__(self, skipped: Collection[str]) -> None:

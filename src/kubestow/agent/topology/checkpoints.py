@@ -1,6 +1,6 @@
 """The state files of the kubelet's CPU, memory and device managers.
 
-They are keyed by pod UID and include init containers. They also keep ended and refused pods until the next
+They are keyed by pod UID and include init containers. They also keep ended and rejected pods until the next
 admission, so whoever reads them must know which pods are alive.
 """
 

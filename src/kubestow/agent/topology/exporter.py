@@ -11,7 +11,7 @@ import time
 from collections.abc import AsyncIterator, Mapping, Sequence
 from pathlib import Path
 
-from kubestow.agent.log_once import Notices
+from kubestow.agent.log_once import LogOnce
 from kubestow.agent.own_node import OwnNode
 from kubestow.agent.topology import formats
 from kubestow.agent.topology.adapter import Adapter
@@ -70,7 +70,7 @@ class Exporter:
         self._renewal_due = 0.0
         self._lease_problem: str | None = None
         self._waiting_for_turn = False
-        self._notices = Notices(log)
+        self._notices = LogOnce(log)
         own.listeners.append(self._woken.set)
 
     @property

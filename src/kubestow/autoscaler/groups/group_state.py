@@ -19,7 +19,7 @@ from kubestow.api.node_group import (
 from kubestow.autoscaler.clocks import Durations
 from kubestow.autoscaler.provider import GroupOptions, Machine, ProviderGroup
 from kubestow.autoscaler.settings import Settings
-from kubestow.manifests.apiserver.validation import Refused, check_amounts
+from kubestow.manifests.apiserver.validation import InvalidObject, check_amounts
 
 
 @dataclass
@@ -36,7 +36,7 @@ class Memory:
     """What the provider has agreed to, while the machines are coming."""
 
 
-class Pool:
+class GroupState:
     """Valid for one pass. Making it brings the status up to date; `Registry.save` stores that."""
 
     def __init__(
@@ -209,6 +209,6 @@ def _fault_of(template: NodeTemplate | None) -> str:
         if template and template.node:
             check_amounts(template.node.status.capacity, "the template's capacity")
             check_amounts(template.node.status.allocatable, "the template's allocatable")
-    except Refused as error:
+    except InvalidObject as error:
         return str(error)
     return ""

@@ -18,7 +18,7 @@ class _Record(Object, frozen=True):
     status: NodeGroupStatus = NodeGroupStatus()
 
 
-class Registry:
+class NodeGroupStore:
     """The status of a group that has no object, and in a dry run every status, is kept in memory."""
 
     def __init__(self, client: Client, *, dry_run: bool) -> None:

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from datetime import datetime
 
 from kubestow.api.meta import digest
-from kubestow.api.node_group import Misfit
+from kubestow.api.node_group import TemplateMismatch
 from kubestow.api.pod import Pod
-from kubestow.autoscaler.groups.group_state import Pool
+from kubestow.autoscaler.groups.group_state import GroupState
 from kubestow.autoscaler.settings import Settings
-from kubestow.engine.scaling.groups.node_groups import Fleet
+from kubestow.engine.scaling.groups.node_groups import NodeGroups
 from kubestow.engine.scaling.groups.node_readiness import is_leaving, is_ready
 from kubestow.engine.scaling.up.template_mismatch import fitting_none, needs_digest
 from kubestow.engine.scheduling.handle import Handle
@@ -17,7 +17,7 @@ _MOST_MISFITS = 100
 _MOST_MEMBERS = 20
 
 
-def learn_template(pool: Pool, fleet: Fleet, settings: Settings) -> None:
+def learn_template(pool: GroupState, fleet: NodeGroups, settings: Settings) -> None:
     """Only from a node that has stayed the same for a while: its topology may lag behind its devices."""
     lesson, known = fleet.lesson(fleet.groups[pool.name]), pool.status.learned
     if lesson and known and not lesson.topology:
@@ -28,7 +28,7 @@ def learn_template(pool: Pool, fleet: Fleet, settings: Settings) -> None:
         pool.update(learned=lesson)
 
 
-def find_misfits(pool: Pool, pods: Sequence[Pod], fleet: Fleet, handle: Handle, settings: Settings) -> None:
+def find_misfits(pool: GroupState, pods: Sequence[Pod], fleet: NodeGroups, handle: Handle, settings: Settings) -> None:
     """A kind of pod is a misfit when it was waiting at the last scale-up, and fits none of the nodes that came of it.
 
     It stays one while such pods wait, also after those nodes have gone, until a member would take it.
@@ -55,7 +55,7 @@ def find_misfits(pool: Pool, pods: Sequence[Pod], fleet: Fleet, handle: Handle, 
             key: pod for key, pod in digests if key in known or _before(pod.metadata.creation_timestamp, last.time)
         }
         unfit = fitting_none(list(suspects.values()), delivered[:_MOST_MEMBERS], fleet, handle) if suspects else []
-        known = {key: known.get(key) or Misfit(key, now) for key in map(needs_digest, unfit)}
+        known = {key: known.get(key) or TemplateMismatch(key, now) for key in map(needs_digest, unfit)}
     pool.update(misfits=tuple(known.values())[:_MOST_MISFITS])
 
 

@@ -67,7 +67,7 @@ async def connect(settings: ProviderSettings) -> AsyncIterator[Provider]:
         raise InputError("externalgrpc needs --cloud-config, a file with the server's `address`")
     try:
         config = msgspec.convert(yaml.safe_load(Path(settings.cloud_config).read_bytes()), Config)
-        line = _Line(config)
+        line = _Channel(config)
     except OSError as error:
         raise InputError(f"{error.filename}: {error.strerror}") from None
     except (yaml.YAMLError, msgspec.ValidationError) as error:
@@ -80,7 +80,7 @@ async def connect(settings: ProviderSettings) -> AsyncIterator[Provider]:
         await line.channel.close()
 
 
-class _Line:
+class _Channel:
     def __init__(self, config: Config) -> None:
         self._config, self._timeout = config, parse_duration(config.grpc_timeout).total_seconds()
         self._open(config.secrets())
@@ -124,7 +124,7 @@ class _Details(NamedTuple):
 
 
 class ExternalGrpc(Provider):
-    def __init__(self, line: _Line, defaults: GroupOptions) -> None:
+    def __init__(self, line: _Channel, defaults: GroupOptions) -> None:
         self._line, self._call, self._defaults = line, line.call, defaults
         self._nodes: Mapping[str, Node] = {}
         self._matched: set[str] = set()

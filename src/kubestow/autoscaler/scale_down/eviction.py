@@ -10,7 +10,7 @@ from kubestow.api.pod import Pod
 from kubestow.api.pod_traits import AUTOSCALER, is_daemon, is_mirror
 from kubestow.autoscaler import metrics
 from kubestow.autoscaler.clocks import Stopwatch
-from kubestow.autoscaler.context import Halt, Workbench, now
+from kubestow.autoscaler.context import AutoscalingContext, Halt, now
 from kubestow.kube.client import decoder
 from kubestow.kube.errors import Conflict, KubeError, NotFound, TooManyRequests
 from kubestow.kube.resources import PODS
@@ -18,50 +18,50 @@ from kubestow.manifests.decode.interning import without_last_applied
 
 _SLACK = timedelta(seconds=30)
 _POLL_SECONDS = 1
-# The client waits and tries again by itself when a budget refuses, and would then not ask the guard.
+# The client waits and tries again by itself when a budget rejects, and would then not ask the guard.
 _CALL_SECONDS = 5
 
 
-async def evict(bench: Workbench, pod: Pod, why: str) -> None:
+async def evict(context: AutoscalingContext, pod: Pod, why: str) -> None:
     """Raises TooManyRequests while a disruption budget forbids it."""
-    grace = min(pod.spec.termination_grace_period_seconds, bench.settings.max_grace_seconds)
+    grace = min(pod.spec.termination_grace_period_seconds, context.settings.max_grace_seconds)
     body = {
         "apiVersion": "policy/v1",
         "kind": "Eviction",
         "metadata": {"name": pod.name, "namespace": pod.namespace},
         "deleteOptions": {"gracePeriodSeconds": grace, "preconditions": {"uid": pod.metadata.uid}},
     }
-    bench.guard()
+    context.guard()
     try:
         async with asyncio.timeout(_CALL_SECONDS):
-            await bench.client.post(PODS, pod.name, body, namespace=pod.namespace, subresource="eviction")
+            await context.client.post(PODS, pod.name, body, namespace=pod.namespace, subresource="eviction")
     except (NotFound, Conflict):
         return  # it is gone, or has been replaced
     except TimeoutError:
         raise TooManyRequests(429, "TooManyRequests", "the eviction has not been granted") from None
     metrics.EVICTIONS.inc()
-    bench.event(pod, "ScaleDown", why)
+    context.event(pod, "ScaleDown", why)
 
 
-async def _pods_on(bench: Workbench, node: Node) -> list[Pod]:
-    pods = await bench.client.list(PODS, decoder(Pod), fields=f"spec.nodeName={node.name}")
+async def _pods_on(context: AutoscalingContext, node: Node) -> list[Pod]:
+    pods = await context.client.list(PODS, decoder(Pod), fields=f"spec.nodeName={node.name}")
     return [pod for pod in pods if not pod.finished and not is_mirror(pod)]
 
 
-async def tenants(bench: Workbench, node: Node) -> list[Pod]:
+async def tenants(context: AutoscalingContext, node: Node) -> list[Pod]:
     """The pods that keep the machine from going. One on a dead node never ends, so it counts only for its grace."""
     latest = now() - _SLACK
-    pods = await _pods_on(bench, node)
+    pods = await _pods_on(context, node)
     return [pod for pod in pods if not is_daemon(pod) and (pod.metadata.deletion_timestamp or latest) >= latest]
 
 
-async def drain(bench: Workbench, node: Node, approved: Mapping[str, Pod]) -> None:
+async def drain(context: AutoscalingContext, node: Node, approved: Mapping[str, Pod]) -> None:
     """Evict the pods that the engine has approved, by UID, and wait for them to end. Raises Halt or KubeError.
 
     A budget may let them go only one after another, so the time limits run from the last eviction.
     """
-    settings, watch, occupied, refusal, before = bench.settings, Stopwatch(), False, "", 0
-    while pods := await tenants(bench, node):
+    settings, watch, occupied, rejection, before = context.settings, Stopwatch(), False, "", 0
+    while pods := await tenants(context, node):
         occupied = True
         running = [pod for pod in pods if not pod.terminating]
         if len(running) < before:
@@ -73,21 +73,21 @@ async def drain(bench: Workbench, node: Node, approved: Mapping[str, Pod]) -> No
                 raise Halt(f"pod {pod.key} has arrived or changed since the check")
         if watch.elapsed > settings.max_eviction_time + timedelta(seconds=settings.max_grace_seconds) + 2 * _SLACK:
             raise Halt(f"pod {pods[0].key} has not ended")
-        if running and refusal and watch.elapsed > settings.max_eviction_time:
-            raise Halt(refusal)
+        if running and rejection and watch.elapsed > settings.max_eviction_time:
+            raise Halt(rejection)
         for pod in running:
             try:
-                await evict(bench, pod, "deleting pod for node scale down")
+                await evict(context, pod, "deleting pod for node scale down")
             except TooManyRequests as error:
-                refusal = f"pod {pod.key} cannot be evicted: {error}"
+                rejection = f"pod {pod.key} cannot be evicted: {error}"
         await asyncio.sleep(_POLL_SECONDS)
-    await _dismiss_daemons(bench, node, occupied)
+    await _dismiss_daemons(context, node, occupied)
 
 
-async def _dismiss_daemons(bench: Workbench, node: Node, occupied: bool) -> None:
+async def _dismiss_daemons(context: AutoscalingContext, node: Node, occupied: bool) -> None:
     """A courtesy, after the pods that rely on them have gone. It is not waited for."""
-    for pod in await _pods_on(bench, node):
+    for pod in await _pods_on(context, node):
         wish = pod.metadata.annotations.get(f"{AUTOSCALER}enable-ds-eviction")
         if is_daemon(pod) and not pod.terminating and (wish == "true" or (occupied and wish != "false")):
             with suppress(KubeError):
-                await evict(bench, pod, "deleting pod for node scale down")
+                await evict(context, pod, "deleting pod for node scale down")

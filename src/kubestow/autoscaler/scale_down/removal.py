@@ -15,13 +15,13 @@ from kubestow.api.node import Node
 from kubestow.api.pod_traits import AUTOSCALER
 from kubestow.autoscaler import metrics
 from kubestow.autoscaler.clocks import Durations, Stopwatch
-from kubestow.autoscaler.context import Halt, Workbench, now
-from kubestow.autoscaler.groups.group_state import Pool
+from kubestow.autoscaler.context import AutoscalingContext, Halt, now
+from kubestow.autoscaler.groups.group_state import GroupState
 from kubestow.autoscaler.provider import Busy, ProviderError
 from kubestow.autoscaler.scale_down.eviction import drain, tenants
 from kubestow.autoscaler.scale_down.taints import OWNED, our_taint, taint, untaint
-from kubestow.engine.scaling.down.scale_down import Departure
-from kubestow.engine.scaling.groups.node_groups import Fleet
+from kubestow.engine.scaling.down.scale_down import ScaleDownCandidate
+from kubestow.engine.scaling.groups.node_groups import NodeGroups
 from kubestow.engine.scaling.groups.node_readiness import is_ready
 from kubestow.kube.errors import KubeError
 
@@ -47,12 +47,12 @@ class Removal:
 
 
 class Removals:
-    def __init__(self, bench: Workbench, wake: Callable[[], None]) -> None:
-        self._bench, self._settings, self._wake = bench, bench.settings, wake
+    def __init__(self, context: AutoscalingContext, wake: Callable[[], None]) -> None:
+        self._context, self._settings, self._wake = context, context.settings, wake
         self.active: dict[str, Removal] = {}
         self.unneeded = Durations()
         """By UID."""
-        self.verdicts: dict[str, Departure] = {}
+        self.verdicts: dict[str, ScaleDownCandidate] = {}
         self._unremovable = Durations()
         self._failed: Stopwatch | None = None
         self._deleted: Stopwatch | None = None
@@ -60,7 +60,7 @@ class Removals:
     def due_for_check(self) -> frozenset[str]:
         return frozenset(name for name, each in self.active.items() if each.stage != "draining")
 
-    def eligible(self, pools: Iterable[Pool], nodes: Mapping[str, Node]) -> dict[str, Pool]:
+    def eligible(self, pools: Iterable[GroupState], nodes: Mapping[str, Node]) -> dict[str, GroupState]:
         """The nodes that may be removed at all. Two Nodes with one providerID are one machine with unseen pods."""
         ids = Counter(node.spec.provider_id for node in nodes.values() if node.spec.provider_id)
         return {
@@ -78,7 +78,9 @@ class Removals:
         self._unremovable.update(resting)
         return frozenset(eligible) - resting - self.active.keys()
 
-    def note(self, departures: Sequence[Departure], eligible: Collection[str], nodes: Mapping[str, Node]) -> None:
+    def note(
+        self, departures: Sequence[ScaleDownCandidate], eligible: Collection[str], nodes: Mapping[str, Node]
+    ) -> None:
         """Take in the engine's verdicts on all nodes that were worth a look."""
         resting = {name: each for name, each in self.verdicts.items() if name in self._unremovable and name in eligible}
         self.verdicts = resting | {each.node: each for each in departures}
@@ -87,7 +89,7 @@ class Removals:
             name for name, each in self.verdicts.items() if any(hold.reason in _COSTLY_HOLDS for hold in each.holds)
         )
 
-    def cooling_down(self, pools: Iterable[Pool], after_add: timedelta) -> str:
+    def cooling_down(self, pools: Iterable[GroupState], after_add: timedelta) -> str:
         if any(now() - each.status.last_scale_up.time < after_add for each in pools if each.status.last_scale_up):
             return "a scale-up was made a short while ago"
         if self._failed and self._failed.elapsed < self._settings.delay_after_failure:
@@ -96,7 +98,9 @@ class Removals:
             return "a node was deleted a short while ago"
         return ""
 
-    def ripe(self, departures: Sequence[Departure], eligible: Mapping[str, Pool], fleet: Fleet) -> list[Departure]:
+    def unneeded_long_enough(
+        self, departures: Sequence[ScaleDownCandidate], eligible: Mapping[str, GroupState], fleet: NodeGroups
+    ) -> list[ScaleDownCandidate]:
         """Those that have been unneeded for long enough, as many as may go at once."""
         found = []
         for each in departures:
@@ -107,14 +111,14 @@ class Removals:
         occupied = [each for each in found if each.moves][: self._settings.max_drains]
         return ([each for each in found if not each.moves] + occupied)[: self._settings.max_removals]
 
-    async def begin(self, departure: Departure, pool: Pool, node: Node) -> None:
-        self._bench.guard()
+    async def begin(self, departure: ScaleDownCandidate, pool: GroupState, node: Node) -> None:
+        self._context.guard()
         removal = self.active[node.name] = Removal(node, pool.members[node.name].id, bool(departure.moves))
-        await taint(self._bench.client, node)
+        await taint(self._context.client, node)
         removal.watch = Stopwatch()
         log.info("Tainted an unneeded node", extra={"node": node.name, "group": pool.name})
 
-    async def drop_lapsed(self, eligible: Mapping[str, Pool], nodes: Mapping[str, Node]) -> None:
+    async def drop_lapsed(self, eligible: Mapping[str, GroupState], nodes: Mapping[str, Node]) -> None:
         """Give up where the drain has failed, or the node or its group is no longer what it was."""
         for name, each in list(self.active.items()):
             pool, node = eligible.get(name), nodes.get(name)
@@ -129,10 +133,14 @@ class Removals:
                 await self._give_up(name, "its taint has been taken off")
 
     async def advance(
-        self, departures: Sequence[Departure], eligible: Mapping[str, Pool], nodes: Mapping[str, Node], fleet: Fleet
+        self,
+        departures: Sequence[ScaleDownCandidate],
+        eligible: Mapping[str, GroupState],
+        nodes: Mapping[str, Node],
+        fleet: NodeGroups,
     ) -> None:
         """Act on the engine's verdicts on the nodes that were due for a check."""
-        drained: dict[Pool, list[str]] = {}
+        drained: dict[GroupState, list[str]] = {}
         for each in departures:
             removal, node = self.active[each.node], nodes[each.node]
             if each.holds:
@@ -145,24 +153,24 @@ class Removals:
         for pool, names in drained.items():
             await self._delete(pool, names)
 
-    def _start_drain(self, removal: Removal, fleet: Fleet) -> None:
+    def _start_drain(self, removal: Removal, fleet: NodeGroups) -> None:
         def ended(task: asyncio.Task[None]) -> None:
             removal.watch = Stopwatch()
             self._wake()
 
         pods = (pod for pod in fleet.cluster.bound.values() if pod.spec.node_name == removal.node.name)
-        removal.drain = asyncio.create_task(drain(self._bench, removal.node, {pod.metadata.uid: pod for pod in pods}))
+        removal.drain = asyncio.create_task(drain(self._context, removal.node, {pod.metadata.uid: pod for pod in pods}))
         removal.drain.add_done_callback(ended)
 
-    async def _delete(self, pool: Pool, names: list[str]) -> None:
+    async def _delete(self, pool: GroupState, names: list[str]) -> None:
         for name in names:
-            if pods := await tenants(self._bench, self.active[name].node):
+            if pods := await tenants(self._context, self.active[name].node):
                 await self._give_up(name, f"pod {pods[0].key} has arrived")
         # From here on the record in the status decides about the taint.
         going = {name: self.active.pop(name) for name in names if name in self.active}
         try:
             if going:
-                await self._bench.delete(pool, [pool.members[name] for name in going])
+                await self._context.delete(pool, [pool.members[name] for name in going])
         except Busy as error:
             self.active |= going
             for name in [name for name, each in going.items() if each.watch.elapsed > 2 * _LONGEST_DELAY]:
@@ -174,9 +182,9 @@ class Removals:
             for name, each in going.items():
                 self._deleted = Stopwatch()
                 metrics.SCALED_DOWN.labels(pool.name, "underutilized" if each.occupied else "empty").inc()
-                self._bench.event(each.node, "ScaleDown", "deleted by the autoscaler")
+                self._context.event(each.node, "ScaleDown", "deleted by the autoscaler")
                 reason = "ScaleDown" if each.occupied else "ScaleDownEmpty"
-                self._bench.announce(pool.declared, reason, f"Scale-down: node {name} removed")
+                self._context.announce(pool.declared, reason, f"Scale-down: node {name} removed")
 
     async def halt(self, why: str) -> None:
         self.unneeded.update(())
@@ -199,31 +207,31 @@ class Removals:
     def _note_failure(self, removal: Removal, why: str) -> None:
         self._failed = Stopwatch()
         metrics.FAILED_SCALE_DOWNS.inc()
-        self._bench.announce(removal.node, "ScaleDownFailed", f"Scale-down given up: {why}", warning=True)
+        self._context.announce(removal.node, "ScaleDownFailed", f"Scale-down given up: {why}", warning=True)
 
     async def tidy(self, nodes: Mapping[str, Node], going: Collection[str]) -> None:
         """Take our taint off every node that is neither being removed nor `going` with its machine."""
         for name, node in nodes.items():
             if OWNED in node.metadata.annotations and name not in self.active and name not in going:
                 try:
-                    self._bench.guard()
+                    self._context.guard()
                 except Halt:
                     return
                 await self._untaint(node)
 
-    async def spare(self, pool: Pool) -> None:
+    async def spare(self, pool: GroupState) -> None:
         """Undo what is left of deletions that never took effect."""
         for machine in pool.staying:
             if machine.marked and not self._settings.dry_run:
-                self._bench.guard()
+                self._context.guard()
                 try:
-                    await self._bench.provider.spare(pool.group, machine)
+                    await self._context.provider.spare(pool.group, machine)
                 except ProviderError as error:
                     log.warning("Cannot unmark a machine yet", extra={"machine": machine.id, "error": str(error)})
 
     async def _untaint(self, node: Node) -> None:
         try:
-            await untaint(self._bench.client, node)
+            await untaint(self._context.client, node)
         except KubeError as error:
             log.warning("Cannot take the taint off yet", extra={"node": node.name, "error": str(error)})
 

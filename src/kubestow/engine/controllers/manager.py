@@ -5,25 +5,25 @@ from collections import defaultdict, deque
 
 from kubestow.api.cluster import Cluster
 from kubestow.api.pod import Pod
-from kubestow.api.pod_traits import likeness_of
+from kubestow.api.pod_traits import equivalence_key
 from kubestow.api.text import some
 from kubestow.engine.controllers.resource_quota import Quotas, is_stored
-from kubestow.engine.controllers.rollouts import Roller, RolloutResult
+from kubestow.engine.controllers.rollouts import RolloutController, RolloutResult
 from kubestow.engine.scheduling.handle import Handle
-from kubestow.engine.scheduling.placer import Failure, Placement, Placer, unplan_victims
+from kubestow.engine.scheduling.placer import FitError, Placement, Placer, unplan_victims
 
 
-class Applying:
+class ControllerManager:
     """`admitted` are the cluster's pending pods that exist, or that the quotas let be created."""
 
     def __init__(self, cluster: Cluster, handle: Handle) -> None:
         self._cluster = cluster
         self._handle = handle
         self._quotas = Quotas(cluster)
-        self._refused: list[tuple[Pod, str]] = []
+        self._rejected: list[tuple[Pod, str]] = []
         stored = [pod for pod in cluster.pending.values() if is_stored(pod)]
         self.admitted = stored + self._create([pod for pod in cluster.pending.values() if not is_stored(pod)])
-        self._rollers = [Roller(each, self._runs) for each in cluster.rollouts]
+        self._rollers = [RolloutController(each, self._runs) for each in cluster.rollouts]
 
     def advance(self, placements: list[Placement]) -> bool:
         """Carry the rollouts as far as they go, and keep `placements` up to date. Returns whether they moved."""
@@ -38,12 +38,12 @@ class Applying:
 
     def conclude(self, placements: list[Placement]) -> list[RolloutResult]:
         """Add the pods that never come to exist."""
-        placements += [Placement(pod, failure=Failure(refusal)) for pod, refusal in self._refused]
+        placements += [Placement(pod, failure=FitError(rejection)) for pod, rejection in self._rejected]
         results = [each.result() for each in self._rollers]
         for roller, result in zip(self._rollers, results, strict=True):
             rollout = roller.rollout
             stall = f"the rollout of {rollout.workload} stalls at {result.updated} of {len(rollout.new)} new pods"
-            failure = Failure(f"not created, as {stall}")
+            failure = FitError(f"not created, as {stall}")
             placements += [Placement(pod, failure=failure) for pod in rollout.new[roller.created :]]
         self._try_surges()
         for key, names in self._quotas.unchecked():
@@ -58,8 +58,8 @@ class Applying:
 
     def _create(self, pods: list[Pod]) -> list[Pod]:
         verdicts = [(pod, self._quotas.admit(pod)) for pod in pods]
-        self._refused += [(pod, refusal) for pod, refusal in verdicts if refusal]
-        return [pod for pod, refusal in verdicts if not refusal]
+        self._rejected += [(pod, rejection) for pod, rejection in verdicts if rejection]
+        return [pod for pod, rejection in verdicts if not rejection]
 
     def _controllers_act(self, placements: list[Placement]) -> bool:
         snapshot = self._handle.snapshot
@@ -71,7 +71,7 @@ class Applying:
                 snapshot.remove_pod(pod.key)
         if not deleted and not wanted:
             return False
-        again, self._refused = [pod for pod, _ in self._refused], []
+        again, self._rejected = [pod for pod, _ in self._rejected], []
         placements += map(Placement, self._create(again + wanted))
         return True
 
@@ -84,7 +84,7 @@ class Applying:
         snapshot, placer = self._handle.snapshot, Placer(self._handle, diagnose=False)
         for workload, pod in self._cluster.surges.items():
             with snapshot.trial():
-                stuck = self._quotas.refusal(pod) or not placer.place(snapshot.pod_info(pod)).node
+                stuck = self._quotas.rejection(pod) or not placer.place(snapshot.pod_info(pod)).node
             if stuck:
                 snapshot.warn(
                     "no change was seen in these templates, but environment, commands and the like are not compared, "
@@ -107,7 +107,7 @@ class _Queue:
         placements, placer = self._placements, Placer(self._handle, diagnose=False)
         for index in range(self._seen, len(placements)):
             if not placements[index].node:
-                self._alike[likeness_of(placements[index].pod)].append(index)
+                self._alike[equivalence_key(placements[index].pod)].append(index)
         self._seen = len(placements)
         heads = sorted(map(self._head, self._alike))
         while heads:

@@ -67,15 +67,15 @@ class Quotas:
             self._pods[pod.metadata.namespace].append(pod)
 
     def admit(self, pod: Pod) -> str | None:
-        """Charge a new pod, or return the API server's refusal."""
-        if not (refusal := self.refusal(pod)):
+        """Charge a new pod, or return the API server's rejection."""
+        if not (rejection := self.rejection(pod)):
             self._post(pod, 1)
-        return refusal
+        return rejection
 
     def release(self, pod: Pod) -> None:
         self._post(pod, -1)
 
-    def refusal(self, pod: Pod) -> str | None:
+    def rejection(self, pod: Pod) -> str | None:
         covering = list(self._charges(pod))
         for account, _ in covering:
             if unspecified := _unspecified(pod.spec, account.hard):
@@ -87,7 +87,7 @@ class Quotas:
         return None
 
     def copies(self, pod: Pod) -> int | None:
-        """How many more may be created of a pod that is not refused; None without a limit."""
+        """How many more may be created of a pod that is not rejected; None without a limit."""
         charges = self._charges(pod)
         room = ((each.hard[name] - each.used[name]) // n for each, charge in charges for name, n in charge.items())
         return min(room, default=None)
@@ -152,8 +152,8 @@ def warn_of_quotas(snapshot: Snapshot, pods: list[Pod], copies: int = 1) -> None
     """For the questions that are about nodes alone: say so where a quota would not let the pods be created."""
     quotas = Quotas(snapshot.cluster)
     for pod in pods:
-        if refusal := quotas.refusal(pod):
-            snapshot.warn(f"the API server would refuse these pods ({refusal})", pod.key)
+        if rejection := quotas.rejection(pod):
+            snapshot.warn(f"the API server would reject these pods ({rejection})", pod.key)
         elif (most := quotas.copies(pod)) is not None and most < copies:
             snapshot.warn(f"the namespace's quota has room for only {counted(most, 'more pod')} like", pod.key)
 

@@ -19,7 +19,7 @@ class RolloutResult:
         return self.updated == len(self.rollout.new)
 
 
-class Roller:
+class RolloutController:
     """One workload's controller. A new pod is taken to be available as soon as `runs` says that it has a node."""
 
     def __init__(self, rollout: Rollout, runs: Callable[[Pod], bool]) -> None:

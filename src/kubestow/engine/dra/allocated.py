@@ -24,7 +24,7 @@ def held_by(claim: ResourceClaim) -> list[AllocatedDevice]:
     return [each for each in allocation.devices.results if not each.admin_access] if allocation else []
 
 
-class Ledger(Tracker):
+class AllocatedState(Tracker):
     def __init__(self, snapshot: Snapshot) -> None:
         super().__init__(snapshot)
         self.uses: dict[DeviceId, Use] = {}
@@ -57,7 +57,7 @@ def device_use(snapshot: Snapshot, row: int) -> list[PoolUse]:
     """How full each of a node's own pools is."""
     found = []
     for pool in gather(snapshot.at(row).slices):
-        uses = snapshot.tracker(Ledger).uses
+        uses = snapshot.tracker(AllocatedState).uses
         devices = [device for each in pool.slices for device in each.spec.devices]
         taken = sum(_fraction(device, uses.get((pool.driver, pool.name, device.name), UNUSED)) for device in devices)
         found.append(PoolUse(pool.driver, pool.name, taken, len(devices), pool.complete))

@@ -7,32 +7,32 @@ import numpy as np
 from numpy.typing import NDArray
 from xxhash import xxh128_hexdigest
 
-from kubestow.api.dra import AllocatedDevice, AllocatedDevices, Allocation, ResourceClaim
+from kubestow.api.dra import AllocatedDevice, AllocatedDevices, AllocationResult, ResourceClaim
 from kubestow.api.selectors import NodeSelector, NodeSelectorTerm, only_node
 from kubestow.engine.arrays import Integers, Rows
-from kubestow.engine.dra.devices import Entry
+from kubestow.engine.dra.devices import DeviceLocation
 from kubestow.engine.dra.inventory import Inventory
-from kubestow.engine.dra.requests import BROKEN, Request
-from kubestow.engine.dra.search import MAX_RESULTS, AllocationError, GaveUp, Order, Pick, Search, listed_order
+from kubestow.engine.dra.requests import BROKEN, Alternatives
+from kubestow.engine.dra.search import MAX_RESULTS, AllocationError, DeviceOrder, GaveUp, Pick, Search, listed_order
 from kubestow.engine.dra.upstream_bugs import capacity_faults
 
 _UNASKED = -1
 
 
-class Outcome(IntEnum):
+class AllocationStatus(IntEnum):
     FITS = 0
-    REFUSED = 1
+    REJECTED = 1
     GAVE_UP = 2
 
 
 class Allocator:
     """Its methods raise AllocationError. They take the claims, whose names alone may differ from call to call."""
 
-    def __init__(self, requests: list[Request], inventory: Inventory, *, consumable: bool) -> None:
+    def __init__(self, requests: list[Alternatives], inventory: Inventory, *, consumable: bool) -> None:
         self.requests = requests
         self._inventory = inventory
         self._consumable = consumable
-        self._order: Order = listed_order
+        self._order: DeviceOrder = listed_order
         self._preferred: dict[int, list[Pick]] = {}
         """The picks in that order. Verdicts never depend on it."""
         self._states: object = None
@@ -56,19 +56,19 @@ class Allocator:
             outcomes = self._outcomes.take(numbers)
         return outcomes
 
-    def picks(self, row: int, claims: Sequence[ResourceClaim], order: Order = listed_order) -> list[Pick] | None:
+    def picks(self, row: int, claims: Sequence[ResourceClaim], order: DeviceOrder = listed_order) -> list[Pick] | None:
         """The devices that come first in this order, or None if the node cannot meet all claims."""
         number = self._numbers().item(row)
         if order != self._order:
             self._order, self._preferred = order, {}
         if (picks := self._preferred.get(number) or self._first_in_order(number)) is None:
-            if number not in self._picks and self._by_searching(number, row, claims) != Outcome.FITS:
+            if number not in self._picks and self._by_searching(number, row, claims) != AllocationStatus.FITS:
                 return None
             picks = self._picks[number] if order is listed_order else self._reordered(self._picks[number], row, claims)
         self._preferred[number] = picks
         return picks
 
-    def allocate(self, row: int, claims: Sequence[ResourceClaim], order: Order) -> list[Allocation] | None:
+    def allocate(self, row: int, claims: Sequence[ResourceClaim], order: DeviceOrder) -> list[AllocationResult] | None:
         """An allocation for each claim, or None if the node cannot meet them all."""
         if (picks := self.picks(row, claims, order)) is None:
             return None
@@ -76,14 +76,14 @@ class Allocator:
         allocations = []
         for index, claim in enumerate(claims):
             results = []
-            entries: list[Entry] = []
+            entries: list[DeviceLocation] = []
             for wish, position in picks:
                 if wish.claim == index:
                     entry, fit = shelf.entries[position], wish.fit(shelf.slots[position].kind)
                     share = (_share_id(claim, len(entries)), fit.amounts) if fit.shared else ("", {})
                     results.append(AllocatedDevice(wish.name, *entry.id, wish.spec.admin_access, *share))
                     entries.append(entry)
-            allocations.append(Allocation(AllocatedDevices(tuple(results)), _where_usable(entries, node)))
+            allocations.append(AllocationResult(AllocatedDevices(tuple(results)), _where_usable(entries, node)))
         return allocations
 
     def _numbers(self) -> Integers:
@@ -110,7 +110,9 @@ class Allocator:
         if not wish.constraints and not wish.meets_counters:
             decided |= counts >= wish.count
         asked = np.array(numbers)
-        self._outcomes[asked[decided]] = np.where(counts[decided], Outcome.FITS.value, Outcome.REFUSED.value)
+        self._outcomes[asked[decided]] = np.where(
+            counts[decided], AllocationStatus.FITS.value, AllocationStatus.REJECTED.value
+        )
         undecided: list[int] = asked[~decided].tolist()
         return undecided
 
@@ -132,20 +134,20 @@ class Allocator:
             return listed
         return picks if picks and [id(each.wish) for each in picks] == [id(each.wish) for each in listed] else listed
 
-    def _by_searching(self, number: int, row: int, claims: Sequence[ResourceClaim]) -> Outcome:
+    def _by_searching(self, number: int, row: int, claims: Sequence[ResourceClaim]) -> AllocationStatus:
         snapshot = self._inventory.snapshot
         if not snapshot.alive[row]:
-            return Outcome.REFUSED
+            return AllocationStatus.REJECTED
         try:
             picks = Search(self.requests, self._inventory.shelf(row), [each.key for each in claims]).run()
         except (GaveUp, RecursionError):
             doubt = "the search for devices was given up at its bound, though these claims might fit"
             snapshot.warn(doubt, ", ".join(each.key for each in claims))
-            return Outcome.GAVE_UP
+            return AllocationStatus.GAVE_UP
         if picks is None:
-            return Outcome.REFUSED
+            return AllocationStatus.REJECTED
         self._picks[number] = picks
-        return Outcome.FITS
+        return AllocationStatus.FITS
 
 
 def _share_id(claim: ResourceClaim, index: int) -> str:
@@ -154,7 +156,7 @@ def _share_id(claim: ResourceClaim, index: int) -> str:
     return "-".join((digits[:8], digits[8:12], digits[12:16], digits[16:20], digits[20:]))
 
 
-def _where_usable(entries: list[Entry], node: str) -> NodeSelector | None:
+def _where_usable(entries: list[DeviceLocation], node: str) -> NodeSelector | None:
     terms: list[NodeSelectorTerm] = []
     for _, device, home in entries:
         listed = device if home.spec.per_device_node_selection else home.spec

@@ -1,7 +1,7 @@
 """Shared counters, by which the partitions of one device exclude each other."""
 
 from kubestow.engine.dra.allocated import UNUSED
-from kubestow.engine.dra.devices import Shelf
+from kubestow.engine.dra.devices import NodeDevices
 
 CounterId = tuple[str, str]
 """A counter set's name and the counter's."""
@@ -10,7 +10,7 @@ CounterId = tuple[str, str]
 class Counters:
     """What is left in each slice, during one search. Amounts are in billionths."""
 
-    def __init__(self, shelf: Shelf) -> None:
+    def __init__(self, shelf: NodeDevices) -> None:
         self._shelf = shelf
         self._left: dict[int, dict[CounterId, int]] = {}
         self._needs: dict[int, tuple[tuple[CounterId, int], ...]] = {}

@@ -14,7 +14,7 @@ from kubestow.engine.snapshot import Snapshot
 
 
 @dataclass(eq=False, slots=True)
-class Kind:
+class DeviceType:
     """Devices that differ only in their names. There is one object for each kind, so it compares by identity."""
 
     driver: str
@@ -29,16 +29,16 @@ class Kind:
 
 
 @dataclass(eq=False, slots=True)
-class Slot:
+class DeviceState:
     """A kind of device in some state of use. It too compares by identity."""
 
-    kind: Kind
+    kind: DeviceType
     use: Use
     left: dict[str, int]
     """Of each capacity, in billionths."""
 
 
-class Entry(NamedTuple):
+class DeviceLocation(NamedTuple):
     """Where a device is listed."""
 
     id: DeviceId
@@ -46,36 +46,36 @@ class Entry(NamedTuple):
     slice: ResourceSlice
 
 
-class Catalogue:
+class DeviceInterner:
     """Hands out the one object for each kind and slot."""
 
     def __init__(self, snapshot: Snapshot) -> None:
         self._snapshot = snapshot
-        self._kinds: dict[tuple[str, bytes, bool], Kind] = {}
-        self._slots: dict[tuple[Kind, Use], Slot] = {}
+        self._kinds: dict[tuple[str, bytes, bool], DeviceType] = {}
+        self._slots: dict[tuple[DeviceType, Use], DeviceState] = {}
 
-    def kind(self, entry: Entry, reachable: bool) -> Kind:
+    def kind(self, entry: DeviceLocation, reachable: bool) -> DeviceType:
         device = entry.device.replace(name="", node_name="", node_selector=None, all_nodes=False)
         if rules := self._snapshot.cluster.device_taint_rules:
             device = device.replace(taints=(*device.taints, *self._taints(rules.values(), entry)))
         key = entry.id[0], signature(device), reachable
         if (kind := self._kinds.get(key)) is None:
-            kind = self._kinds[key] = Kind(entry.id[0], device, reachable)
+            kind = self._kinds[key] = DeviceType(entry.id[0], device, reachable)
         return kind
 
-    def slot(self, kind: Kind, use: Use) -> Slot:
+    def slot(self, kind: DeviceType, use: Use) -> DeviceState:
         if use.shares > 1:
             use = Use(use.owners, 1, use.consumed)
         if (slot := self._slots.get((kind, use))) is None:
             consumed = dict(use.consumed)
             left = {name: each.value.nano - consumed.get(name, 0) for name, each in kind.device.capacity.items()}
-            slot = self._slots[kind, use] = Slot(kind, use, left)
+            slot = self._slots[kind, use] = DeviceState(kind, use, left)
         return slot
 
-    def _taints(self, rules: Iterable[DeviceTaintRule], entry: Entry) -> list[Taint]:
+    def _taints(self, rules: Iterable[DeviceTaintRule], entry: DeviceLocation) -> list[Taint]:
         return [rule.spec.taint for rule in rules if self._applies(rule, entry)]
 
-    def _applies(self, rule: DeviceTaintRule, entry: Entry) -> bool:
+    def _applies(self, rule: DeviceTaintRule, entry: DeviceLocation) -> bool:
         if (wanted := rule.spec.device_selector) is None:
             return True
         names = wanted.driver, wanted.pool, wanted.device
@@ -93,15 +93,15 @@ class Catalogue:
             return False
 
 
-class Stock:
+class DeviceSet:
     """Either one node's own devices, or the network-attached ones that some nodes have in common."""
 
     __slots__ = ("entries", "kinds", "pools", "rows", "shape", "slots", "sound")
 
-    def __init__(self, slices: Iterable[ResourceSlice], out_of_reach: frozenset[DeviceId], catalogue: Catalogue):
+    def __init__(self, slices: Iterable[ResourceSlice], out_of_reach: frozenset[DeviceId], catalogue: DeviceInterner):
         self.pools: list[Pool] = gather(slices)
         self.entries = [
-            Entry((pool.driver, pool.name, device.name), device, each)
+            DeviceLocation((pool.driver, pool.name, device.name), device, each)
             for pool in self.pools
             for each in pool.slices
             for device in each.spec.devices
@@ -112,18 +112,18 @@ class Stock:
         layout = [(len(each.spec.devices), each.spec.shared_counters) for pool in self.pools for each in pool.slices]
         self.shape = signature((layout, self.sound, all(pool.complete for pool in self.pools)))
         """With the slots, all that an allocation depends on."""
-        self.slots: tuple[Slot, ...] = ()
+        self.slots: tuple[DeviceState, ...] = ()
         self.rows: set[int] = set()
 
-    def count(self, uses: dict[DeviceId, Use], catalogue: Catalogue) -> None:
+    def count(self, uses: dict[DeviceId, Use], catalogue: DeviceInterner) -> None:
         pairs = zip(self.entries, self.kinds, strict=True)
         self.slots = tuple([catalogue.slot(kind, uses.get(entry.id, UNUSED)) for entry, kind in pairs])
 
 
-class Shelf(NamedTuple):
+class NodeDevices(NamedTuple):
     """All the devices that one node can reach. A device is known by its position."""
 
     pools: list[Pool]
-    entries: list[Entry]
-    slots: tuple[Slot, ...]
+    entries: list[DeviceLocation]
+    slots: tuple[DeviceState, ...]
     sound: bool

@@ -8,8 +8,8 @@ import numpy as np
 from kubestow.api.dra import Device, ResourceClaim, ResourceSlice, ResourceSliceSpec
 from kubestow.api.node import Node
 from kubestow.engine.arrays import Integers
-from kubestow.engine.dra.allocated import Ledger, held_by
-from kubestow.engine.dra.devices import Catalogue, Shelf, Slot, Stock
+from kubestow.engine.dra.allocated import AllocatedState, held_by
+from kubestow.engine.dra.devices import DeviceInterner, DeviceSet, DeviceState, NodeDevices
 from kubestow.engine.dra.pools import DeviceId, PoolId, pool_id
 from kubestow.engine.snapshot import NodeInfo, Snapshot, Tracker
 from kubestow.engine.snapshot.claims import are_allocated
@@ -25,18 +25,18 @@ class Inventory(Tracker):
 
     def __init__(self, snapshot: Snapshot) -> None:
         super().__init__(snapshot)
-        self.states: list[tuple[Slot, ...] | None] = [()]
+        self.states: list[tuple[DeviceState, ...] | None] = [()]
         """By number: the slots, or None with an invalid pool. Renumbering starts a new list."""
         self.verdicts: dict[Any, Any] = {}
         """For those who remember something by state number."""
-        self._catalogue = Catalogue(snapshot)
+        self._catalogue = DeviceInterner(snapshot)
         self._numbers = np.zeros(snapshot.size, np.int64)
         self._number_of: dict[object, int] = {}
-        self._stocks: dict[int, tuple[Stock, Stock]] = {}
-        self._common: dict[object, Stock] = {}
-        self._listing: defaultdict[PoolId, set[Stock]] = defaultdict(set)
+        self._stocks: dict[int, tuple[DeviceSet, DeviceSet]] = {}
+        self._common: dict[object, DeviceSet] = {}
+        self._listing: defaultdict[PoolId, set[DeviceSet]] = defaultdict(set)
         self._arrived: set[int] = set()
-        self._changed: set[Stock] = set()
+        self._changed: set[DeviceSet] = set()
         self._shared_slices = [
             each
             for each in snapshot.shared_slices
@@ -69,12 +69,12 @@ class Inventory(Tracker):
             self._catch_up()
         return self._numbers
 
-    def shelf(self, row: int) -> Shelf:
+    def shelf(self, row: int) -> NodeDevices:
         self.numbers()
         own, common = self._stocks[row]
         if not common.pools:
-            return Shelf(own.pools, own.entries, own.slots, own.sound)
-        return Shelf(
+            return NodeDevices(own.pools, own.entries, own.slots, own.sound)
+        return NodeDevices(
             own.pools + common.pools, own.entries + common.entries, own.slots + common.slots, own.sound and common.sound
         )
 
@@ -82,14 +82,14 @@ class Inventory(Tracker):
         for row in self._arrived:
             self._stock_up(row)
         self._arrived.clear()
-        uses = self.snapshot.tracker(Ledger).uses
+        uses = self.snapshot.tracker(AllocatedState).uses
         rows: set[int] = set()
         for stock in self._changed:
             stock.count(uses, self._catalogue)
             rows |= stock.rows
         self._changed.clear()
         if len(self.states) > 4 * len(self._numbers) + _SPARE_STATES:
-            self.states, self._number_of, self._catalogue = [()], {}, Catalogue(self.snapshot)
+            self.states, self._number_of, self._catalogue = [()], {}, DeviceInterner(self.snapshot)
             self.verdicts.clear()
             rows = set(self._stocks)
         for row in rows:
@@ -122,12 +122,12 @@ class Inventory(Tracker):
         hidden = frozenset(out_of_reach)
         key = tuple(map(id, common_slices)), hidden
         if key not in self._common:
-            self._common[key] = self._listed(Stock(common_slices, hidden, self._catalogue))
-        self._stocks[row] = self._listed(Stock(own_slices, hidden, self._catalogue)), self._common[key]
+            self._common[key] = self._listed(DeviceSet(common_slices, hidden, self._catalogue))
+        self._stocks[row] = self._listed(DeviceSet(own_slices, hidden, self._catalogue)), self._common[key]
         for stock in self._stocks[row]:
             stock.rows.add(row)
 
-    def _listed(self, stock: Stock) -> Stock:
+    def _listed(self, stock: DeviceSet) -> DeviceSet:
         for pool in stock.pools:
             self._listing[pool.driver, pool.name].add(stock)
         self._changed.add(stock)

@@ -3,11 +3,11 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from kubestow.api.dra import DeviceClaim, DeviceClass, DeviceRequest, DeviceWish, ResourceClaim
+from kubestow.api.dra import DeviceClaim, DeviceClass, DeviceRequest, DeviceSubRequest, ResourceClaim
 from kubestow.api.quantity import Quantity
 from kubestow.api.taints import blocking
 from kubestow.engine.dra.capacity import consumption
-from kubestow.engine.dra.devices import Kind, Slot
+from kubestow.engine.dra.devices import DeviceState, DeviceType
 from kubestow.engine.dra.selectors import SelectorError, Unsupported, selects
 
 BROKEN = -(1 << 30)
@@ -15,7 +15,7 @@ BROKEN = -(1 << 30)
 
 _COUNTER_FAULT = (
     "Kubernetes 1.34 does not give back the counters of a partition that it passes over for a taint or a constraint, "
-    "so it may refuse claims that are predicted to fit on devices of these drivers"
+    "so it may reject claims that are predicted to fit on devices of these drivers"
 )
 _SHARED_PARTITION_FAULT = (
     "Kubernetes 1.34 forgets the counters of a shareable partition once it is allocated, "
@@ -23,7 +23,7 @@ _SHARED_PARTITION_FAULT = (
 )
 
 
-class Context(NamedTuple):
+class RequestContext(NamedTuple):
     classes: Mapping[str, DeviceClass]
     gates: Mapping[str, bool]
     warn: Callable[[str, str], None]
@@ -55,10 +55,12 @@ class Fit(NamedTuple):
     """A selector's failure. A leading colon stands for the claim's name."""
 
 
-class Wish(dict[Slot, int]):
+class SubRequest(dict[DeviceState, int]):
     """A request or subrequest. `wish[slot]` is 1 where it could take the device as things are, else 0 or BROKEN."""
 
-    def __init__(self, claim: int, name: str, spec: DeviceWish, constraints: list[Constraint], context: Context):
+    def __init__(
+        self, claim: int, name: str, spec: DeviceSubRequest, constraints: list[Constraint], context: RequestContext
+    ):
         self.claim = claim
         self.name = name
         self.spec = spec
@@ -69,9 +71,9 @@ class Wish(dict[Slot, int]):
         self.meets_counters = False
         """Whether any device that it has been shown consumes counters."""
         self._context = context
-        self._fits: dict[Kind, Fit] = {}
+        self._fits: dict[DeviceType, Fit] = {}
 
-    def __missing__(self, slot: Slot) -> int:
+    def __missing__(self, slot: DeviceState) -> int:
         usable = 0
         if not self.is_taken(slot):
             fit = self.fit(slot.kind)
@@ -79,19 +81,19 @@ class Wish(dict[Slot, int]):
         self[slot] = usable
         return usable
 
-    def is_taken(self, slot: Slot) -> bool:
+    def is_taken(self, slot: DeviceState) -> bool:
         owners, shares, _ = slot.use
         return not self.spec.admin_access and bool(
             owners or (shares and not self._context.gates["DRAConsumableCapacity"])
         )
 
-    def fit(self, kind: Kind) -> Fit:
+    def fit(self, kind: DeviceType) -> Fit:
         if (fit := self._fits.get(kind)) is None:
             fit = self._fits[kind] = self._judge(kind)
             self.meets_counters |= fit.allowed and bool(kind.device.consumes_counters)
         return fit
 
-    def _judge(self, kind: Kind) -> Fit:
+    def _judge(self, kind: DeviceType) -> Fit:
         device, driver, (classes, gates, warn), gate = kind.device, kind.driver, self._context, self._context.gate
         class_name = self.spec.device_class_name
         if device.binding_conditions:
@@ -126,29 +128,29 @@ class Wish(dict[Slot, int]):
         return Fit(True, not tainted, amounts, shared)
 
 
-def _forbidden(name: str, spec: DeviceWish, context: Context) -> str | None:
+def _forbidden(name: str, spec: DeviceSubRequest, context: RequestContext) -> str | None:
     """The error for a feature whose gate is off."""
     subject = f"request {name.partition('/')[0]}"
     if spec.capacity.requests and not context.gate(
-        "DRAConsumableCapacity", "capacity requests for these classes are refused", spec.device_class_name
+        "DRAConsumableCapacity", "capacity requests for these classes are rejected", spec.device_class_name
     ):
         return f"{subject}: has capacity requests, but the DRAConsumableCapacity feature is disabled"
     if spec.admin_access and not context.gate(
-        "DRAAdminAccess", "admin access to these classes is refused", spec.device_class_name
+        "DRAAdminAccess", "admin access to these classes is rejected", spec.device_class_name
     ):
         return f"{subject}: admin access is requested, but the feature is disabled"
     return None
 
 
-def has_room(slot: Slot, amounts: Mapping[str, Quantity]) -> bool:
+def has_room(slot: DeviceState, amounts: Mapping[str, Quantity]) -> bool:
     return not amounts or all(amount.nano <= slot.left[name] for name, amount in amounts.items())
 
 
-Request = list[Wish]
+Alternatives = list[SubRequest]
 """The alternatives of one request, best first."""
 
 
-def alternatives(request: DeviceRequest) -> Iterator[tuple[str, DeviceWish]]:
+def alternatives(request: DeviceRequest) -> Iterator[tuple[str, DeviceSubRequest]]:
     """Each with the name that its results get."""
     if request.exactly:
         yield request.name, request.exactly
@@ -156,11 +158,11 @@ def alternatives(request: DeviceRequest) -> Iterator[tuple[str, DeviceWish]]:
         yield f"{request.name}/{each.name}", each
 
 
-def resolve(claims: Sequence[ResourceClaim], context: Context) -> list[Request]:
+def resolve(claims: Sequence[ResourceClaim], context: RequestContext) -> list[Alternatives]:
     """The requests of all claims in order. Their classes must exist."""
     return [
         [
-            Wish(index, name, spec, _constraints(index, claim.spec.devices, {request.name, name}), context)
+            SubRequest(index, name, spec, _constraints(index, claim.spec.devices, {request.name, name}), context)
             for name, spec in alternatives(request)
         ]
         for index, claim in enumerate(claims)

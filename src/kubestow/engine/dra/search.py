@@ -14,19 +14,19 @@ from itertools import groupby
 from typing import NamedTuple
 
 from kubestow.engine.dra.counters import Counters
-from kubestow.engine.dra.devices import Shelf, Slot
-from kubestow.engine.dra.requests import BROKEN, Request, Wish, has_room
+from kubestow.engine.dra.devices import DeviceState, NodeDevices
+from kubestow.engine.dra.requests import BROKEN, Alternatives, SubRequest, has_room
 
 MAX_RESULTS = 32
 """Devices in one claim."""
 MAX_STEPS = 20_000
 """Devices tried for one pod on one node."""
 
-Order = Callable[[Wish, Sequence[Slot], list[int]], list[int]]
+DeviceOrder = Callable[[SubRequest, Sequence[DeviceState], list[int]], list[int]]
 """Puts a wish's candidates, as positions in the slots, in the order in which they are tried."""
 
 
-def listed_order(wish: Wish, slots: Sequence[Slot], candidates: list[int]) -> list[int]:
+def listed_order(wish: SubRequest, slots: Sequence[DeviceState], candidates: list[int]) -> list[int]:
     """kube-scheduler's: as the slices list them."""
     return candidates
 
@@ -40,19 +40,21 @@ class GaveUp(Exception):
 
 
 class Pick(NamedTuple):
-    wish: Wish
+    wish: SubRequest
     position: int
 
 
 class Search:
     """`claims` are the names for error messages."""
 
-    def __init__(self, requests: list[Request], shelf: Shelf, claims: Sequence[str], order: Order = listed_order):
+    def __init__(
+        self, requests: list[Alternatives], shelf: NodeDevices, claims: Sequence[str], order: DeviceOrder = listed_order
+    ):
         self._requests, self._claims, self._order = requests, claims, order
         self._shelf, self._slots = shelf, shelf.slots
         self._wishes = [wish for request in requests for wish in request]
         self._picks: list[Pick] = []
-        self._holders: dict[int, list[Wish]] = {}
+        self._holders: dict[int, list[SubRequest]] = {}
         self._values: defaultdict[tuple[int, int], list[Hashable]] = defaultdict(list)
         self._counters = Counters(shelf)
         self._everything: dict[int, list[int]] = {}
@@ -78,7 +80,7 @@ class Search:
                 limit = f"exceeds the claim limit of {MAX_RESULTS}"
                 raise AllocationError(f"claim {self._claims[claim]}: number of requested devices {count} {limit}")
 
-    def _all_for(self, wish: Wish) -> list[int]:
+    def _all_for(self, wish: SubRequest) -> list[int]:
         for pool in self._shelf.pools:
             if state := "being updated" if not pool.complete else "invalid" if pool.duplicate else "":
                 problem = f"asks for all devices, but resource pool {pool.driver}/{pool.name} is currently {state}"
@@ -91,7 +93,7 @@ class Search:
                 found.append(position)
         return found
 
-    def _size(self, wish: Wish) -> int:
+    def _size(self, wish: SubRequest) -> int:
         return len(self._everything[id(wish)]) if wish.takes_all else wish.count
 
     def _is_hopeless(self) -> bool:
@@ -107,7 +109,7 @@ class Search:
                 return True
         return False
 
-    def _could_be_met(self, wish: Wish) -> bool:
+    def _could_be_met(self, wish: SubRequest) -> bool:
         if wish.takes_all:
             return any(wish[self._slots[each]] for each in self._everything[id(wish)][:1])
         usable = [position for position, slot in enumerate(self._slots) if wish[slot]]
@@ -117,7 +119,7 @@ class Search:
         """Meet this request and all later ones. On failure the picks are left as they were."""
         return index == len(self._requests) or any(self._take(wish, index) for wish in self._requests[index])
 
-    def _take(self, wish: Wish, index: int, done: int = 0) -> bool:
+    def _take(self, wish: SubRequest, index: int, done: int = 0) -> bool:
         """Take the wish's devices but for the first `done`, and meet the later requests."""
         size = self._size(wish)
         if size and size == done:
@@ -126,7 +128,7 @@ class Search:
             return False
         return self._take_all(wish, index, done) if wish.takes_all else self._take_some(wish, index, size - done)
 
-    def _take_all(self, wish: Wish, index: int, done: int) -> bool:
+    def _take_all(self, wish: SubRequest, index: int, done: int) -> bool:
         """kube-scheduler takes only one device of a later subrequest for all, and goes on with the first subrequest."""
         before, first = len(self._picks), self._requests[index][0]
         for position in self._everything[id(wish)][done : None if wish is first else 1]:
@@ -143,7 +145,7 @@ class Search:
             self._pop()
         return False
 
-    def _take_some(self, wish: Wish, index: int, wanted: int) -> bool:
+    def _take_some(self, wish: SubRequest, index: int, wanted: int) -> bool:
         if not self._shelf.sound:
             pool = next(pool for pool in self._shelf.pools if pool.duplicate)
             raise AllocationError(f"pool {pool.name} is invalid: duplicate device name {pool.duplicate}")
@@ -156,7 +158,7 @@ class Search:
                 candidates.append(position)
         return self._choose(wish, self._order(wish, self._slots, candidates), wanted, index, broken)
 
-    def _choose(self, wish: Wish, candidates: list[int], wanted: int, index: int, broken: int | None) -> bool:
+    def _choose(self, wish: SubRequest, candidates: list[int], wanted: int, index: int, broken: int | None) -> bool:
         """`broken` is a device behind the candidates on which a selector fails: running out of them reaches it."""
         if not wanted:
             return self._meet(index + 1)
@@ -177,7 +179,7 @@ class Search:
             raise self._selector_error(wish, broken)
         return False
 
-    def _are_enough(self, wish: Wish, candidates: list[int], wanted: int) -> bool:
+    def _are_enough(self, wish: SubRequest, candidates: list[int], wanted: int) -> bool:
         """False only if `wanted` devices certainly cannot be found among these."""
         kinds = [self._slots[position].kind for position in candidates]
         repeatable = any(wish.fit(kind).shared for kind in kinds)
@@ -190,13 +192,13 @@ class Search:
                 return False
         return repeatable or len(kinds) >= wanted
 
-    def _is_free(self, wish: Wish, position: int) -> bool:
+    def _is_free(self, wish: SubRequest, position: int) -> bool:
         """As far as this search goes. Admin access minds only what its own claim holds."""
         if not (holders := self._holders.get(position)) or holders[0].fit(self._slots[position].kind).shared:
             return True
         return wish.spec.admin_access and all(holder.claim != wish.claim for holder in holders)
 
-    def _fits(self, wish: Wish, position: int) -> bool:
+    def _fits(self, wish: SubRequest, position: int) -> bool:
         slot = self._slots[position]
         if slot.kind.device.consumes_counters and not self._counters.allow(position):
             return False
@@ -205,14 +207,14 @@ class Search:
             return all(sum(share[name].nano for share in shares) <= slot.left[name] for name in fit.amounts)
         return True
 
-    def _agrees(self, wish: Wish, position: int) -> bool:
+    def _agrees(self, wish: SubRequest, position: int) -> bool:
         for key, attribute, distinct in wish.constraints:
             value, values = self._slots[position].kind.attribute(attribute), self._values[key]
             if value is None or (value in values if distinct else values and value != values[0]):
                 return False
         return True
 
-    def _push(self, wish: Wish, position: int) -> None:
+    def _push(self, wish: SubRequest, position: int) -> None:
         self.steps += 1
         if self.steps > MAX_STEPS:
             raise GaveUp
@@ -245,7 +247,7 @@ class Search:
             )
         return self._likenesses[position], *map(id, self._holders.get(position, ()))
 
-    def _turn(self, wish: Wish, position: int) -> Hashable:
+    def _turn(self, wish: SubRequest, position: int) -> Hashable:
         """`All` stops at its first device that is taken or breaks a constraint, and only the latter is an error.
 
         So its devices are alike only within a run of equal values, and the first of a run is like no other.
@@ -263,9 +265,9 @@ class Search:
         runs = [len(list(run)) for _, run in groupby(values)]
         return len(runs), runs[-1] == 1
 
-    def _error(self, wish: Wish, problem: str) -> AllocationError:
+    def _error(self, wish: SubRequest, problem: str) -> AllocationError:
         return AllocationError(f"claim {self._claims[wish.claim]}, request {wish.spec.name or wish.name}: {problem}")
 
-    def _selector_error(self, wish: Wish, position: int) -> AllocationError:
+    def _selector_error(self, wish: SubRequest, position: int) -> AllocationError:
         error = wish.fit(self._slots[position].kind).error
         return AllocationError(f"claim {self._claims[wish.claim]}{error}" if error.startswith(":") else error)

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from kubestow.api.text import counted
 from kubestow.engine.dra.counters import Counters
-from kubestow.engine.dra.devices import Shelf
-from kubestow.engine.dra.requests import Request, Wish
+from kubestow.engine.dra.devices import NodeDevices
+from kubestow.engine.dra.requests import Alternatives, SubRequest
 
 
 class Shortfall(NamedTuple):
@@ -17,7 +17,7 @@ class Shortfall(NamedTuple):
     remedy: str
 
 
-def shortfall(requests: list[Request], shelf: Shelf, claims: Sequence[str]) -> Shortfall:
+def shortfall(requests: list[Alternatives], shelf: NodeDevices, claims: Sequence[str]) -> Shortfall:
     """Of the first request that fails even alone, at its nearest alternative."""
     for request in requests:
         several = sum(each[0].claim == request[0].claim for each in requests) > 1 or len(request) > 1
@@ -32,7 +32,7 @@ def shortfall(requests: list[Request], shelf: Shelf, claims: Sequence[str]) -> S
     return Shortfall(0, detail, "free more devices, or ask for fewer or with fewer constraints")
 
 
-def _alone(wish: Wish, shelf: Shelf, subject: str) -> Shortfall | None:
+def _alone(wish: SubRequest, shelf: NodeDevices, subject: str) -> Shortfall | None:
     counters, of_class = Counters(shelf), f"of class {wish.spec.device_class_name}"
     fits = [wish.fit(slot.kind) for slot in shelf.slots]
     matching = [position for position, fit in enumerate(fits) if fit.selected]

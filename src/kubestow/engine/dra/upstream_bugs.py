@@ -4,12 +4,12 @@ from collections.abc import Iterator
 
 from kubestow.api.dra import ResourceSlice
 from kubestow.engine.dra.capacity import consumption
-from kubestow.engine.dra.devices import Shelf, Slot
-from kubestow.engine.dra.requests import Request, Wish, has_room
+from kubestow.engine.dra.devices import DeviceState, NodeDevices
+from kubestow.engine.dra.requests import Alternatives, SubRequest, has_room
 
 _NTH_DEVICE = (
     "for a request's nth device, Kubernetes 1.34 also wants capacity on the nth device of the slice, "
-    "so it may refuse claims that are predicted to fit on devices of these drivers"
+    "so it may reject claims that are predicted to fit on devices of these drivers"
 )
 _SHORT_SLICE = (
     "with consumable capacity, kube-scheduler 1.34 crashes if a request's nth device is in a slice of fewer than n "
@@ -17,7 +17,7 @@ _SHORT_SLICE = (
 )
 
 
-def capacity_faults(requests: list[Request], shelf: Shelf) -> Iterator[tuple[str, str]]:
+def capacity_faults(requests: list[Alternatives], shelf: NodeDevices) -> Iterator[tuple[str, str]]:
     """Warnings, each with a driver. They err towards caution, since kube-scheduler tries pools in random order."""
     for wish in (wish for request in requests for wish in request):
         usable = [position for position, slot in enumerate(shelf.slots) if wish[slot] > 0]
@@ -32,11 +32,11 @@ def capacity_faults(requests: list[Request], shelf: Shelf) -> Iterator[tuple[str
                 yield _NTH_DEVICE, home.spec.driver
 
 
-def _slots_of(home: ResourceSlice, shelf: Shelf) -> list[Slot]:
+def _slots_of(home: ResourceSlice, shelf: NodeDevices) -> list[DeviceState]:
     return [slot for slot, entry in zip(shelf.slots, shelf.entries, strict=True) if entry.slice is home]
 
 
-def _surely_has_room(slot: Slot, wish: Wish, with_others: bool) -> bool:
+def _surely_has_room(slot: DeviceState, wish: SubRequest, with_others: bool) -> bool:
     """The pod's other picks may have filled a shareable device by the time that it is checked."""
     device = slot.kind.device
     amounts = consumption(device, wish.spec.capacity.requests)

@@ -17,7 +17,7 @@ from kubestow.engine.framework.interface import (
     Scorer,
     Scores,
 )
-from kubestow.engine.framework.row_cache import Column
+from kubestow.engine.framework.row_cache import RowCache
 from kubestow.engine.snapshot import PodInfo, Snapshot
 
 T = TypeVar("T")
@@ -26,7 +26,7 @@ T = TypeVar("T")
 _CACHED_ROWS = 1 << 21
 
 
-class Check:
+class PreparedFilter:
     """One plugin's filter."""
 
     __slots__ = ("_column", "filter", "plugin")
@@ -34,10 +34,10 @@ class Check:
     def __init__(self, plugin: str, filter: Filter, snapshot: Snapshot) -> None:
         self.plugin = plugin
         self.filter = filter
-        self._column = Column(snapshot, lambda rows: _refused(filter, rows), filter.invalidates)
+        self._column = RowCache(snapshot, lambda rows: _rejected(filter, rows), filter.invalidates)
 
     @classmethod
-    def prepare(cls, plugin: Plugin, pod: PodInfo, snapshot: Snapshot) -> "Check | None":
+    def prepare(cls, plugin: Plugin, pod: PodInfo, snapshot: Snapshot) -> "PreparedFilter | None":
         try:
             filter = plugin.pre_filter(pod, snapshot)
         except PluginFailure as failure:
@@ -46,36 +46,36 @@ class Check:
             return None
         check = cls(plugin.name, filter, snapshot)
         if filter.invalidates is Invalidates.NOTHING and filter.only is None and not filter.costly:
-            refused = check.refused(snapshot.alive)
-            return check if refused is not None and (refused & snapshot.alive).any() else None
+            rejected = check.rejected(snapshot.alive)
+            return check if rejected is not None and (rejected & snapshot.alive).any() else None
         return check
 
-    def refused(self, candidates: Mask) -> Mask | None:
+    def rejected(self, candidates: Mask) -> Mask | None:
         """The nodes that fail, right at least among the candidates. None if there are none."""
         if not self.filter.costly:
             return self._column.current()
         rows = candidates.nonzero()[0]
-        if (some := self.refused_among(rows)) is None:
+        if (some := self.rejected_among(rows)) is None:
             return None
-        refused = np.zeros_like(candidates)
-        refused[rows] = some
-        return refused
+        rejected = np.zeros_like(candidates)
+        rejected[rows] = some
+        return rejected
 
-    def refused_among(self, rows: Rows) -> Mask | None:
+    def rejected_among(self, rows: Rows) -> Mask | None:
         try:
-            return _refused(self.filter, rows)
+            return _rejected(self.filter, rows)
         except PluginFailure as failure:
             raise PluginFailure(f'running "{self.plugin}" filter plugin: {failure}') from None
 
 
-def _refused(filter: Filter, rows: Rows) -> Mask | None:
-    refused = None
-    for refusal in filter.refusals(rows):
-        refused = refusal.nodes if refused is None else refused | refusal.nodes
-    return refused
+def _rejected(filter: Filter, rows: Rows) -> Mask | None:
+    rejected = None
+    for rejection in filter.statuses(rows):
+        rejected = rejection.nodes if rejected is None else rejected | rejection.nodes
+    return rejected
 
 
-class Rating:
+class PreparedScore:
     """One plugin's scorer, with its weight."""
 
     __slots__ = ("_column", "constant", "plugin", "scorer", "weight")
@@ -85,7 +85,7 @@ class Rating:
         self.weight = weight
         self.scorer = scorer
         self.constant = weight * scorer.score if isinstance(scorer, Constant) else None
-        self._column = Column(snapshot, scorer.raw, scorer.invalidates)
+        self._column = RowCache(snapshot, scorer.raw, scorer.invalidates)
 
     def weighted(self, feasible: Mask) -> Scores | None:
         raw = self._column.current()
@@ -95,7 +95,7 @@ class Rating:
         return scores if self.weight == 1 else scores * self.weight
 
 
-class Likeness:
+class PodSignature:
     """All that the plugins read of a pod, as one key. Filtering and scoring the same pod work it out once."""
 
     def __init__(self, plugins: Sequence[Plugin]) -> None:
@@ -113,14 +113,14 @@ class Likeness:
         return self.key
 
 
-class Preparer(Generic[T]):
+class PluginCache(Generic[T]):
     """Runs `prepare` for each plugin, unless a pod that looks the same to that plugin came before."""
 
     def __init__(
         self,
         plugins: Sequence[Plugin],
         prepare: Callable[[Plugin, PodInfo, Snapshot], T | None],
-        likeness: Likeness,
+        likeness: PodSignature,
         *,
         cached: bool,
     ) -> None:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from kubestow.engine.arrays import Integers, Mask
-from kubestow.engine.framework.cache import Check
+from kubestow.engine.framework.cache import PreparedFilter
 from kubestow.engine.snapshot import PodInfo, Snapshot
 
 
@@ -16,31 +16,31 @@ class Rejection(NamedTuple):
     reason: str
     rows: Integers
     resolvable: bool
-    check: Check | None
+    check: PreparedFilter | None
 
 
-class Verdict:
+class FilterResult:
     """Reasons are worked out on request, from the snapshot as it is then: ask before changing it."""
 
-    def __init__(self, pod: PodInfo, snapshot: Snapshot, checks: list[Check]) -> None:
+    def __init__(self, pod: PodInfo, snapshot: Snapshot, checks: list[PreparedFilter]) -> None:
         self.pod = pod
         self.snapshot = snapshot
         self.checks = checks
         self.general_reason: str | None = None
         """Set when the pod was stopped before any node was looked at, or by a plugin's failure."""
         self.failed = False
-        self._rival_checks = checks
+        self._nominated_checks = checks
         self.feasible = self._candidates()
         for check in checks:
-            if (refused := check.refused(self.feasible)) is not None:
-                self.feasible = self.feasible > refused
+            if (rejected := check.rejected(self.feasible)) is not None:
+                self.feasible = self.feasible > rejected
         if snapshot.nominated:
-            self._rival_checks = [check for check in checks if not check.filter.overlooks_nominated_pods()]
-            for row in self._rivals:
-                self.feasible[row] = self.feasible[row] and self._passes_with_rivals(row)
+            self._nominated_checks = [check for check in checks if not check.filter.overlooks_nominated_pods()]
+            for row in self._nominated_pods:
+                self.feasible[row] = self.feasible[row] and self._passes_with_nominated_pods(row)
 
     @classmethod
-    def stopped(cls, pod: PodInfo, snapshot: Snapshot, reason: str, *, failed: bool = False) -> "Verdict":
+    def stopped(cls, pod: PodInfo, snapshot: Snapshot, reason: str, *, failed: bool = False) -> "FilterResult":
         verdict = cls(pod, snapshot, [])
         verdict.feasible = np.zeros(snapshot.size, bool)
         verdict.general_reason, verdict.failed = reason, failed
@@ -48,7 +48,7 @@ class Verdict:
 
     def surely_fits(self, row: int) -> bool:
         """Judge one node again, after pods have come or gone."""
-        passes = self._passes(row, self.checks) and self._passes_with_rivals(row)
+        passes = self._passes(row, self.checks) and self._passes_with_nominated_pods(row)
         return passes and not any(check.filter.doubts(row) for check in self.checks)
 
     def suppose_gone(self, pod: PodInfo) -> None:
@@ -59,20 +59,20 @@ class Verdict:
 
     @cached_property
     def rejections(self) -> list[Rejection]:
-        """Each refused node's reasons, from the first plugin that refuses it."""
+        """Each rejected node's reasons, from the first plugin that rejects it."""
         alive = self.snapshot.alive
         if self.general_reason:
             return [Rejection(self.general_reason, alive.nonzero()[0], False, None)]
         candidates = self._candidates()
         outside = (alive > candidates).nonzero()[0]
         found: list[Rejection] = []
-        for row in self._rivals:
-            if candidates[row] and not self._passes_with_rivals(row):
+        for row in self._nominated_pods:
+            if candidates[row] and not self._passes_with_nominated_pods(row):
                 candidates[row] = False
                 with self.snapshot.trial():
-                    self._seat_rivals(row)
-                    found += self._first_refusals(np.array([row]), self._rival_checks)
-        found += self._first_refusals((candidates > self.feasible).nonzero()[0], self.checks)
+                    self._seat_nominated_pods(row)
+                    found += self._first_rejections(np.array([row]), self._nominated_checks)
+        found += self._first_rejections((candidates > self.feasible).nonzero()[0], self.checks)
         return [self._set_aside(outside, found), *found] if outside.size else found
 
     @property
@@ -105,53 +105,53 @@ class Verdict:
         return candidates
 
     def _set_aside(self, rows: Integers, others: list[Rejection]) -> Rejection:
-        """kube-scheduler names the plugins that narrowed the nodes, and the one that refused the nominated node."""
+        """kube-scheduler names the plugins that narrowed the nodes, and the one that rejected the nominated node."""
         narrowing = [check for check in self.checks if check.filter.only is not None]
         nominated = self.snapshot.rows.get(self.pod.pod.status.nominated_node_name, -1)
         named = narrowing + [each.check for each in others if each.check and nominated in each.rows]
         names = " ".join(sorted({check.plugin for check in named}))
         return Rejection(f"node(s) didn't satisfy plugin(s) [{names}]", rows, False, narrowing[0])
 
-    def _first_refusals(self, rows: Integers, checks: list[Check]) -> Iterator[Rejection]:
+    def _first_rejections(self, rows: Integers, checks: list[PreparedFilter]) -> Iterator[Rejection]:
         for check in checks:
             if not rows.size:
                 return
-            refused = np.zeros(rows.size, bool)
-            for reason, nodes, resolvable in check.filter.refusals(rows):
-                named = nodes if check.filter.lists_all_reasons else nodes > refused
+            rejected = np.zeros(rows.size, bool)
+            for reason, nodes, resolvable in check.filter.statuses(rows):
+                named = nodes if check.filter.lists_all_reasons else nodes > rejected
                 if named.any():
                     yield Rejection(reason, rows[named], resolvable, check)
-                    refused |= nodes
-            rows = rows[~refused]
+                    rejected |= nodes
+            rows = rows[~rejected]
 
-    def _passes(self, row: int, checks: list[Check]) -> bool:
+    def _passes(self, row: int, checks: list[PreparedFilter]) -> bool:
         rows = np.array([row])
-        return not any((refused := check.refused_among(rows)) is not None and refused[0] for check in checks)
+        return not any((rejected := check.rejected_among(rows)) is not None and rejected[0] for check in checks)
 
     # Room that is being made for a pod of at least this one's priority is not to be taken. That pod may yet go
     # elsewhere, so a node must pass both with it and without it.
 
     @cached_property
-    def _rivals(self) -> dict[int, list[PodInfo]]:
-        rivals: dict[int, list[PodInfo]] = {}
-        for rival in self.snapshot.nominated.values():
-            row = self.snapshot.rows.get(rival.pod.status.nominated_node_name)
-            if row is not None and rival.priority >= self.pod.priority and rival.key != self.pod.key:
-                rivals.setdefault(row, []).append(rival)
-        return rivals
+    def _nominated_pods(self) -> dict[int, list[PodInfo]]:
+        nominated_pods: dict[int, list[PodInfo]] = {}
+        for nominated in self.snapshot.nominated.values():
+            row = self.snapshot.rows.get(nominated.pod.status.nominated_node_name)
+            if row is not None and nominated.priority >= self.pod.priority and nominated.key != self.pod.key:
+                nominated_pods.setdefault(row, []).append(nominated)
+        return nominated_pods
 
-    def _seat_rivals(self, row: int) -> None:
-        for rival in self._rivals[row]:
-            self.snapshot.add_pod(rival, self.snapshot.at(row).name)
-            self._suppose(rival, row, 1)
+    def _seat_nominated_pods(self, row: int) -> None:
+        for nominated in self._nominated_pods[row]:
+            self.snapshot.add_pod(nominated, self.snapshot.at(row).name)
+            self._suppose(nominated, row, 1)
 
     def _suppose(self, pod: PodInfo, row: int, sign: int) -> None:
         for check in self.checks:
             check.filter.suppose(pod, row, sign)
 
-    def _passes_with_rivals(self, row: int) -> bool:
-        if row not in self._rivals:
+    def _passes_with_nominated_pods(self, row: int) -> bool:
+        if row not in self._nominated_pods:
             return True
         with self.snapshot.trial():
-            self._seat_rivals(row)
-            return self._passes(row, self._rival_checks)
+            self._seat_nominated_pods(row)
+            return self._passes(row, self._nominated_checks)

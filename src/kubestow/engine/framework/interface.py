@@ -17,7 +17,7 @@ from kubestow.engine.arrays import Integers, Mask, Rows
 from kubestow.engine.snapshot import PodInfo, Snapshot
 
 if TYPE_CHECKING:
-    from kubestow.engine.framework.filter_result import Verdict
+    from kubestow.engine.framework.filter_result import FilterResult
 
 MAX_SCORE = 100
 
@@ -33,7 +33,7 @@ class Invalidates(Enum):
     CLUSTER = auto()
 
 
-class Refusal(NamedTuple):
+class Status(NamedTuple):
     reason: str
     nodes: Mask
     """One value for each of the rows that were asked about."""
@@ -58,7 +58,7 @@ class Filter:
     only: Mask | None = None
     """Nodes outside this mask are set aside before any filter runs."""
 
-    def refusals(self, rows: Rows) -> Iterable[Refusal]:
+    def statuses(self, rows: Rows) -> Iterable[Status]:
         return ()
 
     def room(self) -> Integers | float | None:
@@ -66,7 +66,7 @@ class Filter:
         return np.inf if self.invalidates is Invalidates.NOTHING else None
 
     def beyond_help(self, rows: Integers) -> Mask:
-        """Of nodes that it refuses for a resolvable reason: those that it would refuse even if they were empty."""
+        """Of nodes that it rejects for a resolvable reason: those that it would reject even if they were empty."""
         return np.zeros(len(rows), bool)
 
     def overlooks_nominated_pods(self) -> bool:
@@ -81,7 +81,7 @@ class Filter:
         return False
 
     def detail(self, row: int) -> str | None:
-        """For people: the numbers behind the refusal of this node."""
+        """For people: the numbers behind the rejection of this node."""
         return None
 
     def remedy(self, row: int) -> str | None:
@@ -89,7 +89,7 @@ class Filter:
         return None
 
     def nearest(self, rows: Integers) -> int:
-        """Which of these refused nodes lacks least."""
+        """Which of these rejected nodes lacks least."""
         return int(rows[0])
 
 
@@ -121,7 +121,7 @@ class Nomination(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Settings:
+class PluginSettings:
     """What a built-in plugin is built from: its `pluginConfig` arguments and the feature gates."""
 
     args: Mapping[str, Any] = field(default_factory=dict)
@@ -149,7 +149,7 @@ class Plugin:
     def pre_filter(self, pod: PodInfo, snapshot: Snapshot) -> Filter | None:
         return None
 
-    def post_filter(self, verdict: "Verdict") -> Nomination | None:
+    def post_filter(self, verdict: "FilterResult") -> Nomination | None:
         """Called when no node is feasible. It must leave the snapshot as it found it."""
         return None
 
@@ -173,7 +173,7 @@ class Plugin:
 class BuiltIn(Plugin):
     """A plugin that a scheduler configuration can switch and give arguments to."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: PluginSettings) -> None:
         self.settings = settings
 
 

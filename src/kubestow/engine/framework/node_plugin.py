@@ -10,9 +10,9 @@ from kubestow.engine.framework.interface import (
     Filter,
     Invalidates,
     Plugin,
-    Refusal,
     Scorer,
     Scores,
+    Status,
 )
 from kubestow.engine.snapshot import NodeInfo, PodInfo, Snapshot
 
@@ -23,7 +23,7 @@ class NodePlugin(Plugin):
     invalidates = Invalidates.CLUSTER
 
     def filter(self, pod: PodInfo, node: NodeInfo) -> str | None:
-        """The reason to refuse the node, or None."""
+        """The reason to reject the node, or None."""
         return None
 
     def score(self, pod: PodInfo, node: NodeInfo) -> int:
@@ -43,10 +43,10 @@ class _EachNode(Filter, Scorer):
         self.invalidates = plugin.invalidates if plugin.reads is not None else Invalidates.CLUSTER
         self.costly = self.invalidates is Invalidates.CLUSTER
 
-    def refusals(self, rows: Rows) -> Iterator[Refusal]:
+    def statuses(self, rows: Rows) -> Iterator[Status]:
         reasons = [self._plugin.filter(self._pod, node) if node else None for node in self._nodes(rows)]
         for reason in dict.fromkeys(filter(None, reasons)):
-            yield Refusal(reason, np.array([each == reason for each in reasons]))
+            yield Status(reason, np.array([each == reason for each in reasons]))
 
     def raw(self, rows: Rows) -> Scores:
         return np.array([self._plugin.score(self._pod, node) if node else 0 for node in self._nodes(rows)], np.int64)

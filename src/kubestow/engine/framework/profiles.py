@@ -6,7 +6,7 @@ import msgspec
 
 from kubestow.api.errors import InputError
 from kubestow.api.scheduler_config import PluginEntry, PluginSet, Profile, repeated
-from kubestow.engine.framework.interface import BuiltIn, Filter, Plugin, Settings
+from kubestow.engine.framework.interface import BuiltIn, Filter, Plugin, PluginSettings
 from kubestow.engine.framework.runtime import POINTS, Framework, serves
 from kubestow.engine.snapshot import PodInfo, Snapshot
 
@@ -39,7 +39,7 @@ def build_framework(
     plugins: dict[str, Plugin] = {}
     for kind in (*defaults, *optional):
         try:
-            plugins[kind.name] = kind(Settings(args.get(kind.name, {}), gates))
+            plugins[kind.name] = kind(PluginSettings(args.get(kind.name, {}), gates))
         except (msgspec.ValidationError, InputError) as error:
             raise InputError(f"{where}: pluginConfig of {kind.name}: {str(error).replace('$.', '')}") from None
     plugins |= {plugin.name: plugin for plugin in own}

@@ -11,7 +11,7 @@ from kubestow.engine.framework.interface import Invalidates
 from kubestow.engine.snapshot import Snapshot
 
 
-class Column:
+class RowCache:
     """Good for one `epoch` of the snapshot."""
 
     __slots__ = ("_compute", "_first_use", "_invalidates", "_snapshot", "_values", "_version")

@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from kubestow.engine.arrays import Mask
-from kubestow.engine.framework.cache import Check, Likeness, Preparer, Rating
-from kubestow.engine.framework.filter_result import Verdict
+from kubestow.engine.framework.cache import PluginCache, PodSignature, PreparedFilter, PreparedScore
+from kubestow.engine.framework.filter_result import FilterResult
 from kubestow.engine.framework.interface import Nomination, Plugin, PluginFailure, Scores, Unschedulable
 from kubestow.engine.snapshot import PodInfo, Snapshot
 
@@ -31,9 +31,9 @@ class Framework:
     ) -> None:
         self.points = {point: list(points.get(point, ())) for point in POINTS}
         self._weights = weights
-        likeness = Likeness(self.points["filter"] + self.points["score"])
-        self._checks = Preparer(self.points["filter"], Check.prepare, likeness, cached=cached)
-        self._ratings = Preparer(self.points["score"], self._rating, likeness, cached=cached)
+        likeness = PodSignature(self.points["filter"] + self.points["score"])
+        self._checks = PluginCache(self.points["filter"], PreparedFilter.prepare, likeness, cached=cached)
+        self._ratings = PluginCache(self.points["score"], self._rating, likeness, cached=cached)
 
     def gate(self, pod: PodInfo) -> str | None:
         """Why the pod is kept out of the queue, if it is."""
@@ -42,21 +42,21 @@ class Framework:
                 return reason
         return None
 
-    def filter(self, pod: PodInfo, snapshot: Snapshot) -> Verdict:
+    def filter(self, pod: PodInfo, snapshot: Snapshot) -> FilterResult:
         try:
-            return Verdict(pod, snapshot, self._checks(pod, snapshot))
-        except Unschedulable as refusal:
-            return Verdict.stopped(pod, snapshot, str(refusal))
+            return FilterResult(pod, snapshot, self._checks(pod, snapshot))
+        except Unschedulable as rejection:
+            return FilterResult.stopped(pod, snapshot, str(rejection))
         except PluginFailure as failure:
-            return Verdict.stopped(pod, snapshot, str(failure), failed=True)
+            return FilterResult.stopped(pod, snapshot, str(failure), failed=True)
 
-    def post_filter(self, verdict: Verdict) -> Nomination | None:
+    def post_filter(self, verdict: FilterResult) -> Nomination | None:
         for plugin in () if verdict.general_reason else self.points["postFilter"]:
             if nomination := plugin.post_filter(verdict):
                 return nomination
         return None
 
-    def scores(self, verdict: Verdict) -> dict[str, Scores]:
+    def scores(self, verdict: FilterResult) -> dict[str, Scores]:
         """Each plugin's weighted score for each row. A plugin with no opinion on the pod is absent."""
         scores = {}
         for rating in self._ratings(verdict.pod, verdict.snapshot):
@@ -66,7 +66,7 @@ class Framework:
                 scores[rating.plugin] = weighted
         return scores
 
-    def choose(self, verdict: Verdict, among: Mask | None = None) -> int | None:
+    def choose(self, verdict: FilterResult, among: Mask | None = None) -> int | None:
         """The row of the best feasible node; of equals, the lowest. A nominated node that fits wins unscored."""
         pod, snapshot = verdict.pod, verdict.snapshot
         feasible = verdict.feasible if among is None else verdict.feasible & among
@@ -104,6 +104,6 @@ class Framework:
         for plugin in reversed(self.points["reserve"]):
             plugin.unreserve(pod, node, snapshot)
 
-    def _rating(self, plugin: Plugin, pod: PodInfo, snapshot: Snapshot) -> Rating | None:
+    def _rating(self, plugin: Plugin, pod: PodInfo, snapshot: Snapshot) -> PreparedScore | None:
         scorer = plugin.pre_score(pod, snapshot)
-        return Rating(plugin.name, self._weights[plugin.name], scorer, snapshot) if scorer else None
+        return PreparedScore(plugin.name, self._weights[plugin.name], scorer, snapshot) if scorer else None

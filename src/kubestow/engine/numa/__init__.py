@@ -1,28 +1,28 @@
 """The kubelet's admission: its topology, CPU, memory and device managers, on counts per NUMA node.
 
-`read_topology` turns a NodeResourceTopology into a `Machine`, and `demand_of` a pod into a `Demand`. `admit`, `charge`
-and `release` lead from one Machine to the next. All values are immutable, and equal states share their answers.
+`read_topology` turns a NodeResourceTopology into a `NumaState`, and `pod_request_of` a pod into a `PodRequest`.
+`admit`, `charge` and `release` lead from one state to the next. Values are immutable, so equal states share answers.
 """
 
-from kubestow.engine.numa.admission import Admission, Certainty, admit, charge
-from kubestow.engine.numa.nrt_state import Reading, read_topology, replay_topology
-from kubestow.engine.numa.pod_request import Demand, demand_of
-from kubestow.engine.numa.rejection import Refusal, explain_refusal
+from kubestow.engine.numa.admission import Certainty, PodAdmitResult, admit, charge
+from kubestow.engine.numa.nrt_state import TopologyState, read_topology, replay_topology
+from kubestow.engine.numa.pod_request import PodRequest, pod_request_of
+from kubestow.engine.numa.rejection import RejectionDetail, explain_rejection
 from kubestow.engine.numa.release import release
-from kubestow.engine.numa.state import Holding, Machine
+from kubestow.engine.numa.state import Holding, NumaState
 
 __all__ = [
-    "Admission",
     "Certainty",
-    "Demand",
     "Holding",
-    "Machine",
-    "Reading",
-    "Refusal",
+    "NumaState",
+    "PodAdmitResult",
+    "PodRequest",
+    "RejectionDetail",
+    "TopologyState",
     "admit",
     "charge",
-    "demand_of",
-    "explain_refusal",
+    "explain_rejection",
+    "pod_request_of",
     "read_topology",
     "release",
     "replay_topology",

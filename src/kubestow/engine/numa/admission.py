@@ -10,9 +10,18 @@ from kubestow.api.resources import CPU
 from kubestow.engine.numa.bounds import Bounds, either, exactly, filled, nothing, somewhere, summed
 from kubestow.engine.numa.fast_path import NO_ZONE, in_zone, plain_zone
 from kubestow.engine.numa.managers import Path, Reason
-from kubestow.engine.numa.pod_request import Demand, is_memory
-from kubestow.engine.numa.state import ANY_GROUP, UNGROUPED, Holding, Layout, Machine, Policy, Share, shared
-from kubestow.engine.numa.topology_manager import Course, TooManyPathsError
+from kubestow.engine.numa.pod_request import PodRequest, is_memory
+from kubestow.engine.numa.state import (
+    ANY_GROUP,
+    UNGROUPED,
+    Holding,
+    NumaLayout,
+    NumaState,
+    Share,
+    TopologyPolicy,
+    shared,
+)
+from kubestow.engine.numa.topology_manager import AdmissionRun, TooManyPathsError
 
 
 class Certainty(StrEnum):
@@ -21,118 +30,120 @@ class Certainty(StrEnum):
     UNVERIFIED = "unverified"
 
 
-class Outcome(NamedTuple):
+class AdmissionOutcome(NamedTuple):
     certainty: Certainty
     numa: dict[str, list[int]]
-    machine: Machine
+    machine: NumaState
     holding: Holding = Holding()
 
 
-class Admission(NamedTuple):
+class PodAdmitResult(NamedTuple):
     """The kubelet's predicted answer. Most nodes are only asked for that, so the rest is worked out on request."""
 
     admitted: bool
     reason: str | None
-    before: Machine
-    demand: Demand
+    before: NumaState
+    pod_request: PodRequest
 
     @property
     def certainty(self) -> Certainty:
-        return _outcome(self.before, self.demand).certainty
+        return _outcome(self.before, self.pod_request).certainty
 
     @property
     def numa(self) -> dict[str, list[int]]:
         """The NUMA ids of each container that holds CPUs, memory or devices in a zone. Callers share this map."""
-        return _outcome(self.before, self.demand).numa
+        return _outcome(self.before, self.pod_request).numa
 
     @property
-    def machine(self) -> Machine:
+    def machine(self) -> NumaState:
         """The state afterwards, given that the verdict comes true."""
-        return _outcome(self.before, self.demand).machine
+        return _outcome(self.before, self.pod_request).machine
 
     @property
     def holding(self) -> Holding:
-        return _outcome(self.before, self.demand).holding
+        return _outcome(self.before, self.pod_request).holding
 
 
 @lru_cache(maxsize=1 << 16)
-def admit(machine: Machine, demand: Demand) -> Admission:
+def admit(machine: NumaState, pod_request: PodRequest) -> PodAdmitResult:
     """Whether the kubelet's CPU, memory and device managers take the pod. Node totals are not checked here."""
-    demand = managed(machine.layout, demand)
-    if not demand.asks or ((zone := plain_zone(machine, demand)) is not None and zone >= 0):
-        return Admission(True, None, machine, demand)
-    reason = Reason.AFFINITY if zone == NO_ZONE else _refusal(machine, demand)
-    return Admission(reason is None, reason and reason.value, machine, demand)
+    pod_request = managed(machine.layout, pod_request)
+    if not pod_request.asks or ((zone := plain_zone(machine, pod_request)) is not None and zone >= 0):
+        return PodAdmitResult(True, None, machine, pod_request)
+    reason = Reason.AFFINITY if zone == NO_ZONE else _rejection(machine, pod_request)
+    return PodAdmitResult(reason is None, reason and reason.value, machine, pod_request)
 
 
 @lru_cache(maxsize=1 << 14)
-def is_sure(machine: Machine, demand: Demand) -> bool:
+def is_sure(machine: NumaState, pod_request: PodRequest) -> bool:
     """Whether the pod is admitted for certain. A plain case is answered without working out the state afterwards."""
-    demand = managed(machine.layout, demand)
-    if demand.asks and _is_known(machine, demand) and (zone := plain_zone(machine, demand)) is not None:
+    pod_request = managed(machine.layout, pod_request)
+    if pod_request.asks and _is_known(machine, pod_request) and (zone := plain_zone(machine, pod_request)) is not None:
         return zone != NO_ZONE and not machine.layout.assumed
-    admission = admit(machine, demand)
+    admission = admit(machine, pod_request)
     return admission.admitted and admission.certainty is Certainty.EXACT
 
 
 @lru_cache(maxsize=1 << 14)
-def _refusal(machine: Machine, demand: Demand) -> Reason | None:
-    predicted = Course(machine, demand, predicting=True)
+def _rejection(machine: NumaState, pod_request: PodRequest) -> Reason | None:
+    predicted = AdmissionRun(machine, pod_request, predicting=True)
     return None if predicted.admitted else predicted.failures[0].reason
 
 
 @lru_cache(maxsize=1 << 15)
-def _outcome(machine: Machine, demand: Demand) -> Outcome:
+def _outcome(machine: NumaState, pod_request: PodRequest) -> AdmissionOutcome:
     layout = machine.layout
-    if not demand.asks:
-        return Outcome(Certainty.EXACT, {}, machine)
+    if not pod_request.asks:
+        return AdmissionOutcome(Certainty.EXACT, {}, machine)
     at_best = Certainty.UNCERTAIN if layout.assumed else Certainty.EXACT
-    known = _is_known(machine, demand)
-    if known and (zone := plain_zone(machine, demand)) is not None:
+    known = _is_known(machine, pod_request)
+    if known and (zone := plain_zone(machine, pod_request)) is not None:
         if zone == NO_ZONE:
-            return Outcome(at_best, {}, machine)
-        return Outcome(at_best, {ask.name: [layout.ids[zone]] for ask in demand.asks}, *in_zone(machine, demand, zone))
-    predicted = Course(machine, demand, predicting=True)
-    possible = predicted if known and not predicted.managers.chose else _explore(machine, demand)
+            return AdmissionOutcome(at_best, {}, machine)
+        return AdmissionOutcome(
+            at_best, {ask.name: [layout.ids[zone]] for ask in pod_request.asks}, *in_zone(machine, pod_request, zone)
+        )
+    predicted = AdmissionRun(machine, pod_request, predicting=True)
+    possible = predicted if known and not predicted.managers.chose else _explore(machine, pod_request)
     agreed = possible and not (possible.failures if predicted.admitted else possible.admitted)
     certainty = at_best if agreed else Certainty.UNCERTAIN
     if not predicted.admitted:
-        return Outcome(certainty, {}, machine)
+        return AdmissionOutcome(certainty, {}, machine)
     numa = {name: ids for name, mask in predicted.touched.items() if (ids := layout.numa_ids(mask))}
-    return Outcome(certainty, numa, *_settled(machine, demand, possible, predicted.admitted[0]))
+    return AdmissionOutcome(certainty, numa, *_settled(machine, pod_request, possible, predicted.admitted[0]))
 
 
-def charge(machine: Machine, demand: Demand) -> tuple[Machine, Holding]:
+def charge(machine: NumaState, pod_request: PodRequest) -> tuple[NumaState, Holding]:
     """Account for a pod that is bound to the node, whatever the prediction."""
-    admission = admit(machine, demand)
+    admission = admit(machine, pod_request)
     if admission.admitted:
         return admission.machine, admission.holding
-    return _settled(machine, admission.demand, _explore(machine, admission.demand), None)
+    return _settled(machine, admission.pod_request, _explore(machine, admission.pod_request), None)
 
 
 @lru_cache(maxsize=1 << 12)
-def managed(layout: Layout, demand: Demand) -> Demand:
+def managed(layout: NumaLayout, pod_request: PodRequest) -> PodRequest:
     """The part of a demand that this kubelet hands out."""
-    if all(name in layout.managed for ask in demand.asks for name, _ in ask.amounts):
-        return demand
-    return demand.only(layout.managed.__contains__)
+    if all(name in layout.managed for ask in pod_request.asks for name, _ in ask.amounts):
+        return pod_request
+    return pod_request.only(layout.managed.__contains__)
 
 
-def extent(demand: Demand) -> dict[str, tuple[int, int]]:
+def extent(pod_request: PodRequest) -> dict[str, tuple[int, int]]:
     """The least and the most that a running pod holds of each resource, wherever it is."""
     totals: dict[str, tuple[int, int]] = {}
-    for ask in demand.asks:
+    for ask in pod_request.asks:
         for name, amount in ask.amounts:
             least, most = totals.get(name, (0, 0))
             totals[name] = least + (0 if ask.passing else amount), most + amount
-    if any(ask.passing for ask in demand.asks):
+    if any(ask.passing for ask in pod_request.asks):
         # Devices are always reused. CPUs and memory need not be.
-        totals |= {n: (totals[n][0], peak) for n, peak in demand.peak().items() if n != CPU and not is_memory(n)}
+        totals |= {n: (totals[n][0], peak) for n, peak in pod_request.peak().items() if n != CPU and not is_memory(n)}
     return totals
 
 
-def _is_known(machine: Machine, demand: Demand) -> bool:
-    for name in demand.peak():
+def _is_known(machine: NumaState, pod_request: PodRequest) -> bool:
+    for name in pod_request.peak():
         free = machine.account_of[name].free
         if free.low != free.high:
             return False
@@ -141,19 +152,21 @@ def _is_known(machine: Machine, demand: Demand) -> bool:
     return True
 
 
-def _explore(machine: Machine, demand: Demand) -> Course | None:
+def _explore(machine: NumaState, pod_request: PodRequest) -> AdmissionRun | None:
     try:
-        return Course(machine, demand, predicting=False)
+        return AdmissionRun(machine, pod_request, predicting=False)
     except TooManyPathsError:
-        if machine.layout.policy == Policy.BEST_EFFORT and not any(map(is_memory, demand.peak())):
+        if machine.layout.policy == TopologyPolicy.BEST_EFFORT and not any(map(is_memory, pod_request.peak())):
             # Whatever the masks are, they only steer where CPUs and devices come from.
-            return Course(machine, demand, predicting=False, policy=Policy.NONE)
+            return AdmissionRun(machine, pod_request, predicting=False, policy=TopologyPolicy.NONE)
         return None
 
 
-def _settled(machine: Machine, demand: Demand, course: Course | None, guess: Path | None) -> tuple[Machine, Holding]:
+def _settled(
+    machine: NumaState, pod_request: PodRequest, course: AdmissionRun | None, guess: Path | None
+) -> tuple[NumaState, Holding]:
     paths = course.admitted if course else []
-    holding = _holding(paths, guess) if paths else _anywhere(machine, demand, guess)
+    holding = _holding(paths, guess) if paths else _anywhere(machine, pod_request, guess)
     after = machine.posted(holding, +1)
     if holding.pins:
         if paths:
@@ -192,11 +205,11 @@ def _started(path: Path) -> Path:
     return path._replace(blocks=blocks)
 
 
-def _anywhere(machine: Machine, demand: Demand, guess: Path | None) -> Holding:
+def _anywhere(machine: NumaState, pod_request: PodRequest, guess: Path | None) -> Holding:
     """For a pod that runs although we cannot tell how it got in."""
     layout, shares = machine.layout, []
     slots = layout.size + 1
-    for name, (least, most) in extent(demand).items():
+    for name, (least, most) in extent(pod_request).items():
         account = machine.account_of[name]
         # If it does not fit in what is free, then the counts are stale and may hold it already.
         least = least if least <= account.free.most() else 0

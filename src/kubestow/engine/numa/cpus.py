@@ -3,16 +3,16 @@
 from kubestow.api.resources import CPU
 from kubestow.engine.numa.bounds import Bounds, Counts, filled, minus, plus, tightened
 from kubestow.engine.numa.masks import nonzero, total, zones_of
-from kubestow.engine.numa.state import Layout
+from kubestow.engine.numa.state import NumaLayout
 
 
-def predicted_split(layout: Layout, free: Counts, mask: int, amount: int) -> Counts:
+def predicted_split(layout: NumaLayout, free: Counts, mask: int, amount: int) -> Counts:
     inside = min(amount, total(free, mask))
     taken = _packed(layout, free, mask, inside)
     return plus(taken, _packed(layout, minus(free, taken), layout.all_zones, amount - inside))
 
 
-def _packed(layout: Layout, free: Counts, mask: int, amount: int) -> Counts:
+def _packed(layout: NumaLayout, free: Counts, mask: int, amount: int) -> Counts:
     """Whole sockets and zones, then whole cores, then threads, each from the fullest socket and zone first."""
     left = [each if mask >> zone & 1 else 0 for zone, each in enumerate(free)]
     before, capacity = tuple(left), layout.capacity_of[CPU]
@@ -32,7 +32,7 @@ def _packed(layout: Layout, free: Counts, mask: int, amount: int) -> Counts:
     return minus(before, tuple(left))
 
 
-def predicted_leftover(layout: Layout, usable: Counts, spare: Counts, share: Counts) -> Counts:
+def predicted_leftover(layout: NumaLayout, usable: Counts, spare: Counts, share: Counts) -> Counts:
     """The init containers' CPUs that a container leaves. Odd threads come from a broken core if there is one."""
     left = []
     for pool, old, new in zip(usable, spare, share, strict=True):
@@ -43,7 +43,7 @@ def predicted_leftover(layout: Layout, usable: Counts, spare: Counts, share: Cou
     return tuple(left)
 
 
-def leftover(layout: Layout, usable: Bounds, spare: Bounds, share: Bounds, ragged: bool) -> Bounds:
+def leftover(layout: NumaLayout, usable: Bounds, spare: Bounds, share: Bounds, ragged: bool) -> Bounds:
     """Bounds on the same. The kubelet does not prefer those CPUs: it only tends to pick the same ones again."""
     amount, zones = share.most(), nonzero(share.high)
     low = tuple([max(0, each) for each in minus(spare.low, share.high)])
@@ -56,7 +56,7 @@ def leftover(layout: Layout, usable: Bounds, spare: Bounds, share: Bounds, ragge
     return tightened(low, tuple(high), [(spare.everywhere, spare.least() - amount, most)]) or spare
 
 
-def beside_reserved(layout: Layout, allocatable: Counts) -> tuple[int, int]:
+def beside_reserved(layout: NumaLayout, allocatable: Counts) -> tuple[int, int]:
     """The fewest and the most allocatable CPUs that share a core with a reserved one."""
     reserved = minus(layout.capacity_of[CPU], allocatable)
     fewest = sum(-each % layout.threads for each in reserved)

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 from kubestow.api.resources import format_amount
 from kubestow.engine.numa.bounds import Counts
-from kubestow.engine.numa.pod_request import Demand, is_memory
-from kubestow.engine.numa.state import Machine, Policy, unit
-from kubestow.engine.numa.topology_manager import Course, pod_amounts
+from kubestow.engine.numa.pod_request import PodRequest, is_memory
+from kubestow.engine.numa.state import NumaState, TopologyPolicy, unit
+from kubestow.engine.numa.topology_manager import AdmissionRun, pod_amounts
 
 
 class Need(NamedTuple):
@@ -22,11 +22,11 @@ class Need(NamedTuple):
     """The family of masks that hold it."""
 
 
-class Impasse:
-    def __init__(self, machine: Machine, demand: Demand, course: Course) -> None:
-        self.machine, self.demand, self.course = machine, demand, course
+class AdmissionFailure:
+    def __init__(self, machine: NumaState, pod_request: PodRequest, course: AdmissionRun) -> None:
+        self.machine, self.pod_request, self.course = machine, pod_request, course
         self.ask, self.path = course.last_ask, course.last_path
-        amounts = self.ask.amounts if self.ask else pod_amounts(demand)
+        amounts = self.ask.amounts if self.ask else pod_amounts(pod_request)
         memory = [each for each in amounts if is_memory(each[0])]
         self.needs = []
         for name, amount in amounts:
@@ -40,7 +40,7 @@ class Impasse:
                 offer = course.managers.offer(self.path, name, amount)
                 width, fitting = (offer.width, offer.sure) if offer else (0, -1)
             self.needs.append(Need(name, amount, free, spare.low, width, fitting))
-        single = machine.layout.policy == Policy.SINGLE_NUMA_NODE
+        single = machine.layout.policy == TopologyPolicy.SINGLE_NUMA_NODE
         self.width = 1 if single else max(1, *[need.width for need in self.needs])
         """Over how many zones the kubelet would spread it."""
 

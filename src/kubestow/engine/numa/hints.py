@@ -6,10 +6,10 @@ from itertools import combinations, product
 from typing import NamedTuple
 
 from kubestow.engine.numa.masks import bits, intersections, narrowest, of_width, zones_of
-from kubestow.engine.numa.state import Layout
+from kubestow.engine.numa.state import NumaLayout
 
 
-class Offer(NamedTuple):
+class TopologyHints(NamedTuple):
     """The hints of one manager for one request, as families of masks."""
 
     sure: int
@@ -35,7 +35,7 @@ def _by_distance(distances: tuple[tuple[int, ...], ...], width: int) -> list[int
     return sorted(masks, key=lambda mask: (sum(distances[a][b] for a, b in product(zones_of(mask), repeat=2)), mask))
 
 
-def preferred(offers: Sequence[Offer], layout: Layout) -> Iterator[int]:
+def preferred(offers: Sequence[TopologyHints], layout: NumaLayout) -> Iterator[int]:
     """The masks that every resource may prefer, best first."""
     width, family = offers[0].width, -1
     for offer in offers:
@@ -43,7 +43,7 @@ def preferred(offers: Sequence[Offer], layout: Layout) -> Iterator[int]:
     return ranked(family, width, layout.size, layout.distances)
 
 
-def fallbacks(offers: Sequence[Offer], layout: Layout) -> Iterator[int]:
+def fallbacks(offers: Sequence[TopologyHints], layout: NumaLayout) -> Iterator[int]:
     """The masks that the merge may pick when none is preferred. There is one if the offers are certain."""
     # A resource that offers nothing takes no part, so one that may offer nothing is tried both ways.
     choices = [[offer] if offer.sure else [offer, None] for offer in offers if offer.possible]
@@ -51,7 +51,7 @@ def fallbacks(offers: Sequence[Offer], layout: Layout) -> Iterator[int]:
         yield from _fallbacks([offer for offer in chosen if offer], layout)
 
 
-def _fallbacks(offers: Sequence[Offer], layout: Layout) -> Iterator[int]:
+def _fallbacks(offers: Sequence[TopologyHints], layout: NumaLayout) -> Iterator[int]:
     zones = layout.size
 
     def merged(families: list[int]) -> int:

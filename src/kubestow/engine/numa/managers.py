@@ -12,12 +12,12 @@ from typing import NamedTuple
 from kubestow.api.resources import CPU
 from kubestow.engine.numa import cpus
 from kubestow.engine.numa.bounds import Bounds, drawn, exactly, filled, nothing, somewhere
-from kubestow.engine.numa.hints import Offer, ranked
+from kubestow.engine.numa.hints import TopologyHints, ranked
 from kubestow.engine.numa.masks import between, holding, narrowest, nonzero, subsets, zones_of
-from kubestow.engine.numa.pod_request import Ask
-from kubestow.engine.numa.state import ANY_GROUP, UNGROUPED, Groups, Machine
+from kubestow.engine.numa.pod_request import ContainerRequest
+from kubestow.engine.numa.state import ANY_GROUP, UNGROUPED, Groups, NumaState
 
-Amounts = Sequence[tuple[str, int]]
+ResourceAmounts = Sequence[tuple[str, int]]
 
 
 class Reason(StrEnum):
@@ -26,13 +26,13 @@ class Reason(StrEnum):
     UNEXPECTED = "UnexpectedAdmissionError"
 
 
-class Hint(NamedTuple):
+class TopologyHint(NamedTuple):
     mask: int = 0
     """0 for no affinity."""
     preferred: bool = False
 
 
-class Pool(NamedTuple):
+class ResourceState(NamedTuple):
     """One resource while a pod is served."""
 
     usable: Bounds
@@ -42,7 +42,7 @@ class Pool(NamedTuple):
     kept: Bounds
 
 
-class Block(NamedTuple):
+class MemoryBlock(NamedTuple):
     """Memory given to one container."""
 
     name: str
@@ -52,15 +52,15 @@ class Block(NamedTuple):
 
 
 class Path(NamedTuple):
-    pools: dict[str, Pool]
+    pools: dict[str, ResourceState]
     groups: Groups
-    blocks: tuple[Block, ...] = ()
+    blocks: tuple[MemoryBlock, ...] = ()
     touched: int = 0
     """The zones where the current container may hold something."""
     ragged: bool = False
     """Some container has taken part of a core."""
 
-    def having(self, name: str, pool: Pool) -> "Path":
+    def having(self, name: str, pool: ResourceState) -> "Path":
         return Path({**self.pools, name: pool}, *self[1:])
 
     def given(self, name: str, mask: int, least: int = 0, most: int | None = None) -> "Path | None":
@@ -69,7 +69,7 @@ class Path(NamedTuple):
         usable = pool.usable.given(mask, least, most)
         if usable is pool.usable:
             return self
-        return usable and self.having(name, Pool(usable, pool.spare, pool.kept))
+        return usable and self.having(name, ResourceState(usable, pool.spare, pool.kept))
 
     def reusable(self, name: str, mask: int) -> int:
         """Memory that init containers have left behind on exactly this mask."""
@@ -80,7 +80,7 @@ class Path(NamedTuple):
         return left
 
 
-class Failure(NamedTuple):
+class ManagerFailure(NamedTuple):
     reason: Reason
     resource: str = ""
     """The resource whose allocation failed; empty when the merge did."""
@@ -89,7 +89,7 @@ class Failure(NamedTuple):
 
 
 class Managers:
-    def __init__(self, machine: Machine, predicting: bool) -> None:
+    def __init__(self, machine: NumaState, predicting: bool) -> None:
         self.machine = machine
         self.layout = machine.layout
         self.predicting = predicting
@@ -99,11 +99,13 @@ class Managers:
     def start(self, names: Sequence[str]) -> Path:
         machine, empty = self.machine, nothing(self.layout.size + 1)
         if self.predicting:
-            pools = {name: Pool(exactly(machine.account_of[name].predicted), empty, empty) for name in names}
+            pools = {name: ResourceState(exactly(machine.account_of[name].predicted), empty, empty) for name in names}
             return Path(pools, tuple([frozenset((group,)) for group in machine.predicted_groups]))
-        return Path({name: Pool(machine.account_of[name].free, empty, empty) for name in names}, machine.groups)
+        return Path(
+            {name: ResourceState(machine.account_of[name].free, empty, empty) for name in names}, machine.groups
+        )
 
-    def offer(self, path: Path, name: str, amount: int) -> Offer | None:
+    def offer(self, path: Path, name: str, amount: int) -> TopologyHints | None:
         """The hints for CPUs or devices. A mask must cover all that init containers have left behind."""
         layout, pool = self.layout, path.pools[name]
         capacity = layout.capacity_of[name][:-1]
@@ -117,9 +119,9 @@ class Managers:
             possible &= between(nonzero(spare.low[:-1]), domain) & spare.enough(spare.least(layout.all_zones))[1]
         elif domain != layout.all_zones:
             sure, possible = sure & subsets(domain), possible & subsets(domain)
-        return Offer(sure, possible, narrowest(holding(capacity, amount), layout.size))
+        return TopologyHints(sure, possible, narrowest(holding(capacity, amount), layout.size))
 
-    def memory_offer(self, path: Path, amounts: Amounts) -> Offer:
+    def memory_offer(self, path: Path, amounts: ResourceAmounts) -> TopologyHints:
         """A mask must hold every type of memory, and keep to the groups."""
         sure, possible = _keeping_groups(path.groups)
         large = -1
@@ -132,12 +134,14 @@ class Managers:
                 possibly |= (usable.most(mask) >= missing) << mask
             large &= holding(self.machine.account_of[name].allocatable[:-1], amount)
             sure, possible = sure & surely, possible & possibly
-        return Offer(sure & large, possible & large, narrowest(large, self.layout.size), len(amounts))
+        return TopologyHints(sure & large, possible & large, narrowest(large, self.layout.size), len(amounts))
 
-    def give_devices(self, path: Path, ask: Ask, name: str, amount: int, hint: Hint) -> Iterator[Path | Failure]:
+    def give_devices(
+        self, path: Path, ask: ContainerRequest, name: str, amount: int, hint: TopologyHint
+    ) -> Iterator[Path | ManagerFailure]:
         """First those left by init containers, then those in the mask, then other zones', then those in no zone."""
         if path.pools[name].usable.least() < amount:
-            yield Failure(Reason.UNEXPECTED, name)
+            yield ManagerFailure(Reason.UNEXPECTED, name)
         if not (enough := path.given(name, -1, amount)):
             return
         usable, spare, kept = enough.pools[name]
@@ -152,7 +156,11 @@ class Managers:
             share = self._draw(fresh, (hint.mask, self.layout.all_zones, -1) if hint.mask else (-1,), missing)
             share = share.plus(spare) if missing < amount else share
             left = share if ask.passing else nothing(len(spare.low))
-        pool = Pool(usable, left, kept) if ask.passing else Pool(usable.less(share), left, kept.plus(share))
+        pool = (
+            ResourceState(usable, left, kept)
+            if ask.passing
+            else ResourceState(usable.less(share), left, kept.plus(share))
+        )
         yield enough.having(name, pool)._replace(touched=path.touched | nonzero(share.high))
 
     def _draw(self, pool: Bounds, tiers: Sequence[int], amount: int) -> Bounds:
@@ -162,17 +170,19 @@ class Managers:
         self.chose = True
         return exactly(filled(pool.low, [z for tier in tiers for z in zones_of(tier & pool.everywhere)], amount))
 
-    def give_cpus(self, path: Path, ask: Ask, amount: int, hint: Hint) -> Iterator[Path | Failure]:
+    def give_cpus(
+        self, path: Path, ask: ContainerRequest, amount: int, hint: TopologyHint
+    ) -> Iterator[Path | ManagerFailure]:
         """As many as possible in the mask, and the rest from anywhere."""
         layout = self.layout
         if layout.full_cores:
             least, most = self.whole_core_cpus(path.pools[CPU])
             if amount % layout.threads or amount > least:
-                yield Failure(Reason.SMT, CPU)
+                yield ManagerFailure(Reason.SMT, CPU)
             if amount % layout.threads or amount > most:
                 return
         elif path.pools[CPU].usable.least() < amount:
-            yield Failure(Reason.UNEXPECTED, CPU)
+            yield ManagerFailure(Reason.UNEXPECTED, CPU)
         if not (enough := path.given(CPU, -1, amount)):
             return
         usable, spare, kept = enough.pools[CPU]
@@ -188,19 +198,21 @@ class Managers:
             else:
                 spare = cpus.leftover(layout, usable, spare, share, ragged)
         if ask.passing:
-            pool = Pool(usable, spare.plus(share).capped(usable.high), kept)
+            pool = ResourceState(usable, spare.plus(share).capped(usable.high), kept)
         else:
-            pool = Pool(usable.less(share), spare, kept.plus(share))
+            pool = ResourceState(usable.less(share), spare, kept.plus(share))
         yield enough.having(CPU, pool)._replace(touched=path.touched | nonzero(share.high), ragged=ragged)
 
-    def whole_core_cpus(self, pool: Pool) -> tuple[int, int]:
+    def whole_core_cpus(self, pool: ResourceState) -> tuple[int, int]:
         """The least and most free CPUs on cores without a reserved thread. Init containers' CPUs are not free."""
         fewest, most = cpus.beside_reserved(self.layout, self.machine.account_of[CPU].allocatable)
         self.chose |= fewest < most
         upper = pool.usable.most() - pool.spare.least() - fewest
         return upper if self.predicting else pool.usable.least() - pool.spare.most() - most, upper
 
-    def give_memory(self, path: Path, ask: Ask, amounts: Amounts, hint: Hint) -> Iterator[Path | Failure]:
+    def give_memory(
+        self, path: Path, ask: ContainerRequest, amounts: ResourceAmounts, hint: TopologyHint
+    ) -> Iterator[Path | ManagerFailure]:
         """One block of each type over the mask, or over the best offered mask around it if it is too small."""
         if hint.mask:
             if fitting := assuming(path, amounts, hint.mask, reuse=False):
@@ -216,13 +228,15 @@ class Managers:
                 if offer.sure >> mask & 1:
                     return
                 path = refuting(path, amounts, mask)
-        yield Failure(Reason.UNEXPECTED, amounts[0][0])
+        yield ManagerFailure(Reason.UNEXPECTED, amounts[0][0])
 
-    def _give_blocks(self, path: Path, ask: Ask, amounts: Amounts, mask: int) -> Iterator[Path | Failure]:
+    def _give_blocks(
+        self, path: Path, ask: ContainerRequest, amounts: ResourceAmounts, mask: int
+    ) -> Iterator[Path | ManagerFailure]:
         zones = zones_of(mask)
         # The kubelet checks the groups only for a mask of several zones: one of a single zone breaks a group up.
         if len(zones) > 1 and not surely_keeps(path.groups, mask):
-            yield Failure(Reason.UNEXPECTED, amounts[0][0], mask)
+            yield ManagerFailure(Reason.UNEXPECTED, amounts[0][0], mask)
             if not possibly_keeps(path.groups, mask):
                 return
         pools = dict(path.pools)
@@ -235,13 +249,13 @@ class Managers:
             else:
                 # Which zone of a group is charged shifts as other blocks leave, so only the sum holds for good.
                 share = somewhere(len(usable.low), mask, missing, missing)
-            pools[name] = Pool(usable.less(share), spare, kept.plus(share))
-        blocks = (*path.blocks, *[Block(name, mask, amount, ask.passing) for name, amount in amounts])
+            pools[name] = ResourceState(usable.less(share), spare, kept.plus(share))
+        blocks = (*path.blocks, *[MemoryBlock(name, mask, amount, ask.passing) for name, amount in amounts])
         groups = tuple([frozenset((mask,)) if mask >> z & 1 else options for z, options in enumerate(path.groups)])
         yield Path(pools, groups, blocks, path.touched | mask, path.ragged)
 
 
-def assuming(path: Path, amounts: Amounts, mask: int, reuse: bool = True) -> Path | None:
+def assuming(path: Path, amounts: ResourceAmounts, mask: int, reuse: bool = True) -> Path | None:
     """The path, given that the mask holds all of these."""
     for name, amount in amounts:
         narrowed = path.given(name, mask, amount - path.reusable(name, mask) if reuse else amount)
@@ -251,13 +265,13 @@ def assuming(path: Path, amounts: Amounts, mask: int, reuse: bool = True) -> Pat
     return path
 
 
-def shortages(path: Path, amounts: Amounts, mask: int) -> list[Path]:
+def shortages(path: Path, amounts: ResourceAmounts, mask: int) -> list[Path]:
     """The path, given that the mask lacks one of these: once for each that it can lack."""
     short = [path.given(name, mask, 0, amount - path.reusable(name, mask) - 1) for name, amount in amounts]
     return [each for each in short if each]
 
 
-def refuting(path: Path, amounts: Amounts, mask: int) -> Path:
+def refuting(path: Path, amounts: ResourceAmounts, mask: int) -> Path:
     """The path, given that the memory manager does not offer the mask."""
     short = shortages(path, amounts, mask)
     return short[0] if len(short) == 1 and surely_keeps(path.groups, mask) else path

@@ -15,12 +15,12 @@ from kubestow.api.topology import Attribute, Zone
 from kubestow.engine.numa.bounds import Counts, minus
 from kubestow.engine.numa.masks import MOST_ZONES
 from kubestow.engine.numa.pod_request import is_memory
-from kubestow.engine.numa.state import UNGROUPED, Layout, Policy
+from kubestow.engine.numa.state import UNGROUPED, NumaLayout, TopologyPolicy
 
 POD_HOLDINGS = "podHoldings"
 
 _OLD_POLICY = re.compile(r"(None|BestEffort|Restricted|SingleNUMANode)(ContainerLevel|PodLevel)?")
-_OLD_NAMES = dict(zip(["None", "BestEffort", "Restricted", "SingleNUMANode"], Policy, strict=True))
+_OLD_NAMES = dict(zip(["None", "BestEffort", "Restricted", "SingleNUMANode"], TopologyPolicy, strict=True))
 _NUMBER = re.compile(r"[0-9]{1,9}")
 _CLOSEST = "prefer-closest-numa-nodes"
 _FULL_CORES = "full-pcpus-only"
@@ -32,8 +32,8 @@ class UnusableError(Exception):
     """The object does not tell how the kubelet decides."""
 
 
-class Report(NamedTuple):
-    layout: Layout
+class ParsedTopology(NamedTuple):
+    layout: NumaLayout
     allocatable: dict[str, Counts]
     used: dict[str, Counts]
     groups: tuple[int, ...]
@@ -56,7 +56,7 @@ def parse(
     old_policies: tuple[str, ...],
     all_zones: tuple[Zone, ...],
     offered: tuple[tuple[str, int], ...],
-) -> Report:
+) -> ParsedTopology:
     """Read an object. `offered` has the node's allocatable devices and huge pages. Raises UnusableError."""
     settings, warnings = _by_name(attributes), list[str]()
     policy, pod_scope = _policy(settings, old_policies)
@@ -73,9 +73,11 @@ def parse(
         unlisted = [name for name, amount in offered if amount and name not in managed]
         warnings += [f"no zone lists the node's {name}, so its alignment is not checked" for name in unlisted]
     full_cores = CPU in managed and _has_option(settings, "cpuManagerPolicyOptions", _FULL_CORES, warnings)
-    closest = policy != Policy.NONE and _has_option(settings, "topologyManagerPolicyOptions", _CLOSEST, warnings)
+    closest = policy != TopologyPolicy.NONE and _has_option(
+        settings, "topologyManagerPolicyOptions", _CLOSEST, warnings
+    )
     zone_settings = [_by_name(zone.attributes) for zone in zones]
-    layout = Layout(
+    layout = NumaLayout(
         ids=ids,
         sockets=tuple([_number(each, "socket", id_, warnings) for id_, each in zip(ids, zone_settings, strict=True)]),
         capacity=tuple(capacity.items()),
@@ -84,16 +86,16 @@ def parse(
         pod_scope=pod_scope,
         threads=max(1, _number(settings, "threadsPerCore", 1, warnings)),
         full_cores=full_cores,
-        distances=_distances(zones, warnings) if closest and policy != Policy.SINGLE_NUMA_NODE else (),
+        distances=_distances(zones, warnings) if closest and policy != TopologyPolicy.SINGLE_NUMA_NODE else (),
     )
     in_use = [any(used[name][zone] for name in managed if is_memory(name)) for zone in range(len(ids))]
     groups = [_group(each, zone, ids, in_use[zone], warnings) for zone, each in enumerate(zone_settings)]
     if MEMORY not in managed:
         groups = [UNGROUPED] * len(ids)
-    return Report(_shared(layout), allocatable, used, tuple(groups), tuple(dict.fromkeys(warnings)))
+    return ParsedTopology(_shared(layout), allocatable, used, tuple(groups), tuple(dict.fromkeys(warnings)))
 
 
-def parse_holdings(text: str, layout: Layout) -> dict[str, dict[str, Counts]]:
+def parse_holdings(text: str, layout: NumaLayout) -> dict[str, dict[str, Counts]]:
     """Pod UID -> resource -> amount in each zone. Raises ValueError."""
     try:
         pods = _HOLDINGS.decode(text)
@@ -112,7 +114,7 @@ def parse_holdings(text: str, layout: Layout) -> dict[str, dict[str, Counts]]:
 
 
 @lru_cache(maxsize=1 << 10)
-def _shared(layout: Layout) -> Layout:
+def _shared(layout: NumaLayout) -> NumaLayout:
     return layout
 
 
@@ -120,7 +122,7 @@ def _by_name(attributes: Iterable[Attribute]) -> dict[str, str]:
     return {attribute.name: attribute.value.strip() for attribute in attributes}
 
 
-def _policy(settings: dict[str, str], old_policies: tuple[str, ...]) -> tuple[Policy, bool]:
+def _policy(settings: dict[str, str], old_policies: tuple[str, ...]) -> tuple[TopologyPolicy, bool]:
     policy, scope = "none", "container"
     if old_policies:
         old = _OLD_POLICY.fullmatch(old_policies[0])
@@ -129,11 +131,11 @@ def _policy(settings: dict[str, str], old_policies: tuple[str, ...]) -> tuple[Po
     policy, scope = settings.get("topologyManagerPolicy") or policy, settings.get("topologyManagerScope") or scope
     if policy == "unknown":
         raise UnusableError("the kubelet's topology policy is unknown")
-    if policy not in list(Policy):
+    if policy not in list(TopologyPolicy):
         raise UnusableError(f"the topology policy {policy[:40]!r} is not modelled")
-    if scope not in ("container", "pod") and policy != Policy.NONE:
+    if scope not in ("container", "pod") and policy != TopologyPolicy.NONE:
         raise UnusableError(f"the topology scope {scope[:40]!r} is not modelled")
-    return Policy(policy), scope == "pod"
+    return TopologyPolicy(policy), scope == "pod"
 
 
 def _is_static(settings: dict[str, str], attribute: str, resource: str, allocatable: dict[str, Counts]) -> bool:

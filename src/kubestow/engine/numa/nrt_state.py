@@ -13,42 +13,42 @@ from kubestow.api.topology import NodeResourceTopology
 from kubestow.engine.numa.admission import charge, extent, managed
 from kubestow.engine.numa.bounds import Bounds, Counts, either, exactly, minus, nothing, somewhere, summed
 from kubestow.engine.numa.masks import nonzero, total, zones_of
-from kubestow.engine.numa.nrt import POD_HOLDINGS, Report, UnusableError, parse, parse_holdings
-from kubestow.engine.numa.pod_request import Ask, Demand, demand_of, is_memory
-from kubestow.engine.numa.state import UNGROUPED, Account, Holding, Layout, Ledger, Machine, Share, shared
+from kubestow.engine.numa.nrt import POD_HOLDINGS, ParsedTopology, UnusableError, parse, parse_holdings
+from kubestow.engine.numa.pod_request import ContainerRequest, PodRequest, is_memory, pod_request_of
+from kubestow.engine.numa.state import UNGROUPED, Account, Holding, NumaLayout, NumaState, Share, ShareSum, shared
 
 _OLD_FINGERPRINT = "topology.node.k8s.io/fingerprint"
 _PER_POD = (POD_HOLDINGS, FINGERPRINT, FINGERPRINT_METHOD)
 _EXCLUSIVE = "with-exclusive-resources"
 
-Holders = list[tuple[Pod, Demand]]
-Claims = dict[str, tuple[int, int]]
+Holders = list[tuple[Pod, PodRequest]]
+ClaimedAmounts = dict[str, tuple[int, int]]
 
 
-class Reading(NamedTuple):
-    machine: Machine | None
+class TopologyState(NamedTuple):
+    machine: NumaState | None
     """None when the policy is unknown or the object cannot be used; a warning then says why."""
     holdings: dict[str, Holding]
     """By `pod.key`, for the pods whose zones are known."""
     warnings: list[str]
 
 
-class Stay(NamedTuple):
+class ReportedPod(NamedTuple):
     """A pod that a report covers, in the terms of `release`."""
 
-    demand: Demand
+    pod_request: PodRequest
     holding: Holding | None
 
 
 class Coverage(NamedTuple):
     """The machine as a report shows it, with nothing charged on top."""
 
-    machine: Machine
-    stays: dict[str, Stay]
+    machine: NumaState
+    stays: dict[str, ReportedPod]
     """By pod UID."""
 
 
-def read_topology(topology: NodeResourceTopology, node: Node, pods: Sequence[Pod]) -> Reading:
+def read_topology(topology: NodeResourceTopology, node: Node, pods: Sequence[Pod]) -> TopologyState:
     """The state of a node that publishes its topology. `pods` are those bound to it."""
     try:
         report = _parse(topology, node)
@@ -59,18 +59,18 @@ def read_topology(topology: NodeResourceTopology, node: Node, pods: Sequence[Pod
     if POD_HOLDINGS in settings:
         try:
             listed = parse_holdings(settings[POD_HOLDINGS], report.layout)
-            return Reading(*_with_holdings(report, listed, holders), warnings)
+            return TopologyState(*_with_holdings(report, listed, holders), warnings)
         except ValueError as error:
             warnings.append(f"{POD_HOLDINGS} is ignored: {error}")
     published, method = _fingerprint(topology, warnings)
     missing = _missing(report.layout, published, method, pods, holders) if published else set()
     if missing is None:
-        return Reading(*_with_doubt(report, holders), warnings)
+        return TopologyState(*_with_doubt(report, holders), warnings)
     machine = _machine(report, _claims([each for each in holders if each[0].key not in missing]))
-    return Reading(*_charged(machine, [each for each in holders if each[0].key in missing], {}), warnings)
+    return TopologyState(*_charged(machine, [each for each in holders if each[0].key in missing], {}), warnings)
 
 
-def replay_topology(topology: NodeResourceTopology, node: Node, pods: Sequence[Pod]) -> Reading:
+def replay_topology(topology: NodeResourceTopology, node: Node, pods: Sequence[Pod]) -> TopologyState:
     """The state of a node for which a template stands in: its pods are admitted again, in the order they started."""
     try:
         report = _parse(topology, node)
@@ -79,22 +79,24 @@ def replay_topology(topology: NodeResourceTopology, node: Node, pods: Sequence[P
     layout = report.layout.replace(assumed=True)
     unused = dict.fromkeys(report.used, nothing(layout.size + 1).low)
     machine = _machine(report._replace(layout=layout, used=unused, groups=(UNGROUPED,) * layout.size), {})
-    return Reading(*_charged(machine, _holders(layout, pods), {}), list(report.warnings))
+    return TopologyState(*_charged(machine, _holders(layout, pods), {}), list(report.warnings))
 
 
 def read_listed(topology: NodeResourceTopology, node: Node, pods: Sequence[Pod]) -> Coverage | None:
     """A usable report with the pods in its `podHoldings`, be they among `pods` or not. None if it has no such list."""
     report = _parse(topology, node)
-    demands = {pod.metadata.uid: demand for pod, demand in _holders(report.layout, pods)}
+    demands = {pod.metadata.uid: pod_request for pod, pod_request in _holders(report.layout, pods)}
     try:
         listed = parse_holdings({each.name: each.value for each in topology.attributes}[POD_HOLDINGS], report.layout)
         for uid in listed.keys() - demands.keys():
-            demands[uid] = Demand((Ask("", tuple([(name, sum(counts)) for name, counts in listed[uid].items()])),))
+            demands[uid] = PodRequest(
+                (ContainerRequest("", tuple([(name, sum(counts)) for name, counts in listed[uid].items()])),)
+            )
         holders = [(Pod(ObjectMeta(uid, uid=uid)), demands[uid]) for uid in listed]
         machine, holdings = _with_holdings(report, listed, holders)
     except (KeyError, ValueError):
         return None
-    return Coverage(machine, {uid: Stay(demands[uid], holdings[uid]) for uid in listed})
+    return Coverage(machine, {uid: ReportedPod(demands[uid], holdings[uid]) for uid in listed})
 
 
 def read_covering(topology: NodeResourceTopology, node: Node, pods: Sequence[Pod]) -> Coverage:
@@ -102,7 +104,7 @@ def read_covering(topology: NodeResourceTopology, node: Node, pods: Sequence[Pod
     report = _parse(topology, node)
     holders = _holders(report.layout, pods)
     machine = shared(_machine(report, _claims(holders)))
-    return Coverage(machine, {pod.metadata.uid: Stay(demand, None) for pod, demand in holders})
+    return Coverage(machine, {pod.metadata.uid: ReportedPod(pod_request, None) for pod, pod_request in holders})
 
 
 def has_fingerprint(topology: NodeResourceTopology) -> bool:
@@ -126,7 +128,7 @@ def _fingerprint(topology: NodeResourceTopology, warnings: list[str]) -> tuple[s
     return published or None, method
 
 
-def _parse(topology: NodeResourceTopology, node: Node) -> Report:
+def _parse(topology: NodeResourceTopology, node: Node) -> ParsedTopology:
     attributes = tuple([each for each in topology.attributes if each.name not in _PER_POD])
     offered = [
         (name, each.value) for name, each in node.allocatable.items() if is_extended(name) or is_huge_pages(name)
@@ -134,14 +136,14 @@ def _parse(topology: NodeResourceTopology, node: Node) -> Report:
     return parse(attributes, topology.topology_policies, topology.zones, tuple(offered))
 
 
-def _unusable(error: UnusableError) -> Reading:
-    return Reading(None, {}, [f"the NodeResourceTopology is not used: {error}"])
+def _unusable(error: UnusableError) -> TopologyState:
+    return TopologyState(None, {}, [f"the NodeResourceTopology is not used: {error}"])
 
 
-def _holders(layout: Layout, pods: Sequence[Pod]) -> Holders:
+def _holders(layout: NumaLayout, pods: Sequence[Pod]) -> Holders:
     """The pods that hold something here, oldest first."""
-    demands = [(pod, demand_of(pod.spec)) for pod in sorted(pods, key=_age) if not pod.finished]
-    return [(pod, mine) for pod, demand in demands if demand and (mine := managed(layout, demand)).asks]
+    demands = [(pod, pod_request_of(pod.spec)) for pod in sorted(pods, key=_age) if not pod.finished]
+    return [(pod, mine) for pod, pod_request in demands if pod_request and (mine := managed(layout, pod_request)).asks]
 
 
 def _age(pod: Pod) -> tuple[float, float]:
@@ -152,22 +154,24 @@ def _age(pod: Pod) -> tuple[float, float]:
     return started.timestamp() if started else float("inf"), created.timestamp() if created else float("inf")
 
 
-def _claims(holders: Holders) -> Claims:
-    claims: Claims = {}
-    for _, demand in holders:
-        for name, (least, most) in extent(demand).items():
+def _claims(holders: Holders) -> ClaimedAmounts:
+    claims: ClaimedAmounts = {}
+    for _, pod_request in holders:
+        for name, (least, most) in extent(pod_request).items():
             before = claims.get(name, (0, 0))
             claims[name] = before[0] + least, before[1] + most
     return claims
 
 
-def _charged(machine: Machine, holders: Holders, holdings: dict[str, Holding]) -> tuple[Machine, dict[str, Holding]]:
-    for pod, demand in holders:
-        machine, holdings[pod.key] = charge(machine, demand)
+def _charged(
+    machine: NumaState, holders: Holders, holdings: dict[str, Holding]
+) -> tuple[NumaState, dict[str, Holding]]:
+    for pod, pod_request in holders:
+        machine, holdings[pod.key] = charge(machine, pod_request)
     return shared(machine), holdings
 
 
-def _machine(report: Report, claims: Claims, *, stale: bool = False) -> Machine:
+def _machine(report: ParsedTopology, claims: ClaimedAmounts, *, stale: bool = False) -> NumaState:
     """The machine in which pods with unknown zones hold all that the report has in use."""
     accounts = [
         (name, _account(report.allocatable[name], used, report.spans if is_memory(name) else (), claimed, stale))
@@ -175,8 +179,8 @@ def _machine(report: Report, claims: Claims, *, stale: bool = False) -> Machine:
         for claimed in [claims.get(name, (0, 0))]
     ]
     groups = tuple([frozenset((group,)) for group in report.groups])
-    pins = Ledger(nothing(report.layout.size + 1).low)
-    return Machine(report.layout, tuple(accounts), groups, report.groups, report.spans, pins)
+    pins = ShareSum(nothing(report.layout.size + 1).low)
+    return NumaState(report.layout, tuple(accounts), groups, report.groups, report.spans, pins)
 
 
 @lru_cache(maxsize=1 << 12)
@@ -192,7 +196,7 @@ def _account(allocatable: Counts, used: Counts, groups: Counts, claimed: tuple[i
         bounds = bounds.less(somewhere(len(used), bounds.everywhere, 0, sum(used) - least))  # pods that have left
     borne_out = not stale and least <= sum(used)
     claim = (least, max(most, sum(used))) if borne_out else None
-    return Account(allocatable, Share(bounds, used), claim, Ledger(nothing(len(used)).low))
+    return Account(allocatable, Share(bounds, used), claim, ShareSum(nothing(len(used)).low))
 
 
 def _in_groups(used: Counts, groups: Counts) -> Bounds:
@@ -205,13 +209,13 @@ def _in_groups(used: Counts, groups: Counts) -> Bounds:
 
 
 def _with_holdings(
-    report: Report, listed: dict[str, dict[str, Counts]], holders: Holders
-) -> tuple[Machine, dict[str, Holding]]:
+    report: ParsedTopology, listed: dict[str, dict[str, Counts]], holders: Holders
+) -> tuple[NumaState, dict[str, Holding]]:
     """Move what each listed pod holds from the report to the ledgers, and charge the others on top."""
     holdings, used = {}, dict(report.used)
-    for pod, demand in holders:
+    for pod, pod_request in holders:
         if (held := listed.get(pod.metadata.uid)) is not None:
-            holdings[pod.key] = _listed_holding(report, held, demand)
+            holdings[pod.key] = _listed_holding(report, held, pod_request)
             used |= {name: minus(used[name], counts) for name, counts in held.items()}
     if any(each < 0 for counts in used.values() for each in counts):
         raise ValueError("its pods hold more than the zones have in use")
@@ -224,9 +228,9 @@ def _with_holdings(
     return _charged(machine, [each for each in holders if each[0].key not in holdings], holdings)
 
 
-def _listed_holding(report: Report, held: dict[str, Counts], demand: Demand) -> Holding:
+def _listed_holding(report: ParsedTopology, held: dict[str, Counts], pod_request: PodRequest) -> Holding:
     slots = report.layout.size + 1
-    for name, amount in demand.peak().items():
+    for name, amount in pod_request.peak().items():
         if report.allocatable[name][-1]:
             zoned = held.get(name, (0,) * slots)[:-1]
             held = {**held, name: (*zoned, max(0, amount - sum(zoned)))}
@@ -242,11 +246,11 @@ def _listed_holding(report: Report, held: dict[str, Counts], demand: Demand) -> 
     return Holding(tuple(shares), Share(bounds, pins.low) if spanned else None)
 
 
-def _missing(layout: Layout, published: str, method: str, pods: Sequence[Pod], holders: Holders) -> set[str] | None:
+def _missing(layout: NumaLayout, published: str, method: str, pods: Sequence[Pod], holders: Holders) -> set[str] | None:
     """The pods that arrived after the report, if leaving out the newest ones gives its fingerprint."""
     if method == _EXCLUSIVE:
         zoned = {name for name, counts in layout.capacity if any(counts[:-1])}
-        kept = [(pod, [ask for ask in demand.asks if not ask.passing]) for pod, demand in holders]
+        kept = [(pod, [ask for ask in pod_request.asks if not ask.passing]) for pod, pod_request in holders]
         views = [[pod for pod, asks in kept if any(name in zoned for ask in asks for name, _ in ask.amounts)]]
     else:
         # Whether an exporter sees finished pods depends on the kubelet's version.
@@ -260,7 +264,7 @@ def _missing(layout: Layout, published: str, method: str, pods: Sequence[Pod], h
     return None
 
 
-def _with_doubt(report: Report, holders: Holders) -> tuple[Machine, dict[str, Holding]]:
+def _with_doubt(report: ParsedTopology, holders: Holders) -> tuple[NumaState, dict[str, Holding]]:
     """The report covers other pods than these. Charge to the lower bounds the newest one, and as many more as it
     takes for the rest to fit in what is in use. Only those that the counts show to be missing are predicted to be."""
 

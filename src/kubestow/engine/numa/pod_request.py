@@ -10,7 +10,7 @@ from kubestow.api.pod import Container, PodSpec
 from kubestow.api.resources import CPU, MEMORY, is_extended, is_guaranteed, is_huge_pages, is_pod_level
 
 
-class Ask(NamedTuple):
+class ContainerRequest(NamedTuple):
     """One container. CPUs are counted whole here, not in millicores."""
 
     name: str
@@ -20,10 +20,10 @@ class Ask(NamedTuple):
     sidecar: bool = False
 
 
-class Demand(msgspec.Struct, frozen=True, cache_hash=True, dict=True):
+class PodRequest(msgspec.Struct, frozen=True, cache_hash=True, dict=True):
     """The containers that may hold something, in the order in which the kubelet serves them."""
 
-    asks: tuple[Ask, ...]
+    asks: tuple[ContainerRequest, ...]
 
     @property
     def alignable(self) -> bool:
@@ -46,9 +46,9 @@ class Demand(msgspec.Struct, frozen=True, cache_hash=True, dict=True):
                     running[name] = together
         return highest
 
-    def only(self, wanted: Callable[[str], bool]) -> "Demand":
+    def only(self, wanted: Callable[[str], bool]) -> "PodRequest":
         asks = [ask._replace(amounts=tuple([each for each in ask.amounts if wanted(each[0])])) for ask in self.asks]
-        return Demand(tuple([ask for ask in asks if ask.amounts]))
+        return PodRequest(tuple([ask for ask in asks if ask.amounts]))
 
 
 def is_memory(name: str) -> bool:
@@ -58,18 +58,18 @@ def is_memory(name: str) -> bool:
 _is_device = lru_cache(maxsize=1 << 10)(is_extended)
 
 
-def demand_of(spec: PodSpec) -> Demand | None:
+def pod_request_of(spec: PodSpec) -> PodRequest | None:
     """None when the pod can hold nothing under any kubelet."""
     pod_level = spec.resources and any(map(is_pod_level, (*spec.resources.requests, *spec.resources.limits)))
     pinned = not pod_level and is_guaranteed(spec)
     asks = []
     for container in spec.init_containers:
         if amounts := _amounts(container, pinned):
-            asks.append(Ask(container.name, amounts, not container.is_sidecar, container.is_sidecar))
+            asks.append(ContainerRequest(container.name, amounts, not container.is_sidecar, container.is_sidecar))
     for container in spec.containers:
         if amounts := _amounts(container, pinned):
-            asks.append(Ask(container.name, amounts))
-    return Demand(tuple(asks)) if asks else None
+            asks.append(ContainerRequest(container.name, amounts))
+    return PodRequest(tuple(asks)) if asks else None
 
 
 def _amounts(container: Container, pinned: bool) -> tuple[tuple[str, int], ...]:

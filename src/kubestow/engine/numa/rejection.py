@@ -1,4 +1,4 @@
-"""A refusal in words: the numbers behind it."""
+"""A rejection in words: the numbers behind it."""
 
 from collections.abc import Sequence
 from functools import lru_cache
@@ -8,15 +8,15 @@ from kubestow.api.resources import CPU
 from kubestow.api.text import counted
 from kubestow.engine.numa.admission import managed
 from kubestow.engine.numa.advice import advise
-from kubestow.engine.numa.failure import Impasse, Need, listed, nodes, shown, spelt
+from kubestow.engine.numa.failure import AdmissionFailure, Need, listed, nodes, shown, spelt
 from kubestow.engine.numa.managers import Reason
 from kubestow.engine.numa.masks import nonzero, of_width
-from kubestow.engine.numa.pod_request import Demand, is_memory
-from kubestow.engine.numa.state import Machine, Policy
-from kubestow.engine.numa.topology_manager import Course
+from kubestow.engine.numa.pod_request import PodRequest, is_memory
+from kubestow.engine.numa.state import NumaState, TopologyPolicy
+from kubestow.engine.numa.topology_manager import AdmissionRun
 
 
-class Refusal(NamedTuple):
+class RejectionDetail(NamedTuple):
     reason: str
     detail: str
     advice: list[str]
@@ -24,13 +24,13 @@ class Refusal(NamedTuple):
 
 
 @lru_cache(maxsize=1 << 10)
-def explain_refusal(machine: Machine, demand: Demand) -> Refusal:
-    """Why `admit` refuses. Raises ValueError if it does not."""
-    demand = managed(machine.layout, demand)
-    course = Course(machine, demand, predicting=True)
+def explain_rejection(machine: NumaState, pod_request: PodRequest) -> RejectionDetail:
+    """Why `admit` rejects. Raises ValueError if it does not."""
+    pod_request = managed(machine.layout, pod_request)
+    course = AdmissionRun(machine, pod_request, predicting=True)
     if course.admitted:
-        raise ValueError("the pod is not refused")
-    impasse = Impasse(machine, demand, course)
+        raise ValueError("the pod is not rejected")
+    impasse = AdmissionFailure(machine, pod_request, course)
     reason, resource, mask = course.failures[0]
     if reason == Reason.AFFINITY:
         detail = _misaligned(impasse)
@@ -43,16 +43,20 @@ def explain_refusal(machine: Machine, demand: Demand) -> Refusal:
     else:
         need = next(need for need in impasse.needs if need.name == resource)
         detail = f"needs {_asked([need])}; the node has {sum(need.free)} free"
-    if len(demand.asks) > 1:
-        later = "" if impasse.ask is demand.asks[0] else ", after those before it,"
+    if len(pod_request.asks) > 1:
+        later = "" if impasse.ask is pod_request.asks[0] else ", after those before it,"
         detail = f"container {impasse.ask.name}{later} {detail}" if impasse.ask else f"the pod as a whole {detail}"
-    return Refusal(reason.value, detail, advise(impasse))
+    return RejectionDetail(reason.value, detail, advise(impasse))
 
 
-def _misaligned(impasse: Impasse) -> str:
+def _misaligned(impasse: AdmissionFailure) -> str:
     layout = impasse.machine.layout
     needs = [need for need in impasse.needs if need.width]
-    if layout.policy == Policy.RESTRICTED and len({need.width for need in needs}) > 1 and all(map(_exists, needs)):
+    if (
+        layout.policy == TopologyPolicy.RESTRICTED
+        and len({need.width for need in needs}) > 1
+        and all(map(_exists, needs))
+    ):
         widths = listed([f"{counted(need.width, 'NUMA node')} for {_asked([need])}" for need in needs])
         return f"needs {widths}; the restricted policy wants the same number for each"
     width = impasse.width
@@ -68,7 +72,7 @@ def _exists(need: Need) -> bool:
     return sum(need.free) >= need.amount
 
 
-def _broken_cores(impasse: Impasse) -> str:
+def _broken_cores(impasse: AdmissionFailure) -> str:
     threads, cpus = impasse.machine.layout.threads, next(need for need in impasse.needs if need.name == CPU)
     if cpus.amount % threads:
         return f"needs {_asked([cpus])}, but full-pcpus-only gives out whole cores of {threads} threads"
@@ -80,7 +84,7 @@ def _asked(needs: Sequence[Need]) -> str:
     return spelt({need.name: need.amount for need in needs})
 
 
-def _free(impasse: Impasse, needs: Sequence[Need]) -> str:
+def _free(impasse: AdmissionFailure, needs: Sequence[Need]) -> str:
     parts: list[str] = []
     for zone, numa_id in enumerate(impasse.machine.layout.ids):
         free = (
@@ -92,11 +96,11 @@ def _free(impasse: Impasse, needs: Sequence[Need]) -> str:
     return ", ".join(parts)
 
 
-def _groups(impasse: Impasse) -> str:
+def _groups(impasse: AdmissionFailure) -> str:
     layout = impasse.machine.layout
     groups = sorted({group for options in impasse.path.groups for group in options if group})
     clauses = [f"{nodes(layout.numa_ids(g))} give memory only together" for g in groups if g.bit_count() > 1]
     alone = sum(group for group in groups if group.bit_count() == 1)
-    if alone and layout.size > 1 and layout.policy != Policy.SINGLE_NUMA_NODE:
+    if alone and layout.size > 1 and layout.policy != TopologyPolicy.SINGLE_NUMA_NODE:
         clauses.append(f"memory that is pinned to one NUMA node keeps {nodes(layout.numa_ids(alone))} out of any group")
     return "".join(f"; {clause}" for clause in clauses)

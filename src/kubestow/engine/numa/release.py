@@ -6,25 +6,25 @@ from itertools import islice
 from kubestow.api.resources import CPU
 from kubestow.engine.numa.admission import extent, likeliest_group, managed
 from kubestow.engine.numa.bounds import Bounds, either, minus, nothing, somewhere, summed
-from kubestow.engine.numa.managers import Amounts
+from kubestow.engine.numa.managers import ResourceAmounts
 from kubestow.engine.numa.masks import bits, holding, narrowest, of_width, total, zones_of
-from kubestow.engine.numa.pod_request import Demand, is_memory
-from kubestow.engine.numa.state import UNGROUPED, Account, Holding, Machine, Policy, Share, shared
+from kubestow.engine.numa.pod_request import PodRequest, is_memory
+from kubestow.engine.numa.state import UNGROUPED, Account, Holding, NumaState, Share, TopologyPolicy, shared
 from kubestow.engine.numa.topology_manager import MOST_PATHS, pod_amounts
 
 
 @lru_cache(maxsize=1 << 13)
-def release(machine: Machine, demand: Demand, held: Holding | None) -> Machine:
+def release(machine: NumaState, pod_request: PodRequest, held: Holding | None) -> NumaState:
     """The state after a pod has left. Without a holding, only what the counts force is surely free again."""
-    demand = managed(machine.layout, demand)
+    pod_request = managed(machine.layout, pod_request)
     if held is not None:
         machine = machine.posted(held, -1)
     if held is None or held.maybe_reported:
         accounts = dict(machine.accounts)
-        for name, (least, most) in extent(demand).items():
-            accounts[name] = _without(accounts[name], _whereabouts(machine, demand, name), least, most)
+        for name, (least, most) in extent(pod_request).items():
+            accounts[name] = _without(accounts[name], _whereabouts(machine, pod_request, name), least, most)
         machine = machine.replace(accounts=tuple(accounts.items()))
-    if any(map(is_memory, demand.peak())) or (held and held.pins):
+    if any(map(is_memory, pod_request.peak())) or (held and held.pins):
         machine = _regrouped(machine)
     return shared(machine)
 
@@ -42,21 +42,24 @@ def _without(account: Account, share: Bounds | None, least: int, most: int) -> A
     return account.replace(reported=Share(left, left.nearest(minus(guess, gone.nearest(gone.low)))), claimed=claimed)
 
 
-def _whereabouts(machine: Machine, demand: Demand, name: str) -> Bounds | None:
+def _whereabouts(machine: NumaState, pod_request: PodRequest, name: str) -> Bounds | None:
     """Where the pod can have this resource, if the policy kept it with the others, in zones that have them in use."""
     layout = machine.layout
     slots = layout.size + 1
-    if layout.policy not in (Policy.RESTRICTED, Policy.SINGLE_NUMA_NODE) or layout.capacity_of[name][-1]:
+    if (
+        layout.policy not in (TopologyPolicy.RESTRICTED, TopologyPolicy.SINGLE_NUMA_NODE)
+        or layout.capacity_of[name][-1]
+    ):
         return None
     if layout.pod_scope:
-        if is_memory(name) and name not in dict(pod_amounts(demand)):
+        if is_memory(name) and name not in dict(pod_amounts(pod_request)):
             return None
-        totals = extent(demand)
-        parts = [(pod_amounts(demand), {n: least for n, (least, _) in totals.items()}, totals[name])]
+        totals = extent(pod_request)
+        parts = [(pod_amounts(pod_request), {n: least for n, (least, _) in totals.items()}, totals[name])]
     else:
         parts = [
             (ask.amounts, {} if ask.passing else dict(ask.amounts), (0 if ask.passing else amount, amount))
-            for ask in demand.asks
+            for ask in pod_request.asks
             if (amount := dict(ask.amounts).get(name))
         ]
     shares = []
@@ -65,10 +68,10 @@ def _whereabouts(machine: Machine, demand: Demand, name: str) -> Bounds | None:
         if not 0 < len(masks) <= MOST_PATHS:
             return None
         shares.append(either([somewhere(slots, mask, least, most) for mask in masks]))
-    return summed(shares).given(-1, *extent(demand)[name]) if shares else nothing(slots)
+    return summed(shares).given(-1, *extent(pod_request)[name]) if shares else nothing(slots)
 
 
-def _candidates(machine: Machine, asked: Amounts, kept: dict[str, int]) -> int:
+def _candidates(machine: NumaState, asked: ResourceAmounts, kept: dict[str, int]) -> int:
     """The masks of the preferred width that have in use all that the pod or container keeps."""
     layout, family, width = machine.layout, -1, 1
     for name, amount in asked:
@@ -81,7 +84,7 @@ def _candidates(machine: Machine, asked: Amounts, kept: dict[str, int]) -> int:
     return family & of_width(layout.size, width)
 
 
-def _regrouped(machine: Machine) -> Machine:
+def _regrouped(machine: NumaState) -> NumaState:
     """A zone leaves its group with the last block that spans it."""
     used = [account.reported for name, account in machine.accounts if is_memory(name)]
     pins = summed([nothing(machine.layout.size + 1), *machine.pins.entries])

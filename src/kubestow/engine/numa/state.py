@@ -18,7 +18,7 @@ Groups = tuple[frozenset[int], ...]
 """For each zone, the masks that its pinned memory may span."""
 
 
-class Policy(StrEnum):
+class TopologyPolicy(StrEnum):
     NONE = "none"
     BEST_EFFORT = "best-effort"
     RESTRICTED = "restricted"
@@ -30,7 +30,7 @@ class Value(msgspec.Struct, frozen=True, cache_hash=True, dict=True):
         return msgspec.structs.replace(self, **changes)
 
 
-class Layout(Value, frozen=True):
+class NumaLayout(Value, frozen=True):
     """What pods do not change."""
 
     ids: tuple[int, ...]
@@ -38,7 +38,7 @@ class Layout(Value, frozen=True):
     capacity: tuple[tuple[str, Counts], ...]
     managed: frozenset[str]
     """The resources that the kubelet hands out by zone."""
-    policy: Policy = Policy.NONE
+    policy: TopologyPolicy = TopologyPolicy.NONE
     pod_scope: bool = False
     threads: int = 1
     full_cores: bool = False
@@ -80,14 +80,14 @@ class Holding(NamedTuple):
     """It was charged on top of a report that may count it already."""
 
 
-class Ledger(NamedTuple):
+class ShareSum(NamedTuple):
     """Shares added up so that taking one out again undoes it exactly, however doubtful the others are."""
 
     guess: Counts
     entries: tuple[Bounds, ...] = ()
     """One for each set of doubtful zones."""
 
-    def posted(self, share: Share, sign: int) -> "Ledger":
+    def posted(self, share: Share, sign: int) -> "ShareSum":
         if not any(share.bounds.high):
             return self
         move = plus if sign > 0 else minus
@@ -104,7 +104,7 @@ class Ledger(NamedTuple):
                 raise ValueError("this holding was not charged to this machine")
         if any(entry.high):
             entries.append(entry)
-        return Ledger(move(self.guess, share.guess), tuple(sorted(entries)))
+        return ShareSum(move(self.guess, share.guess), tuple(sorted(entries)))
 
 
 class Account(Value, frozen=True):
@@ -115,7 +115,7 @@ class Account(Value, frozen=True):
     """In use by pods whose zones are unknown."""
     claimed: tuple[int, int] | None
     """The least and most that those pods hold by their specs; None when the report does not bear that out."""
-    ledger: Ledger
+    ledger: ShareSum
     """In use by pods that have a Holding."""
 
     @cached_property
@@ -129,7 +129,7 @@ class Account(Value, frozen=True):
         return self.free.nearest(minus(self.allocatable, plus(self.reported.guess, self.ledger.guess)))
 
 
-class Stock(NamedTuple):
+class ZoneAmount(NamedTuple):
     """One resource of one zone, in the units of `api.resources`: millicores for CPU."""
 
     capacity: int
@@ -139,24 +139,24 @@ class Stock(NamedTuple):
     most_free: int
 
 
-class Zone(NamedTuple):
+class NumaZoneState(NamedTuple):
     id: int
     socket: int
-    resources: Mapping[str, Stock]
+    resources: Mapping[str, ZoneAmount]
     memory_group: list[int]
     """The NUMA ids that its pinned memory is predicted to span."""
 
 
-class Machine(Value, frozen=True):
+class NumaState(Value, frozen=True):
     """A node's NUMA state. It names no node and no pod, so nodes in the same state are equal."""
 
-    layout: Layout
+    layout: NumaLayout
     accounts: tuple[tuple[str, Account], ...]
     groups: Groups
     predicted_groups: tuple[int, ...]
     reported_groups: tuple[int, ...]
     """The groups that pods with unknown zones keep alive."""
-    pins: Ledger
+    pins: ShareSum
     """How many pods with a Holding keep each zone in its group."""
 
     @cached_property
@@ -172,23 +172,25 @@ class Machine(Value, frozen=True):
         return "pod" if self.layout.pod_scope else "container"
 
     @property
-    def zones(self) -> list[Zone]:
+    def zones(self) -> list[NumaZoneState]:
         layout = self.layout
         return [
-            Zone(numa_id, layout.sockets[zone], self._stocks(zone), layout.numa_ids(self.predicted_groups[zone]))
+            NumaZoneState(
+                numa_id, layout.sockets[zone], self._stocks(zone), layout.numa_ids(self.predicted_groups[zone])
+            )
             for zone, numa_id in enumerate(layout.ids)
         ]
 
-    def _stocks(self, zone: int) -> dict[str, Stock]:
+    def _stocks(self, zone: int) -> dict[str, ZoneAmount]:
         stocks = {}
         for name, account in self.accounts:
             capacity = self.layout.capacity_of[name]
             columns = capacity, account.allocatable, account.predicted, account.free.low, account.free.high
             if capacity[zone]:
-                stocks[name] = Stock(*[column[zone] * unit(name) for column in columns])
+                stocks[name] = ZoneAmount(*[column[zone] * unit(name) for column in columns])
         return stocks
 
-    def posted(self, holding: Holding, sign: int) -> "Machine":
+    def posted(self, holding: Holding, sign: int) -> "NumaState":
         """With the holding added to the ledgers (+1) or taken out (-1). Groups are left to the caller."""
         accounts = dict(self.accounts)
         for name, share in holding.shares:
@@ -203,7 +205,7 @@ def _posted(account: Account, share: Share, sign: int) -> Account:
 
 
 @lru_cache(maxsize=1 << 14)
-def shared(machine: Machine) -> Machine:
+def shared(machine: NumaState) -> NumaState:
     """The one instance of a state, so that caches find it by identity."""
     return machine
 

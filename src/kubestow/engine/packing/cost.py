@@ -7,29 +7,29 @@ import numpy as np
 
 from kubestow.api.resources import CPU, MEMORY, PODS
 from kubestow.engine.arrays import Floats, Integers, Mask
-from kubestow.engine.dra.devices import Slot
+from kubestow.engine.dra.devices import DeviceState
 from kubestow.engine.dra.inventory import Inventory
-from kubestow.engine.dra.requests import Context, Wish
-from kubestow.engine.packing.dra_devices import ClaimedGPUs, Picker, claimed_gpus
-from kubestow.engine.packing.extended_resources import CountedGPUs, Customer
+from kubestow.engine.dra.requests import RequestContext, SubRequest
+from kubestow.engine.packing.dra_devices import DraGpus, Picker, claimed_gpus
+from kubestow.engine.packing.extended_resources import ExtendedResourceGpus, PodShape
 from kubestow.engine.packing.scarcity import Scarcity
 from kubestow.engine.packing.tables import Shape, forecast_for
 from kubestow.engine.packing.workload_mix import Sample, is_counted_gpu, rules_of
 from kubestow.engine.snapshot import PodInfo, Snapshot
-from kubestow.engine.snapshot.node_index import Traits
+from kubestow.engine.snapshot.node_index import NodeIndex
 from kubestow.engine.snapshot.usage import Usage
 
 _MOST_RULES = 64
 _FEW_ROWS = 8
 
 
-class Market:
+class GpuType:
     """One kind of GPU and the pods that ask for it.
 
     Its figures have a column for each node. The rows are the GPUs that it will strand, then each class's reach.
     """
 
-    def __init__(self, gpus: CountedGPUs | ClaimedGPUs, sample: Sample, snapshot: Snapshot) -> None:
+    def __init__(self, gpus: ExtendedResourceGpus | DraGpus, sample: Sample, snapshot: Snapshot) -> None:
         usage = snapshot.tracker(Usage)
         self._gpus = gpus
         self.present: Mask = gpus.installed > 0
@@ -61,7 +61,7 @@ class Market:
         if len(rows) > _FEW_ROWS:
             _, firsts, example_of = np.unique(gpus.states(rows), return_index=True, return_inverse=True)
             examples = rows[firsts]
-        if isinstance(gpus, ClaimedGPUs):
+        if isinstance(gpus, DraGpus):
             rooms = [gpus.room(row, forecast, picker) for row in examples.tolist()]
         else:
             rooms = [gpus.room(row, forecast, pod) for row in examples.tolist()]
@@ -70,7 +70,7 @@ class Market:
             figures = figures.take(example_of, axis=1)
         free = np.array([each.take(rows) for each in self._free])
         if pod:
-            free -= [[1 if name == PODS else pod.footprint.requests.get(name, 0)] for name in forecast.resources]
+            free -= [[1 if name == PODS else pod.resources.requests.get(name, 0)] for name in forecast.resources]
         whole = figures[2].copy()
         figures[2] = figures[0] + forecast.stranded(figures[1], whole.astype(np.int64), free)
         if len(scarcity):
@@ -78,9 +78,9 @@ class Market:
         return figures[2:], whole
 
 
-def _placeable(customers: list[Customer], installed: Integers, snapshot: Snapshot) -> list[Customer]:
+def _placeable(customers: list[PodShape], installed: Integers, snapshot: Snapshot) -> list[PodShape]:
     """Each with only the nodes that its rules allow. Those that no node is large enough for are left out."""
-    traits, allocatable = snapshot.tracker(Traits), snapshot.tracker(Usage).allocatable
+    traits, allocatable = snapshot.tracker(NodeIndex), snapshot.tracker(Usage).allocatable
     rules = [rules_of(each.pod) for each in customers]
     specs, counts = {}, Counter[bytes]()
     for key, each in zip(rules, customers, strict=True):
@@ -108,18 +108,20 @@ def _fair_share(installed: Integers, usage: Usage) -> Shape:
     return Shape(1, (*needs, (PODS, 1)), tuple(needs))
 
 
-class Outlook:
+class CostModel:
     """Good for one sample of the mix, while `is_current`."""
 
-    def __init__(self, snapshot: Snapshot, sample: Sample, inventory: Inventory | None, context: Context) -> None:
+    def __init__(
+        self, snapshot: Snapshot, sample: Sample, inventory: Inventory | None, context: RequestContext
+    ) -> None:
         self.snapshot = snapshot
         self._sample, self._epoch, self._inventory = sample, snapshot.epoch, inventory
         self._claimed = claimed_gpus(inventory, context) if inventory else []
         self._states = inventory and inventory.states
         installed = snapshot.tracker(Usage).allocatable
-        counted = [CountedGPUs(name, snapshot) for name in sorted(filter(is_counted_gpu, installed))]
-        kinds: list[CountedGPUs | ClaimedGPUs] = [*counted, *self._claimed]
-        self.markets = [Market(gpus, sample, snapshot) for gpus in kinds if (gpus.installed > 0).any()]
+        counted = [ExtendedResourceGpus(name, snapshot) for name in sorted(filter(is_counted_gpu, installed))]
+        kinds: list[ExtendedResourceGpus | DraGpus] = [*counted, *self._claimed]
+        self.markets = [GpuType(gpus, sample, snapshot) for gpus in kinds if (gpus.installed > 0).any()]
         self.revisions = np.zeros(snapshot.size, np.int64)
         """How often each node's figures have been worked out."""
         self._version: int | None = None
@@ -146,7 +148,7 @@ class Outlook:
         for market in self.markets:
             market.update(rows)
 
-    def order(self, wish: Wish, slots: Sequence[Slot], candidates: list[int]) -> list[int]:
+    def order(self, wish: SubRequest, slots: Sequence[DeviceState], candidates: list[int]) -> list[int]:
         ranks: dict[int, tuple[float, ...]] = {}
         for gpus in self._claimed if len(candidates) > 1 else ():
             ranks |= gpus.ranks(wish, slots, candidates)
@@ -157,7 +159,7 @@ class Outlook:
 class Costs:
     """For pods that ask the same: the change to each node's figures, worked out again only where the node changed."""
 
-    def __init__(self, outlook: Outlook) -> None:
+    def __init__(self, outlook: CostModel) -> None:
         self._outlook = outlook
         self._changes = [np.zeros_like(market.figures) for market in outlook.markets]
         self._revisions = np.zeros_like(outlook.revisions)

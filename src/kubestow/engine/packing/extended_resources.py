@@ -6,14 +6,14 @@ from typing import NamedTuple
 import numpy as np
 
 from kubestow.engine.arrays import Integers, Mask
-from kubestow.engine.numa import Machine, admit
-from kubestow.engine.packing.tables import Forecast, Room, Shape
+from kubestow.engine.numa import NumaState, admit
+from kubestow.engine.packing.tables import FragmentationTable, FreeGpus, Shape
 from kubestow.engine.packing.workload_mix import Sample
 from kubestow.engine.snapshot import PodInfo, Snapshot
 from kubestow.engine.snapshot.usage import Usage
 
 
-class Customer(NamedTuple):
+class PodShape(NamedTuple):
     """A kind of pod that asks for some kind of GPU."""
 
     pod: PodInfo
@@ -23,32 +23,32 @@ class Customer(NamedTuple):
     """The nodes that have GPUs which suit it."""
 
 
-class CountedGPUs:
+class ExtendedResourceGpus:
     def __init__(self, name: str, snapshot: Snapshot) -> None:
         self._name = name
-        self._machines = snapshot.machines
+        self._machines = snapshot.numa_states
         self._free = snapshot.tracker(Usage).free[name]
         self.installed = snapshot.tracker(Usage).allocatable[name]
 
-    def customers(self, sample: Sample) -> Iterator[Customer]:
+    def customers(self, sample: Sample) -> Iterator[PodShape]:
         present = self.installed > 0
         for pod, count in sample:
-            if gpus := pod.footprint.requests.get(self._name):
-                yield Customer(pod, count, Shape.of(pod, gpus), present)
+            if gpus := pod.resources.requests.get(self._name):
+                yield PodShape(pod, count, Shape.of(pod, gpus), present)
 
     def states(self, rows: Integers) -> Integers:
         """Equal for nodes that have the same room, and will after any pod."""
         states: Integers = self._machines.numbers[rows] << 32 | np.maximum(self._free[rows], 0)
         return states
 
-    def room(self, row: int, forecast: Forecast, pod: PodInfo | None) -> Room:
-        machine: Machine | None = self._machines[row]
+    def room(self, row: int, forecast: FragmentationTable, pod: PodInfo | None) -> FreeGpus:
+        machine: NumaState | None = self._machines[row]
         free = self._free.item(row)
         if pod:
-            free -= pod.footprint.requests.get(self._name, 0)
-            if machine and pod.footprint.demand:
-                machine = admit(machine, pod.footprint.demand).machine
+            free -= pod.resources.requests.get(self._name, 0)
+            if machine and pod.resources.pod_request:
+                machine = admit(machine, pod.resources.pod_request).machine
         free = max(free, 0)
         if zoned := machine and forecast.zoned(machine, self._name):
-            return Room(zoned.stranded, free, free, zoned.groups, zoned.widest)
-        return Room(0, free, free)
+            return FreeGpus(zoned.stranded, free, free, zoned.groups, zoned.widest)
+        return FreeGpus(0, free, free)

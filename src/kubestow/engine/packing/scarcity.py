@@ -12,7 +12,7 @@ from functools import cache
 import numpy as np
 
 from kubestow.engine.arrays import Floats, Integers, Mask
-from kubestow.engine.packing.extended_resources import Customer
+from kubestow.engine.packing.extended_resources import PodShape
 from kubestow.engine.packing.tables import Shape
 
 _MOST_CLASSES = 16
@@ -22,7 +22,7 @@ _STEEPNESS = 4
 class Scarcity:
     """Its arrays have a row for each class of such pods. A class's reach is the GPUs that its pods could take."""
 
-    def __init__(self, customers: Sequence[Customer], resources: list[str], present: Mask) -> None:
+    def __init__(self, customers: Sequence[PodShape], resources: list[str], present: Mask) -> None:
         classes = _classes(customers, present)
         self._shapes = [each.shape for each, _ in classes]
         self._sizes = np.array([shape.size for shape in self._shapes]).reshape(-1, 1)
@@ -32,7 +32,7 @@ class Scarcity:
         self._needs = np.where(needs, needs, 1)[:, :, None]
         self._unneeded = np.where(needs, 0, np.inf)[:, :, None]
         total = sum(each.shape.gpus * each.count_seen for each in customers)
-        shares = np.array([demand / total for _, demand in classes])
+        shares = np.array([pod_request / total for _, pod_request in classes])
         # Pods that ask for at least as much, of no other nodes, compete for the same room.
         rivals = (needs >= needs[:, None]).all(axis=2) & (self._sizes <= self._sizes.T)
         rivals &= ~(self._rows & ~self._rows[:, None]).any(axis=2)
@@ -63,9 +63,9 @@ class Scarcity:
         return tuple(map(seats, self._shapes))
 
 
-def _classes(customers: Sequence[Customer], present: Mask) -> list[tuple[Customer, float]]:
+def _classes(customers: Sequence[PodShape], present: Mask) -> list[tuple[PodShape, float]]:
     """Pods of about the same size make a class, for which the commonest stands. With the GPUs that each asks for."""
-    examples: dict[object, Customer] = {}
+    examples: dict[object, PodShape] = {}
     demands: Counter[object] = Counter()
     for each in sorted(customers, key=lambda each: -each.count_seen):
         shape = each.shape
@@ -74,4 +74,4 @@ def _classes(customers: Sequence[Customer], present: Mask) -> list[tuple[Custome
             key = shape.size, shape.together, each.rows.tobytes(), *needs
             examples.setdefault(key, each)
             demands[key] += shape.gpus * each.count_seen  # type: ignore[assignment]
-    return [(examples[key], demand) for key, demand in demands.most_common(_MOST_CLASSES)]
+    return [(examples[key], pod_request) for key, pod_request in demands.most_common(_MOST_CLASSES)]

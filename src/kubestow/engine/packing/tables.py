@@ -8,8 +8,8 @@ import numpy as np
 
 from kubestow.api.resources import PODS
 from kubestow.engine.arrays import Floats, Integers
-from kubestow.engine.numa import Machine
-from kubestow.engine.numa.state import Policy, unit
+from kubestow.engine.numa import NumaState
+from kubestow.engine.numa.state import TopologyPolicy, unit
 from kubestow.engine.packing.fragmentation import STEPS, by_shortage, by_size
 from kubestow.engine.packing.workload_mix import is_counted_gpu
 from kubestow.engine.snapshot import PodInfo
@@ -33,9 +33,9 @@ class Shape(NamedTuple):
 
     @classmethod
     def of(cls, pod: PodInfo, gpus: float, *, together: bool = True) -> "Shape":
-        demand = pod.footprint.demand
-        pinned = {name: amount * unit(name) for name, amount in demand.peak().items()} if demand else {}
-        return cls(gpus, _besides_gpus({**pod.footprint.requests, PODS: 1}), _besides_gpus(pinned), together)
+        pod_request = pod.resources.pod_request
+        pinned = {name: amount * unit(name) for name, amount in pod_request.peak().items()} if pod_request else {}
+        return cls(gpus, _besides_gpus({**pod.resources.requests, PODS: 1}), _besides_gpus(pinned), together)
 
     @property
     def size(self) -> int:
@@ -46,7 +46,7 @@ def _besides_gpus(amounts: Mapping[str, int]) -> Needs:
     return tuple(sorted((name, amount) for name, amount in amounts.items() if amount and not is_counted_gpu(name)))
 
 
-class Room(NamedTuple):
+class FreeGpus(NamedTuple):
     """A node's free GPUs."""
 
     stranded: float
@@ -60,7 +60,7 @@ class Room(NamedTuple):
     """If set, pods with more GPUs than this may span neighbourhoods."""
 
 
-class Forecast:
+class FragmentationTable:
     """`tops` has the most that any node has of each resource, and `most` of the GPUs."""
 
     def __init__(self, shapes: Sequence[tuple[Shape, int]], tops: Needs, most: int) -> None:
@@ -90,10 +90,13 @@ class Forecast:
         """Of so many whole GPUs, by the pods' sizes alone."""
         return float(self._by_size[min(gpus, self._most)])
 
-    def _zoned(self, machine: Machine, gpu: str) -> Room | None:
-        """None unless the kubelet refuses pods that it cannot align."""
+    def _zoned(self, machine: NumaState, gpu: str) -> FreeGpus | None:
+        """None unless the kubelet rejects pods that it cannot align."""
         layout = machine.layout
-        if layout.policy not in (Policy.SINGLE_NUMA_NODE, Policy.RESTRICTED) or gpu not in layout.managed:
+        if (
+            layout.policy not in (TopologyPolicy.SINGLE_NUMA_NODE, TopologyPolicy.RESTRICTED)
+            or gpu not in layout.managed
+        ):
             return None
         *zones, in_no_zone = layout.capacity_of[gpu]
         if in_no_zone:
@@ -104,8 +107,8 @@ class Forecast:
             if name in layout.managed and not layout.capacity_of[name][-1]:
                 for gpus, free in zip(groups, machine.account_of[name].predicted, strict=False):
                     stranded += table.item(min(gpus, self._most), min(max(free, 0) * unit(name) // step, STEPS))
-        widest = max(zones) if layout.policy == Policy.RESTRICTED else None
-        return Room(stranded, sum(groups), sum(groups), groups, widest)
+        widest = max(zones) if layout.policy == TopologyPolicy.RESTRICTED else None
+        return FreeGpus(stranded, sum(groups), sum(groups), groups, widest)
 
     @cached_property
     def _zone_shortages(self) -> list[tuple[str, Floats, int]]:
@@ -125,4 +128,4 @@ class Forecast:
         return np.array([table for table, _ in found]), np.array([[step] for _, step in found])
 
 
-forecast_for = lru_cache(maxsize=16)(Forecast)
+forecast_for = lru_cache(maxsize=16)(FragmentationTable)

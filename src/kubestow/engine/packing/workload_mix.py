@@ -23,7 +23,7 @@ def rules_of(pod: PodInfo) -> bytes:
     return signature((pod.spec.node_selector, pod.spec.affinity.node_affinity.required, pod.spec.tolerations))
 
 
-class Mix(Tracker):
+class WorkloadMix(Tracker):
     """It keeps no order of arrival. A pod that has left still counts, as its like may come again."""
 
     def __init__(self, snapshot: Snapshot) -> None:
@@ -40,13 +40,13 @@ class Mix(Tracker):
         self.note(pod)
 
     def note(self, pod: PodInfo) -> None:
-        footprint = pod.footprint
+        footprint = pod.resources
         if pod.key in self._seen or not (pod.spec.resource_claims or any(map(is_counted_gpu, footprint.requests))):
             return
         self._seen.add(pod.key)
         if pod.spec.resource_claims and not pod.claims:
             pod = self.snapshot.pod_info(pod.pod)
-        pinned = footprint.demand and footprint.demand.peak()
+        pinned = footprint.pod_request and footprint.pod_request.peak()
         key = signature((footprint.requests, pinned, [claim.spec for claim in pod.claims])) + rules_of(pod)
         self._counts[key] += 1
         self._examples.setdefault(key, pod)

@@ -6,17 +6,17 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from kubestow.api.gpus import is_gpu, is_gpu_driver
-from kubestow.api.pod_traits import needs_new_place
+from kubestow.api.pod_traits import needs_rescheduling
 from kubestow.api.resources import CPU, MEMORY, PODS, Amounts, amounts
 from kubestow.engine.dra.allocated import device_use, held_by
-from kubestow.engine.numa import Machine
+from kubestow.engine.numa import NumaState
 from kubestow.engine.numa.state import unit
 from kubestow.engine.plan.stranding import Stranded, Stranding
 from kubestow.engine.scheduling.placer import Placement
 from kubestow.engine.snapshot import NodeInfo, PodInfo, Snapshot
 
 
-class Room(NamedTuple):
+class ResourceOccupancy(NamedTuple):
     """One resource, in the units of `api.resources`. The four parts add up to what is allocatable."""
 
     used: int
@@ -26,25 +26,25 @@ class Room(NamedTuple):
 
 
 @dataclass(frozen=True)
-class NodeRoom:
+class NodeOccupancy:
     info: NodeInfo
-    totals: dict[str, Room]
+    totals: dict[str, ResourceOccupancy]
     """CPU, memory and each kind of GPU. A DRA driver's GPUs go by its name."""
-    zones: dict[int, dict[str, Room]]
+    zones: dict[int, dict[str, ResourceOccupancy]]
     """By NUMA id: the CPUs and GPUs that the kubelet hands out by zone. Empty if the topology is unknown."""
-    machine: Machine | None
+    machine: NumaState | None
     planned: list[Placement]
     gpu_pods: list[str]
     """The pods that hold GPUs and were there before."""
 
 
-def occupancy(snapshot: Snapshot, placements: Iterable[Placement]) -> list[NodeRoom]:
+def occupancy(snapshot: Snapshot, placements: Iterable[Placement]) -> list[NodeOccupancy]:
     planned: defaultdict[str | None, list[Placement]] = defaultdict(list)
     for each in placements:
         planned[each.node].append(each)
     pods = [pod for node in snapshot.nodes for pod in node.pods] + [PodInfo(each.pod) for each in planned[None]]
     needs = {pod.key: _needs(pod) for pod in pods}
-    stranding = Stranding((needs[pod.key], pod.footprint.demand) for pod in pods if needs_new_place(pod.pod))
+    stranding = Stranding((needs[pod.key], pod.resources.pod_request) for pod in pods if needs_rescheduling(pod.pod))
     return [_measure(snapshot, node, planned[node.name], needs, stranding) for node in snapshot.nodes]
 
 
@@ -59,7 +59,7 @@ def _has_gpus(needs: Amounts) -> bool:
 
 def _needs(pod: PodInfo) -> Amounts:
     drivers = Counter(held.driver for claim in pod.claims for held in held_by(claim))
-    return pod.footprint.requests | drivers | {PODS: 1}
+    return pod.resources.requests | drivers | {PODS: 1}
 
 
 def _total(needs: Iterable[Amounts]) -> Counter[str]:
@@ -71,7 +71,7 @@ def _total(needs: Iterable[Amounts]) -> Counter[str]:
 
 def _measure(
     snapshot: Snapshot, node: NodeInfo, planned: list[Placement], needs: dict[str, Amounts], stranding: Stranding
-) -> NodeRoom:
+) -> NodeOccupancy:
     row, new = snapshot.rows[node.name], {each.pod.key for each in planned} & node.by_key.keys()
     have = amounts(node.node.allocatable)
     taken, added = _total(needs[key] for key in node.by_key), _total(needs[key] for key in new)
@@ -80,7 +80,7 @@ def _measure(
         have[driver] = sum(pool.total for pool in pools if pool.driver == driver)
         taken[driver] = -int(-sum(pool.allocated for pool in pools if pool.driver == driver) // 1)
     free = {name: max(0, amount - taken[name]) for name, amount in have.items()}
-    machine = snapshot.machines[row]
+    machine = snapshot.numa_states[row]
     gpus = [name for name, amount in have.items() if amount and _is_gpu(name)]
     stranded = {name: stranding.stranded(name, free, machine) for name in gpus}
     if free.get(CPU) and stranding.strands_cpus(free, machine):
@@ -90,8 +90,8 @@ def _measure(
         for name in (CPU, MEMORY, *gpus)
         if name in have
     }
-    zones: dict[int, dict[str, Room]] = {}
-    shares = [share for key in new if (holding := snapshot.machines.holdings.get(key)) for share in holding.shares]
+    zones: dict[int, dict[str, ResourceOccupancy]] = {}
+    shares = [share for key in new if (holding := snapshot.numa_states.holdings.get(key)) for share in holding.shares]
     for index, zone in enumerate(machine.zones if machine else ()):
         zones[zone.id] = {
             name: _room(
@@ -104,10 +104,10 @@ def _measure(
             if machine and name in machine.layout.managed and (name == CPU or name in gpus)
         }
     holders = [key for key in node.by_key if key not in new and _has_gpus(needs[key])] if gpus else []
-    return NodeRoom(node, totals, zones, machine, planned, holders)
+    return NodeOccupancy(node, totals, zones, machine, planned, holders)
 
 
-def _room(allocatable: int, free: int, planned: int, stranded: int) -> Room:
+def _room(allocatable: int, free: int, planned: int, stranded: int) -> ResourceOccupancy:
     free = min(allocatable, max(0, free))
     planned, stranded = min(planned, allocatable - free), min(stranded, free)
-    return Room(allocatable - free - planned, planned, free - stranded, stranded)
+    return ResourceOccupancy(allocatable - free - planned, planned, free - stranded, stranded)

@@ -1,4 +1,4 @@
-"""Pods that have just been bound to a node whose kubelet will refuse them."""
+"""Pods that have just been bound to a node whose kubelet will reject them."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
@@ -14,13 +14,13 @@ from kubestow.engine.scaling.up.offerings import needs_of
 from kubestow.engine.scheduling.placer import queue_order
 from kubestow.engine.snapshot import PodInfo
 
-# A kubelet that has not refused a pod by then is not going to, or is not running.
+# A kubelet that has not rejected a pod by then is not going to, or is not running.
 _PATIENCE = timedelta(minutes=1)
 # For such a pod a kubelet evicts others.
 _CRITICAL = 2_000_000_000
 
 
-def doomed_pods(cluster: Cluster, now: datetime) -> set[str]:
+def pending_rejections(cluster: Cluster, now: datetime) -> set[str]:
     """By key. Those that the node's totals do not hold, and those that its NUMA nodes surely do not."""
     fresh: defaultdict[str, list[Pod]] = defaultdict(list)
     for pod in cluster.bound.values():
@@ -33,7 +33,7 @@ def doomed_pods(cluster: Cluster, now: datetime) -> set[str]:
     return {
         key
         for name, pods in fresh.items()
-        for key in _refused(queue_order(pods), settled[name], cluster.nodes[name], cluster.topologies.get(name))
+        for key in _rejected(queue_order(pods), settled[name], cluster.nodes[name], cluster.topologies.get(name))
     }
 
 
@@ -46,8 +46,8 @@ def _is_fresh(pod: Pod, now: datetime) -> bool:
     return bound is not None and now - bound < _PATIENCE
 
 
-def _refused(fresh: list[Pod], settled: list[Pod], node: Node, topology: NodeResourceTopology | None) -> Iterator[str]:
-    """A kubelet that is starting may give a start time to a pod that it refuses, but it then gives it nothing."""
+def _rejected(fresh: list[Pod], settled: list[Pod], node: Node, topology: NodeResourceTopology | None) -> Iterator[str]:
+    """A kubelet that is starting may give a start time to a pod that it rejects, but it then gives it nothing."""
     free = Counter(amounts(node.allocatable))
     offered = set(free)
     for pod in settled:
@@ -55,12 +55,12 @@ def _refused(fresh: list[Pod], settled: list[Pod], node: Node, topology: NodeRes
     started = [pod for pod in fresh if pod.status.start_time]
     machine = read_topology(topology, node, settled + started).machine if topology else None
     for info in map(PodInfo, started + [pod for pod in fresh if not pod.status.start_time]):
-        needs, demand = needs_of(info), info.footprint.demand
+        needs, pod_request = needs_of(info), info.resources.pod_request
         if any(amount > free[name] for name, amount in needs.items() if name in offered):
             yield info.key
             continue
-        if machine and demand and not info.pod.status.start_time:
-            admission = admit(machine, demand)
+        if machine and pod_request and not info.pod.status.start_time:
+            admission = admit(machine, pod_request)
             if not admission.admitted and admission.certainty is Certainty.EXACT:
                 yield info.key
                 continue

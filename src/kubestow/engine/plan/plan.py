@@ -7,31 +7,31 @@ from itertools import islice
 from typing import TYPE_CHECKING
 
 from kubestow.api.pod import Pod
-from kubestow.api.pod_traits import is_daemon, likeness_of, needs_new_place
+from kubestow.api.pod_traits import equivalence_key, is_daemon, needs_rescheduling
 from kubestow.api.text import counted, some
 from kubestow.engine.numa import Certainty
 from kubestow.engine.scaling.down.repacking import Repacking, repack
-from kubestow.engine.scaling.down.scale_down import Departure, scale_down
+from kubestow.engine.scaling.down.scale_down import ScaleDownCandidate, scale_down
 from kubestow.engine.scaling.groups.limits import Limits
-from kubestow.engine.scaling.groups.node_groups import Fleet, Group
+from kubestow.engine.scaling.groups.node_groups import Group, NodeGroups
 from kubestow.engine.scaling.options import Objective
 from kubestow.engine.scaling.up.no_scale_up_reasons import reasons_by_group
-from kubestow.engine.scaling.up.offerings import Offer
+from kubestow.engine.scaling.up.offerings import Offering
 from kubestow.engine.scaling.up.scale_up import ScaleUp
 from kubestow.engine.scheduling.handle import Handle
-from kubestow.engine.scheduling.placer import Failure, Placement, Placer, failure_of
+from kubestow.engine.scheduling.placer import FitError, Placement, Placer, fit_error
 from kubestow.engine.snapshot import PodInfo
 
 if TYPE_CHECKING:
-    from kubestow.engine.controllers.manager import Applying
+    from kubestow.engine.controllers.manager import ControllerManager
     from kubestow.engine.controllers.rollouts import RolloutResult
-    from kubestow.engine.plan.occupancy import NodeRoom
+    from kubestow.engine.plan.occupancy import NodeOccupancy
 
 _MOST_DIAGNOSES = 50
 
 
 @dataclass(frozen=True)
-class Purchase:
+class ScaleUpOption:
     group: str
     nodes: list[str]
     zones: dict[str, int]
@@ -43,22 +43,22 @@ class Purchase:
 class Plan:
     placements: list[Placement]
     """In queue order."""
-    scale_up: list[Purchase] = field(default_factory=list)
+    scale_up: list[ScaleUpOption] = field(default_factory=list)
     objective: Objective | None = None
     upcoming: set[str] = field(default_factory=set)
     """Nodes that exist but are not in full service yet, and were counted on."""
     group_reasons: dict[str, dict[str, list[str]]] = field(default_factory=dict)
     """For each pod without a place, by key: why each group does not help."""
     repackings: list[Repacking] | None = None
-    departures: list[Departure] | None = None
+    departures: list[ScaleDownCandidate] | None = None
     rollouts: "list[RolloutResult]" = field(default_factory=list)
-    nodes: "list[NodeRoom] | None" = None
+    nodes: "list[NodeOccupancy] | None" = None
     """How full each node is in the end, if that was asked for."""
     warnings: list[str] = field(default_factory=list)
 
 
 def plan(
-    fleet: Fleet,
+    fleet: NodeGroups,
     handle: Handle,
     *,
     with_repacking: bool = False,
@@ -77,7 +77,7 @@ def plan(
         if with_repacking:
             _repack(result, fleet, handle)
         limits = Limits(fleet)
-        bought: dict[str, Offer] = {}
+        bought: dict[str, Offering] = {}
         _scale_up(result, fleet, limits, handle, bought)
         if applying:
             _finish_rollouts(result, applying, fleet, handle, bought)
@@ -87,7 +87,7 @@ def plan(
 
             result.nodes = occupancy(snapshot, arrivals)
         if with_scale_down:
-            needed = {each.node for each in arrivals if each.node and needs_new_place(each.pod)}
+            needed = {each.node for each in arrivals if each.node and needs_rescheduling(each.pod)}
             result.departures = scale_down(fleet, limits, handle, needed=needed)
         if victims := [victim.key for each in result.placements for victim in each.victims]:
             snapshot.warn("the pods that replace preempted ones are not planned", some(victims))
@@ -105,29 +105,29 @@ def all_warnings(handle: Handle, verdicts: Iterable[tuple[str, str | None, Certa
         warnings.append(
             f"unverified: {counted(len(pods), 'pod')} with pinned CPUs, huge pages or devices, judged by node totals "
             f"alone, since the NUMA topology or the kubelet's policy is unknown on {some(nodes)}. A kubelet that "
-            "aligns resources may still refuse. To verify, run `kubestow agent` or another topology exporter and add "
+            "aligns resources may still reject. To verify, run `kubestow agent` or another topology exporter and add "
             "`kubectl get noderesourcetopologies -o json` to the input, or add a NodeGroup with a topology"
         )
     return list(dict.fromkeys(warnings))
 
 
-def _applying(fleet: Fleet, handle: Handle) -> "Applying | None":
+def _applying(fleet: NodeGroups, handle: Handle) -> "ControllerManager | None":
     cluster = fleet.cluster
     if not (cluster.rollouts or cluster.quotas or cluster.surges):
         return None
-    from kubestow.engine.controllers.manager import Applying
+    from kubestow.engine.controllers.manager import ControllerManager
 
-    return Applying(cluster, handle)
+    return ControllerManager(cluster, handle)
 
 
 def _finish_rollouts(
-    result: Plan, applying: "Applying", fleet: Fleet, handle: Handle, bought: dict[str, Offer]
+    result: Plan, applying: "ControllerManager", fleet: NodeGroups, handle: Handle, bought: dict[str, Offering]
 ) -> None:
     """Nodes are bought only for the pods that exist, and a rollout makes its next ones when those have a place."""
     while applying.advance(result.placements):
         limits = Limits(fleet)
-        for offer in bought.values():
-            limits.totals.update(offer.draw)
+        for offering in bought.values():
+            limits.totals.update(offering.draw)
         _scale_up(result, fleet, limits, handle, bought)
     for each in result.placements:
         if each.node in bought:
@@ -135,11 +135,11 @@ def _finish_rollouts(
     result.rollouts = applying.conclude(result.placements)
 
 
-def _repack(result: Plan, fleet: Fleet, handle: Handle) -> None:
+def _repack(result: Plan, fleet: NodeGroups, handle: Handle) -> None:
     result.repackings = []
     hopeless: set[bytes] = set()
     for index, each in enumerate(result.placements):
-        if each.node or (likeness := likeness_of(each.pod)) in hopeless:
+        if each.node or (likeness := equivalence_key(each.pod)) in hopeless:
             continue
         # An earlier repacking may have made room for this pod too.
         placement = Placer(handle, preempt=False).place(handle.snapshot.pod_info(each.pod))
@@ -151,7 +151,7 @@ def _repack(result: Plan, fleet: Fleet, handle: Handle) -> None:
         result.placements[index] = placement
 
 
-def _scale_up(result: Plan, fleet: Fleet, limits: Limits, handle: Handle, bought: dict[str, Offer]) -> None:
+def _scale_up(result: Plan, fleet: NodeGroups, limits: Limits, handle: Handle, bought: dict[str, Offering]) -> None:
     """`bought` has the nodes of earlier rounds, and gets those of this one."""
     if not fleet.groups:
         return
@@ -160,16 +160,16 @@ def _scale_up(result: Plan, fleet: Fleet, limits: Limits, handle: Handle, bought
         return
     snapshot, buyer = handle.snapshot, ScaleUp(fleet, limits, handle)
     pods = [result.placements[index].pod for index in waiting.values()]
-    causes: dict[bytes, Failure] = {}
-    for likeness, pod in islice({likeness_of(pod): pod for pod in pods}.items(), _MOST_DIAGNOSES):
-        causes[likeness] = failure_of(handle.filter(snapshot.pod_info(pod)))
+    causes: dict[bytes, FitError] = {}
+    for likeness, pod in islice({equivalence_key(pod): pod for pod in pods}.items(), _MOST_DIAGNOSES):
+        causes[likeness] = fit_error(handle.filter(snapshot.pod_info(pod)))
     outcome = buyer.buy([pod for pod in pods if not _no_purchase_reason(pod, fleet, handle)])
     placed = [each for each in outcome.placements if each.node]
     left = [pod for pod in pods if pod.key not in snapshot.pod_rows]
     for each in placed + Placer(handle, preempt=False).place_all(left):
-        offer = outcome.nodes.get(each.node or "")
-        if offer:
-            each.group, each.cause = offer.group.name, causes.get(likeness_of(each.pod))
+        offering = outcome.nodes.get(each.node or "")
+        if offering:
+            each.group, each.cause = offering.group.name, causes.get(equivalence_key(each.pod))
         if not each.node and result.placements[waiting[each.pod.key]].certainty is Certainty.UNCERTAIN:
             each.certainty = Certainty.UNCERTAIN  # in its turn it might have been admitted
         result.placements[waiting[each.pod.key]] = each
@@ -182,11 +182,11 @@ def _scale_up(result: Plan, fleet: Fleet, limits: Limits, handle: Handle, bought
     left = [pod for pod in left if pod.key not in snapshot.pod_rows]
     excused = {pod.key: reason for pod in left if (reason := _no_purchase_reason(pod, fleet, handle))}
     wanted = [pod for pod in left if pod.key not in excused]
-    result.group_reasons = reasons_by_group(wanted, fleet, buyer.offers, buyer.headroom(outcome.order), handle)
+    result.group_reasons = reasons_by_group(wanted, fleet, buyer.offerings, buyer.headroom(outcome.order), handle)
     result.group_reasons |= {key: {name: [reason] for name in fleet.groups} for key, reason in excused.items()}
 
 
-def _no_purchase_reason(pod: Pod, fleet: Fleet, handle: Handle) -> str | None:
+def _no_purchase_reason(pod: Pod, fleet: NodeGroups, handle: Handle) -> str | None:
     if pod.priority < fleet.options.expendable_below:
         return f"nothing is bought for a priority below {fleet.options.expendable_below}"
     if is_daemon(pod) or pod.spec.node_name:
@@ -195,12 +195,12 @@ def _no_purchase_reason(pod: Pod, fleet: Fleet, handle: Handle) -> str | None:
     return handle.framework(info).gate(info)
 
 
-def _purchases(nodes: dict[str, Offer]) -> list[Purchase]:
+def _purchases(nodes: dict[str, Offering]) -> list[ScaleUpOption]:
     by_group: dict[Group, list[str]] = {}
-    for name, offer in nodes.items():
-        by_group.setdefault(offer.group, []).append(name)
+    for name, offering in nodes.items():
+        by_group.setdefault(offering.group, []).append(name)
     return [
-        Purchase(
+        ScaleUpOption(
             group.name,
             names,
             dict(Counter(zone for name in names if (zone := nodes[name].zone))),

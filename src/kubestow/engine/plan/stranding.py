@@ -11,9 +11,9 @@ from functools import cached_property
 from typing import NamedTuple
 
 from kubestow.api.resources import CPU, MEMORY, Amounts
-from kubestow.engine.numa import Demand, Machine, admit
+from kubestow.engine.numa import NumaState, PodRequest, admit
 
-Shape = tuple[Amounts, Demand | None]
+RequestShape = tuple[Amounts, PodRequest | None]
 """What a pod asks of a node's totals, and of its kubelet."""
 
 
@@ -23,11 +23,13 @@ class Stranded(NamedTuple):
 
 
 class Stranding:
-    def __init__(self, shapes: Iterable[Shape]) -> None:
-        self._all = list({(tuple(needs.items()), demand): (needs, demand) for needs, demand in shapes}.values())
-        self._modest: dict[str, list[Shape]] = {}
+    def __init__(self, shapes: Iterable[RequestShape]) -> None:
+        self._all = list(
+            {(tuple(needs.items()), pod_request): (needs, pod_request) for needs, pod_request in shapes}.values()
+        )
+        self._modest: dict[str, list[RequestShape]] = {}
 
-    def stranded(self, gpu: str, free: Amounts, machine: Machine | None) -> Stranded:
+    def stranded(self, gpu: str, free: Amounts, machine: NumaState | None) -> Stranded:
         """Each shape in turn fills the node first, and the others fill what it leaves. The best filling counts."""
         shapes = self._shapes(gpu)
         best = None
@@ -43,26 +45,26 @@ class Stranding:
         zones = [zone.resources[gpu].free if gpu in zone.resources else 0 for zone in state.zones] if state else []
         return Stranded(total, tuple(min(each, total) for each in zones))
 
-    def strands_cpus(self, free: Amounts, machine: Machine | None) -> bool:
+    def strands_cpus(self, free: Amounts, machine: NumaState | None) -> bool:
         return bool(self._smallest) and not any(_fits(shape, free, machine) for shape in self._smallest)
 
     @cached_property
-    def _smallest(self) -> list[Shape]:
+    def _smallest(self) -> list[RequestShape]:
         """The pods with CPUs, less each that needs at least as much as another, unless only that other is pinned."""
-        kept: list[Shape] = []
-        for needs, demand in sorted(self._all, key=lambda shape: sum(shape[0].values())):
-            rivals = (other for other, asked in kept if _is_pinned(demand) or not _is_pinned(asked))
+        kept: list[RequestShape] = []
+        for needs, pod_request in sorted(self._all, key=lambda shape: sum(shape[0].values())):
+            rivals = (other for other, asked in kept if _is_pinned(pod_request) or not _is_pinned(asked))
             if needs.get(CPU) and not any(_fits((other, None), needs, None) for other in rivals):
-                kept.append((needs, demand))
+                kept.append((needs, pod_request))
         return kept
 
-    def _shapes(self, gpu: str) -> list[Shape]:
+    def _shapes(self, gpu: str) -> list[RequestShape]:
         """For each number of GPUs: the pods that ask for least CPU and least memory, pinned or not."""
         if gpu not in self._modest:
-            alike: defaultdict[tuple[int, bool], list[Shape]] = defaultdict(list)
-            for needs, demand in self._all:
+            alike: defaultdict[tuple[int, bool], list[RequestShape]] = defaultdict(list)
+            for needs, pod_request in self._all:
                 if needs.get(gpu):
-                    alike[needs[gpu], _is_pinned(demand)].append((needs, demand))
+                    alike[needs[gpu], _is_pinned(pod_request)].append((needs, pod_request))
             modest = [
                 min(shapes, key=lambda shape: [shape[0].get(name, 0) for name in order])
                 for _, shapes in sorted(alike.items())
@@ -72,22 +74,22 @@ class Stranding:
         return self._modest[gpu]
 
 
-def _is_pinned(demand: Demand | None) -> bool:
-    return demand is not None and CPU in demand.peak()
+def _is_pinned(pod_request: PodRequest | None) -> bool:
+    return pod_request is not None and CPU in pod_request.peak()
 
 
-def _fits(shape: Shape, free: Amounts, machine: Machine | None) -> bool:
-    needs, demand = shape
+def _fits(shape: RequestShape, free: Amounts, machine: NumaState | None) -> bool:
+    needs, pod_request = shape
     by_totals = all(amount <= free.get(name, 0) for name, amount in needs.items())
-    return by_totals and not (machine and demand and not admit(machine, demand).admitted)
+    return by_totals and not (machine and pod_request and not admit(machine, pod_request).admitted)
 
 
-def _filled(shape: Shape, free: Amounts, machine: Machine | None) -> tuple[Amounts, Machine | None]:
-    needs, demand = shape
+def _filled(shape: RequestShape, free: Amounts, machine: NumaState | None) -> tuple[Amounts, NumaState | None]:
+    needs, pod_request = shape
     copies = min(free.get(name, 0) // amount for name, amount in needs.items() if amount)
-    for done in range(copies if machine and demand else 0):
-        assert machine and demand
-        if not (admission := admit(machine, demand)).admitted:
+    for done in range(copies if machine and pod_request else 0):
+        assert machine and pod_request
+        if not (admission := admit(machine, pod_request)).admitted:
             copies = done
             break
         machine = admission.machine

@@ -6,7 +6,7 @@ from kubestow.engine.plugins.dynamic_resources import DynamicResources
 from kubestow.engine.plugins.image_locality import ImageLocality
 from kubestow.engine.plugins.inter_pod_affinity import InterPodAffinity
 from kubestow.engine.plugins.kubelet_admission import KubeletAdmission
-from kubestow.engine.plugins.node_affinity import NodeAffinity
+from kubestow.engine.plugins.node_affinity import NodeAffinityPlugin
 from kubestow.engine.plugins.node_basics import NodeUnschedulable, SchedulingGates
 from kubestow.engine.plugins.node_name import NodeName
 from kubestow.engine.plugins.node_ports import NodePorts
@@ -26,7 +26,7 @@ DEFAULT: list[type[BuiltIn]] = [
     NodeUnschedulable,
     NodeName,
     TaintToleration,
-    NodeAffinity,
+    NodeAffinityPlugin,
     NodePorts,
     NodeResourcesFit,
     VolumeRestrictions,

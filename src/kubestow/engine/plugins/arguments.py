@@ -7,7 +7,7 @@ import msgspec
 
 from kubestow.api.errors import InputError
 from kubestow.api.meta import Struct, convert
-from kubestow.engine.framework.interface import Settings
+from kubestow.engine.framework.interface import PluginSettings
 
 
 class Arguments(Struct, frozen=True):
@@ -15,7 +15,7 @@ class Arguments(Struct, frozen=True):
     kind: str = ""
 
     @classmethod
-    def of(cls, settings: Settings) -> Self:
+    def of(cls, settings: PluginSettings) -> Self:
         arguments = convert(settings.args, cls)
         # Arguments embed pod types, which pass over the fields that they do not know.
         if path := next(_unknown_fields(settings.args, arguments), None):

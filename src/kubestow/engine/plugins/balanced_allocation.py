@@ -7,7 +7,7 @@ import numpy as np
 from kubestow.api.errors import InputError
 from kubestow.api.scheduler_config import repeated
 from kubestow.engine.arrays import Rows
-from kubestow.engine.framework.interface import MAX_SCORE, BuiltIn, Invalidates, Scorer, Scores, Settings
+from kubestow.engine.framework.interface import MAX_SCORE, BuiltIn, Invalidates, PluginSettings, Scorer, Scores
 from kubestow.engine.plugins.arguments import Arguments
 from kubestow.engine.plugins.scored_resources import CPU_AND_MEMORY, ResourceWeight, ScoredResource, scored_resources
 from kubestow.engine.snapshot import PodInfo, Snapshot
@@ -19,9 +19,9 @@ class _Arguments(Arguments, frozen=True):
 
 class BalancedAllocation(BuiltIn):
     name = "NodeResourcesBalancedAllocation"
-    reads = ("footprint.requests",)
+    reads = ("resources.requests",)
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: PluginSettings) -> None:
         self._resources = _Arguments.of(settings).resources or CPU_AND_MEMORY
         if twice := repeated(each.name for each in self._resources):
             raise InputError(f"resources names {twice} twice")
@@ -29,7 +29,7 @@ class BalancedAllocation(BuiltIn):
             raise InputError("resources: each weight must be 1")
 
     def pre_score(self, pod: PodInfo, snapshot: Snapshot) -> Scorer | None:
-        if not any(pod.footprint.requests.get(each.name) for each in self._resources):
+        if not any(pod.resources.requests.get(each.name) for each in self._resources):
             return None
         return _Balance(scored_resources(self._resources, pod, snapshot, with_defaults=False))
 

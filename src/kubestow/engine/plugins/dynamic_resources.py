@@ -8,24 +8,24 @@ from kubestow.api.dra import ResourceClaim
 from kubestow.api.meta import signature
 from kubestow.api.selectors import NodeSelector
 from kubestow.engine.arrays import Integers, Rows
-from kubestow.engine.dra.allocator import Allocator, Outcome
+from kubestow.engine.dra.allocator import AllocationStatus, Allocator
 from kubestow.engine.dra.inventory import Inventory, PartitionedInventory
-from kubestow.engine.dra.requests import Context, alternatives, resolve
-from kubestow.engine.dra.search import AllocationError, Order, Pick, listed_order
+from kubestow.engine.dra.requests import RequestContext, alternatives, resolve
+from kubestow.engine.dra.search import AllocationError, DeviceOrder, Pick, listed_order
 from kubestow.engine.dra.shortfall import Shortfall, shortfall
-from kubestow.engine.framework.filter_result import Verdict
+from kubestow.engine.framework.filter_result import FilterResult
 from kubestow.engine.framework.interface import (
     BuiltIn,
     Filter,
     Nomination,
     PluginFailure,
-    Refusal,
-    Settings,
+    PluginSettings,
+    Status,
     Unschedulable,
 )
 from kubestow.engine.plugins.arguments import Arguments
 from kubestow.engine.snapshot import PodInfo, Snapshot, claims
-from kubestow.engine.snapshot.node_index import Traits
+from kubestow.engine.snapshot.node_index import NodeIndex
 
 MAX_CONSUMERS = 256
 
@@ -38,7 +38,7 @@ _LATE_ALL = (
 _DISTINCT = "distinctAttribute is enforced here, but Kubernetes 1.34 lets devices with equal values through"
 _REMEMBERED_FILTERS = 1024
 
-Claims = dict[str, ResourceClaim]
+PodClaims = dict[str, ResourceClaim]
 """By the name that the pod has for each."""
 
 
@@ -52,7 +52,7 @@ class DynamicResourcesArgs(Arguments, frozen=True, forbid_unknown_fields=True):
 class DynamicResources(BuiltIn):
     name = "DynamicResources"
 
-    def __init__(self, settings: Settings, order: Callable[[Snapshot], Order] | None = None) -> None:
+    def __init__(self, settings: PluginSettings, order: Callable[[Snapshot], DeviceOrder] | None = None) -> None:
         """`order` decides which devices a pod gets, and never whether it gets any."""
         super().__init__(settings)
         DynamicResourcesArgs.of(settings)
@@ -65,7 +65,7 @@ class DynamicResources(BuiltIn):
         needed = self._claims(pod, snapshot)
         return self._filter(needed, snapshot) if needed else None
 
-    def post_filter(self, verdict: Verdict) -> Nomination | None:
+    def post_filter(self, verdict: FilterResult) -> Nomination | None:
         if any(each.reason == _UNAVAILABLE for each in verdict.rejections if verdict.pod.claims):
             for claim in self._claims(verdict.pod, verdict.snapshot).values():
                 if claim.status.allocation and not claims.released(claim, verdict.pod.pod).status.allocation:
@@ -99,7 +99,7 @@ class DynamicResources(BuiltIn):
         devices.order = self._order(snapshot)
         return devices.picks_on
 
-    def _claims(self, pod: PodInfo, snapshot: Snapshot) -> Claims:
+    def _claims(self, pod: PodInfo, snapshot: Snapshot) -> PodClaims:
         """As they are now, each once."""
         if not pod.spec.resource_claims:
             return {}
@@ -120,7 +120,7 @@ class DynamicResources(BuiltIn):
             found.setdefault(claim.key, (reference.name, claim))
         return dict(found.values())
 
-    def _filter(self, needed: Claims, snapshot: Snapshot) -> "_Devices":
+    def _filter(self, needed: PodClaims, snapshot: Snapshot) -> "_Devices":
         """One object for all pods whose claims differ only by name."""
         inventory = self.inventory(snapshot)
         pending = {name: claim for name, claim in needed.items() if not claim.status.allocation}
@@ -144,16 +144,16 @@ class DynamicResources(BuiltIn):
         devices.pending = pending
         return devices
 
-    def _context(self, snapshot: Snapshot) -> Context:
-        return Context(snapshot.cluster.device_classes, self.settings.gates, snapshot.warn)
+    def _context(self, snapshot: Snapshot) -> RequestContext:
+        return RequestContext(snapshot.cluster.device_classes, self.settings.gates, snapshot.warn)
 
 
-def _check_requests(pending: Claims, context: Context) -> None:
+def _check_requests(pending: PodClaims, context: RequestContext) -> None:
     for claim in pending.values():
         for request in claim.spec.devices.requests:
             where = f"claim {claim.key}, request {request.name}"
             if request.first_available and not context.gate(
-                "DRAPrioritizedList", "claims with firstAvailable are refused", claim.key
+                "DRAPrioritizedList", "claims with firstAvailable are rejected", claim.key
             ):
                 raise Unschedulable(
                     f"resource {where}: has subrequests, but the DRAPrioritizedList feature is disabled"
@@ -168,7 +168,7 @@ def _check_requests(pending: Claims, context: Context) -> None:
             context.gate("DRAConsumableCapacity", "the API server accepts no distinctAttribute", claim.key)
 
 
-def _note_skipped_slices(snapshot: Snapshot, context: Context) -> None:
+def _note_skipped_slices(snapshot: Snapshot, context: RequestContext) -> None:
     for each in snapshot.shared_slices:
         if each.spec.per_device_node_selection:
             context.gate("DRAPartitionableDevices", "slices with perDeviceNodeSelection are left out", each.name)
@@ -186,7 +186,7 @@ def _note_extended_resources(pod: PodInfo, snapshot: Snapshot) -> None:
 
 
 class _Devices(Filter):
-    """No refusal is resolvable, since kube-scheduler does not preempt for devices."""
+    """No rejection is resolvable, since kube-scheduler does not preempt for devices."""
 
     costly = True
 
@@ -197,23 +197,25 @@ class _Devices(Filter):
         self._snapshot = inventory.snapshot
         self._epoch: object = None
         self._out_of_reach = np.zeros(0, bool)
-        self.pending: Claims = {}
+        self.pending: PodClaims = {}
         """Of the pod that asked last."""
-        self.order: Order = listed_order
+        self.order: DeviceOrder = listed_order
 
-    def refusals(self, rows: Rows) -> Iterator[Refusal]:
+    def statuses(self, rows: Rows) -> Iterator[Status]:
         if self.pending:
             try:
                 outcomes = self._allocator.outcomes(rows, list(self.pending.values()))
             except AllocationError as error:
                 raise PluginFailure(str(error)) from None
-            yield Refusal(_CANNOT_ALLOCATE, outcomes == Outcome.REFUSED.value, resolvable=False)
-            yield Refusal("timed out trying to allocate devices", outcomes == Outcome.GAVE_UP.value, resolvable=False)
+            yield Status(_CANNOT_ALLOCATE, outcomes == AllocationStatus.REJECTED.value, resolvable=False)
+            yield Status(
+                "timed out trying to allocate devices", outcomes == AllocationStatus.GAVE_UP.value, resolvable=False
+            )
         if self._ties:
             if self._epoch is not self._snapshot.epoch:
-                matching = map(self._snapshot.tracker(Traits).matching, self._ties.values())
+                matching = map(self._snapshot.tracker(NodeIndex).matching, self._ties.values())
                 self._epoch, self._out_of_reach = self._snapshot.epoch, ~np.logical_and.reduce(list(matching))
-            yield Refusal(_UNAVAILABLE, self._out_of_reach[rows], resolvable=False)
+            yield Status(_UNAVAILABLE, self._out_of_reach[rows], resolvable=False)
 
     def picks_on(self, row: int) -> list[Pick]:
         try:
@@ -221,7 +223,7 @@ class _Devices(Filter):
         except AllocationError:
             return []
 
-    def allocated_on(self, row: int, order: Order) -> list[ResourceClaim]:
+    def allocated_on(self, row: int, order: DeviceOrder) -> list[ResourceClaim]:
         """The pending claims with this node's devices."""
         pending = list(self.pending.values())
         try:
@@ -248,9 +250,9 @@ class _Devices(Filter):
 
     def _shortfall(self, row: int) -> Shortfall:
         outcome = self._allocator.outcomes(np.array([row]), list(self.pending.values()))[0]
-        if outcome == Outcome.GAVE_UP:
+        if outcome == AllocationStatus.GAVE_UP:
             return Shortfall(0, "there are too many ways to combine the devices", "narrow the claims' selectors")
-        if outcome == Outcome.FITS and (name := self._unreachable_claim(row)):
+        if outcome == AllocationStatus.FITS and (name := self._unreachable_claim(row)):
             detail = f"claim {name} is already allocated, on devices that this node cannot reach"
             return Shortfall(0, detail, f"give the pod a claim of its own in place of {name}")
         return shortfall(self._allocator.requests, self._inventory.shelf(row), list(self.pending))

@@ -3,20 +3,20 @@
 from collections.abc import Callable, Iterator
 
 from kubestow.engine.arrays import Mask, Rows
-from kubestow.engine.framework.interface import Filter, Invalidates, Refusal
+from kubestow.engine.framework.interface import Filter, Invalidates, Status
 
 
 class Fixed(Filter):
     invalidates = Invalidates.NOTHING
 
-    def __init__(self, refused: dict[str, Mask], explain: Callable[[int], tuple[str, str]]) -> None:
-        """`refused` is by reason; `explain` gives a row's detail and remedy."""
-        self._refused = refused
+    def __init__(self, rejected: dict[str, Mask], explain: Callable[[int], tuple[str, str]]) -> None:
+        """`rejected` is by reason; `explain` gives a row's detail and remedy."""
+        self._rejected = rejected
         self._explain = explain
 
-    def refusals(self, rows: Rows) -> Iterator[Refusal]:
-        for reason, nodes in self._refused.items():
-            yield Refusal(reason, nodes[rows], resolvable=False)
+    def statuses(self, rows: Rows) -> Iterator[Status]:
+        for reason, nodes in self._rejected.items():
+            yield Status(reason, nodes[rows], resolvable=False)
 
     def detail(self, row: int) -> str:
         return self._explain(row)[0]

@@ -15,18 +15,18 @@ _FULL_MARKS_PER_CONTAINER = 1000 << 20
 
 class ImageLocality(BuiltIn):
     name = "ImageLocality"
-    reads = ("footprint.images",)
+    reads = ("resources.images",)
 
     def pre_score(self, pod: PodInfo, snapshot: Snapshot) -> Scorer:
         sizes = snapshot.tracker(_Images).sizes
         present = np.zeros(snapshot.size, np.int64)
-        for image in pod.footprint.images:
+        for image in pod.resources.images:
             if by_row := sizes.get(image if ":" in image.rpartition("/")[2] else f"{image}:latest"):
                 # A rare image counts for less, or all of its pods would crowd onto the few nodes that have it.
                 present[list(by_row)] += int(by_row[min(by_row)] * (len(by_row) / len(snapshot.rows)))
         if not present.any():
             return Constant(0)
-        full = _FULL_MARKS_PER_CONTAINER * len(pod.footprint.images)
+        full = _FULL_MARKS_PER_CONTAINER * len(pod.resources.images)
         worth = present.clip(_WORTHLESS_BELOW, full) - _WORTHLESS_BELOW
         return _Known(MAX_SCORE * worth // (full - _WORTHLESS_BELOW))
 

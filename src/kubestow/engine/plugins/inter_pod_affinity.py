@@ -7,11 +7,11 @@ import numpy as np
 from msgspec import Meta
 
 from kubestow.engine.arrays import Integers, Mask, Rows
-from kubestow.engine.framework.interface import MAX_SCORE, BuiltIn, Filter, Refusal, Scorer, Scores, Settings
+from kubestow.engine.framework.interface import MAX_SCORE, BuiltIn, Filter, PluginSettings, Scorer, Scores, Status
 from kubestow.engine.plugins.arguments import Arguments
 from kubestow.engine.snapshot import PodInfo, Snapshot
-from kubestow.engine.snapshot.node_index import Traits
-from kubestow.engine.snapshot.pod_index import Census, Tally, Term, terms_of
+from kubestow.engine.snapshot.node_index import NodeIndex
+from kubestow.engine.snapshot.pod_index import AffinityTerm, PodCounts, PodIndex, terms_of
 
 _AFFINITY = "node(s) didn't match pod affinity rules"
 _ANTI_AFFINITY = "node(s) didn't match pod anti-affinity rules"
@@ -28,30 +28,30 @@ class InterPodAffinity(BuiltIn):
     weight = 2
     reads = ("namespace", "labels", "spec.affinity.pod_affinity", "spec.affinity.pod_anti_affinity")
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: PluginSettings) -> None:
         self._arguments = _Arguments.of(settings)
 
     def pre_filter(self, pod: PodInfo, snapshot: Snapshot) -> Filter:
         return _Required(pod, snapshot)
 
     def pre_score(self, pod: PodInfo, snapshot: Snapshot) -> Scorer | None:
-        census = snapshot.tracker(Census)
+        census = snapshot.tracker(PodIndex)
         own = [(term, census.matching(term.query)) for term in terms_of(pod) if term.kind == "preference"]
         if self._arguments.ignore_preferred_terms_of_existing_pods and not own:
             return None
         others = census.cohort(pod).selected_by
-        return _Preferred(own, others, self._arguments.hard_pod_affinity_weight, snapshot.tracker(Traits))
+        return _Preferred(own, others, self._arguments.hard_pod_affinity_weight, snapshot.tracker(NodeIndex))
 
 
-def _nearby(traits: Traits, term: Term, tally: Tally) -> Integers:
+def _nearby(traits: NodeIndex, term: AffinityTerm, tally: PodCounts) -> Integers:
     return traits.label(term.topology_key).in_own_domain(tally.counts)
 
 
 class _Required(Filter):
     def __init__(self, pod: PodInfo, snapshot: Snapshot) -> None:
-        census, terms = snapshot.tracker(Census), terms_of(pod)
+        census, terms = snapshot.tracker(PodIndex), terms_of(pod)
         cohort = census.cohort(pod)
-        self._traits = snapshot.tracker(Traits)
+        self._traits = snapshot.tracker(NodeIndex)
         self._attracted = [term for term in terms if term.kind == "affinity"]
         if queries := [term.query for term in self._attracted]:
             # A companion must match all of the terms at once.
@@ -60,10 +60,10 @@ class _Required(Filter):
         self._repelled = [(term, census.matching(term.query)) for term in terms if term.kind == "anti-affinity"]
         self._selected_by = cohort.selected_by
 
-    def refusals(self, rows: Rows) -> list[Refusal]:
+    def statuses(self, rows: Rows) -> list[Status]:
         if not (self._attracted or self._repelled or self._selected_by):
             return []
-        return [Refusal(reason, nodes[rows], reason != _AFFINITY) for reason, _, nodes in self._broken()]
+        return [Status(reason, nodes[rows], reason != _AFFINITY) for reason, _, nodes in self._broken()]
 
     def room(self) -> float | None:
         return None if self._attracted or self._repelled else np.inf
@@ -93,7 +93,7 @@ class _Required(Filter):
         }
         return " and ".join(dict.fromkeys(remedies[why] for why, _, nodes in self._broken() if nodes[row])) or None
 
-    def _broken(self) -> Iterator[tuple[str, Term, Mask]]:
+    def _broken(self) -> Iterator[tuple[str, AffinityTerm, Mask]]:
         if self._attracted:
             near = [_nearby(self._traits, term, self._companions) for term in self._attracted]
             # Without this, the first of a set of pods that are drawn to each other could never start.
@@ -110,7 +110,11 @@ class _Required(Filter):
 
 class _Preferred(Scorer):
     def __init__(
-        self, own: list[tuple[Term, Tally]], others: list[tuple[Term, Tally]], hard_weight: int, traits: Traits
+        self,
+        own: list[tuple[AffinityTerm, PodCounts]],
+        others: list[tuple[AffinityTerm, PodCounts]],
+        hard_weight: int,
+        traits: NodeIndex,
     ) -> None:
         self._own, self._others = own, others
         self._hard_weight = hard_weight

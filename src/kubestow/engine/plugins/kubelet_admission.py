@@ -1,13 +1,13 @@
-"""KubeletAdmission: refuses the nodes whose kubelet would refuse the pod. kube-scheduler has no such plugin."""
+"""KubeletAdmission: rejects the nodes whose kubelet would reject the pod. kube-scheduler has no such plugin."""
 
 from collections.abc import Iterator
 
 import numpy as np
 
 from kubestow.engine.arrays import Integers, Rows
-from kubestow.engine.framework.filter_result import Verdict
-from kubestow.engine.framework.interface import BuiltIn, Filter, Invalidates, Refusal
-from kubestow.engine.numa import Certainty, Demand, Machine, admit, explain_refusal
+from kubestow.engine.framework.filter_result import FilterResult
+from kubestow.engine.framework.interface import BuiltIn, Filter, Invalidates, Status
+from kubestow.engine.numa import Certainty, NumaState, PodRequest, admit, explain_rejection
 from kubestow.engine.snapshot import PodInfo, Snapshot
 
 _UNASKED, _ADMITTED = -1, 0
@@ -15,29 +15,29 @@ _UNASKED, _ADMITTED = -1, 0
 
 class KubeletAdmission(BuiltIn):
     name = "KubeletAdmission"
-    reads = ("footprint.demand",)
+    reads = ("resources.pod_request",)
 
     def pre_filter(self, pod: PodInfo, snapshot: Snapshot) -> Filter | None:
-        demand = pod.footprint.demand
-        return _Admits(demand, snapshot) if demand and len(snapshot.machines.states) > 1 else None
+        pod_request = pod.resources.pod_request
+        return _Admits(pod_request, snapshot) if pod_request and len(snapshot.numa_states.states) > 1 else None
 
 
 def admission(pod: PodInfo, snapshot: Snapshot, row: int) -> tuple[Certainty, dict[str, list[int]]]:
     """How sure the kubelet's verdict on this node is, and the NUMA nodes of each container if it admits the pod."""
-    demand = pod.footprint.demand
-    machine = snapshot.machines[row] if demand else None
-    if not (machine and demand):
-        return Certainty.UNVERIFIED if demand and demand.alignable else Certainty.EXACT, {}
-    result = admit(machine, demand)
+    pod_request = pod.resources.pod_request
+    machine = snapshot.numa_states[row] if pod_request else None
+    if not (machine and pod_request):
+        return Certainty.UNVERIFIED if pod_request and pod_request.alignable else Certainty.EXACT, {}
+    result = admit(machine, pod_request)
     return result.certainty, result.numa
 
 
-def refusal_certainty(verdict: Verdict) -> Certainty:
+def rejection_certainty(verdict: FilterResult) -> Certainty:
     """A pod without a place is uncertain if a kubelet that was the last to object may yet admit it."""
     snapshot = verdict.snapshot
     for rejection in verdict.rejections:
         if rejection.check and isinstance(rejection.check.filter, _Admits):
-            _, first_of_state = np.unique(snapshot.machines.numbers[rejection.rows], return_index=True)
+            _, first_of_state = np.unique(snapshot.numa_states.numbers[rejection.rows], return_index=True)
             for row in rejection.rows[first_of_state].tolist():
                 if admission(verdict.pod, snapshot, row)[0] is Certainty.UNCERTAIN:
                     return Certainty.UNCERTAIN
@@ -48,18 +48,18 @@ class _Admits(Filter):
     invalidates = Invalidates.NODE
     costly = True
 
-    def __init__(self, demand: Demand, snapshot: Snapshot) -> None:
-        self._demand = demand
-        self._machines = snapshot.machines
-        self._states: list[Machine | None] = []
+    def __init__(self, pod_request: PodRequest, snapshot: Snapshot) -> None:
+        self._demand = pod_request
+        self._machines = snapshot.numa_states
+        self._states: list[NumaState | None] = []
         self._reasons = [""]
         self._outcomes = np.zeros(0, np.int64)
         """By the number of a machine's state: an index into the reasons."""
 
-    def refusals(self, rows: Rows) -> Iterator[Refusal]:
+    def statuses(self, rows: Rows) -> Iterator[Status]:
         outcomes = self._outcomes_of(self._machines.numbers[rows])
         for index, reason in enumerate(self._reasons[1:], 1):
-            yield Refusal(reason, outcomes == index)
+            yield Status(reason, outcomes == index)
 
     def doubts(self, row: int) -> bool:
         """On an assumed topology nothing is certain, and the prediction is all there is to go by."""
@@ -69,20 +69,20 @@ class _Admits(Filter):
         return admit(machine, self._demand).certainty is not Certainty.EXACT
 
     def detail(self, row: int) -> str | None:
-        machine = self._refusing(row)
-        return explain_refusal(machine, self._demand).detail if machine else None
+        machine = self._rejecting(row)
+        return explain_rejection(machine, self._demand).detail if machine else None
 
     def remedy(self, row: int) -> str | None:
-        machine = self._refusing(row)
-        return ", or ".join(explain_refusal(machine, self._demand).advice) or None if machine else None
+        machine = self._rejecting(row)
+        return ", or ".join(explain_rejection(machine, self._demand).advice) or None if machine else None
 
-    def _refusing(self, row: int) -> Machine | None:
+    def _rejecting(self, row: int) -> NumaState | None:
         machine = self._machines[row]
         return machine if machine and not admit(machine, self._demand).admitted else None
 
-    def _reason(self, machine: Machine | None) -> str:
+    def _reason(self, machine: NumaState | None) -> str:
         result = admit(machine, self._demand) if machine else None
-        return f"node(s) would refuse the pod with {result.reason}" if result and not result.admitted else ""
+        return f"node(s) would reject the pod with {result.reason}" if result and not result.admitted else ""
 
     def _outcomes_of(self, numbers: Integers) -> Integers:
         states = self._machines.states

@@ -13,28 +13,28 @@ from kubestow.engine.framework.interface import (
     BuiltIn,
     Filter,
     Invalidates,
+    PluginSettings,
     Scorer,
     Scores,
-    Settings,
     Unschedulable,
     scale_to_highest,
 )
 from kubestow.engine.plugins.arguments import Arguments
 from kubestow.engine.plugins.fixed import Fixed
 from kubestow.engine.snapshot import PodInfo, Snapshot
-from kubestow.engine.snapshot.node_index import Traits
+from kubestow.engine.snapshot.node_index import NodeIndex
 
 
 class _Arguments(Arguments, frozen=True):
     added_affinity: pod_api.NodeAffinity = pod_api.NodeAffinity()
 
 
-class NodeAffinity(BuiltIn):
+class NodeAffinityPlugin(BuiltIn):
     name = "NodeAffinity"
     weight = 2
     reads = ("spec.node_selector", "spec.affinity.node_affinity")
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: PluginSettings) -> None:
         self._added = _Arguments.of(settings).added_affinity
         required = self._added.required.node_selector_terms if self._added.required else ()
         for term in (*required, *(each.preference for each in self._added.preferred)):
@@ -46,7 +46,7 @@ class NodeAffinity(BuiltIn):
         required = pod.spec.affinity.node_affinity.required
         if not (required or pod.spec.node_selector or self._added.required):
             return None
-        traits = snapshot.tracker(Traits)
+        traits = snapshot.tracker(NodeIndex)
 
         def explain(row: int) -> tuple[str, str]:
             node = snapshot.at(row).node
@@ -55,11 +55,11 @@ class NodeAffinity(BuiltIn):
             wanted = " and ".join(map(_spelled, unmet)) or "the empty node selector term"
             return f"does not meet {wanted}", f"do without {wanted}"
 
-        refused = {
+        rejected = {
             "node(s) didn't match scheduler-enforced node affinity": ~traits.matching(self._added.required),
             "node(s) didn't match Pod's node affinity/selector": ~traits.wanted_by(pod.spec),
         }
-        filter = Fixed(refused, explain)
+        filter = Fixed(rejected, explain)
         if (names := _named_nodes(required)) is not None:
             if not names:
                 raise Unschedulable("pod affinity terms conflict")
@@ -69,7 +69,7 @@ class NodeAffinity(BuiltIn):
     def pre_score(self, pod: PodInfo, snapshot: Snapshot) -> Scorer | None:
         if not (terms := self._added.preferred + pod.spec.affinity.node_affinity.preferred):
             return None
-        traits = snapshot.tracker(Traits)
+        traits = snapshot.tracker(NodeIndex)
         return _Preferred(np.sum([traits.matching_term(term.preference) * term.weight for term in terms], axis=0))
 
 

@@ -4,7 +4,7 @@ from kubestow.api.taints import UNSCHEDULABLE, tolerated
 from kubestow.engine.framework.interface import BuiltIn, Filter
 from kubestow.engine.plugins.fixed import Fixed
 from kubestow.engine.snapshot import PodInfo, Snapshot
-from kubestow.engine.snapshot.node_index import Traits
+from kubestow.engine.snapshot.node_index import NodeIndex
 
 
 class SchedulingGates(BuiltIn):
@@ -22,5 +22,5 @@ class NodeUnschedulable(BuiltIn):
     def pre_filter(self, pod: PodInfo, snapshot: Snapshot) -> Filter | None:
         if tolerated(UNSCHEDULABLE, pod.spec.tolerations):
             return None
-        cordoned = snapshot.tracker(Traits).trait("cordoned", lambda node: node.spec.unschedulable, False)
+        cordoned = snapshot.tracker(NodeIndex).trait("cordoned", lambda node: node.spec.unschedulable, False)
         return Fixed({"node(s) were unschedulable": cordoned.codes > 0}, lambda row: ("is cordoned", "uncordon it"))

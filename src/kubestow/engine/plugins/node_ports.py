@@ -4,33 +4,33 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from kubestow.engine.arrays import Rows
-from kubestow.engine.framework.interface import BuiltIn, Filter, Refusal
+from kubestow.engine.framework.interface import BuiltIn, Filter, Status
 from kubestow.engine.snapshot import PodInfo, Snapshot, Tracker
-from kubestow.engine.snapshot.pod_index import Tally
+from kubestow.engine.snapshot.pod_index import PodCounts
 from kubestow.engine.snapshot.pod_resources import ANY_ADDRESS, HostPort
 
 
 class NodePorts(BuiltIn):
     name = "NodePorts"
-    reads = ("footprint.host_ports",)
+    reads = ("resources.host_ports",)
 
     def pre_filter(self, pod: PodInfo, snapshot: Snapshot) -> Filter | None:
-        ports = pod.footprint.host_ports
+        ports = pod.resources.host_ports
         return _FreePorts(ports, snapshot.tracker(_Listeners)) if ports else None
 
 
 class _Listeners(Tracker):
     def __init__(self, snapshot: Snapshot) -> None:
         super().__init__(snapshot)
-        self._by_port: defaultdict[tuple[str, int], defaultdict[str, Tally]] = defaultdict(
-            lambda: defaultdict(lambda: Tally(snapshot.size))
+        self._by_port: defaultdict[tuple[str, int], defaultdict[str, PodCounts]] = defaultdict(
+            lambda: defaultdict(lambda: PodCounts(snapshot.size))
         )
 
     def on_pod(self, row: int, pod: PodInfo, sign: int) -> None:
-        for protocol, port, address in pod.footprint.host_ports:
+        for protocol, port, address in pod.resources.host_ports:
             self._by_port[protocol, port][address].add(row, sign)
 
-    def in_the_way_of(self, wanted: HostPort) -> Iterator[Tally]:
+    def in_the_way_of(self, wanted: HostPort) -> Iterator[PodCounts]:
         for address, tally in self._by_port[wanted.protocol, wanted.port].items():
             if address == wanted.address or ANY_ADDRESS in (address, wanted.address):
                 yield tally
@@ -41,10 +41,10 @@ class _FreePorts(Filter):
         self._ports = ports
         self._listeners = listeners
 
-    def refusals(self, rows: Rows) -> Iterator[Refusal]:
+    def statuses(self, rows: Rows) -> Iterator[Status]:
         for port in self._ports:
             for tally in self._listeners.in_the_way_of(port):
-                yield Refusal("node(s) didn't have free ports for the requested pod ports", tally.counts[rows] > 0)
+                yield Status("node(s) didn't have free ports for the requested pod ports", tally.counts[rows] > 0)
 
     def detail(self, row: int) -> str:
         return f"host port {self._taken(row)} is in use"

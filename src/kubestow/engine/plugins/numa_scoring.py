@@ -4,45 +4,51 @@ from statistics import fmean, pstdev
 from typing import Literal
 
 from kubestow.engine.arrays import Rows
-from kubestow.engine.framework.interface import MAX_SCORE, BuiltIn, Invalidates, Scorer, Scores, Settings
-from kubestow.engine.numa import Demand, Machine, admit
+from kubestow.engine.framework.interface import MAX_SCORE, BuiltIn, Invalidates, PluginSettings, Scorer, Scores
+from kubestow.engine.numa import NumaState, PodRequest, admit
 from kubestow.engine.plugins.arguments import Arguments
 from kubestow.engine.snapshot import PodInfo, Snapshot
 from kubestow.engine.snapshot.numa_states import ByState
 
-Strategy = Literal["LeastNUMANodes", "LeastAllocated", "MostAllocated", "BalancedAllocation"]
+ScoringStrategy = Literal["LeastNUMANodes", "LeastAllocated", "MostAllocated", "BalancedAllocation"]
 
 
 class _Arguments(Arguments, frozen=True):
-    strategy: Strategy = "LeastNUMANodes"
+    strategy: ScoringStrategy = "LeastNUMANodes"
 
 
 class NUMAScoring(BuiltIn):
     name = "NUMAScoring"
     reads = ("spec.containers", "spec.init_containers", "spec.resources")
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: PluginSettings) -> None:
         self._strategy = _Arguments.of(settings).strategy
 
     def pre_score(self, pod: PodInfo, snapshot: Snapshot) -> Scorer | None:
-        demand = pod.footprint.demand
-        return _ByZones(self._strategy, demand, snapshot) if demand and len(snapshot.machines.states) > 1 else None
+        pod_request = pod.resources.pod_request
+        return (
+            _ByZones(self._strategy, pod_request, snapshot)
+            if pod_request and len(snapshot.numa_states.states) > 1
+            else None
+        )
 
 
 class _ByZones(Scorer):
     invalidates = Invalidates.NODE
 
-    def __init__(self, strategy: Strategy, demand: Demand, snapshot: Snapshot) -> None:
-        self._machines = snapshot.machines
-        self._scores = ByState[Machine | None](lambda machine: _score(strategy, machine, demand) if machine else 0)
+    def __init__(self, strategy: ScoringStrategy, pod_request: PodRequest, snapshot: Snapshot) -> None:
+        self._machines = snapshot.numa_states
+        self._scores = ByState[NumaState | None](
+            lambda machine: _score(strategy, machine, pod_request) if machine else 0
+        )
 
     def raw(self, rows: Rows) -> Scores:
         return self._scores.of(self._machines.states, self._machines.numbers[rows])
 
 
-def _score(strategy: Strategy, machine: Machine, demand: Demand) -> int:
+def _score(strategy: ScoringStrategy, machine: NumaState, pod_request: PodRequest) -> int:
     """0 where the pod would hold nothing in any zone."""
-    admission = admit(machine, demand)
+    admission = admit(machine, pod_request)
     if not admission.admitted or not (ids := {each for ids in admission.numa.values() for each in ids}):
         return 0
     if strategy == "LeastNUMANodes":
@@ -50,11 +56,11 @@ def _score(strategy: Strategy, machine: Machine, demand: Demand) -> int:
     used = _used_shares(admission.machine, [machine.layout.ids.index(each) for each in ids])
     if strategy == "BalancedAllocation":
         return int(MAX_SCORE * (1 - pstdev(used.values() or [0])))
-    fullness = round(MAX_SCORE * fmean([used[name] for name in demand.peak() if name in used] or [0]))
+    fullness = round(MAX_SCORE * fmean([used[name] for name in pod_request.peak() if name in used] or [0]))
     return fullness if strategy == "MostAllocated" else MAX_SCORE - fullness
 
 
-def _used_shares(machine: Machine, zones: list[int]) -> dict[str, float]:
+def _used_shares(machine: NumaState, zones: list[int]) -> dict[str, float]:
     """How full these zones are, for each resource that the kubelet hands out in them."""
     shares = {}
     for name, account in machine.accounts:

@@ -1,4 +1,4 @@
-"""Pack: ranks nodes, and orders DRA devices, by how few GPUs the placement strands. It refuses nothing."""
+"""Pack: ranks nodes, and orders DRA devices, by how few GPUs the placement strands. It rejects nothing."""
 
 from collections.abc import Mapping
 
@@ -6,12 +6,12 @@ import numpy as np
 
 from kubestow.api.meta import signature
 from kubestow.engine.arrays import Mask, Rows
-from kubestow.engine.dra.requests import Context
-from kubestow.engine.dra.search import Order, listed_order
-from kubestow.engine.framework.interface import MAX_SCORE, Plugin, Scorer, Scores, Settings
-from kubestow.engine.packing.cost import Costs, Outlook
+from kubestow.engine.dra.requests import RequestContext
+from kubestow.engine.dra.search import DeviceOrder, listed_order
+from kubestow.engine.framework.interface import MAX_SCORE, Plugin, PluginSettings, Scorer, Scores
+from kubestow.engine.packing.cost import CostModel, Costs
 from kubestow.engine.packing.dra_devices import Picker
-from kubestow.engine.packing.workload_mix import Mix
+from kubestow.engine.packing.workload_mix import WorkloadMix
 from kubestow.engine.plugins.dynamic_resources import DynamicResources
 from kubestow.engine.snapshot import PodInfo, Snapshot
 
@@ -28,37 +28,37 @@ class Pack(Plugin):
     name = "Pack"
 
     def __init__(self, gates: Mapping[str, bool], *, choose_devices: bool, cached: bool) -> None:
-        self.devices = DynamicResources(Settings(gates=gates), self._order if choose_devices else None)
+        self.devices = DynamicResources(PluginSettings(gates=gates), self._order if choose_devices else None)
         self._gates = gates
         self._cached = cached
-        self._outlook: Outlook | None = None
+        self._outlook: CostModel | None = None
         self._costs: dict[object, Costs] = {}
 
     def pre_score(self, pod: PodInfo, snapshot: Snapshot) -> Scorer | None:
-        snapshot.tracker(Mix).note(pod)
+        snapshot.tracker(WorkloadMix).note(pod)
         outlook = self._outlook_on(snapshot)
         if not outlook.markets:
             return None
         picker = self.devices.picker(pod, snapshot)
-        key = signature(pod.footprint.requests), pod.footprint.demand, picker
+        key = signature(pod.resources.requests), pod.resources.pod_request, picker
         costs = self._costs.pop(key, None) or Costs(outlook)
         if len(self._costs) * sum(market.figures.size for market in outlook.markets) > _CACHED_FIGURES:
             del self._costs[next(iter(self._costs))]
         self._costs[key] = costs
         return _Cheapest(costs, pod, picker, snapshot.size)
 
-    def _order(self, snapshot: Snapshot) -> Order:
+    def _order(self, snapshot: Snapshot) -> DeviceOrder:
         outlook = self._outlook_on(snapshot)
         return outlook.order if outlook.markets else listed_order
 
-    def _outlook_on(self, snapshot: Snapshot) -> Outlook:
-        sample = snapshot.tracker(Mix).sample()
+    def _outlook_on(self, snapshot: Snapshot) -> CostModel:
+        sample = snapshot.tracker(WorkloadMix).sample()
         if not (self._cached and self._outlook and self._outlook.is_current(snapshot, sample)):
             classes = snapshot.cluster.device_classes
             inventory = self.devices.inventory(snapshot) if classes else None
             # What is doubtful about a pod's claims is said when that pod is placed.
-            context = Context(classes, self._gates, lambda message, subject: None)
-            self._outlook, self._costs = Outlook(snapshot, sample, inventory, context), {}
+            context = RequestContext(classes, self._gates, lambda message, subject: None)
+            self._outlook, self._costs = CostModel(snapshot, sample, inventory, context), {}
         return self._outlook
 
 

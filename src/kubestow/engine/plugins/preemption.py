@@ -13,12 +13,12 @@ from msgspec import Meta
 from kubestow.api.errors import InputError
 from kubestow.api.pod import Pod
 from kubestow.engine.arrays import ALL_ROWS
-from kubestow.engine.framework.filter_result import Verdict
-from kubestow.engine.framework.interface import BuiltIn, Invalidates, Nomination, Settings
+from kubestow.engine.framework.filter_result import FilterResult
+from kubestow.engine.framework.interface import BuiltIn, Invalidates, Nomination, PluginSettings
 from kubestow.engine.framework.runtime import Framework
 from kubestow.engine.plugins.arguments import Arguments
 from kubestow.engine.snapshot import PodInfo, Snapshot, Tracker
-from kubestow.engine.snapshot.disruption_budgets import Budgets
+from kubestow.engine.snapshot.disruption_budgets import DisruptionBudgets
 
 _UNKNOWN_ZONES = (
     "preemption assumed the worst about which NUMA nodes its victims hold, since these nodes do not publish podHoldings"
@@ -33,12 +33,12 @@ class _Arguments(Arguments, frozen=True):
 class DefaultPreemption(BuiltIn):
     name = "DefaultPreemption"
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: PluginSettings) -> None:
         self._arguments = _Arguments.of(settings)
         if not (self._arguments.min_candidate_nodes_percentage or self._arguments.min_candidate_nodes_absolute):
             raise InputError("minCandidateNodesPercentage and minCandidateNodesAbsolute cannot both be 0")
 
-    def post_filter(self, verdict: Verdict) -> Nomination | None:
+    def post_filter(self, verdict: FilterResult) -> Nomination | None:
         pod, snapshot = verdict.pod, verdict.snapshot
         history = snapshot.tracker(_History)
         if pod.spec.preemption_policy == "Never" or pod.priority <= history.lowest_priority():
@@ -61,7 +61,7 @@ class DefaultPreemption(BuiltIn):
         return min(candidates, key=_harm, default=None)
 
 
-def nominations(verdict: Verdict) -> Iterator[Nomination]:
+def nominations(verdict: FilterResult) -> Iterator[Nomination]:
     """Each node where preemption would make room, with its victims."""
     return verdict.snapshot.tracker(_History).nominations(verdict, _resolvable_rows(verdict))
 
@@ -72,7 +72,7 @@ def displaced(pod: PodInfo, node: str, snapshot: Snapshot) -> list[PodInfo]:
     return [each for each in rivals if each.pod.status.nominated_node_name == node and each.priority < pod.priority]
 
 
-def loses_nomination(verdict: Verdict, framework: Framework) -> bool:
+def loses_nomination(verdict: FilterResult, framework: Framework) -> bool:
     """Of a pod that found no place: the room kept for it is given up once preemption has searched in vain."""
     if verdict.general_reason:
         return verdict.failed
@@ -80,23 +80,23 @@ def loses_nomination(verdict: Verdict, framework: Framework) -> bool:
     return preempts and verdict.pod.spec.preemption_policy != "Never" and not _awaited(verdict)
 
 
-def _awaited(verdict: Verdict) -> list[PodInfo]:
+def _awaited(verdict: FilterResult) -> list[PodInfo]:
     """The victims still on the pod's nominated node. It has had its turn, and waits for them."""
     row = verdict.snapshot.rows.get(verdict.pod.pod.status.nominated_node_name)
     if row is None or row not in _resolvable_rows(verdict):
         return []
-    return [each for each in _inferiors(verdict, row) if is_being_preempted(each.pod)]
+    return [each for each in _potential_victims(verdict, row) if is_being_preempted(each.pod)]
 
 
-def _resolvable_rows(verdict: Verdict) -> list[int]:
+def _resolvable_rows(verdict: FilterResult) -> list[int]:
     resolvable = verdict.snapshot.alive.copy()
-    for _, refused, may_help, check in verdict.rejections:
-        resolvable[refused] &= ~check.filter.beyond_help(refused) if check and may_help else False
+    for _, rejected, may_help, check in verdict.rejections:
+        resolvable[rejected] &= ~check.filter.beyond_help(rejected) if check and may_help else False
     rows: list[int] = np.flatnonzero(resolvable).tolist()
     return rows
 
 
-def _inferiors(verdict: Verdict, row: int) -> list[PodInfo]:
+def _potential_victims(verdict: FilterResult, row: int) -> list[PodInfo]:
     pods = verdict.snapshot.at(row).by_key.values()
     return sorted((each for each in pods if each.priority < verdict.pod.priority), key=_most_important_first)
 
@@ -124,25 +124,27 @@ def _harm(nomination: Nomination) -> tuple[float, ...]:
     return nomination.budget_violations, victims[0].priority, total, len(victims), -_started(victims[0])
 
 
-def _nomination(verdict: Verdict, row: int, victims: list[PodInfo], violations: int) -> Nomination:
+def _nomination(verdict: FilterResult, row: int, victims: list[PodInfo], violations: int) -> Nomination:
     return Nomination(verdict.snapshot.at(row).name, tuple(sorted(victims, key=_most_important_first)), violations)
 
 
-def _fits_without(verdict: Verdict, row: int, victims: list[PodInfo]) -> bool:
+def _fits_without(verdict: FilterResult, row: int, victims: list[PodInfo]) -> bool:
     with verdict.snapshot.trial():
         for victim in victims:
             verdict.suppose_gone(victim)
         return verdict.surely_fits(row)
 
 
-def nomination_on(verdict: Verdict, row: int) -> Nomination | None:
+def nomination_on(verdict: FilterResult, row: int) -> Nomination | None:
     """Take all pods of lower priority away, then let back each that leaves room: first those under a budget."""
     snapshot = verdict.snapshot
-    if not (inferiors := _inferiors(verdict, row)):
+    if not (inferiors := _potential_victims(verdict, row)):
         return None
-    if verdict.pod.footprint.demand and any(snapshot.machines.holds_unknown_zones(row, each) for each in inferiors):
+    if verdict.pod.resources.pod_request and any(
+        snapshot.numa_states.holds_unknown_zones(row, each) for each in inferiors
+    ):
         snapshot.warn(_UNKNOWN_ZONES, snapshot.at(row).name)
-    protected = snapshot.tracker(Budgets).beyond_budget(inferiors)
+    protected = snapshot.tracker(DisruptionBudgets).beyond_budget(inferiors)
     order = sorted(inferiors, key=lambda each: each.key not in protected)
     victims: list[PodInfo] = []
     with snapshot.trial():
@@ -178,7 +180,7 @@ class _History(Tracker):
     def lowest_priority(self) -> float:
         return min(+self._priorities, default=float("inf"))
 
-    def nominations(self, verdict: Verdict, rows: list[int]) -> Iterator[Nomination]:
+    def nominations(self, verdict: FilterResult, rows: list[int]) -> Iterator[Nomination]:
         budgets = tuple(self.snapshot.cluster.budgets.values())
         question = verdict.pod.priority, verdict.checks, budgets, self.snapshot.epoch
         if question != self._question or not _is_local(verdict):
@@ -190,8 +192,8 @@ class _History(Tracker):
                 yield nomination
 
 
-def _is_local(verdict: Verdict) -> bool:
+def _is_local(verdict: FilterResult) -> bool:
     """Whether each node's verdict depends on that node's pods alone."""
     far_reaching = [check.filter for check in verdict.checks if check.filter.invalidates is Invalidates.CLUSTER]
-    idle = not any(each.costly or list(each.refusals(ALL_ROWS)) for each in far_reaching)
+    idle = not any(each.costly or list(each.statuses(ALL_ROWS)) for each in far_reaching)
     return idle and not verdict.snapshot.nominated

@@ -16,10 +16,10 @@ from kubestow.engine.framework.interface import (
     BuiltIn,
     Filter,
     Invalidates,
-    Refusal,
+    PluginSettings,
     Scorer,
     Scores,
-    Settings,
+    Status,
 )
 from kubestow.engine.plugins.arguments import Arguments
 from kubestow.engine.plugins.scored_resources import CPU_AND_MEMORY, ResourceWeight, ScoredResource, scored_resources
@@ -50,9 +50,9 @@ class _Arguments(Arguments, frozen=True):
 
 class NodeResourcesFit(BuiltIn):
     name = "NodeResourcesFit"
-    reads = ("footprint.requests", "footprint.scored_requests")
+    reads = ("resources.requests", "resources.scored_requests")
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: PluginSettings) -> None:
         self._arguments = _Arguments.of(settings)
         self._strategy = self._arguments.scoring_strategy
         if any("/" in group for group in self._arguments.ignored_resource_groups):
@@ -61,7 +61,7 @@ class NodeResourcesFit(BuiltIn):
             self._curve = _tabulate(self._strategy.requested_to_capacity_ratio.shape)
 
     def pre_filter(self, pod: PodInfo, snapshot: Snapshot) -> Filter:
-        requests = pod.footprint.requests
+        requests = pod.resources.requests
         needs = {PODS: 1}
         for name in (CPU, MEMORY, STORAGE, *sorted(requests)):
             if requests.get(name) and name not in needs and not self._ignores(name):
@@ -91,8 +91,8 @@ class _Fits(Filter):
             for name, amount in needs.items()
         ]
 
-    def refusals(self, rows: Rows) -> list[Refusal]:
-        return [Refusal(reason, free[rows] < amount) for reason, free, amount in self._tests]
+    def statuses(self, rows: Rows) -> list[Status]:
+        return [Status(reason, free[rows] < amount) for reason, free, amount in self._tests]
 
     def room(self) -> Integers:
         room: Integers = np.min([free // amount for _, free, amount in self._tests], axis=0)

@@ -101,7 +101,7 @@ def scored_resources(
     resources: tuple[ResourceWeight, ...], pod: PodInfo, snapshot: Snapshot, *, with_defaults: bool
 ) -> list[ScoredResource]:
     """Devices and huge pages count only for pods that ask for them."""
-    requests = pod.footprint.scored_requests if with_defaults else pod.footprint.requests
+    requests = pod.resources.scored_requests if with_defaults else pod.resources.requests
     supplies = snapshot.tracker(_Supplies)
     return [
         ScoredResource(each.weight, requests.get(each.name, 0), supplies.of(each.name, with_defaults))

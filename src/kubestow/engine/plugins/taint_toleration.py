@@ -16,7 +16,7 @@ from kubestow.engine.framework.interface import (
 )
 from kubestow.engine.plugins.fixed import Fixed
 from kubestow.engine.snapshot import PodInfo, Snapshot
-from kubestow.engine.snapshot.node_index import Traits
+from kubestow.engine.snapshot.node_index import NodeIndex
 
 # A pod that names its node never meets the scheduler, and the kubelet minds only NoExecute.
 _ANY_NO_SCHEDULE = (Toleration(operator="Exists", effect="NoSchedule"),)
@@ -35,11 +35,11 @@ class TaintToleration(BuiltIn):
             return f"is tainted {taints}", f"tolerate {taints}"
 
         return Fixed(
-            {"node(s) had untolerated taint(s)": snapshot.tracker(Traits).tainted_against(tolerations)}, explain
+            {"node(s) had untolerated taint(s)": snapshot.tracker(NodeIndex).tainted_against(tolerations)}, explain
         )
 
     def pre_score(self, pod: PodInfo, snapshot: Snapshot) -> Scorer:
-        disliked = snapshot.tracker(Traits).taints.map(
+        disliked = snapshot.tracker(NodeIndex).taints.map(
             lambda taints: sum(
                 t.effect == "PreferNoSchedule" and not tolerated(t, pod.spec.tolerations) for t in taints
             )

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 
 from kubestow.api import crane
-from kubestow.api.crane import Shares, Wish
+from kubestow.api.crane import Shares, TopologyRequest
 from kubestow.api.pod import Pod
 from kubestow.api.resources import CPU, format_amount
 from kubestow.engine.arrays import Integers, Rows
@@ -12,15 +12,15 @@ from kubestow.engine.framework.interface import (
     BuiltIn,
     Filter,
     Invalidates,
-    Refusal,
+    PluginSettings,
     Scorer,
     Scores,
-    Settings,
+    Status,
     Unschedulable,
 )
 from kubestow.engine.framework.runtime import Framework
 from kubestow.engine.plugins.arguments import Arguments
-from kubestow.engine.plugins.topology_match_zones import Other, Room, State, Zones, usable
+from kubestow.engine.plugins.topology_match_zones import FreeZones, Unmanaged, Zones, ZoneState, usable
 from kubestow.engine.snapshot import PodInfo, Snapshot
 from kubestow.engine.snapshot.numa_states import ByState
 
@@ -44,7 +44,7 @@ class TopologyMatch(BuiltIn):
     name = "NodeResourceTopologyMatch"
     reads = ("cpu_wish", "cpu_wording")
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: PluginSettings) -> None:
         self._is_namesake = not _NAMESAKES_ARGUMENTS.isdisjoint(settings.args)
         self._resources = () if self._is_namesake else _Arguments.of(settings).topology_aware_resources or (CPU,)
 
@@ -64,7 +64,7 @@ class TopologyMatch(BuiltIn):
             return None
         if not snapshot.cluster.crane_topologies:
             snapshot.warn(_NO_TOPOLOGIES)
-        if crane.UNKNOWN_POLICY in crane.faults(pod.pod):
+        if crane.UNKNOWN_POLICY in crane.invalid_annotations(pod.pod):
             snapshot.warn(crane.UNKNOWN_POLICY, pod.key)
         return _Match(wish, snapshot.tracker(Zones))
 
@@ -79,20 +79,25 @@ class TopologyMatch(BuiltIn):
 
     def result(self, pod: PodInfo, node: str, snapshot: Snapshot) -> Shares:
         """What the pod would be given there: nothing if the kubelet decides. Raises Unschedulable."""
-        if not (wish := self._wish(pod)) or (state := snapshot.tracker(Zones)[snapshot.rows[node]]) is Other.KUBELETS:
+        if (
+            not (wish := self._wish(pod))
+            or (state := snapshot.tracker(Zones)[snapshot.rows[node]]) is Unmanaged.KUBELETS
+        ):
             return {}
-        if isinstance(state, Room) and (shares := state.assign(wish)):
+        if isinstance(state, FreeZones) and (shares := state.assign(wish)):
             return shares
-        raise Unschedulable(NO_TOPOLOGY if state is Other.UNKNOWN else NOT_ENOUGH)
+        raise Unschedulable(NO_TOPOLOGY if state is Unmanaged.UNKNOWN else NOT_ENOUGH)
 
     def deciders(self, pod: PodInfo, snapshot: Snapshot) -> dict[str, str]:
         """For each node, who decides about this pod's CPUs: this plugin or `kubelet`."""
         if not self._wish(pod):
             return {}
         zones = snapshot.tracker(Zones)
-        return {name: "kubelet" if zones[row] is Other.KUBELETS else self.name for name, row in snapshot.rows.items()}
+        return {
+            name: "kubelet" if zones[row] is Unmanaged.KUBELETS else self.name for name, row in snapshot.rows.items()
+        }
 
-    def _wish(self, pod: PodInfo) -> Wish | None:
+    def _wish(self, pod: PodInfo) -> TopologyRequest | None:
         if not (self.active and (wish := pod.cpu_wish)):
             return None
         return wish._replace(requests={name: n for name, n in wish.requests.items() if n and name in self._resources})
@@ -114,21 +119,21 @@ def with_zones(numa: dict[str, list[int]], pod: Pod, shares: Shares) -> dict[str
 class _Match(Filter, Scorer):
     invalidates = Invalidates.NODE
 
-    def __init__(self, wish: Wish, zones: Zones) -> None:
+    def __init__(self, wish: TopologyRequest, zones: Zones) -> None:
         self._wish, self._zones = wish, zones
-        self._by_state = ByState[State](self._outcome)
+        self._by_state = ByState[ZoneState](self._outcome)
 
-    def refusals(self, rows: Rows) -> Iterator[Refusal]:
+    def statuses(self, rows: Rows) -> Iterator[Status]:
         outcomes = self._outcomes(rows)
-        yield Refusal(NO_TOPOLOGY, outcomes == _UNKNOWN, resolvable=False)
-        yield Refusal(NOT_ENOUGH, outcomes == _SHORT)
+        yield Status(NO_TOPOLOGY, outcomes == _UNKNOWN, resolvable=False)
+        yield Status(NOT_ENOUGH, outcomes == _SHORT)
 
     def raw(self, rows: Rows) -> Scores:
         outcomes = self._outcomes(rows)
         return outcomes * (outcomes <= MAX_SCORE)
 
     def detail(self, row: int) -> str | None:
-        if not isinstance(room := self._zones[row], Room):
+        if not isinstance(room := self._zones[row], FreeZones):
             return "it has no NodeResourceTopology of topology.crane.io"
         asked = self._wish.requests
         free = "; ".join(f"{zone}: {_listed({n: usable(left, n) for n in asked})}" for zone, left in room.zones())
@@ -136,7 +141,7 @@ class _Match(Filter, Scorer):
         return f"needs {_listed(asked)} in {where}; free in {free or 'no zone'}"
 
     def remedy(self, row: int) -> str | None:
-        if not isinstance(room := self._zones[row], Room):
+        if not isinstance(room := self._zones[row], FreeZones):
             return "run the node's agent with --publish crane"
         return f'annotate the pod {crane.AWARENESS}: "false"' if room.assign(self._wish._replace(aware=False)) else None
 
@@ -144,9 +149,9 @@ class _Match(Filter, Scorer):
         self._zones.settle()
         return self._by_state.of(self._zones.states, self._zones.numbers[rows])
 
-    def _outcome(self, state: State) -> int:
-        if not isinstance(state, Room):
-            return _UNKNOWN if state is Other.UNKNOWN else 0
+    def _outcome(self, state: ZoneState) -> int:
+        if not isinstance(state, FreeZones):
+            return _UNKNOWN if state is Unmanaged.UNKNOWN else 0
         return MAX_SCORE // len(shares) if (shares := state.assign(self._wish)) else _SHORT
 
 

@@ -7,21 +7,21 @@ from typing import NamedTuple
 import numpy as np
 
 from kubestow.api import crane
-from kubestow.api.crane import Shares, Wish
+from kubestow.api.crane import Shares, TopologyRequest
 from kubestow.api.resources import CPU, Amounts, added
 from kubestow.engine.snapshot import NodeInfo, PodInfo, Snapshot, Tracker
 
 _BOTH_PIN = "Crane's topology says Static, but the kubelet pins CPUs too, so the kubelet decides"
 
 
-class Other(Enum):
+class Unmanaged(Enum):
     """A node whose zones are not ours to give."""
 
     UNKNOWN = auto()
     KUBELETS = auto()
 
 
-class Room(NamedTuple):
+class FreeZones(NamedTuple):
     aware: bool
     free: tuple[tuple[str, tuple[tuple[str, int], ...]], ...]
 
@@ -29,10 +29,10 @@ class Room(NamedTuple):
         """From the most free CPU to the least; equals stay in the node's order."""
         return sorted(((name, dict(free)) for name, free in self.free), key=lambda zone: -zone[1].get(CPU, 0))
 
-    def keeps_together(self, wish: Wish) -> bool:
+    def keeps_together(self, wish: TopologyRequest) -> bool:
         return self.aware if wish.aware is None else wish.aware
 
-    def assign(self, wish: Wish) -> Shares:
+    def assign(self, wish: TopologyRequest) -> Shares:
         """Empty if the zones cannot hold all of it."""
         if self.keeps_together(wish):
             for name, free in self.zones():
@@ -48,7 +48,7 @@ class Room(NamedTuple):
         return {} if any(left.values()) else shares
 
 
-State = Room | Other
+ZoneState = FreeZones | Unmanaged
 
 
 def usable(free: Amounts, resource: str) -> int:
@@ -66,9 +66,9 @@ class Zones(Tracker):
 
     def __init__(self, snapshot: Snapshot) -> None:
         super().__init__(snapshot)
-        self.states: list[State] = [Other.UNKNOWN]
+        self.states: list[ZoneState] = [Unmanaged.UNKNOWN]
         self.numbers = np.zeros(snapshot.size, np.int64)
-        self._number_of: dict[State, int] = {Other.UNKNOWN: 0}
+        self._number_of: dict[ZoneState, int] = {Unmanaged.UNKNOWN: 0}
         self._topologies: dict[int, crane.CraneTopology | None] = {}
         self._used: defaultdict[int, Shares] = defaultdict(dict)
         self._changed: set[int] = set()
@@ -80,7 +80,7 @@ class Zones(Tracker):
     def on_pod(self, row: int, pod: PodInfo, sign: int) -> None:
         if crane.RESULT not in pod.pod.metadata.annotations:
             return
-        if crane.MALFORMED_RESULT in crane.faults(pod.pod):
+        if crane.MALFORMED_RESULT in crane.invalid_annotations(pod.pod):
             self.snapshot.warn(crane.MALFORMED_RESULT, pod.key)
         used = self._used[row]
         for zone, share in crane.numa_result(pod.pod).items():
@@ -99,23 +99,23 @@ class Zones(Tracker):
                 self.states.append(state)
             self.numbers[row] = self._number_of[state]
 
-    def __getitem__(self, row: int) -> State:
+    def __getitem__(self, row: int) -> ZoneState:
         self.settle()
         return self.states[self.numbers.item(row)]
 
-    def _state(self, row: int) -> State:
-        topology, machine = self._topologies.get(row), self.snapshot.machines[row]
+    def _state(self, row: int) -> ZoneState:
+        topology, machine = self._topologies.get(row), self.snapshot.numa_states[row]
         if machine and CPU in machine.layout.managed:
             if topology and topology.pins:
                 self.snapshot.warn(_BOTH_PIN, self.snapshot.at(row).name)
-            return Other.KUBELETS
+            return Unmanaged.KUBELETS
         if not topology:
-            return Other.UNKNOWN
+            return Unmanaged.UNKNOWN
         if not topology.pins:
-            return Other.KUBELETS
+            return Unmanaged.KUBELETS
         used = self._used[row]
         free = (
             (zone, tuple((name, amount - used.get(zone, {}).get(name, 0)) for name, amount in allocatable.items()))
             for zone, allocatable in topology.allocatable.items()
         )
-        return Room(topology.aware, tuple(free))
+        return FreeZones(topology.aware, tuple(free))

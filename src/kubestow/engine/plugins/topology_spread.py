@@ -9,23 +9,26 @@ import numpy as np
 
 from kubestow.api.errors import InputError
 from kubestow.api.node import HOSTNAME, ZONE
-from kubestow.api.pod import SpreadConstraint
+from kubestow.api.pod import TopologySpreadConstraint
 from kubestow.api.scheduler_config import repeated
 from kubestow.api.selectors import Requirement, Requirements, equal_to, satisfies
 from kubestow.engine.arrays import Integers, Mask, Rows
-from kubestow.engine.framework.interface import MAX_SCORE, BuiltIn, Filter, Refusal, Scorer, Scores, Settings
+from kubestow.engine.framework.interface import MAX_SCORE, BuiltIn, Filter, PluginSettings, Scorer, Scores, Status
 from kubestow.engine.plugins.arguments import Arguments
 from kubestow.engine.snapshot import PodInfo, Snapshot, Tracker
-from kubestow.engine.snapshot.node_index import Traits
-from kubestow.engine.snapshot.pod_index import Census, Query, Tally
+from kubestow.engine.snapshot.node_index import NodeIndex
+from kubestow.engine.snapshot.pod_index import PodCounts, PodIndex, PodQuery
 
 _SKEWED = "node(s) didn't match pod topology spread constraints"
-_SYSTEM_DEFAULTS = (SpreadConstraint(3, HOSTNAME, "ScheduleAnyway"), SpreadConstraint(5, ZONE, "ScheduleAnyway"))
+_SYSTEM_DEFAULTS = (
+    TopologySpreadConstraint(3, HOSTNAME, "ScheduleAnyway"),
+    TopologySpreadConstraint(5, ZONE, "ScheduleAnyway"),
+)
 _SPREADING_OWNERS = ("ReplicaSet", "StatefulSet", "ReplicationController")
 
 
 class _Arguments(Arguments, frozen=True):
-    default_constraints: tuple[SpreadConstraint, ...] = ()
+    default_constraints: tuple[TopologySpreadConstraint, ...] = ()
     defaulting_type: Literal["System", "List"] = "System"
 
 
@@ -42,7 +45,7 @@ class PodTopologySpread(BuiltIn):
         "spec.tolerations",
     )
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: PluginSettings) -> None:
         arguments = _Arguments.of(settings)
         self._system = arguments.defaulting_type == "System"
         if self._system and arguments.default_constraints:
@@ -69,7 +72,7 @@ class PodTopologySpread(BuiltIn):
 
     def _constraints(
         self, pod: PodInfo, snapshot: Snapshot, action: str
-    ) -> list[tuple[SpreadConstraint, Requirements | None]]:
+    ) -> list[tuple[TopologySpreadConstraint, Requirements | None]]:
         if own := pod.spec.topology_spread_constraints:
             return [(each, _selector(each, pod)) for each in own if each.when_unsatisfiable == action]
         defaults = [each for each in self._defaults if each.when_unsatisfiable == action]
@@ -77,7 +80,7 @@ class PodTopologySpread(BuiltIn):
         return [(each, siblings) for each in defaults if siblings]
 
 
-def _selector(constraint: SpreadConstraint, pod: PodInfo) -> Requirements | None:
+def _selector(constraint: TopologySpreadConstraint, pod: PodInfo) -> Requirements | None:
     if not constraint.label_selector:
         return None
     own = {key: pod.labels[key] for key in constraint.match_label_keys if key in pod.labels}
@@ -111,9 +114,9 @@ class _Services(Tracker):
             self.selectors[service.namespace].append(service.spec.selector)
 
 
-def _with_all_keys(constraints: list[tuple[SpreadConstraint, Requirements | None]], snapshot: Snapshot) -> Mask:
+def _with_all_keys(constraints: list[tuple[TopologySpreadConstraint, Requirements | None]], snapshot: Snapshot) -> Mask:
     keys = tuple(Requirement(constraint.topology_key, "Exists") for constraint, _ in constraints)
-    return snapshot.tracker(Traits).satisfying(keys)
+    return snapshot.tracker(NodeIndex).satisfying(keys)
 
 
 class _Spread:
@@ -121,13 +124,13 @@ class _Spread:
 
     def __init__(
         self,
-        constraint: SpreadConstraint,
+        constraint: TopologySpreadConstraint,
         selector: Requirements | None,
         pod: PodInfo,
         snapshot: Snapshot,
         eligible: Mask,
     ) -> None:
-        traits = snapshot.tracker(Traits)
+        traits = snapshot.tracker(NodeIndex)
         if constraint.node_affinity_policy == "Honor":
             eligible = eligible & traits.wanted_by(pod.spec)
         if constraint.node_taints_policy == "Honor":
@@ -140,8 +143,8 @@ class _Spread:
         self.itself = int(selector is not None and satisfies(pod.labels, selector))
         self._selector, self._namespace = selector, pod.namespace
         # An empty selector matches the pod itself, yet kube-scheduler counts no other pod for it.
-        query = Query(selector, (pod.namespace,), None, False)
-        self.tally = snapshot.tracker(Census).matching(query) if selector else Tally(snapshot.size)
+        query = PodQuery(selector, (pod.namespace,), None, False)
+        self.tally = snapshot.tracker(PodIndex).matching(query) if selector else PodCounts(snapshot.size)
         self._eligible = None if (eligible == snapshot.alive).all() else eligible
 
     def matches_uncounted(self, pod: PodInfo) -> bool:
@@ -170,11 +173,11 @@ class _WithinSkew(Filter):
             self._journal.record(tally.add, row, -sign)
             tally.add(row, sign)
 
-    def refusals(self, rows: Rows) -> Iterator[Refusal]:
+    def statuses(self, rows: Rows) -> Iterator[Status]:
         for spread in self._spreads:
             if spread.any_unlabelled:
-                yield Refusal(f"{_SKEWED} (missing required label)", spread.unlabelled[rows], resolvable=False)
-            yield Refusal(_SKEWED, (spread.skews() > spread.constraint.max_skew).take(spread.trait.codes[rows]))
+                yield Status(f"{_SKEWED} (missing required label)", spread.unlabelled[rows], resolvable=False)
+            yield Status(_SKEWED, (spread.skews() > spread.constraint.max_skew).take(spread.trait.codes[rows]))
 
     def detail(self, row: int) -> str:
         return "; ".join(
@@ -192,7 +195,7 @@ class _WithinSkew(Filter):
             for each, skew in self._broken(row)
         )
 
-    def _broken(self, row: int) -> Iterator[tuple[SpreadConstraint, int | None]]:
+    def _broken(self, row: int) -> Iterator[tuple[TopologySpreadConstraint, int | None]]:
         for spread in self._spreads:
             if spread.unlabelled[row]:
                 yield spread.constraint, None

@@ -11,7 +11,7 @@ import numpy as np
 from kubestow.api.errors import InputError
 from kubestow.api.meta import ObjectMeta
 from kubestow.api.pod import Pod, PodSpec
-from kubestow.api.pod_traits import successor
+from kubestow.api.pod_traits import replacement_pod
 from kubestow.api.resources import PODS, quantities
 from kubestow.engine.numa import Certainty
 from kubestow.engine.plugins.kubelet_admission import admission
@@ -50,11 +50,11 @@ def capacity(pod: Pod, handle: Handle, progress: Callable[[int], None] | None = 
         each.persistent_volume_claim for each in pod.spec.volumes
     ):
         snapshot.warn("the copies share the claims that the pod names, and get none of their own", pod.key)
-    placer, model = Placer(handle, preempt=False, diagnose=False), successor(pod)
+    placer, model = Placer(handle, preempt=False, diagnose=False), replacement_pod(pod)
     with snapshot.trial():
-        _fill_at_once(snapshot.pod_info(successor(model, f"{pod.name}:")), handle, result)
+        _fill_at_once(snapshot.pod_info(replacement_pod(model, f"{pod.name}:")), handle, result)
         for number in count():
-            copy = snapshot.pod_info(successor(model, f"{pod.name}:{number}"))
+            copy = snapshot.pod_info(replacement_pod(model, f"{pod.name}:{number}"))
             placement = placer.place(copy)
             if not placement.node:
                 result.message = placement.message or ""
@@ -81,6 +81,6 @@ def _fill_at_once(pod: PodInfo, handle: Handle, result: Capacity) -> None:
     for row in np.flatnonzero(verdict.feasible).tolist():
         copies, node = int(counts[row]), snapshot.at(row).name
         result.copies[node], result.certainties[node] = copies, admission(pod, snapshot, row)[0]
-        needs = {name: amount * copies for name, amount in pod.footprint.requests.items()} | {PODS: copies - 1}
+        needs = {name: amount * copies for name, amount in pod.resources.requests.items()} | {PODS: copies - 1}
         overhead = quantities(needs)
         snapshot.add_pod(PodInfo(Pod(ObjectMeta(f"{pod.key}{node}"), PodSpec(overhead=overhead))), node)

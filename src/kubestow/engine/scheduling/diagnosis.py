@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from kubestow.engine.arrays import Integers, Mask
-from kubestow.engine.framework.cache import Check
-from kubestow.engine.framework.filter_result import Rejection, Verdict
+from kubestow.engine.framework.cache import PreparedFilter
+from kubestow.engine.framework.filter_result import FilterResult, Rejection
 from kubestow.engine.framework.interface import PluginFailure
 
 _SUGGESTIONS = 3
@@ -24,9 +24,9 @@ class Obstacle:
     detail: str | None
 
 
-def obstacles(verdict: Verdict) -> list[Obstacle]:
-    """The last plugin to refuse comes first, as its nodes passed all the others."""
-    alike: defaultdict[tuple[Check, str], list[Rejection]] = defaultdict(list)
+def obstacles(verdict: FilterResult) -> list[Obstacle]:
+    """The last plugin to reject comes first, as its nodes passed all the others."""
+    alike: defaultdict[tuple[PreparedFilter, str], list[Rejection]] = defaultdict(list)
     for each in reversed(verdict.rejections):
         if each.check:
             alike[each.check, "" if each.check.filter.lists_all_reasons else each.reason].append(each)
@@ -38,23 +38,23 @@ def obstacles(verdict: Verdict) -> list[Obstacle]:
     return found
 
 
-def advice(verdict: Verdict) -> list[str]:
+def advice(verdict: FilterResult) -> list[str]:
     """What would help, on the nodes where fewest plugins object."""
     snapshot = verdict.snapshot
     if verdict.general_reason or not verdict.checks or not snapshot.rows:
         return []
-    refusing = np.array([_refused(check, snapshot.alive) for check in verdict.checks])
-    rows = (snapshot.alive & refusing.any(axis=0)).nonzero()[0]
+    rejecting = np.array([_rejected(check, snapshot.alive) for check in verdict.checks])
+    rows = (snapshot.alive & rejecting.any(axis=0)).nonzero()[0]
     if not rows.size:
         return []
-    patterns, pattern_of_row = np.unique(np.packbits(refusing[:, rows], axis=0), axis=1, return_inverse=True)
+    patterns, pattern_of_row = np.unique(np.packbits(rejecting[:, rows], axis=0), axis=1, return_inverse=True)
     alike = [rows[pattern_of_row.ravel() == index] for index in range(patterns.shape[1])]
-    # Among equals, those that only later plugins refuse are the nodes that the pod was meant for.
-    alike.sort(key=lambda each: (refusing[:, each[0]].sum(), refusing[:, each[0]].tolist()))
-    fewest = refusing[:, alike[0][0]].sum()
+    # Among equals, those that only later plugins reject are the nodes that the pod was meant for.
+    alike.sort(key=lambda each: (rejecting[:, each[0]].sum(), rejecting[:, each[0]].tolist()))
+    fewest = rejecting[:, alike[0][0]].sum()
     suggestions = []
     for each in alike[:_SUGGESTIONS]:
-        objecting = [check for check, refused in zip(verdict.checks, refusing, strict=True) if refused[each[0]]]
+        objecting = [check for check, rejected in zip(verdict.checks, rejecting, strict=True) if rejected[each[0]]]
         if len(objecting) == fewest and (suggestion := _suggestion(verdict, objecting, each)):
             suggestions.append(suggestion)
             if objecting[0].filter.costly:  # such a node lacks only the right NUMA node or device
@@ -62,14 +62,14 @@ def advice(verdict: Verdict) -> list[str]:
     return suggestions
 
 
-def _refused(check: Check, alive: Mask) -> Mask:
+def _rejected(check: PreparedFilter, alive: Mask) -> Mask:
     with contextlib.suppress(PluginFailure):
-        if (refused := check.refused(alive)) is not None:
-            return refused
+        if (rejected := check.rejected(alive)) is not None:
+            return rejected
     return np.zeros_like(alive)
 
 
-def _suggestion(verdict: Verdict, objecting: list[Check], rows: Integers) -> str | None:
+def _suggestion(verdict: FilterResult, objecting: list[PreparedFilter], rows: Integers) -> str | None:
     row = objecting[-1].filter.nearest(rows)
     remedies = [remedy for check in objecting if (remedy := check.filter.remedy(row))]
     return f"on {verdict.snapshot.at(row).name}: {'; and '.join(remedies)}" if len(remedies) == len(objecting) else None

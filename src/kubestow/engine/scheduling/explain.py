@@ -8,7 +8,7 @@ from kubestow.engine.plugins.kubelet_admission import admission
 from kubestow.engine.plugins.topology_match import TopologyMatch, cpu_zones, with_zones
 from kubestow.engine.scheduling.diagnosis import Obstacle, obstacles
 from kubestow.engine.scheduling.handle import Handle
-from kubestow.engine.scheduling.placer import Failure, failure_of
+from kubestow.engine.scheduling.placer import FitError, fit_error
 from kubestow.engine.snapshot import PodInfo
 
 
@@ -24,7 +24,7 @@ class Explanation:
     certainties: dict[str, Certainty] = field(default_factory=dict)
     rejected: dict[str, list[str]] = field(default_factory=dict)
     obstacles: list[Obstacle] = field(default_factory=list)
-    failure: Failure | None = None
+    failure: FitError | None = None
     nominated_node: str | None = None
     """With no feasible node: the one that preemption would clear, of its `victims`."""
     victims: tuple[Pod, ...] = ()
@@ -39,20 +39,20 @@ class Explanation:
 
     @property
     def certainty(self) -> Certainty:
-        """Of the node that would be chosen, or of the refusal."""
+        """Of the node that would be chosen, or of the rejection."""
         return self.failure.certainty if self.failure else self.certainties[self.best or ""]
 
 
 def explain(handle: Handle, pod: PodInfo) -> Explanation:
     snapshot, framework = handle.snapshot, handle.framework(pod)
     if reason := framework.gate(pod):
-        return Explanation(pod.pod, failure=Failure(reason))
+        return Explanation(pod.pod, failure=FitError(reason))
     verdict = framework.filter(pod, snapshot)
     result = Explanation(pod.pod, snapshot.names(verdict.feasible), rejected=verdict.reasons_by_node())
     if match := TopologyMatch.of(framework):
         result.cpus_decided_by = match.deciders(pod, snapshot)
     if (best := framework.choose(verdict)) is None:
-        result.failure = failure_of(verdict)
+        result.failure = fit_error(verdict)
         result.obstacles = result.failure.obstacles
         if nomination := framework.post_filter(verdict):
             result.nominated_node = nomination.node

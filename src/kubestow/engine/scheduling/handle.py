@@ -8,7 +8,7 @@ from kubestow.api.errors import InputError
 from kubestow.api.pod import DEFAULT_SCHEDULER, OWN_SCHEDULER
 from kubestow.api.scheduler_config import DEFAULT_GATES, STRATEGIES, PluginEntry, PluginSet, Profile, SchedulerConfig
 from kubestow.engine import plugins as built_in
-from kubestow.engine.framework.filter_result import Verdict
+from kubestow.engine.framework.filter_result import FilterResult
 from kubestow.engine.framework.interface import Plugin
 from kubestow.engine.framework.profiles import build_framework
 from kubestow.engine.framework.runtime import Framework
@@ -96,7 +96,7 @@ class Handle:
         self.snapshot.warn("no profile is known for these schedulers, so the default is used", pod.spec.scheduler_name)
         return self._fallback
 
-    def filter(self, pod: PodInfo) -> Verdict:
+    def filter(self, pod: PodInfo) -> FilterResult:
         return self.framework(pod).filter(pod, self.snapshot)
 
     @cached_property

@@ -7,23 +7,23 @@ from kubestow.api.crane import numa_result
 from kubestow.api.dra import AllocatedDevice
 from kubestow.api.pod import Pod
 from kubestow.engine.arrays import Mask
-from kubestow.engine.framework.filter_result import Verdict
+from kubestow.engine.framework.filter_result import FilterResult
 from kubestow.engine.framework.interface import Invalidates, Nomination, PluginFailure, Unschedulable
 from kubestow.engine.numa import Certainty
-from kubestow.engine.plugins.kubelet_admission import admission, refusal_certainty
+from kubestow.engine.plugins.kubelet_admission import admission, rejection_certainty
 from kubestow.engine.plugins.preemption import displaced, loses_nomination
 from kubestow.engine.plugins.topology_match import cpu_zones, with_zones
 from kubestow.engine.scheduling.diagnosis import Obstacle, advice, obstacles
 from kubestow.engine.scheduling.handle import Handle
 from kubestow.engine.snapshot import PodInfo
-from kubestow.engine.snapshot.disruption_budgets import Budgets
+from kubestow.engine.snapshot.disruption_budgets import DisruptionBudgets
 
 _MOST_DIAGNOSES = 200
 _IN_VAIN = "the scheduler would preempt these pods for one that still gets no place, and the plan lets them stay"
 
 
 @dataclass(frozen=True)
-class Failure:
+class FitError:
     """Why a pod has no place."""
 
     message: str
@@ -46,9 +46,9 @@ class Placement:
     victims: tuple[Pod, ...] = ()
     group: str | None = None
     """The node group, when the node is a planned one."""
-    cause: Failure | None = None
+    cause: FitError | None = None
     """On a planned node: why no node that exists would do."""
-    failure: Failure | None = None
+    failure: FitError | None = None
     cpu_zones: dict[str, int] | None = None
     """The CPUs that NodeResourceTopologyMatch keeps for it, by zone."""
 
@@ -74,7 +74,7 @@ class Placer:
         self._handle = handle
         self._preempt = preempt
         self._diagnose = diagnose
-        self._failures: dict[tuple[object, ...], Failure] = {}
+        self._failures: dict[tuple[object, ...], FitError] = {}
         self._failures_state: object = None
         self._diagnoses: dict[tuple[object, ...], tuple[list[Obstacle], list[str]]] = {}
 
@@ -82,7 +82,7 @@ class Placer:
         """Put the pod on the best node that takes it; with `among`, on the best of those rows."""
         snapshot, framework = self._handle.snapshot, self._handle.framework(pod)
         if reason := framework.gate(pod):
-            return Placement(pod.pod, failure=Failure(reason))
+            return Placement(pod.pod, failure=FitError(reason))
         verdict = framework.filter(pod, snapshot)
         if (row := framework.choose(verdict, among)) is not None:
             return self._bind(pod, row)
@@ -125,7 +125,7 @@ class Placer:
         snapshot.fork()
         while nomination:
             for victim in nomination.victims:
-                snapshot.tracker(Budgets).evict(victim)
+                snapshot.tracker(DisruptionBudgets).evict(victim)
                 victims.append(victim.pod)
             for rival in displaced(pod, nomination.node, snapshot):
                 snapshot.journal.put(snapshot.nominated, rival.key, None)
@@ -150,7 +150,7 @@ class Placer:
         try:
             self._handle.framework(pod).bind(pod, node.name, snapshot)
         except (Unschedulable, PluginFailure) as error:
-            return Placement(pod.pod, failure=Failure(str(error)))
+            return Placement(pod.pod, failure=FitError(str(error)))
         claims = node.by_key[pod.key].claims if pod.claims else ()
         devices = {each.name: each.status.allocation.devices.results for each in claims if each.status.allocation}
         placement = Placement(pod.pod, node.name, certainty, numa, devices)
@@ -158,7 +158,7 @@ class Placer:
             placement.numa, placement.cpu_zones = with_zones(numa, seated, shares), cpu_zones(shares)
         return placement
 
-    def _failure(self, verdict: Verdict) -> Failure:
+    def _failure(self, verdict: FilterResult) -> FitError:
         """Replicas share their checks, and while nothing changes they share one answer."""
         state = verdict.snapshot.epoch, verdict.snapshot.version
         if state != self._failures_state:
@@ -170,10 +170,10 @@ class Placer:
             *verdict.checks,
         )
         if key not in self._failures:
-            self._failures[key] = self._diagnosed(failure_of(verdict, diagnose=False), key, verdict)
+            self._failures[key] = self._diagnosed(fit_error(verdict, diagnose=False), key, verdict)
         return self._failures[key]
 
-    def _diagnosed(self, failure: Failure, key: tuple[object, ...], verdict: Verdict) -> Failure:
+    def _diagnosed(self, failure: FitError, key: tuple[object, ...], verdict: FilterResult) -> FitError:
         """A diagnosis is slow and meant for people, so only the first pod of each of the first kinds gets one."""
         if self._diagnose and key not in self._diagnoses and len(self._diagnoses) < _MOST_DIAGNOSES:
             self._diagnoses[key] = obstacles(verdict), advice(verdict)
@@ -188,16 +188,16 @@ def unplan_victims(preemptor: Placement, placements: list[Placement]) -> None:
     for index, each in enumerate(placements):
         if each.node and victims.pop(each.pod.key, None):
             victims |= {victim.key: victim for victim in each.victims}
-            placements[index] = Placement(each.pod, failure=Failure("displaced", may_pass_later=True))
+            placements[index] = Placement(each.pod, failure=FitError("displaced", may_pass_later=True))
     preemptor.victims = tuple(victims.values())
 
 
-def failure_of(verdict: Verdict, *, diagnose: bool = True) -> Failure:
-    refusing = [each.check.filter for each in verdict.rejections if each.check]
-    return Failure(
+def fit_error(verdict: FilterResult, *, diagnose: bool = True) -> FitError:
+    rejecting = [each.check.filter for each in verdict.rejections if each.check]
+    return FitError(
         verdict.message,
-        refusal_certainty(verdict),
+        rejection_certainty(verdict),
         obstacles(verdict) if diagnose else [],
         advice(verdict) if diagnose else [],
-        any(each.invalidates is Invalidates.CLUSTER and not each.costly for each in refusing),
+        any(each.invalidates is Invalidates.CLUSTER and not each.costly for each in rejecting),
     )

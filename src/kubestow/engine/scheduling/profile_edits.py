@@ -6,12 +6,12 @@ from kubestow.api.scheduler_config import PluginConfig, PluginEntry, PluginSet, 
 from kubestow.engine import plugins as built_in
 from kubestow.engine.framework.interface import MAX_SCORE, Plugin
 from kubestow.engine.plugins.kubelet_admission import KubeletAdmission
-from kubestow.engine.plugins.numa_scoring import NUMAScoring, Strategy
+from kubestow.engine.plugins.numa_scoring import NUMAScoring, ScoringStrategy
 
 _NUMA_WEIGHT = 2
 
 
-def with_numa_scoring(profile: Profile, strategy: Strategy | None = None) -> Profile:
+def with_numa_scoring(profile: Profile, strategy: ScoringStrategy | None = None) -> Profile:
     """Without a strategy, what the profile says of the plugin stands, even that it is off."""
     name = NUMAScoring.name
     sets = profile.plugins.values()

@@ -11,7 +11,7 @@ def allowed(budget: PodDisruptionBudget) -> int:
     return budget.status.disruptions_allowed if budget.status else 0
 
 
-class Budgets(Tracker):
+class DisruptionBudgets(Tracker):
     tables = ("budgets",)
 
     def __init__(self, snapshot: Snapshot) -> None:

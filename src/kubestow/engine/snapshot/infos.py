@@ -8,13 +8,13 @@ from kubestow.api.dra import ResourceClaim, ResourceSlice
 from kubestow.api.node import Node
 from kubestow.api.pod import Pod
 from kubestow.api.topology import NodeResourceTopology
-from kubestow.engine.snapshot.pod_resources import footprint_of
+from kubestow.engine.snapshot.pod_resources import pod_resource
 
 
 class PodInfo:
     """A pod and its ResourceClaims, its own and shared ones. Treat it as immutable."""
 
-    __slots__ = ("claims", "footprint", "key", "labels", "namespace", "pod", "priority", "spec")
+    __slots__ = ("claims", "key", "labels", "namespace", "pod", "priority", "resources", "spec")
 
     def __init__(self, pod: Pod, claims: Iterable[ResourceClaim] = ()) -> None:
         self.pod = pod
@@ -24,7 +24,7 @@ class PodInfo:
         self.labels = pod.metadata.labels
         self.spec = pod.spec
         self.priority = pod.priority
-        self.footprint = footprint_of(pod)
+        self.resources = pod_resource(pod)
 
     @property
     def owner(self) -> tuple[str, str] | None:
@@ -35,9 +35,9 @@ class PodInfo:
         return None
 
     @property
-    def cpu_wish(self) -> crane.Wish | None:
+    def cpu_wish(self) -> crane.TopologyRequest | None:
         """What it would ask of a node's zones under a per-pod CPU policy."""
-        return crane.wish_of(self.pod)
+        return crane.topology_request(self.pod)
 
     @property
     def cpu_wording(self) -> tuple[str | None, str | None]:

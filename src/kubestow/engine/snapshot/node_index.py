@@ -17,7 +17,7 @@ from kubestow.engine.snapshot.tracker import Tracker
 V = TypeVar("V", bound=Hashable)
 
 
-class Trait(Generic[V]):
+class NodeAttribute(Generic[V]):
     """A code for each row. Code 0 is the `absent` value, which rows without a node have too."""
 
     def __init__(self, size: int, read: Callable[[Node], V], absent: V) -> None:
@@ -67,31 +67,31 @@ class Trait(Generic[V]):
         return sums.take(self.codes)
 
 
-class Traits(Tracker):
+class NodeIndex(Tracker):
     def __init__(self, snapshot: Snapshot) -> None:
         super().__init__(snapshot)
-        self._traits: dict[Hashable, Trait[Any]] = {}
+        self._traits: dict[Hashable, NodeAttribute[Any]] = {}
 
     def on_node(self, row: int, node: NodeInfo, sign: int) -> None:
         for trait in self._traits.values():
             trait.update(row, node.node, sign)
 
-    def trait(self, name: Hashable, read: Callable[[Node], V], absent: V) -> Trait[V]:
+    def trait(self, name: Hashable, read: Callable[[Node], V], absent: V) -> NodeAttribute[V]:
         if name not in self._traits:
-            trait = self._traits[name] = Trait(self.snapshot.size, read, absent)
+            trait = self._traits[name] = NodeAttribute(self.snapshot.size, read, absent)
             for row in self.snapshot.rows.values():
                 trait.update(row, self.snapshot.at(row).node, 1)
         return self._traits[name]
 
-    def label(self, key: str) -> Trait[str | None]:
+    def label(self, key: str) -> NodeAttribute[str | None]:
         return self.trait(("label", key), lambda node: node.metadata.labels.get(key), None)
 
     @property
-    def names(self) -> Trait[str | None]:
+    def names(self) -> NodeAttribute[str | None]:
         return self.trait("name", lambda node: node.metadata.name, None)
 
     @property
-    def taints(self) -> Trait[tuple[Taint, ...]]:
+    def taints(self) -> NodeAttribute[tuple[Taint, ...]]:
         return self.trait("taints", lambda node: node.spec.taints, ())
 
     def tainted_against(self, tolerations: tuple[Toleration, ...]) -> Mask:
@@ -127,7 +127,7 @@ class Traits(Tracker):
         return self.labelled(spec.node_selector) & self.matching(spec.affinity.node_affinity.required)
 
 
-def _accepted(trait: Trait[str | None], requirement: Requirement) -> Mask:
+def _accepted(trait: NodeAttribute[str | None], requirement: Requirement) -> Mask:
     if requirement.operator == "In":  # no need to look at each of thousands of host names
         return trait.among(requirement.values)
     mask: Mask = trait.map(requirement.accepts)

@@ -6,24 +6,24 @@ from typing import Generic, TypeVar
 import numpy as np
 
 from kubestow.engine.arrays import Integers
-from kubestow.engine.numa import Holding, Machine, charge, read_topology, release, replay_topology
+from kubestow.engine.numa import Holding, NumaState, charge, read_topology, release, replay_topology
 from kubestow.engine.snapshot.infos import NodeInfo, PodInfo
 from kubestow.engine.snapshot.journal import Journal
 
 T = TypeVar("T")
 
 
-class Machines:
+class NumaStates:
     def __init__(self, journal: Journal) -> None:
         self._journal = journal
-        self._numbers: dict[Machine | None, int] = {None: 0}
-        self.states: list[Machine | None] = [None]
+        self._numbers: dict[NumaState | None, int] = {None: 0}
+        self.states: list[NumaState | None] = [None]
         """By number; 0 stands for an unknown topology. Renumbering starts a new list."""
         self.numbers = np.zeros(0, np.int64)
         self.holdings: dict[str, Holding] = {}
         """By pod key, for the pods whose zones are known."""
 
-    def __getitem__(self, row: int) -> Machine | None:
+    def __getitem__(self, row: int) -> NumaState | None:
         return self.states[self.numbers.item(row)]
 
     def resize(self, size: int) -> None:
@@ -41,26 +41,26 @@ class Machines:
         return list(reading.warnings)
 
     def add_pod(self, row: int, pod: PodInfo) -> None:
-        if (demand := pod.footprint.demand) and (machine := self[row]):
-            machine, holding = charge(machine, demand)
+        if (pod_request := pod.resources.pod_request) and (machine := self[row]):
+            machine, holding = charge(machine, pod_request)
             self.change(row, machine)
             self._journal.put(self.holdings, pod.key, holding)
 
     def remove_pod(self, row: int, pod: PodInfo) -> None:
-        if (demand := pod.footprint.demand) and (machine := self[row]):
-            self.change(row, release(machine, demand, self.holdings.get(pod.key)))
+        if (pod_request := pod.resources.pod_request) and (machine := self[row]):
+            self.change(row, release(machine, pod_request, self.holdings.get(pod.key)))
             self._journal.put(self.holdings, pod.key, None)
 
     def holds_unknown_zones(self, row: int, pod: PodInfo) -> bool:
-        machine, demand = self[row], pod.footprint.demand
-        pinned = machine and demand and not machine.layout.managed.isdisjoint(demand.peak())
+        machine, pod_request = self[row], pod.resources.pod_request
+        pinned = machine and pod_request and not machine.layout.managed.isdisjoint(pod_request.peak())
         return bool(pinned) and pod.key not in self.holdings
 
-    def change(self, row: int, machine: Machine | None) -> None:
+    def change(self, row: int, machine: NumaState | None) -> None:
         self._journal.record(self._set, row, self[row])
         self._set(row, machine)
 
-    def _set(self, row: int, machine: Machine | None) -> None:
+    def _set(self, row: int, machine: NumaState | None) -> None:
         if machine not in self._numbers:
             if len(self.states) > 4 * len(self.numbers) + 50_000:
                 self._forget_past_states()

@@ -23,7 +23,7 @@ T = TypeVar("T")
 NAMESPACE_NAME = "kubernetes.io/metadata.name"
 
 
-class Query(NamedTuple):
+class PodQuery(NamedTuple):
     """The pods whose labels meet `labels` (None: no pod), in `namespaces` or in one that meets `namespace_labels`."""
 
     labels: Requirements | None
@@ -32,34 +32,36 @@ class Query(NamedTuple):
     with_terminating: bool = True
 
     @classmethod
-    def of(cls, term: PodAffinityTerm, namespace: str) -> "Query":
+    def of(cls, term: PodAffinityTerm, namespace: str) -> "PodQuery":
         labels = term.label_selector.requirements if term.label_selector else None
         if term.namespace_selector:
             return cls(labels, term.namespaces, term.namespace_selector.requirements)
         return cls(labels, term.namespaces or (namespace,))
 
 
-class Term(NamedTuple):
+class AffinityTerm(NamedTuple):
     """An affinity term in comparable form. Only a preference has a weight, negative for anti-affinity."""
 
     kind: Literal["affinity", "anti-affinity", "preference"]
-    query: Query
+    query: PodQuery
     topology_key: str
     weight: int = 0
 
 
-def terms_of(pod: PodInfo) -> list[Term]:
+def terms_of(pod: PodInfo) -> list[AffinityTerm]:
     attract, repel = pod.spec.affinity.pod_affinity, pod.spec.affinity.pod_anti_affinity
-    terms = [Term("affinity", Query.of(t, pod.namespace), t.topology_key) for t in attract.required]
-    terms += [Term("anti-affinity", Query.of(t, pod.namespace), t.topology_key) for t in repel.required]
+    terms = [AffinityTerm("affinity", PodQuery.of(t, pod.namespace), t.topology_key) for t in attract.required]
+    terms += [AffinityTerm("anti-affinity", PodQuery.of(t, pod.namespace), t.topology_key) for t in repel.required]
     for preferences, sign in ((attract.preferred, 1), (repel.preferred, -1)):
         for each in preferences:
             term = each.pod_affinity_term
-            terms.append(Term("preference", Query.of(term, pod.namespace), term.topology_key, sign * each.weight))
+            terms.append(
+                AffinityTerm("preference", PodQuery.of(term, pod.namespace), term.topology_key, sign * each.weight)
+            )
     return terms
 
 
-class Tally:
+class PodCounts:
     """A count for each row. It stays sparse until someone reads it, as most never are."""
 
     def __init__(self, size: int) -> None:
@@ -85,13 +87,13 @@ class Tally:
 
 
 @dataclass(slots=True, eq=False)
-class Cohort:
+class LabelGroup:
     namespace: str
     labels: dict[str, str]
     terminating: bool
     rows: dict[int, int] = field(default_factory=dict)
-    counted_in: list[Tally] = field(default_factory=list)
-    selected_by: list[tuple[Term, Tally]] = field(default_factory=list)
+    counted_in: list[PodCounts] = field(default_factory=list)
+    selected_by: list[tuple[AffinityTerm, PodCounts]] = field(default_factory=list)
     """Other pods' terms, each with the count of the pods that carry it. The list grows as they arrive."""
 
 
@@ -101,7 +103,7 @@ class _ByLabel(Generic[T]):
     def __init__(self) -> None:
         self._filed: defaultdict[tuple[str, str] | None, list[T]] = defaultdict(list)
 
-    def add(self, query: Query, item: T) -> None:
+    def add(self, query: PodQuery, item: T) -> None:
         for label in _demanded_labels(query) or [None]:
             self._filed[label].append(item)
 
@@ -110,23 +112,23 @@ class _ByLabel(Generic[T]):
             yield from self._filed.get(label, ())
 
 
-def _demanded_labels(query: Query) -> set[tuple[str, str]]:
+def _demanded_labels(query: PodQuery) -> set[tuple[str, str]]:
     """Labels of which every selected pod has one; empty if there are none such."""
-    demand = next((each for each in query.labels or () if each.operator == "In"), None)
-    return {(demand.key, value) for value in demand.values} if demand else set()
+    pod_request = next((each for each in query.labels or () if each.operator == "In"), None)
+    return {(pod_request.key, value) for value in pod_request.values} if pod_request else set()
 
 
-class Census(Tracker):
+class PodIndex(Tracker):
     tables = ("namespaces",)
 
     def __init__(self, snapshot: Snapshot) -> None:
         super().__init__(snapshot)
-        self._cohorts: dict[tuple[object, ...], Cohort] = {}
-        self._cohorts_by_label: dict[str, defaultdict[str | None, list[Cohort]]] = {}
-        self._matching: dict[tuple[Query, ...], Tally] = {}
-        self._carrying: dict[Term, Tally] = {}
-        self._queries = _ByLabel[tuple[Query, ...]]()
-        self._terms = _ByLabel[Term]()
+        self._cohorts: dict[tuple[object, ...], LabelGroup] = {}
+        self._cohorts_by_label: dict[str, defaultdict[str | None, list[LabelGroup]]] = {}
+        self._matching: dict[tuple[PodQuery, ...], PodCounts] = {}
+        self._carrying: dict[AffinityTerm, PodCounts] = {}
+        self._queries = _ByLabel[tuple[PodQuery, ...]]()
+        self._terms = _ByLabel[AffinityTerm]()
 
     def on_pod(self, row: int, pod: PodInfo, sign: int) -> None:
         cohort = self.cohort(pod)
@@ -137,11 +139,11 @@ class Census(Tracker):
             for term in terms_of(pod):
                 self._carriers(term).add(row, sign)
 
-    def cohort(self, pod: PodInfo) -> Cohort:
+    def cohort(self, pod: PodInfo) -> LabelGroup:
         terminating = pod.pod.terminating
         key = (pod.namespace, terminating, *pod.labels, *pod.labels.values())
         if (cohort := self._cohorts.get(key)) is None:
-            cohort = self._cohorts[key] = Cohort(pod.namespace, pod.labels, terminating)
+            cohort = self._cohorts[key] = LabelGroup(pod.namespace, pod.labels, terminating)
             for label, cohorts in self._cohorts_by_label.items():
                 cohorts[pod.labels.get(label)].append(cohort)
             for queries in self._queries.candidates(pod.labels):
@@ -152,10 +154,10 @@ class Census(Tracker):
                     cohort.selected_by.append((term, self._carrying[term]))
         return cohort
 
-    def matching(self, *queries: Query) -> Tally:
+    def matching(self, *queries: PodQuery) -> PodCounts:
         """The pods that all of the queries select."""
         if queries not in self._matching:
-            tally = self._matching[queries] = Tally(self.snapshot.size)
+            tally = self._matching[queries] = PodCounts(self.snapshot.size)
             self._queries.add(queries[0], queries)
             for cohort in self._selected(queries):
                 cohort.counted_in.append(tally)
@@ -163,7 +165,7 @@ class Census(Tracker):
                     tally.add(row, count)
         return self._matching[queries]
 
-    def selects(self, queries: Iterable[Query], cohort: Cohort) -> bool:
+    def selects(self, queries: Iterable[PodQuery], cohort: LabelGroup) -> bool:
         return all(
             query.labels is not None
             and (query.with_terminating or not cohort.terminating)
@@ -172,28 +174,28 @@ class Census(Tracker):
             for query in queries
         )
 
-    def _carriers(self, term: Term) -> Tally:
+    def _carriers(self, term: AffinityTerm) -> PodCounts:
         if (tally := self._carrying.get(term)) is None:
-            tally = self._carrying[term] = Tally(self.snapshot.size)
+            tally = self._carrying[term] = PodCounts(self.snapshot.size)
             self._terms.add(term.query, term)
             for cohort in self._selected((term.query,)):
                 cohort.selected_by.append((term, tally))
         return tally
 
-    def _selected(self, queries: tuple[Query, ...]) -> list[Cohort]:
-        candidates: Iterable[Cohort] = self._cohorts.values()
+    def _selected(self, queries: tuple[PodQuery, ...]) -> list[LabelGroup]:
+        candidates: Iterable[LabelGroup] = self._cohorts.values()
         if labels := _demanded_labels(queries[0]):
             candidates = [cohort for key, value in labels for cohort in self._with_label(key).get(value, ())]
         return [cohort for cohort in candidates if self.selects(queries, cohort)]
 
-    def _with_label(self, key: str) -> dict[str | None, list[Cohort]]:
+    def _with_label(self, key: str) -> dict[str | None, list[LabelGroup]]:
         if key not in self._cohorts_by_label:
             index = self._cohorts_by_label[key] = defaultdict(list)
             for cohort in self._cohorts.values():
                 index[cohort.labels.get(key)].append(cohort)
         return self._cohorts_by_label[key]
 
-    def _selects_namespace(self, query: Query, name: str) -> bool:
+    def _selects_namespace(self, query: PodQuery, name: str) -> bool:
         if query.namespace_labels is None:
             return False
         namespace = self.snapshot.cluster.namespaces.get(name)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from kubestow.api.meta import signature
 from kubestow.api.pod import Pod
 from kubestow.api.resources import CPU, MEMORY, Amounts, is_pod_level, pod_requests
-from kubestow.engine.numa import Demand, demand_of
+from kubestow.engine.numa import PodRequest, pod_request_of
 
 ANY_ADDRESS = "0.0.0.0"
 
@@ -22,7 +22,7 @@ class HostPort(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
-class Footprint:
+class PodResource:
     requests: Amounts
     scored_requests: Amounts
     """What scoring counts for the pod while it is being placed."""
@@ -30,13 +30,13 @@ class Footprint:
     """What scoring counts once it is on a node. It differs only with pod-level resources."""
     host_ports: tuple[HostPort, ...]
     images: tuple[str, ...]
-    demand: Demand | None
+    pod_request: PodRequest | None
 
 
-_known: dict[bytes, Footprint] = {}
+_known: dict[bytes, PodResource] = {}
 
 
-def footprint_of(pod: Pod) -> Footprint:
+def pod_resource(pod: Pod) -> PodResource:
     spec, status = pod.spec, pod.status
     if (statuses := status.container_statuses + status.init_container_statuses) and any(s.resources for s in statuses):
         return _measure(pod, with_status=True)
@@ -48,7 +48,7 @@ def footprint_of(pod: Pod) -> Footprint:
     return footprint
 
 
-def _measure(pod: Pod, *, with_status: bool = False) -> Footprint:
+def _measure(pod: Pod, *, with_status: bool = False) -> PodResource:
     spec = pod.spec
     containers = spec.init_containers + spec.containers
     requests = scored = usage = pod_requests(pod)
@@ -65,4 +65,6 @@ def _measure(pod: Pod, *, with_status: bool = False) -> Footprint:
         for port in container.ports
         if port.host_port > 0
     ]
-    return Footprint(requests, scored, usage, tuple(ports), tuple([c.image for c in containers]), demand_of(spec))
+    return PodResource(
+        requests, scored, usage, tuple(ports), tuple([c.image for c in containers]), pod_request_of(spec)
+    )

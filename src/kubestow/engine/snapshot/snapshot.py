@@ -20,11 +20,11 @@ from kubestow.api.pod import Pod
 from kubestow.api.text import some
 from kubestow.api.topology import NodeResourceTopology
 from kubestow.engine.arrays import Mask
-from kubestow.engine.numa import Holding, Machine
+from kubestow.engine.numa import Holding, NumaState
 from kubestow.engine.snapshot import claims
 from kubestow.engine.snapshot.infos import NodeInfo, PodInfo
 from kubestow.engine.snapshot.journal import Journal
-from kubestow.engine.snapshot.numa_states import Machines
+from kubestow.engine.snapshot.numa_states import NumaStates
 from kubestow.engine.snapshot.tracker import Tracker
 
 T = TypeVar("T", bound=Tracker)
@@ -46,7 +46,7 @@ class Snapshot:
             setattr(self.cluster, table, dict(getattr(given, table)))
 
         self.journal = Journal()
-        self.machines = Machines(self.journal)
+        self.numa_states = NumaStates(self.journal)
         self.infos: list[NodeInfo | None] = []
         self.alive: Mask = np.zeros(0, bool)
         self.rows: dict[str, int] = {}
@@ -179,7 +179,7 @@ class Snapshot:
             self._grow(self.size + self.size // 4 + 16)
         row = self._free_rows[0]
         self._change(self._set_node, row, node.with_pods(()))
-        for warning in self.machines.add_node(row, node):
+        for warning in self.numa_states.add_node(row, node):
             self.warn(warning, node.name)
         for pod in node.by_key.values():
             self._seat(row, pod)
@@ -188,9 +188,9 @@ class Snapshot:
         """Remove a node with its slices and pods, and return it as it was."""
         node, row = self.node(name), self.rows[name]
         before = node.with_pods(node.pods)
-        self.machines.change(row, None)
+        self.numa_states.change(row, None)
         for pod in before.pods:
-            self.journal.put(self.machines.holdings, pod.key, None)
+            self.journal.put(self.numa_states.holdings, pod.key, None)
             self.remove_pod(pod.key)
         self._change(self._set_node, row, node, -1)
         return before
@@ -206,7 +206,7 @@ class Snapshot:
         if pod.key in self.pod_rows:
             raise ValueError(f"pod {pod.key} is already in the snapshot")
         row = self.rows[node]
-        self.machines.add_pod(row, pod)
+        self.numa_states.add_pod(row, pod)
         if pod.key in self.nominated:
             self.journal.put(self.nominated, pod.key, None)
         self._seat(row, pod)
@@ -218,7 +218,7 @@ class Snapshot:
         row = self.pod_rows[key]
         node = self.at(row)
         pod = node.by_key[key]
-        self.machines.remove_pod(row, pod)
+        self.numa_states.remove_pod(row, pod)
         for claim in () if keep_claims else pod.claims:
             self.set_claim(claims.released(self.cluster.claims[claim.key], pod.pod))
         # Restoring the whole map brings back the pods' order too.
@@ -234,14 +234,14 @@ class Snapshot:
 
     # Following a live cluster. These are for between cycles: no revert undoes them.
 
-    def set_reading(self, name: str, machine: Machine | None, holdings: Mapping[str, Holding]) -> None:
+    def set_reading(self, name: str, machine: NumaState | None, holdings: Mapping[str, Holding]) -> None:
         """Replace a node's NUMA state, and what each of its pods holds. The other nodes' verdicts stand."""
         row = self.rows[name]
-        if machine and len(self.machines.states) == 1:
+        if machine and len(self.numa_states.states) == 1:
             self.epoch = object()  # until now no plugin had a topology to look at
-        self.machines.change(row, machine)
+        self.numa_states.change(row, machine)
         for key in self.at(row).by_key:
-            self.journal.put(self.machines.holdings, key, holdings.get(key))
+            self.journal.put(self.numa_states.holdings, key, holdings.get(key))
         self._touch(row)
         for tracker in self._trackers.values():
             tracker.on_reading(row)
@@ -339,5 +339,5 @@ class Snapshot:
         self._free_rows += range(self.size, size)
         self.alive = np.pad(self.alive, (0, size - self.size))
         self.infos += [None] * (size - self.size)
-        self.machines.resize(size)
+        self.numa_states.resize(size)
         self._trackers.clear()

@@ -32,9 +32,9 @@ class Usage(Tracker):
             self.free_for_scoring[name][row] = self.free[name][row]
 
     def on_pod(self, row: int, pod: PodInfo, sign: int) -> None:
-        free, scored = self.free, pod.footprint.scored_usage
+        free, scored = self.free, pod.resources.scored_usage
         free[PODS][row] -= sign
-        for name, amount in pod.footprint.requests.items():
+        for name, amount in pod.resources.requests.items():
             free[name][row] -= sign * amount
         for name in (CPU, MEMORY):
             self.free_for_scoring[name][row] -= sign * scored.get(name, 0)

@@ -12,7 +12,7 @@ from kubestow.api.pod import (
     PodSpec,
     PodTemplate,
     Resources,
-    SpreadConstraint,
+    TopologySpreadConstraint,
 )
 from kubestow.api.quantity import Quantity
 from kubestow.api.resources import CPU, MEMORY, is_huge_pages, peak_limits, peak_requests, quantities
@@ -20,10 +20,10 @@ from kubestow.api.selectors import LabelSelector, Requirement
 from kubestow.api.taints import OUTAGE_TOLERATIONS, Toleration
 from kubestow.api.workloads import LimitRange, PriorityClass, RuntimeClass
 from kubestow.manifests.apiserver.store import Store
-from kubestow.manifests.apiserver.validation import Refused, check_limit, check_pod
-from kubestow.manifests.warnings import Notes
+from kubestow.manifests.apiserver.validation import InvalidObject, check_limit, check_pod
+from kubestow.manifests.warnings import Warnings
 
-Term = TypeVar("Term", PodAffinityTerm, SpreadConstraint)
+Term = TypeVar("Term", PodAffinityTerm, TopologySpreadConstraint)
 
 _SYSTEM_CLASSES = {
     name: PriorityClass(ObjectMeta(name), value)
@@ -34,7 +34,7 @@ _NO_DEFAULTS = Resources()
 
 
 class Admission:
-    def __init__(self, store: Store, notes: Notes) -> None:
+    def __init__(self, store: Store, notes: Warnings) -> None:
         self._notes = notes
         self._runtimes = store.all("RuntimeClass", RuntimeClass)
         self._priorities = _classes_in_use(store) | _SYSTEM_CLASSES | store.all("PriorityClass", PriorityClass)
@@ -52,12 +52,12 @@ class Admission:
         return pod.spec if pod.metadata.uid else self.admit(pod.spec, pod.metadata, "Pod")
 
     def of_template(self, kind: str, workload: Object, template: PodTemplate) -> PodSpec:
-        """The spec of the pods that a workload would make. Raises Refused."""
+        """The spec of the pods that a workload would make. Raises Rejected."""
         meta = template.metadata.replace(name=workload.name, namespace=workload.namespace)
         return self.admit(template.spec, meta, kind)
 
     def admit(self, written: PodSpec, meta: ObjectMeta, kind: str) -> PodSpec:
-        """The spec that the server would store; the same object for the same question. Raises Refused."""
+        """The spec that the server would store; the same object for the same question. Raises Rejected."""
         key = id(written), meta.namespace
         if not (known := self._admitted.get(key)):
             known = self._admitted[key] = self._with_defaults(written, meta, kind), _label_keys(written), written
@@ -111,7 +111,7 @@ class Admission:
             return spec
         for label, value in runtime.scheduling.node_selector.items():
             if spec.node_selector.get(label, value) != value:
-                raise Refused(f"nodeSelector[{label}]: RuntimeClass {name} wants {value!r}")
+                raise InvalidObject(f"nodeSelector[{label}]: RuntimeClass {name} wants {value!r}")
         added = tuple(each for each in runtime.scheduling.tolerations if each not in spec.tolerations)
         return spec.replace(
             overhead=runtime.overhead.pod_fixed or spec.overhead,
@@ -206,7 +206,9 @@ def _narrowed(term: Term, labels: Mapping[str, str]) -> Term:
     return term.replace(label_selector=_merged_selector(term, labels))
 
 
-def _merged_selector(term: PodAffinityTerm | SpreadConstraint, labels: Mapping[str, str]) -> LabelSelector | None:
+def _merged_selector(
+    term: PodAffinityTerm | TopologySpreadConstraint, labels: Mapping[str, str]
+) -> LabelSelector | None:
     added = [Requirement(key, "In", (labels[key],)) for key in term.match_label_keys if key in labels]
     if isinstance(term, PodAffinityTerm):
         added += [Requirement(key, "NotIn", (labels[key],)) for key in term.mismatch_label_keys if key in labels]

@@ -1,4 +1,4 @@
-"""What the API server would refuse in a pod, as far as it bears on placement."""
+"""What the API server would reject in a pod, as far as it bears on placement."""
 
 from collections.abc import Iterator, Mapping
 from functools import lru_cache
@@ -22,11 +22,11 @@ from kubestow.api.resources import (
     peak_requests,
 )
 from kubestow.api.topology import NodeResourceTopology
-from kubestow.api.workloads import Limit
+from kubestow.api.workloads import LimitRangeItem
 from kubestow.manifests.read import limits
 
 
-class Refused(Exception):
+class InvalidObject(Exception):
     """The message begins with the field at fault. Whoever knows the object and its file turns it into an InputError."""
 
 
@@ -34,7 +34,7 @@ def check_amounts(resources: Mapping[str, Quantity], field: str) -> None:
     for name, amount in resources.items():
         if not 0 <= amount_of(name, amount) <= limits.AMOUNT:
             fault = "is negative" if amount.nano < 0 else "is beyond the limit of 2^56 bytes, millicores or devices"
-            raise Refused(f"{field}[{name}]: {amount} {fault}")
+            raise InvalidObject(f"{field}[{name}]: {amount} {fault}")
 
 
 def check_stored(found: Object) -> None:
@@ -66,11 +66,11 @@ def _amounts_in(found: Object | None) -> Iterator[tuple[str, Mapping[str, Quanti
 def check_pod(spec: PodSpec) -> None:
     """Check a pod that has had its defaults."""
     if not spec.containers:
-        raise Refused("containers: a pod needs at least one container")
+        raise InvalidObject("containers: a pod needs at least one container")
     names = set()
     for field, container in _containers_of(spec):
         if not container.name or container.name in names:
-            raise Refused(f"{field}.name: each container needs a name of its own")
+            raise InvalidObject(f"{field}.name: each container needs a name of its own")
         names.add(container.name)
         _check_resources(container.resources, f"{field}.resources")
     if spec.overhead:
@@ -93,14 +93,16 @@ def _check_resources(resources: Resources, field: str) -> None:
         limit = resources.limits.get(name)
         if name not in (CPU, MEMORY, STORAGE):
             if "/" not in name and not is_huge_pages(name):
-                raise Refused(f"{field}: {name!r} is not a resource; write cpu, memory or a name like nvidia.com/gpu")
+                raise InvalidObject(
+                    f"{field}: {name!r} is not a resource; write cpu, memory or a name like nvidia.com/gpu"
+                )
             if is_extended(name) and request.milli % 1000:
-                raise Refused(f"{field}.requests[{name}]: {request} is not a whole number")
+                raise InvalidObject(f"{field}.requests[{name}]: {request} is not a whole number")
             if not _may_be_overcommitted(name) and request != limit:
                 found = "there is none" if limit is None else f"it is {limit}"
-                raise Refused(f"{field}.limits[{name}]: must equal the request of {request}, but {found}")
+                raise InvalidObject(f"{field}.limits[{name}]: must equal the request of {request}, but {found}")
         if limit is not None and request.milli > limit.milli:
-            raise Refused(f"{field}.requests[{name}]: {request} is above the limit of {limit}")
+            raise InvalidObject(f"{field}.requests[{name}]: {request} is above the limit of {limit}")
 
 
 @lru_cache(maxsize=1024)
@@ -111,16 +113,18 @@ def _may_be_overcommitted(name: str) -> bool:
 def _check_pod_level(spec: PodSpec, resources: Resources) -> None:
     for name in resources.requests | resources.limits:
         if not is_pod_level(name):
-            raise Refused(f"resources: {name} cannot be set for a whole pod; only cpu, memory and huge pages can")
+            raise InvalidObject(f"resources: {name} cannot be set for a whole pod; only cpu, memory and huge pages can")
     _check_resources(resources, "resources")
     needed = peak_requests(spec)
     for name, amount in amounts(resources.requests).items():
         if amount < needed.get(name, 0):
             total = format_amount(name, needed[name])
-            raise Refused(f"resources.requests[{name}]: {resources.requests[name]} is below the containers' {total}")
+            raise InvalidObject(
+                f"resources.requests[{name}]: {resources.requests[name]} is below the containers' {total}"
+            )
 
 
-def check_limit(spec: PodSpec, limit: Limit, limit_range: str) -> None:
+def check_limit(spec: PodSpec, limit: LimitRangeItem, limit_range: str) -> None:
     """Check a pod against one entry of a LimitRange."""
     if limit.type == "Container":
         subjects = [
@@ -138,10 +142,10 @@ def check_limit(spec: PodSpec, limit: Limit, limit_range: str) -> None:
         rule = f"{field}: LimitRange {limit_range} wants, for each {limit.type.lower()},"
         for name, least in amounts(limit.min).items():
             if name not in requests or min(requests[name], caps.get(name, least)) < least:
-                raise Refused(f"{rule} a {name} request of at least {limit.min[name]}")
+                raise InvalidObject(f"{rule} a {name} request of at least {limit.min[name]}")
         for name, most in amounts(limit.max).items():
             if name not in caps or max(caps[name], requests.get(name, 0)) > most:
-                raise Refused(f"{rule} a {name} limit of at most {limit.max[name]}")
+                raise InvalidObject(f"{rule} a {name} limit of at most {limit.max[name]}")
         for name, ratio in limit.max_limit_request_ratio.items():
             if not caps.get(name) or caps[name] * 1000 > ratio.milli * requests.get(name, 0):
-                raise Refused(f"{rule} a {name} limit of at most {ratio} times the request")
+                raise InvalidObject(f"{rule} a {name} limit of at most {ratio} times the request")

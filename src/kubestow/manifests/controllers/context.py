@@ -13,26 +13,26 @@ from kubestow.api.selectors import LabelSelector
 from kubestow.api.workloads import Replicated
 from kubestow.manifests.apiserver.admission import Admission
 from kubestow.manifests.apiserver.store import Store
-from kubestow.manifests.controllers.owners import Census
+from kubestow.manifests.controllers.owners import Owners
 from kubestow.manifests.controllers.revisions import Revisions
 from kubestow.manifests.read import limits
-from kubestow.manifests.warnings import Notes
+from kubestow.manifests.warnings import Warnings
 
 
-class BadWorkload(Exception):
+class InvalidWorkload(Exception):
     """A fault outside the pod template."""
 
 
-class Workshop:
-    def __init__(self, store: Store, cluster: Cluster, admission: Admission, notes: Notes) -> None:
+class ControllerContext:
+    def __init__(self, store: Store, cluster: Cluster, admission: Admission, notes: Warnings) -> None:
         self.store = store
         self.cluster = cluster
         self.admission = admission
-        self.census = Census(store)
+        self.owners = Owners(store)
         self._notes = notes
         self._pods = store.all("Pod", Pod)
         self._stateful_sets = store.all("StatefulSet", Replicated)
-        self._revisions = Revisions(store, self.census, admission)
+        self._revisions = Revisions(store, self.owners, admission)
         self._named: set[str] = set()
         self._made = 0
 
@@ -81,7 +81,7 @@ class Workshop:
     def count(self, pods: int) -> None:
         self._made += max(0, pods)
         if self._made > limits.MADE_PODS:
-            raise BadWorkload(
+            raise InvalidWorkload(
                 f"the workloads ask for {self._made:,} new pods, beyond the limit of {limits.MADE_PODS:,}"
             )
 

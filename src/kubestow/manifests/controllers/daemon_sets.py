@@ -4,44 +4,49 @@ from collections.abc import Iterator
 
 from kubestow.api.daemons import DaemonSet
 from kubestow.api.pod import Pod
-from kubestow.api.rollout import Rollout, Share, pods_in
-from kubestow.manifests.controllers.context import Workshop, reference
+from kubestow.api.rollout import IntOrPercent, Rollout, pods_in
+from kubestow.manifests.controllers.context import ControllerContext, reference
 from kubestow.manifests.controllers.owners import active
 from kubestow.manifests.controllers.revisions import REVISION, newest, template_hash
 from kubestow.manifests.controllers.strategy import on_delete, shares
 
 
-def daemon_set_pods(shop: Workshop, daemon_set: DaemonSet) -> Iterator[Pod]:
+def daemon_set_pods(context: ControllerContext, daemon_set: DaemonSet) -> Iterator[Pod]:
     template, strategy = daemon_set.spec.template, daemon_set.spec.update_strategy
     limits = shares(strategy, "updateStrategy", 0, 1)
-    pods = shop.census.pods(("DaemonSet", daemon_set.namespace, daemon_set.name))
-    current, old = shop.split("DaemonSet", daemon_set, active(pods), on_delete(strategy))
+    pods = context.owners.pods(("DaemonSet", daemon_set.namespace, daemon_set.name))
+    current, old = context.split("DaemonSet", daemon_set, active(pods), on_delete(strategy))
     model = newest(current)
     labels = {REVISION: template_hash(template), "pod-template-generation": "1"}
     labels |= {key: model.labels[key] for key in labels if model and key in model.labels}
-    template = shop.template("DaemonSet", daemon_set, template, reference("DaemonSet", daemon_set.metadata), labels)
-    template = template.replace(spec=shop.admission.of_template("DaemonSet", daemon_set, template))
+    template = context.template("DaemonSet", daemon_set, template, reference("DaemonSet", daemon_set.metadata), labels)
+    template = template.replace(spec=context.admission.of_template("DaemonSet", daemon_set, template))
     daemon_set = daemon_set.replace(spec=daemon_set.spec.replace(template=template))
     if not daemon_set.metadata.deletion_timestamp:
-        shop.cluster.daemon_sets[daemon_set.key] = daemon_set
+        context.cluster.daemon_sets[daemon_set.key] = daemon_set
     served = {_node_of(pod) for pod in pods if not pod.finished and (pod.spec.node_name or not pod.terminating)}
-    missing = [pod for name in shop.cluster.nodes if name not in served and (pod := _daemon(shop, daemon_set, name))]
+    missing = [
+        pod for name in context.cluster.nodes if name not in served and (pod := _daemon(context, daemon_set, name))
+    ]
     if old:
-        pairs = [(pod, _daemon(shop, daemon_set, _node_of(pod))) for pod in old]
-        shop.cluster.rollouts.append(_rollout(daemon_set, limits, current + missing, pairs))
+        pairs = [(pod, _daemon(context, daemon_set, _node_of(pod))) for pod in old]
+        context.cluster.rollouts.append(_rollout(daemon_set, limits, current + missing, pairs))
     return iter(missing)
 
 
-def _daemon(shop: Workshop, daemon_set: DaemonSet, node: str) -> Pod | None:
-    if node not in shop.cluster.nodes or not (pod := daemon_set.pod_for(shop.cluster.nodes[node])):
+def _daemon(context: ControllerContext, daemon_set: DaemonSet, node: str) -> Pod | None:
+    if node not in context.cluster.nodes or not (pod := daemon_set.pod_for(context.cluster.nodes[node])):
         return None
-    shop.count(1)
-    name = next(shop.free_names(pod.namespace, pod.name, bare=True))
+    context.count(1)
+    name = next(context.free_names(pod.namespace, pod.name, bare=True))
     return pod.replace(metadata=pod.metadata.replace(name=name))
 
 
 def _rollout(
-    workload: DaemonSet, limits: tuple[Share, Share], current: list[Pod], pairs: list[tuple[Pod, Pod | None]]
+    workload: DaemonSet,
+    limits: tuple[IntOrPercent, IntOrPercent],
+    current: list[Pod],
+    pairs: list[tuple[Pod, Pod | None]],
 ) -> Rollout:
     """An old pod without a successor is on a node that the new template does not select."""
     pairs = sorted(pairs, key=lambda pair: (pair[1] is None, pair[0].ready))

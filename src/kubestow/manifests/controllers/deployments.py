@@ -8,23 +8,23 @@ from kubestow.api.pod import Pod
 from kubestow.api.rollout import Rollout, pods_in
 from kubestow.api.selectors import Requirement
 from kubestow.api.workloads import Replicated
-from kubestow.manifests.controllers.context import Workshop, reference
+from kubestow.manifests.controllers.context import ControllerContext, reference
 from kubestow.manifests.controllers.owners import TEMPLATE_HASH, active
 from kubestow.manifests.controllers.revisions import newest, same_template, template_hash
 from kubestow.manifests.controllers.strategy import shares
 
 
-def deployment_pods(shop: Workshop, deployment: Replicated) -> Iterator[Pod]:
+def deployment_pods(context: ControllerContext, deployment: Replicated) -> Iterator[Pod]:
     spec, namespace = deployment.spec, deployment.namespace
     selector, (_, unavailable) = deployment.selector, _limits(deployment)
-    sets = shop.census.children(("Deployment", namespace, deployment.name))
+    sets = context.owners.children(("Deployment", namespace, deployment.name))
     # A bare pod is adopted only if it carries a ReplicaSet's hash.
     hashed = selector.replace(match_expressions=(*selector.match_expressions, Requirement(TEMPLATE_HASH, "Exists")))
-    running = [pod for each in sets for pod in shop.census.pods(each) if selector.matches(pod.labels)]
-    running = active(running + shop.census.pods(("Deployment", namespace, deployment.name), hashed))
-    current, old = shop.split("Deployment", deployment, running, held="paused" if spec.paused else "")
+    running = [pod for each in sets for pod in context.owners.pods(each) if selector.matches(pod.labels)]
+    running = active(running + context.owners.pods(("Deployment", namespace, deployment.name), hashed))
+    current, old = context.split("Deployment", deployment, running, held="paused" if spec.paused else "")
     model = newest(current)
-    known = (found for each in sets if (found := shop.census.replica_set(each)))
+    known = (found for each in sets if (found := context.owners.replica_set(each)))
     same = [each for each in known if same_template(each.spec.template, spec.template)]
     same.sort(key=lambda each: -each.spec.replicas)
     if same:
@@ -35,37 +35,37 @@ def deployment_pods(shop: Workshop, deployment: Replicated) -> Iterator[Pod]:
         digest = template_hash(spec.template)
         name = f"{deployment.name}-{digest}"
     labels = {TEMPLATE_HASH: digest} if digest else {}
-    replica_set = shop.store.all("ReplicaSet", Replicated).get(f"{namespace}/{name}")
+    replica_set = context.store.all("ReplicaSet", Replicated).get(f"{namespace}/{name}")
     meta = ObjectMeta(name, namespace=namespace, owner_references=(reference("Deployment", deployment.metadata),))
     selector = selector.replace(match_labels=selector.match_labels | labels)
-    owner = shop.register("ReplicaSet", replica_set.metadata if replica_set else meta, selector)
-    template = shop.template("Deployment", deployment, spec.template, owner, labels)
+    owner = context.register("ReplicaSet", replica_set.metadata if replica_set else meta, selector)
+    template = context.template("Deployment", deployment, spec.template, owner, labels)
     if old:
-        new = list(shop.replicas("Deployment", deployment, template, spec.replicas - len(current)))
-        shop.cluster.rollouts.append(_rollout(deployment, current, old, new))
+        new = list(context.replicas("Deployment", deployment, template, spec.replicas - len(current)))
+        context.cluster.rollouts.append(_rollout(deployment, current, old, new))
         return iter(())
-    shop.note_surplus("Deployment", deployment, len(running) - spec.replicas)
+    context.note_surplus("Deployment", deployment, len(running) - spec.replicas)
     must_surge = spec.replicas and not unavailable and not spec.paused
     if current and must_surge and not deployment.metadata.uid:
-        pod = shop.pod("Deployment", template, f"{deployment.name}:surge", {})
-        shop.cluster.surges[f"Deployment {deployment.key}"] = pod
-    return shop.replicas("Deployment", deployment, template, spec.replicas - len(running))
+        pod = context.pod("Deployment", template, f"{deployment.name}:surge", {})
+        context.cluster.surges[f"Deployment {deployment.key}"] = pod
+    return context.replicas("Deployment", deployment, template, spec.replicas - len(running))
 
 
-def replica_set_pods(shop: Workshop, kind: str, workload: Replicated) -> Iterator[Pod]:
+def replica_set_pods(context: ControllerContext, kind: str, workload: Replicated) -> Iterator[Pod]:
     spec, me = workload.spec, (kind, workload.namespace, workload.name)
-    parent = shop.census.parent(me)
-    managed = parent and f"{parent[1]}/{parent[2]}" in shop.store.all("Deployment", Replicated)
-    if managed and f"{kind}/{workload.key}" in shop.cluster.controllers:
+    parent = context.owners.parent(me)
+    managed = parent and f"{parent[1]}/{parent[2]}" in context.store.all("Deployment", Replicated)
+    if managed and f"{kind}/{workload.key}" in context.cluster.controllers:
         return iter(())
-    owner = shop.register(kind, workload.metadata, workload.selector)
+    owner = context.register(kind, workload.metadata, workload.selector)
     if managed or not spec.replicas:
         return iter(())
-    running = active(shop.census.pods(me, workload.selector))
-    shop.note_unrolled(kind, workload, spec.template, running)
-    shop.note_surplus(kind, workload, len(running) - spec.replicas)
-    template = shop.template(kind, workload, spec.template, owner, {})
-    return shop.replicas(kind, workload, template, spec.replicas - len(running))
+    running = active(context.owners.pods(me, workload.selector))
+    context.note_unrolled(kind, workload, spec.template, running)
+    context.note_surplus(kind, workload, len(running) - spec.replicas)
+    template = context.template(kind, workload, spec.template, owner, {})
+    return context.replicas(kind, workload, template, spec.replicas - len(running))
 
 
 def _limits(deployment: Replicated) -> tuple[int, int]:

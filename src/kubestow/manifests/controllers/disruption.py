@@ -3,40 +3,40 @@
 import re
 
 from kubestow.api.pod import Pod
-from kubestow.api.policy import DisruptionBudgetStatus, PodDisruptionBudget
+from kubestow.api.policy import PodDisruptionBudget, PodDisruptionBudgetStatus
 from kubestow.api.rollout import pods_in
 from kubestow.api.workloads import Replicated
 from kubestow.manifests.apiserver.store import Store
-from kubestow.manifests.apiserver.validation import Refused
-from kubestow.manifests.controllers.owners import Census, Owner, PodIndex, owner_of
+from kubestow.manifests.apiserver.validation import InvalidObject
+from kubestow.manifests.controllers.owners import Owner, Owners, SelectorIndex, owner_of
 
 _SCALED = ("Deployment", "ReplicaSet", "ReplicationController", "StatefulSet")
 
 
-def with_status(budget: PodDisruptionBudget, index: PodIndex, store: Store, census: Census) -> PodDisruptionBudget:
+def with_status(budget: PodDisruptionBudget, index: SelectorIndex, store: Store, owners: Owners) -> PodDisruptionBudget:
     spec = budget.spec
     if spec.min_available is not None and spec.max_unavailable is not None:
-        raise Refused("spec: set only one of minAvailable and maxUnavailable")
+        raise InvalidObject("spec: set only one of minAvailable and maxUnavailable")
     pods = index.matching(budget.namespace, spec.selector) if spec.selector else []
     if spec.max_unavailable is not None:
-        expected = _scale(pods, store, census)
+        expected = _scale(pods, store, owners)
         needed = max(0, expected - _share(spec.max_unavailable, expected, "maxUnavailable"))
     elif spec.min_available is not None:
-        expected = len(pods) if isinstance(spec.min_available, int) else _scale(pods, store, census)
+        expected = len(pods) if isinstance(spec.min_available, int) else _scale(pods, store, owners)
         needed = _share(spec.min_available, expected, "minAvailable")
     else:
         expected = needed = 0
     healthy = sum(pod.ready for pod in pods)
-    return budget.replace(status=DisruptionBudgetStatus(max(0, healthy - needed) if expected else 0))
+    return budget.replace(status=PodDisruptionBudgetStatus(max(0, healthy - needed) if expected else 0))
 
 
 def _share(amount: int | str, total: int, field: str) -> int:
     if not (amount >= 0 if isinstance(amount, int) else re.fullmatch(r"(100|[0-9]{1,2})%", amount)):
-        raise Refused(f"spec.{field}: {amount!r} is neither a count nor a percentage")
+        raise InvalidObject(f"spec.{field}: {amount!r} is neither a count nor a percentage")
     return pods_in(amount, total, up=True)
 
 
-def _scale(pods: list[Pod], store: Store, census: Census) -> int:
+def _scale(pods: list[Pod], store: Store, owners: Owners) -> int:
     """The replicas that the pods' workloads want. For a workload that is not in the input, its pods are counted."""
     scales: dict[Owner, int] = {}
     for pod in pods:
@@ -44,7 +44,7 @@ def _scale(pods: list[Pod], store: Store, census: Census) -> int:
             continue
         if owner[0] in ("Job", "DaemonSet"):
             return 0  # these have no scale, so the controller gives up and allows nothing
-        for kind, namespace, name in (census.parent(owner) or owner, owner):
+        for kind, namespace, name in (owners.parent(owner) or owner, owner):
             if kind in _SCALED and (workload := store.all(kind, Replicated).get(f"{namespace}/{name}")):
                 scales[kind, namespace, name] = workload.spec.replicas
                 break

@@ -8,22 +8,22 @@ from kubestow.api.meta import Object, ObjectMeta
 from kubestow.api.pod import Pod
 from kubestow.api.selectors import LabelSelector
 from kubestow.api.workloads import CronJob, Job
-from kubestow.manifests.controllers.context import Workshop, is_index, reference
+from kubestow.manifests.controllers.context import ControllerContext, is_index, reference
 from kubestow.manifests.controllers.owners import active
 
 _JOB_INDEX = "batch.kubernetes.io/job-completion-index"
 
 
-def cron_job_pods(shop: Workshop, cron_job: CronJob) -> Iterator[Pod]:
+def cron_job_pods(context: ControllerContext, cron_job: CronJob) -> Iterator[Pod]:
     if cron_job.spec.suspend:
-        _note_suspended(shop, "CronJob", cron_job)
-    elif not shop.census.is_running(cron_job):
+        _note_suspended(context, "CronJob", cron_job)
+    elif not context.owners.is_running(cron_job):
         owners = (reference("CronJob", cron_job.metadata),)
         meta = ObjectMeta(f"{cron_job.name}-next", namespace=cron_job.namespace, owner_references=owners)
-        yield from job_pods(shop, Job(metadata=meta, spec=cron_job.spec.job_template.spec), "CronJob", cron_job)
+        yield from job_pods(context, Job(metadata=meta, spec=cron_job.spec.job_template.spec), "CronJob", cron_job)
 
 
-def job_pods(shop: Workshop, job: Job, kind: str, workload: Object) -> Iterator[Pod]:
+def job_pods(context: ControllerContext, job: Job, kind: str, workload: Object) -> Iterator[Pod]:
     """`workload` is the Job itself, or the CronJob that it is a run of."""
     spec = job.spec
     labels: dict[str, str] = {}
@@ -33,35 +33,35 @@ def job_pods(shop: Workshop, job: Job, kind: str, workload: Object) -> Iterator[
         for prefix in ("batch.kubernetes.io/", ""):
             labels |= {f"{prefix}job-name": job.name, f"{prefix}controller-uid": uid}
         selector = LabelSelector({"batch.kubernetes.io/controller-uid": uid})
-    owner = shop.register("Job", job.metadata, spec.selector or selector)
+    owner = context.register("Job", job.metadata, spec.selector or selector)
     if job.finished:
         return
     if spec.suspend:
-        _note_suspended(shop, kind, workload)
+        _note_suspended(context, kind, workload)
         return
-    pods = shop.census.pods(("Job", job.namespace, job.name))
+    pods = context.owners.pods(("Job", job.namespace, job.name))
     running = active(pods)
     # A manifest over a Job that has ended stands for a new run.
     done = [pod for pod in pods if pod.status.phase == "Succeeded" and (job.metadata.uid or running)]
     succeeded = max(job.status.succeeded, len(done))
     left = (0 if succeeded else spec.parallelism) if spec.completions is None else spec.completions - succeeded
     missing = min(spec.parallelism, left) - len(running)
-    shop.note_unrolled(kind, workload, spec.template, running)
-    template = shop.template(kind, workload, spec.template, owner, labels)
+    context.note_unrolled(kind, workload, spec.template, running)
+    template = context.template(kind, workload, spec.template, owner, labels)
     if spec.completion_mode == "NonIndexed":
-        yield from shop.replicas(kind, workload, template, missing)
+        yield from context.replicas(kind, workload, template, missing)
         return
-    shop.count(missing)
+    context.count(missing)
     taken = [(pod.labels | pod.metadata.annotations).get(_JOB_INDEX, "") for pod in running + done]
     spans = [job.status.completed_indexes, job.status.failed_indexes, *filter(is_index, taken)]
     for index in islice(_indexes_outside(",".join(spans), spec.completions or spec.parallelism), max(0, missing)):
-        name = next(shop.free_names(workload.namespace, f"{workload.name}-{index}", bare=True))
-        yield shop.pod(kind, template, name, {_JOB_INDEX: str(index)})
+        name = next(context.free_names(workload.namespace, f"{workload.name}-{index}", bare=True))
+        yield context.pod(kind, template, name, {_JOB_INDEX: str(index)})
 
 
-def _note_suspended(shop: Workshop, kind: str, workload: Object) -> None:
+def _note_suspended(context: ControllerContext, kind: str, workload: Object) -> None:
     if not workload.metadata.uid:
-        shop.note(kind, workload, "suspended, so it makes no pods")
+        context.note(kind, workload, "suspended, so it makes no pods")
 
 
 def _indexes_outside(spans: str, end: int) -> Iterable[int]:

@@ -20,7 +20,7 @@ def owner_of(meta: ObjectMeta) -> Owner | None:
     return (owner.kind, meta.namespace, owner.name) if owner else None
 
 
-class PodIndex:
+class SelectorIndex:
     """Finds the pods that a selector matches without trying them all."""
 
     def __init__(self, pods: Iterable[Pod]) -> None:
@@ -40,7 +40,7 @@ class PodIndex:
         return [pod for pod in candidates if selector.matches(pod.labels)]
 
 
-class Census:
+class Owners:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._owned: dict[Owner, list[Pod]] = defaultdict(list)
@@ -50,7 +50,7 @@ class Census:
                 self._owned[owner].append(pod)
             else:
                 orphans.append(pod)
-        self._orphans = PodIndex(orphans)
+        self._orphans = SelectorIndex(orphans)
         self._children: dict[Owner, list[Owner]] = defaultdict(list)
         sets = [("ReplicaSet", each.namespace, each.name) for each in store.all("ReplicaSet", Replicated).values()]
         jobs = [("Job", each.namespace, each.name) for each in store.all("Job", Job).values()]

@@ -10,15 +10,15 @@ from kubestow.api.workloads import Replicated
 from kubestow.manifests.annotations import needed
 from kubestow.manifests.apiserver.admission import Admission
 from kubestow.manifests.apiserver.store import Store
-from kubestow.manifests.controllers.owners import TEMPLATE_HASH, Census, owner_of
+from kubestow.manifests.controllers.owners import TEMPLATE_HASH, Owners, owner_of
 
 REVISION = "controller-revision-hash"
 
 
 class Revisions:
-    def __init__(self, store: Store, census: Census, admission: Admission) -> None:
+    def __init__(self, store: Store, owners: Owners, admission: Admission) -> None:
         self._store = store
-        self._census = census
+        self._census = owners
         self._admission = admission
 
     def split(self, kind: str, workload: Replicated | DaemonSet, running: list[Pod]) -> tuple[list[Pod], list[Pod]]:

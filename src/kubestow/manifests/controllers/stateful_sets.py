@@ -2,61 +2,61 @@
 
 from collections.abc import Iterator
 
-from kubestow.api.pod import ClaimSource, Pod, PodTemplate, Volume
+from kubestow.api.pod import PersistentVolumeClaimSource, Pod, PodTemplate, Volume
 from kubestow.api.rollout import Rollout
 from kubestow.api.storage import PersistentVolumeClaim
 from kubestow.api.workloads import Replicated
-from kubestow.manifests.controllers.context import Workshop
+from kubestow.manifests.controllers.context import ControllerContext
 from kubestow.manifests.controllers.owners import active
 from kubestow.manifests.controllers.revisions import REVISION, newest, template_hash
 from kubestow.manifests.controllers.strategy import on_delete
 
 
-def stateful_set_pods(shop: Workshop, workload: Replicated) -> Iterator[Pod]:
+def stateful_set_pods(context: ControllerContext, workload: Replicated) -> Iterator[Pod]:
     kind, spec = "StatefulSet", workload.spec
-    owner = shop.register(kind, workload.metadata, workload.selector)
-    running = active(shop.census.pods((kind, workload.namespace, workload.name)))
-    current, old = shop.split(kind, workload, running, held=on_delete(spec.update_strategy))
-    shop.note_surplus(kind, workload, len(running) - spec.replicas)
+    owner = context.register(kind, workload.metadata, workload.selector)
+    running = active(context.owners.pods((kind, workload.namespace, workload.name)))
+    current, old = context.split(kind, workload, running, held=on_delete(spec.update_strategy))
+    context.note_surplus(kind, workload, len(running) - spec.replicas)
     model = newest(current)
     revision = (model and model.labels.get(REVISION)) or f"{workload.name}-{template_hash(spec.template)}"
-    template = shop.template(kind, workload, spec.template, owner, {REVISION: revision})
-    shop.count(spec.replicas - len(current))
+    template = context.template(kind, workload, spec.template, owner, {REVISION: revision})
+    context.count(spec.replicas - len(current))
     outdated, missing, pairs = {pod.key for pod in old}, [], []
-    stored, partition = shop.store.all("Pod", Pod), spec.update_strategy.rolling_update.partition
+    stored, partition = context.store.all("Pod", Pod), spec.update_strategy.rolling_update.partition
     for ordinal in spec.indexes:
         existing = stored.get(f"{workload.namespace}/{workload.name}-{ordinal}")
         if not existing or existing.finished or (existing.terminating and not existing.spec.node_name):
-            missing.append(_member(shop, workload, template, ordinal))
+            missing.append(_member(context, workload, template, ordinal))
         elif existing.key in outdated and spec.indexes.index(ordinal) >= partition:
-            pairs.append((existing, _member(shop, workload, template, ordinal)))
+            pairs.append((existing, _member(context, workload, template, ordinal)))
     if pairs:
-        shop.cluster.rollouts.append(_rollout(workload, current + missing, pairs))
+        context.cluster.rollouts.append(_rollout(workload, current + missing, pairs))
         if spec.pod_management_policy == "OrderedReady" and not all(pod.ready for pod in old):
             message = "its rollout waits until the pods that are not ready recover or are deleted by hand"
-            shop.note(kind, workload, message)
+            context.note(kind, workload, message)
     elif old and partition:
         message = "its template has changed, but its partition is above all its pods, so the change is not tried"
-        shop.note(kind, workload, message)
+        context.note(kind, workload, message)
     return iter(missing)
 
 
-def _member(shop: Workshop, workload: Replicated, template: PodTemplate, ordinal: int) -> Pod:
+def _member(context: ControllerContext, workload: Replicated, template: PodTemplate, ordinal: int) -> Pod:
     name = f"{workload.name}-{ordinal}"
     labels = {"statefulset.kubernetes.io/pod-name": name, "apps.kubernetes.io/pod-index": str(ordinal)}
-    pod = shop.pod("StatefulSet", template, name, labels)
-    return _with_claims(shop, pod, workload) if workload.spec.volume_claim_templates else pod
+    pod = context.pod("StatefulSet", template, name, labels)
+    return _with_claims(context, pod, workload) if workload.spec.volume_claim_templates else pod
 
 
-def _with_claims(shop: Workshop, pod: Pod, workload: Replicated) -> Pod:
+def _with_claims(context: ControllerContext, pod: Pod, workload: Replicated) -> Pod:
     volumes = {}
     for template in workload.spec.volume_claim_templates:
         volume = template.metadata.name
         labels = template.metadata.labels | workload.selector.match_labels
         meta = template.metadata.replace(name=f"{volume}-{pod.name}", namespace=pod.namespace, labels=labels)
         claim = PersistentVolumeClaim(meta, template.spec)
-        shop.cluster.volume_claims.setdefault(claim.key, claim)
-        volumes[volume] = Volume(volume, ClaimSource(claim.name))
+        context.cluster.volume_claims.setdefault(claim.key, claim)
+        volumes[volume] = Volume(volume, PersistentVolumeClaimSource(claim.name))
     others = (volume for volume in pod.spec.volumes if volume.name not in volumes)
     return pod.replace(spec=pod.spec.replace(volumes=(*volumes.values(), *others)))
 

@@ -8,14 +8,14 @@ from typing import Any, TypeVar
 import msgspec
 from msgspec import Raw
 
-from kubestow.api.kinds import BY_API_VERSION, KINDS, POD, Kind, Upgrade
+from kubestow.api.kinds import BY_API_VERSION, KINDS, POD, Conversion, Kind
 from kubestow.api.meta import Object, ObjectMeta, Struct, decode_hook
 from kubestow.api.pod import Pod, PodSpec, PodStatus
 from kubestow.manifests.decode import errors, unknown_fields, unknown_kinds
-from kubestow.manifests.decode.interning import Sharing, without_last_applied
+from kubestow.manifests.decode.interning import Interner, without_last_applied
 from kubestow.manifests.read import limits
-from kubestow.manifests.read.documents import Head, Piece, Unreadable
-from kubestow.manifests.warnings import Notes
+from kubestow.manifests.read.documents import Head, RawDocument, Unreadable
+from kubestow.manifests.warnings import Warnings
 
 T = TypeVar("T")
 
@@ -42,7 +42,7 @@ _meta, _spec, _status = _decoder(ObjectMeta), _decoder(PodSpec), _decoder(PodSta
 
 
 class Decoder:
-    def __init__(self, notes: Notes, namespace: str = "default") -> None:
+    def __init__(self, notes: Warnings, namespace: str = "default") -> None:
         self.seen = 0
         """How many Kubernetes objects and lists there were, of any kind."""
         self.time: datetime | None = None
@@ -50,13 +50,13 @@ class Decoder:
         self._snapshots: set[str] = set()
         self._notes = notes
         self._namespace = namespace
-        self._sharing = Sharing()
+        self._sharing = Interner()
         self._specs: dict[bytes, PodSpec] = {}
         self._generated = 0
 
-    def objects(self, pieces: Iterable[Piece], source: str) -> Iterator[tuple[Kind, Object]]:
+    def objects(self, pieces: Iterable[RawDocument], source: str) -> Iterator[tuple[Kind, Object]]:
         """The objects of the kinds that kubestow reads. Raises Unreadable."""
-        waiting: list[Piece] = []
+        waiting: list[RawDocument] = []
         for piece in pieces:
             data, place, head = piece
             if waiting and head is not waiting[0][2]:
@@ -68,7 +68,7 @@ class Decoder:
                 yield from self._decode([piece], source)
         yield from self._decode(waiting, source)
 
-    def _decode(self, pieces: Iterable[Piece], source: str) -> Iterator[tuple[Kind, Object]]:
+    def _decode(self, pieces: Iterable[RawDocument], source: str) -> Iterator[tuple[Kind, Object]]:
         for data, place, head in pieces:
             self.seen += 1
             if self.seen > limits.OBJECTS:
@@ -104,7 +104,7 @@ class Decoder:
         self._snapshots.add(source)
 
     def _object(
-        self, kind: Kind, upgrade: Upgrade | None, header: _Header, data: Raw, place: str, source: str
+        self, kind: Kind, upgrade: Conversion | None, header: _Header, data: Raw, place: str, source: str
     ) -> Object:
         try:
             try:
@@ -184,14 +184,14 @@ def _array(data: Raw) -> list[Raw]:
         return []
 
 
-def _numbered(items: list[Raw], place: str, head: Head) -> Iterator[Piece]:
+def _numbered(items: list[Raw], place: str, head: Head) -> Iterator[RawDocument]:
     if place.count("items[") > 20:
         raise Unreadable("lists are nested too deeply")
     prefix = f"{place}, " if place else ""
     return ((item, f"{prefix}items[{index}]", head) for index, item in enumerate(items))
 
 
-def _rewritten(data: Raw, upgrade: Upgrade | None) -> Raw:
+def _rewritten(data: Raw, upgrade: Conversion | None) -> Raw:
     """The slow way, as Go reads JSON: null is the same as absent, and bytes that are not UTF-8 are replaced."""
     value = without_nulls(msgspec.json.decode(bytes(data).decode(errors="replace")))
     if upgrade:

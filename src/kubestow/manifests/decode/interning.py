@@ -18,7 +18,7 @@ def without_last_applied(meta: ObjectMeta) -> ObjectMeta:
     return meta.replace(annotations={key: value for key, value in meta.annotations.items() if key != _LAST_APPLIED})
 
 
-class Sharing:
+class Interner:
     def __init__(self) -> None:
         self._seen: dict[tuple[str, bytes], Any] = {}
 

@@ -7,7 +7,7 @@ from msgspec import Raw
 Head = dict[str, Any]
 """The fields of a list other than `items`. It fills up as the list is read, since `kind` may follow the items."""
 
-Piece = tuple[Raw, str, Head | None]
+RawDocument = tuple[Raw, str, Head | None]
 """One JSON value, its place in the file, and the head of the list that it is an item of."""
 
 

@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Raw
 
 from kubestow.manifests.read import limits
-from kubestow.manifests.read.documents import Head, Piece, Unreadable
+from kubestow.manifests.read.documents import Head, RawDocument, Unreadable
 
 _SPACE = re.compile(rb"[ \t\r\n]*")
 _BETWEEN_DOCUMENTS = re.compile(rb"(?:[ \t\r\n]+|\xef\xbb\xbf)*")
@@ -21,7 +21,7 @@ class _Malformed(Unreadable):
     pass
 
 
-def read_json(chunks: Iterator[bytes]) -> Iterator[Piece]:
+def read_json(chunks: Iterator[bytes]) -> Iterator[RawDocument]:
     window = _Window(chunks)
     number = 0
     while start := window.peek(_BETWEEN_DOCUMENTS):
@@ -45,7 +45,7 @@ def read_json(chunks: Iterator[bytes]) -> Iterator[Piece]:
             yield from _long_object(window, place)
 
 
-def _as_yaml(window: "_Window", error: Unreadable) -> Iterator[Piece]:
+def _as_yaml(window: "_Window", error: Unreadable) -> Iterator[RawDocument]:
     """Like kubectl, try YAML on what only starts like JSON: flow style, comments, `---` between documents."""
     from kubestow.manifests.read.yaml_reader import read_yaml
 
@@ -56,7 +56,7 @@ def _as_yaml(window: "_Window", error: Unreadable) -> Iterator[Piece]:
         raise Unreadable(f"{error}; nor is it YAML: {yaml_error}") from None
 
 
-def _long_object(window: "_Window", place: str) -> Iterator[Piece]:
+def _long_object(window: "_Window", place: str) -> Iterator[RawDocument]:
     head: Head = {}
     is_list = False
     for _ in window.members(b"}"):
@@ -79,7 +79,7 @@ def _text(string: Raw) -> str:
     return msgspec.json.decode(bytes(string).decode(errors="replace"), type=str)
 
 
-def _items(window: "_Window", place: str, head: Head) -> Iterator[Piece]:
+def _items(window: "_Window", place: str, head: Head) -> Iterator[RawDocument]:
     prefix = f"{place}, " if place else ""
     for index in window.members(b"]"):
         window.object_bytes = 0

@@ -13,7 +13,7 @@ from pathlib import Path
 from kubestow.api.errors import InputError
 from kubestow.manifests.read import limits
 from kubestow.manifests.read.documents import Unreadable
-from kubestow.manifests.warnings import Notes
+from kubestow.manifests.warnings import Warnings
 
 Source = str | os.PathLike[str]
 """A path, or `-` for standard input."""
@@ -32,7 +32,7 @@ def locate(source: Source) -> tuple[Path | None, str]:
     return (None, "standard input") if source == "-" else (Path(source), os.fspath(source))
 
 
-def files_in(folder: Path, notes: Notes) -> Iterator[Path]:
+def files_in(folder: Path, notes: Warnings) -> Iterator[Path]:
     """The manifests under a folder, by name. Hidden entries and links to folders are left out."""
     for path in sorted(folder.iterdir()):
         if path.name.startswith("."):

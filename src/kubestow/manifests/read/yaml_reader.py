@@ -9,7 +9,7 @@ import yaml
 from yaml import AliasEvent, MappingEndEvent, MappingStartEvent, ScalarEvent, SequenceEndEvent, SequenceStartEvent
 
 from kubestow.manifests.read import limits
-from kubestow.manifests.read.documents import Head, Piece, Unreadable
+from kubestow.manifests.read.documents import Head, RawDocument, Unreadable
 from kubestow.manifests.read.sources import peek
 from kubestow.manifests.read.yaml_scalars import as_key, resolve, resolve_tagged
 
@@ -25,7 +25,7 @@ _HINTS = {
 }
 
 
-def read_yaml(chunks: Iterator[bytes], first_line: int = 1) -> Iterator[Piece]:
+def read_yaml(chunks: Iterator[bytes], first_line: int = 1) -> Iterator[RawDocument]:
     first, chunks = peek(chunks)
     if _HELM_REPORT.match(first):
         chunks = _helm_manifests(b"".join(chunks))
@@ -67,7 +67,7 @@ class _Reader:
         # Joined files have byte order marks in the middle.
         return chunk.replace(b"\n\xef\xbb\xbf", b"\n")
 
-    def documents(self) -> Iterator[Piece]:
+    def documents(self) -> Iterator[RawDocument]:
         while event := self._next():
             if type(event) is MappingStartEvent:
                 yield from self._document(event)
@@ -76,7 +76,7 @@ class _Reader:
             elif isinstance(event, yaml.NodeEvent) and (value := self._value(event, 0)) is not None:
                 yield self._piece(value, event, None)
 
-    def _document(self, start: Any) -> Iterator[Piece]:
+    def _document(self, start: Any) -> Iterator[RawDocument]:
         head: Head = {}
         is_list = False
         while type(key := self._next()) is not MappingEndEvent:
@@ -95,11 +95,11 @@ class _Reader:
         if head and not is_list:
             yield self._piece(head, start, None)
 
-    def _items(self, head: Head) -> Iterator[Piece]:
+    def _items(self, head: Head) -> Iterator[RawDocument]:
         while type(event := self._next()) is not SequenceEndEvent:
             yield self._piece(self._value(event, 1), event, head)
 
-    def _piece(self, value: object, start: Any, head: Head | None) -> Piece:
+    def _piece(self, value: object, start: Any, head: Head | None) -> RawDocument:
         self._read_at_last_piece, self._aliased_at_last_piece = self._read, self._aliased
         try:
             return msgspec.Raw(msgspec.json.encode(value)), self._place(start), head

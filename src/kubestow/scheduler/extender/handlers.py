@@ -8,7 +8,7 @@ import numpy as np
 from kubestow.api.pod import Pod
 from kubestow.engine.arrays import Integers, Mask
 from kubestow.engine.framework import interface
-from kubestow.engine.framework.filter_result import Verdict
+from kubestow.engine.framework.filter_result import FilterResult
 from kubestow.engine.framework.interface import PluginFailure, Unschedulable
 from kubestow.engine.framework.runtime import Framework
 from kubestow.engine.plugins.preemption import nomination_on
@@ -16,19 +16,19 @@ from kubestow.engine.snapshot import PodInfo
 from kubestow.kube.errors import KubeError
 from kubestow.live.topology_cache import HELD
 from kubestow.scheduler import metrics
-from kubestow.scheduler.binder import Core
-from kubestow.scheduler.extender.node_names import NodeIndex, NodeNames
+from kubestow.scheduler.binder import Binder
+from kubestow.scheduler.extender.node_names import NodeNames, NodeRows
 from kubestow.scheduler.extender.protocol import (
     MAX_SCORE,
     BindReply,
     BindRequest,
     Filtered,
+    HostPriority,
     MetaPod,
     MetaVictims,
     PreemptReply,
-    Priority,
 )
-from kubestow.scheduler.extender.requeue import Waker
+from kubestow.scheduler.extender.requeue import Requeuer
 
 WATCH_LAG_SECONDS = 2
 _UNKNOWN = "node(s) were not known to kubestow yet"
@@ -38,16 +38,16 @@ class Undecided(Exception):
     """kube-scheduler is to give up this attempt, and to try the pod again after its back-off."""
 
 
-class Verbs:
+class Handlers:
     """Only `bind` reserves anything, and it takes the pod from the API server, not from the caller.
 
     Hold the writer's turn for the other verbs.
     """
 
-    def __init__(self, core: Core) -> None:
+    def __init__(self, core: Binder) -> None:
         self._core = core
-        self._index = NodeIndex()
-        self.waker = Waker(core, self._passing)
+        self._index = NodeRows()
+        self.waker = Requeuer(core, self._passing)
 
     def filter(self, given: Pod, names: NodeNames) -> Filtered:
         core, pod = self._core, PodInfo(given)
@@ -56,19 +56,19 @@ class Verbs:
         known = rows >= 0
         feasible = _at(rows, verdict.feasible)
         passing = np.zeros(len(rows), bool) if core.needs_zones(pod) else ~known
-        passing[feasible] = core.ledger.cleared(pod, rows[feasible])
+        passing[feasible] = core.topology_cache.cleared(pod, rows[feasible])
         held = feasible > passing
-        refused, beyond_preemption = {HELD: held, _UNKNOWN: ~known > passing}, dict[str, Mask]()
+        rejected, beyond_preemption = {HELD: held, _UNKNOWN: ~known > passing}, dict[str, Mask]()
         for rejection in verdict.rejections if (known > feasible).any() else ():
-            by_reason, nodes = refused if rejection.resolvable else beyond_preemption, np.zeros_like(verdict.feasible)
+            by_reason, nodes = rejected if rejection.resolvable else beyond_preemption, np.zeros_like(verdict.feasible)
             nodes[rejection.rows] = True
             by_reason[rejection.reason] = _at(rows, nodes) | by_reason.get(rejection.reason, False)
         if not passing.any():
             self.waker.add(pod, rows if known.all() else None, held=bool(held.any()))
         metrics.ATTEMPTS.labels("placed" if passing.any() else "held" if held.any() else "unschedulable").inc()
-        return Filtered(passing, refused, beyond_preemption)
+        return Filtered(passing, rejected, beyond_preemption)
 
-    def prioritize(self, given: Pod, names: NodeNames) -> list[Priority]:
+    def prioritize(self, given: Pod, names: NodeNames) -> list[HostPriority]:
         pod, total = PodInfo(given), np.zeros(self._core.snapshot.size + 1)
         verdict, rows, offered = self._verdict(pod), self._rows(names), np.zeros(len(total), bool)
         offered[rows] = True
@@ -77,7 +77,7 @@ class Verbs:
             total[:-1] += scores
         asked = total[rows]
         scaled = np.rint(asked * MAX_SCORE / asked.max(initial=interface.MAX_SCORE))
-        return list(map(Priority, names.strings(), scaled.astype(np.int64).tolist()))
+        return list(map(HostPriority, names.strings(), scaled.astype(np.int64).tolist()))
 
     def preempt(self, given: Pod, candidates: dict[str, MetaVictims]) -> PreemptReply:
         """kube-scheduler's victims make room by node totals. Add those that the kubelet needs, or drop the node."""
@@ -126,11 +126,11 @@ class Verbs:
         core, row = self._core, self._core.snapshot.rows[node]
         if not (verdict := self._fresh_verdict(pod)).feasible[row]:
             raise Unschedulable(f"{node}: {next(each.reason for each in verdict.rejections if row in each.rows)}")
-        if not core.ledger.cleared(pod, np.array([row]))[0]:
+        if not core.topology_cache.cleared(pod, np.array([row]))[0]:
             raise Unschedulable(f"{node}: {HELD}")
         core.mirror.assume(pod, node, self._framework(pod))
 
-    def _enough(self, verdict: Verdict, node: str, victims: MetaVictims) -> MetaVictims | None:
+    def _enough(self, verdict: FilterResult, node: str, victims: MetaVictims) -> MetaVictims | None:
         snapshot = self._core.snapshot
         row, pods = snapshot.rows[node], {each.pod.metadata.uid: each for each in snapshot.node(node).pods}
         uids = list(dict.fromkeys(each.uid for each in victims.pods or ()))
@@ -149,21 +149,21 @@ class Verbs:
     def _passing(self, pod: PodInfo) -> Mask:
         feasible = self._verdict(pod).feasible
         passing = feasible.copy()
-        passing[feasible] = self._core.ledger.cleared(pod, feasible.nonzero()[0])
+        passing[feasible] = self._core.topology_cache.cleared(pod, feasible.nonzero()[0])
         return passing
 
-    def _fresh_verdict(self, pod: PodInfo) -> Verdict:
+    def _fresh_verdict(self, pod: PodInfo) -> FilterResult:
         """One that may be acted on."""
         core = self._core
         if core.needs_zones(pod) and not core.ready:
             raise Undecided("kubestow is not in sync with the API server")
-        if core.ledger.lookup(pod.pod.metadata.uid):
+        if core.topology_cache.lookup(pod.pod.metadata.uid):
             raise Undecided("an earlier bind of this pod is still under way")
         if (verdict := self._verdict(pod)).failed:
             raise Undecided(verdict.message)
         return verdict
 
-    def _verdict(self, pod: PodInfo) -> Verdict:
+    def _verdict(self, pod: PodInfo) -> FilterResult:
         return self._framework(pod).filter(pod, self._core.snapshot)
 
     def _framework(self, pod: PodInfo) -> Framework:

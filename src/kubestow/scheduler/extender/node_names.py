@@ -86,7 +86,7 @@ class NodeNames:
         return self._text if chosen.all() else self._bytes[chosen.repeat(self._lengths + 3)].tobytes()
 
 
-class NodeIndex:
+class NodeRows:
     """Finds names by their hashes. Should two ever agree in all 64 bits, `bind` still goes by the name."""
 
     def __init__(self) -> None:

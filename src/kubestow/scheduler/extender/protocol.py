@@ -26,10 +26,10 @@ class NodeList(msgspec.Struct):
 
 
 class Filtered(NamedTuple):
-    """Each mask has a value for each name in the request. The refused nodes are by reason."""
+    """Each mask has a value for each name in the request. The rejected nodes are by reason."""
 
     passing: Mask
-    refused: Mapping[str, Mask] = {}
+    rejected: Mapping[str, Mask] = {}
     beyond_preemption: Mapping[str, Mask] = {}
 
 
@@ -57,7 +57,7 @@ class NodesRequest(Envelope):
 
     def reply(self, names: NodeNames, filtered: Filtered) -> FilterReply:
         reply = FilterReply(
-            failed_nodes=names.mapping(filtered.refused),
+            failed_nodes=names.mapping(filtered.rejected),
             failed_and_unresolvable_nodes=names.mapping(filtered.beyond_preemption),
         )
         if self.node_names == _NULL and self.nodes:
@@ -67,7 +67,7 @@ class NodesRequest(Envelope):
         return reply
 
 
-class Priority(Envelope):
+class HostPriority(Envelope):
     host: str
     score: int
 

@@ -1,4 +1,4 @@
-"""kube-scheduler does not watch topologies, so it leaves a refused pod alone for minutes. Changing the pod wakes it."""
+"""kube-scheduler does not watch topologies, so a rejected pod waits for minutes. Annotating the pod requeues it."""
 
 import asyncio
 import logging
@@ -12,9 +12,9 @@ from kubestow.engine.snapshot import PodInfo
 from kubestow.kube.errors import KubeError, NotFound
 from kubestow.kube.leader import micro_time
 from kubestow.kube.resources import PODS
-from kubestow.live.scheduler_cache import News
+from kubestow.live.scheduler_cache import ClusterEvent
 from kubestow.scheduler import metrics
-from kubestow.scheduler.binder import Core
+from kubestow.scheduler.binder import Binder
 
 log = logging.getLogger(__name__)
 
@@ -25,21 +25,21 @@ _SWEEP_ROUNDS = 20
 _AT_ONCE = 8
 
 
-class _Refused(NamedTuple):
+class _Rejected(NamedTuple):
     pod: PodInfo
     nodes: bytes | None
-    """A bit for each row that was refused. None: wake it on any news."""
+    """A bit for each row that was rejected. None: wake it on any news."""
     held: bool
 
 
-class Waker:
-    """Wakes a pod once one of the nodes that it was refused would pass, as `passing` tells."""
+class Requeuer:
+    """Wakes a pod once one of the nodes that it was rejected would pass, as `passing` tells."""
 
-    def __init__(self, core: Core, passing: Callable[[PodInfo], Mask]) -> None:
+    def __init__(self, core: Binder, passing: Callable[[PodInfo], Mask]) -> None:
         self._core, self._passing = core, passing
-        self._refused: dict[str, _Refused] = {}
+        self._rejected: dict[str, _Rejected] = {}
         self._retry = False
-        metrics.WAITING.set_function(lambda: len(self._refused))
+        metrics.WAITING.set_function(lambda: len(self._rejected))
 
     def add(self, pod: PodInfo, rows: Integers | None, *, held: bool) -> None:
         nodes = None
@@ -47,37 +47,38 @@ class Waker:
             mask = np.zeros(self._core.snapshot.size, bool)
             mask[rows] = True
             nodes = np.packbits(mask).tobytes()
-        if len(self._refused) < MOST_WAITING:
-            self._refused[pod.pod.metadata.uid] = _Refused(pod, nodes, held)
+        if len(self._rejected) < MOST_WAITING:
+            self._rejected[pod.pod.metadata.uid] = _Rejected(pod, nodes, held)
 
     def discard(self, uid: str) -> None:
-        self._refused.pop(uid, None)
+        self._rejected.pop(uid, None)
 
     def is_held(self, uid: str) -> bool:
-        return (refused := self._refused.get(uid)) is not None and refused.held
+        return (rejected := self._rejected.get(uid)) is not None and rejected.held
 
     async def run(self) -> NoReturn:
         core = self._core
         await core.writer.run(self._add_unschedulable)
         while True:
-            older = self._refused.copy()  # the watch may be behind for newer ones
+            older = self._rejected.copy()  # the watch may be behind for newer ones
             for _ in range(_SWEEP_ROUNDS):
                 if core.ready and (
-                    await core.writer.run_here(core.mirror.take_news) & (News.TOPOLOGY | News.ROOM) or self._retry
+                    await core.writer.run_here(core.mirror.take_events) & (ClusterEvent.TOPOLOGY | ClusterEvent.ROOM)
+                    or self._retry
                 ):
                     await self._wake_all()
                 await asyncio.sleep(REST_SECONDS)
             if core.ready:
                 await core.writer.run_here(self._sweep, older)
 
-    def _sweep(self, older: dict[str, _Refused]) -> None:
+    def _sweep(self, older: dict[str, _Rejected]) -> None:
         for uid, each in older.items():
             stored = self._core.stored(each.pod.key, uid)
-            if self._refused.get(uid) is each and (not stored or stored.spec.node_name):
+            if self._rejected.get(uid) is each and (not stored or stored.spec.node_name):
                 self.discard(uid)
 
     def _add_unschedulable(self) -> None:
-        """Whom an earlier run of this process refused is not known."""
+        """Whom an earlier run of this process rejected is not known."""
         for pod in self._core.pods.values():
             unschedulable = any(each.reason == "Unschedulable" for each in pod.status.conditions)
             if unschedulable and not pod.spec.node_name and self._core.needs_zones(info := PodInfo(pod)):
@@ -85,28 +86,28 @@ class Waker:
 
     async def _wake_all(self) -> None:
         self._retry, due = False, []
-        for uid, each in sorted(self._refused.copy().items(), key=lambda item: -item[1].pod.priority):
-            if self._refused.get(uid) is each and await self._core.writer.run_here(self._may_fit, each):
+        for uid, each in sorted(self._rejected.copy().items(), key=lambda item: -item[1].pod.priority):
+            if self._rejected.get(uid) is each and await self._core.writer.run_here(self._may_fit, each):
                 due.append(each)
             await asyncio.sleep(0)  # kube-scheduler's one loop waits for our answers
         for start in range(0, len(due), _AT_ONCE):
             await asyncio.gather(*map(self._wake, due[start : start + _AT_ONCE]))
 
-    def _may_fit(self, refused: _Refused) -> bool:
-        pod = refused.pod.pod
+    def _may_fit(self, rejected: _Rejected) -> bool:
+        pod = rejected.pod.pod
         if not (stored := self._core.stored(pod.key, pod.metadata.uid)):
             self._retry = True  # the watch is behind, or the next sweep drops it
             return False
-        if stored.spec.node_name or self._core.ledger.lookup(pod.metadata.uid):
+        if stored.spec.node_name or self._core.topology_cache.lookup(pod.metadata.uid):
             return False
-        if refused.nodes is None:
+        if rejected.nodes is None:
             return True
-        passing = self._passing(refused.pod)
-        return bool(np.unpackbits(np.frombuffer(refused.nodes, np.uint8), count=len(passing))[passing].any())
+        passing = self._passing(rejected.pod)
+        return bool(np.unpackbits(np.frombuffer(rejected.nodes, np.uint8), count=len(passing))[passing].any())
 
-    async def _wake(self, refused: _Refused) -> None:
-        pod, uid = refused.pod.pod, refused.pod.pod.metadata.uid
-        if self._refused.get(uid) is not refused:
+    async def _wake(self, rejected: _Rejected) -> None:
+        pod, uid = rejected.pod.pod, rejected.pod.pod.metadata.uid
+        if self._rejected.get(uid) is not rejected:
             return
         body = {"metadata": {"annotations": {ANNOTATION: micro_time()}}}
         try:
@@ -119,5 +120,5 @@ class Waker:
             await asyncio.sleep(1)
             return
         async with self._core.writer.turn:
-            if self._refused.get(uid) is refused:
+            if self._rejected.get(uid) is rejected:
                 self.discard(uid)

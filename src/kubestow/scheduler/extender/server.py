@@ -19,13 +19,13 @@ from kubestow.kube.login import Login
 from kubestow.kube.probes import Probes
 from kubestow.kube.service import listen_on
 from kubestow.live.decoding import Decoding
-from kubestow.live.node_topology import Rules
+from kubestow.live.node_topology import TopologyRules
 from kubestow.scheduler import metrics
-from kubestow.scheduler.binder import Core
-from kubestow.scheduler.extender.handlers import Undecided, Verbs
+from kubestow.scheduler.binder import Binder
+from kubestow.scheduler.extender.handlers import Handlers, Undecided
 from kubestow.scheduler.extender.node_names import NodeNames
 from kubestow.scheduler.extender.protocol import BindRequest, FilterReply, NodesRequest, PreemptRequest
-from kubestow.scheduler.lock import Writer
+from kubestow.scheduler.lock import CacheLock
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -51,11 +51,17 @@ def mutual_tls(certificate: Path, key: Path, client_ca: Path) -> ssl.SSLContext:
 
 
 async def run(
-    probes: Probes, *, login: Login, handle: Handle, rules: Rules, address: tuple[str, int], tls: ssl.SSLContext | None
+    probes: Probes,
+    *,
+    login: Login,
+    handle: Handle,
+    rules: TopologyRules,
+    address: tuple[str, int],
+    tls: ssl.SSLContext | None,
 ) -> None:
     async with Client(login, name="kubestow-extender") as client, asyncio.TaskGroup() as tasks:
-        core = Core(client, handle, KINDS + DEVICE_KINDS if handle.strategy == "pack" else KINDS, rules)
-        verbs = Verbs(core)
+        core = Binder(client, handle, KINDS + DEVICE_KINDS if handle.strategy == "pack" else KINDS, rules)
+        verbs = Handlers(core)
         await core.start(tasks)
         async with AsyncExitStack() as stack:
             runner = web.AppRunner(application(verbs, core.writer), access_log=None, shutdown_timeout=5)
@@ -66,7 +72,7 @@ async def run(
             await verbs.waker.run()
 
 
-def application(verbs: Verbs, writer: Writer) -> web.Application:
+def application(verbs: Handlers, writer: CacheLock) -> web.Application:
     decode = Decoding(POD)
 
     def pod_of(raw: msgspec.Raw) -> Pod:

@@ -7,14 +7,14 @@ from google.protobuf.empty_pb2 import Empty
 from google.protobuf.unknown_fields import UnknownFieldSet
 from google.protobuf.wrappers_pb2 import BytesValue
 
-from kubestow.api.dra import Allocation, ResourceClaim
+from kubestow.api.dra import AllocationResult, ResourceClaim
 from kubestow.api.meta import convert, to_builtins
 from kubestow.api.pod import Pod
 from kubestow.engine.dra.requests import alternatives
 from kubestow.engine.framework.interface import Unschedulable
 from kubestow.kube.backoff import Backoff
 from kubestow.kube.errors import Conflict, Invalid
-from kubestow.scheduler.binder import Core
+from kubestow.scheduler.binder import Binder
 
 Json = dict[str, Any]
 
@@ -22,7 +22,7 @@ FINALIZER = "resource.kubernetes.io/delete-protection"
 ATTEMPTS = 8
 
 
-async def reserve_claim(core: Core, claim: ResourceClaim, pod: Pod) -> None:
+async def reserve_claim(core: Binder, claim: ResourceClaim, pod: Pod) -> None:
     """Allocate the claim if it is ours to allocate, and add the pod to its consumers. Raises if it has moved on."""
     backoff = Backoff(0.02, 1)
     for _ in range(ATTEMPTS - 1):
@@ -33,7 +33,7 @@ async def reserve_claim(core: Core, claim: ResourceClaim, pod: Pod) -> None:
     return await _reserve(core, claim, pod)
 
 
-async def deallocate(core: Core, claim: ResourceClaim) -> None:
+async def deallocate(core: Binder, claim: ResourceClaim) -> None:
     """Raises Conflict unless the claim is still as it was seen."""
     body = {
         "metadata": {"resourceVersion": claim.metadata.resource_version},
@@ -43,16 +43,16 @@ async def deallocate(core: Core, claim: ResourceClaim) -> None:
     await core.client.patch(resource, claim.name, body, namespace=claim.namespace, subresource="status")
 
 
-async def _reserve(core: Core, claim: ResourceClaim, pod: Pod) -> None:
+async def _reserve(core: Binder, claim: ResourceClaim, pod: Pod) -> None:
     client, resource, wanted = core.client, core.cache.resource("ResourceClaim"), claim.status.allocation
     stored = await client.get(resource, claim.name, namespace=claim.namespace)
     meta, status = stored["metadata"], stored.get("status") or {}
     if not wanted or meta["uid"] != claim.metadata.uid or meta.get("deletionTimestamp"):
         raise Unschedulable(f"resourceclaim {claim.key} has been deleted")
     if "allocation" in status:
-        if _device_ids(convert(status["allocation"], Allocation)) != _device_ids(wanted):
+        if _device_ids(convert(status["allocation"], AllocationResult)) != _device_ids(wanted):
             raise Unschedulable(f"resourceclaim {claim.key} has been allocated otherwise")
-    elif not (core.mirror.promises.is_open("ResourceClaim", claim.key) and core.may_act()):
+    elif not (core.mirror.assume_cache.is_open("ResourceClaim", claim.key) and core.may_act()):
         raise Unschedulable(f"resourceclaim {claim.key} has been deallocated")
     else:
         status["allocation"] = await _in_full(core, claim, wanted, stored["spec"])
@@ -64,7 +64,7 @@ async def _reserve(core: Core, claim: ResourceClaim, pod: Pod) -> None:
     await client.replace(resource, claim.name, body, namespace=claim.namespace, subresource="status")
 
 
-async def _protect(core: Core, claim: ResourceClaim, stored: Json) -> Json:
+async def _protect(core: Binder, claim: ResourceClaim, stored: Json) -> Json:
     client, resource, meta = core.client, core.cache.resource("ResourceClaim"), stored["metadata"]
     changed = {"resourceVersion": meta["resourceVersion"], "finalizers": [*meta.get("finalizers", ()), FINALIZER]}
     with suppress(Invalid):
@@ -89,11 +89,11 @@ def _field(number: int, content: bytes) -> bytes:
     return bytes([number << 3 | 2]) + BytesValue(value=content).SerializeToString()[1:]
 
 
-def _device_ids(allocation: Allocation) -> set[tuple[str, str, str]]:
+def _device_ids(allocation: AllocationResult) -> set[tuple[str, str, str]]:
     return {(each.driver, each.pool, each.device) for each in allocation.devices.results}
 
 
-async def _in_full(core: Core, claim: ResourceClaim, allocation: Allocation, stored_spec: Json) -> Json:
+async def _in_full(core: Binder, claim: ResourceClaim, allocation: AllocationResult, stored_spec: Json) -> Json:
     """With what the engine does not read, but drivers do: the classes' and the claim's configuration."""
     wishes = {name: wish for request in claim.spec.devices.requests for name, wish in alternatives(request)}
     served = list(dict.fromkeys(each.request for each in allocation.devices.results))

@@ -9,7 +9,7 @@ from kubestow.kube.backoff import Backoff
 from kubestow.kube.errors import Conflict, KubeError, NotFound
 from kubestow.kube.events import timestamp
 from kubestow.kube.resources import PODS
-from kubestow.scheduler.binder import Core
+from kubestow.scheduler.binder import Binder
 
 log = logging.getLogger(__name__)
 
@@ -25,7 +25,7 @@ class Waiting(NamedTuple):
 class Conditions:
     """Only the newest word on each pod is written, and only if it is news."""
 
-    def __init__(self, core: Core) -> None:
+    def __init__(self, core: Binder) -> None:
         self._core = core
         self._wanted: dict[str, Waiting] = {}
         self._queued: set[str] = set()

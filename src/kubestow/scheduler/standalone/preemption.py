@@ -6,7 +6,7 @@ from functools import partial
 
 from kubestow.api.dra import ResourceClaim
 from kubestow.api.pod import Pod
-from kubestow.engine.framework.filter_result import Verdict
+from kubestow.engine.framework.filter_result import FilterResult
 from kubestow.engine.framework.runtime import Framework
 from kubestow.engine.plugins.dynamic_resources import DynamicResources
 from kubestow.engine.plugins.preemption import displaced, is_being_preempted, loses_nomination
@@ -15,19 +15,19 @@ from kubestow.kube.errors import KubeError, NotFound
 from kubestow.kube.events import Recorder, timestamp
 from kubestow.kube.resources import PODS
 from kubestow.scheduler import metrics
-from kubestow.scheduler.binder import Core
+from kubestow.scheduler.binder import Binder
 from kubestow.scheduler.standalone.claims import deallocate
 
 log = logging.getLogger(__name__)
 
 
-class RoomMaker:
-    def __init__(self, core: Core, events: Recorder) -> None:
+class Preemptor:
+    def __init__(self, core: Binder, events: Recorder) -> None:
         self._core, self._events = core, events
         self._victims: dict[str, list[Pod]] = {}
         """By the UID of the pod that waits for them. The watch may not show yet that they are leaving."""
 
-    def help(self, verdict: Verdict, framework: Framework) -> str:
+    def help(self, verdict: FilterResult, framework: Framework) -> str:
         """Runs aside. Returns the pod's nominated node, if it now has one."""
         core, pod = self._core, verdict.pod.pod
         uid, nominated = pod.metadata.uid, pod.status.nominated_node_name
@@ -51,7 +51,7 @@ class RoomMaker:
     def discard(self, uid: str) -> None:
         self._victims.pop(uid, None)
 
-    def _stranded_claims(self, verdict: Verdict) -> list[ResourceClaim]:
+    def _stranded_claims(self, verdict: FilterResult) -> list[ResourceClaim]:
         """Allocated claims that tie the pod to nodes that will not have it, and that no other pod uses."""
         if not any(each.check and each.check.plugin == DynamicResources.name for each in verdict.rejections):
             return []
@@ -61,7 +61,7 @@ class RoomMaker:
             if claim.status.allocation
             and claim.status.allocation.node_selector
             and not claims.released(claim, verdict.pod.pod).status.allocation
-            and not self._core.mirror.promises.is_open("ResourceClaim", claim.key)
+            and not self._core.mirror.assume_cache.is_open("ResourceClaim", claim.key)
         ]
 
     async def _deallocate(self, stranded: list[ResourceClaim]) -> None:

@@ -7,7 +7,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 from kubestow.api.pod import Pod
-from kubestow.live.scheduler_cache import News
+from kubestow.live.scheduler_cache import ClusterEvent
 
 FIRST_BACKOFF, LONGEST_BACKOFF = 0.25, 5.0
 PARKED_SECONDS = 60.0
@@ -15,26 +15,26 @@ PARKED_SECONDS = 60.0
 
 
 @dataclass(slots=True, eq=False)
-class Entry:
+class QueuedPod:
     key: str
     uid: str
     rank: tuple[int, float]
     failures: int = 0
     not_before: float = 0
     held_since: float | None = None
-    awaits: News | None = None
+    awaits: ClusterEvent | None = None
     ticket: int = 0
     """Heap items with another ticket are void."""
 
 
-class Queue:
+class SchedulingQueue:
     """A popped pod stays known, and is not popped again until it is parked or retried. Times are the caller's."""
 
     def __init__(self) -> None:
-        self._entries: dict[str, Entry] = {}
-        self._ready: list[tuple[tuple[int, float], int, Entry]] = []
-        self._later: list[tuple[float, int, Entry]] = []
-        self._parked: defaultdict[News, dict[str, Entry]] = defaultdict(dict)
+        self._entries: dict[str, QueuedPod] = {}
+        self._ready: list[tuple[tuple[int, float], int, QueuedPod]] = []
+        self._later: list[tuple[float, int, QueuedPod]] = []
+        self._parked: defaultdict[ClusterEvent, dict[str, QueuedPod]] = defaultdict(dict)
         self._tickets = itertools.count(1)
 
     def __len__(self) -> int:
@@ -44,7 +44,7 @@ class Queue:
         """A new pod, or one that has itself changed in a way that may help."""
         uid, created = pod.metadata.uid, pod.metadata.creation_timestamp
         if not (entry := self._entries.get(uid)):
-            entry = self._entries[uid] = Entry(pod.key, uid, (-pod.priority, created.timestamp() if created else 0))
+            entry = self._entries[uid] = QueuedPod(pod.key, uid, (-pod.priority, created.timestamp() if created else 0))
         elif entry.awaits is None:
             return
         self._push(entry, entry.not_before)
@@ -54,7 +54,7 @@ class Queue:
             self._unpark(entry)
             entry.ticket = 0
 
-    def pop(self, now: float) -> Entry | None:
+    def pop(self, now: float) -> QueuedPod | None:
         while self._later and self._later[0][0] <= now:
             _, ticket, entry = heapq.heappop(self._later)
             if entry.ticket == ticket:
@@ -78,37 +78,37 @@ class Queue:
         if entry := self._entries.get(uid):
             self._push(entry, self._back_off(entry, now))
 
-    def park(self, entry: Entry, awaits: News, now: float) -> None:
+    def add_unschedulable(self, entry: QueuedPod, awaits: ClusterEvent, now: float) -> None:
         """It fits nowhere."""
         self._back_off(entry, now)
-        self._park(entry, awaits, now + PARKED_SECONDS)
+        self._add_unschedulable(entry, awaits, now + PARKED_SECONDS)
 
-    def hold(self, entry: Entry, awaits: News, now: float, seconds: float) -> None:
+    def hold(self, entry: QueuedPod, awaits: ClusterEvent, now: float, seconds: float) -> None:
         """It is only waiting its turn, so its back-off does not grow."""
         entry.not_before = now + FIRST_BACKOFF
-        self._park(entry, awaits, now + seconds)
+        self._add_unschedulable(entry, awaits, now + seconds)
 
-    def wake(self, news: News) -> None:
+    def wake(self, events: ClusterEvent) -> None:
         for awaits, entries in self._parked.items():
-            for entry in list(entries.values()) if awaits & news else ():
+            for entry in list(entries.values()) if awaits & events else ():
                 self._push(entry, entry.not_before)
 
-    def _back_off(self, entry: Entry, now: float) -> float:
+    def _back_off(self, entry: QueuedPod, now: float) -> float:
         entry.not_before = now + min(LONGEST_BACKOFF, FIRST_BACKOFF * (1 << min(entry.failures, 10)))
         entry.failures += 1
         return entry.not_before
 
-    def _park(self, entry: Entry, awaits: News, until: float) -> None:
+    def _add_unschedulable(self, entry: QueuedPod, awaits: ClusterEvent, until: float) -> None:
         self._push(entry, until)
         entry.awaits = awaits
         self._parked[awaits][entry.uid] = entry
 
-    def _push(self, entry: Entry, due: float) -> None:
+    def _push(self, entry: QueuedPod, due: float) -> None:
         self._unpark(entry)
         entry.ticket = next(self._tickets)
         heapq.heappush(self._later, (due, entry.ticket, entry))
 
-    def _unpark(self, entry: Entry) -> None:
+    def _unpark(self, entry: QueuedPod) -> None:
         if entry.awaits is not None:
             del self._parked[entry.awaits][entry.uid]
             entry.awaits = None

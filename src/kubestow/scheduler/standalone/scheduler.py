@@ -10,11 +10,11 @@ import numpy as np
 
 from kubestow.api import crane
 from kubestow.api.pod import Pod
-from kubestow.engine.framework.filter_result import Verdict
+from kubestow.engine.framework.filter_result import FilterResult
 from kubestow.engine.framework.interface import PluginFailure, Unschedulable
 from kubestow.engine.framework.runtime import Framework
 from kubestow.engine.scheduling.handle import Handle
-from kubestow.engine.scheduling.placer import failure_of
+from kubestow.engine.scheduling.placer import fit_error
 from kubestow.engine.snapshot import PodInfo
 from kubestow.engine.snapshot.volumes import claims_of
 from kubestow.kube.client import Client
@@ -27,15 +27,15 @@ from kubestow.kube.resources import PODS
 from kubestow.kube.waiting import within
 from kubestow.live import SCHEDULING_KINDS, Change
 from kubestow.live.assume_cache import Reservation
-from kubestow.live.node_topology import Rules
-from kubestow.live.scheduler_cache import News
+from kubestow.live.node_topology import TopologyRules
+from kubestow.live.scheduler_cache import ClusterEvent
 from kubestow.live.topology_cache import HELD
 from kubestow.scheduler import metrics
-from kubestow.scheduler.binder import Core
+from kubestow.scheduler.binder import Binder
 from kubestow.scheduler.standalone.claims import reserve_claim
 from kubestow.scheduler.standalone.conditions import Conditions, Waiting
-from kubestow.scheduler.standalone.preemption import RoomMaker
-from kubestow.scheduler.standalone.queue import Entry, Queue
+from kubestow.scheduler.standalone.preemption import Preemptor
+from kubestow.scheduler.standalone.queue import QueuedPod, SchedulingQueue
 from kubestow.scheduler.standalone.volumes import bind_volumes
 
 log = logging.getLogger(__name__)
@@ -48,9 +48,11 @@ _STUCK_SECONDS = 120
 _CYCLE = metrics.DECIDING.labels("cycle")
 
 
-async def run(probes: Probes, *, login: Login, handle: Handle, rules: Rules, lease: str | None, namespace: str) -> None:
+async def run(
+    probes: Probes, *, login: Login, handle: Handle, rules: TopologyRules, lease: str | None, namespace: str
+) -> None:
     async with Client(login, name="kubestow-scheduler") as client:
-        core = Core(client, handle, SCHEDULING_KINDS, rules)
+        core = Binder(client, handle, SCHEDULING_KINDS, rules)
         if not lease:
             probes.ready_when("cluster", lambda: core.ready)
             await Scheduler(core).run(probes)
@@ -63,12 +65,12 @@ async def run(probes: Probes, *, login: Login, handle: Handle, rules: Rules, lea
 
 
 class Scheduler:
-    def __init__(self, core: Core) -> None:
+    def __init__(self, core: Binder) -> None:
         self._core = core
-        self._queue = Queue()
+        self._queue = SchedulingQueue()
         self._events = Recorder(core.client, next(iter(core.handle.frameworks)), writers=MOST_BINDS)
         self._conditions = Conditions(core)
-        self._room = RoomMaker(core, self._events)
+        self._room = Preemptor(core, self._events)
         self._woken = asyncio.Event()
         self._binds = 0
         core.on_change = self._changed
@@ -89,9 +91,9 @@ class Scheduler:
             async with core.writer.turn:
                 await core.catch_up()
                 self._woken.clear()
-                self._queue.wake(core.mirror.take_news())
+                self._queue.wake(core.mirror.take_events())
                 if (pause := self._pause()) <= 0:
-                    await core.writer.aside(self._decide_some, MOST_BINDS - self._binds)
+                    await core.writer.to_thread(self._decide_some, MOST_BINDS - self._binds)
             if pause > 0:
                 await within(pause, self._woken.wait())
 
@@ -108,8 +110,8 @@ class Scheduler:
             if isinstance(new, Pod) and self._is_ours(new):
                 if not isinstance(old, Pod) or _asks(old) != _asks(new):
                     self._queue.add(new)
-                    for fault in crane.faults(new) if self._core.cpu_policies else ():
-                        self._events.record(PODS, new.metadata, crane.FAULT_REASON, fault, warning=True)
+                    for fault in crane.invalid_annotations(new) if self._core.cpu_policies else ():
+                        self._events.record(PODS, new.metadata, crane.INVALID_REASON, fault, warning=True)
             elif old and isinstance(old, Pod) and not old.spec.node_name:
                 for keeper in (self._queue.remove, self._conditions.discard, self._room.discard):
                     keeper(old.metadata.uid)
@@ -124,7 +126,7 @@ class Scheduler:
     def _decide_some(self, most_binds: int) -> None:
         began = now = time.monotonic()
         while now - began < BATCH_SECONDS and most_binds:
-            self._queue.wake(self._core.mirror.take_news())
+            self._queue.wake(self._core.mirror.take_events())
             if not (entry := self._queue.pop(now)):
                 return
             try:
@@ -138,22 +140,22 @@ class Scheduler:
             _CYCLE.observe(now - before)
             most_binds -= result == "placed"
 
-    def _decide(self, entry: Entry, now: float) -> str:
+    def _decide(self, entry: QueuedPod, now: float) -> str:
         core = self._core
         pod = core.mirror.pending(core.pods[entry.key])
         framework = core.handle.framework(pod)
         if framework.gate(pod):
-            self._queue.hold(entry, News.NONE, now, 3600)
+            self._queue.hold(entry, ClusterEvent.NONE, now, 3600)
             return "gated"
         if reason := self._awaited_claim(pod):
-            verdict = Verdict.stopped(pod, core.snapshot, reason)
+            verdict = FilterResult.stopped(pod, core.snapshot, reason)
         else:
             verdict = framework.filter(pod, core.snapshot)
         if (row := framework.choose(verdict)) is None:
             return self._fits_nowhere(entry, verdict, framework, now)
-        if not core.ledger.cleared(pod, np.array([row]))[0]:
+        if not core.topology_cache.cleared(pod, np.array([row]))[0]:
             cleared = verdict.feasible.copy()
-            cleared[verdict.feasible] = core.ledger.cleared(pod, verdict.feasible.nonzero()[0])
+            cleared[verdict.feasible] = core.topology_cache.cleared(pod, verdict.feasible.nonzero()[0])
             if (row := framework.choose(verdict, cleared)) is None:
                 return self._hold(entry, verdict, now)
         node = core.snapshot.at(row).name
@@ -176,7 +178,7 @@ class Scheduler:
                 return f'waiting for ephemeral volume controller to create the persistentvolumeclaim "{claim.name}"'
         return None
 
-    def _hold(self, entry: Entry, verdict: Verdict, now: float) -> str:
+    def _hold(self, entry: QueuedPod, verdict: FilterResult, now: float) -> str:
         if entry.held_since is None:
             entry.held_since = now
         long = now - entry.held_since >= QUIET_HOLD_SECONDS
@@ -187,15 +189,17 @@ class Scheduler:
         self._queue.hold(entry, _may_help(verdict.pod), now, 60 if long else QUIET_HOLD_SECONDS)
         return "held"
 
-    def _fits_nowhere(self, entry: Entry, verdict: Verdict, framework: Framework, now: float) -> str:
+    def _fits_nowhere(self, entry: QueuedPod, verdict: FilterResult, framework: Framework, now: float) -> str:
         if verdict.failed:
             self._core.writer.afterwards(self._failed, verdict.pod.pod, PluginFailure(verdict.message))
             return "error"
-        failure, entry.held_since = failure_of(verdict, diagnose=False), None
+        failure, entry.held_since = fit_error(verdict, diagnose=False), None
         waiting = Waiting("Unschedulable", failure.message, self._room.help(verdict, framework))
         self._core.writer.afterwards(self._tell, verdict.pod.pod, waiting)
-        self._queue.park(
-            entry, _may_help(verdict.pod) | (News.NEIGHBOURS if failure.may_pass_later else News.NONE), now
+        self._queue.add_unschedulable(
+            entry,
+            _may_help(verdict.pod) | (ClusterEvent.NEIGHBOURS if failure.may_pass_later else ClusterEvent.NONE),
+            now,
         )
         return "unschedulable"
 
@@ -240,7 +244,7 @@ class Scheduler:
         core, uid = self._core, pod.metadata.uid
         if (stored := core.stored(pod.key, uid)) and self._is_ours(stored):
             log.info("Cannot bind a pod", extra={"pod": pod.key, "error": str(error)})
-            if not core.ledger.lookup(uid):
+            if not core.topology_cache.lookup(uid):
                 self._tell(pod, Waiting("SchedulerError", str(error), pod.status.nominated_node_name))
                 self._queue.retry(uid, time.monotonic())
 
@@ -253,10 +257,10 @@ def _asks(pod: Pod) -> object:
     return pod.spec, pod.labels, pod.status.resource_claim_statuses, crane.wording(pod)
 
 
-def _may_help(pod: PodInfo) -> News:
+def _may_help(pod: PodInfo) -> ClusterEvent:
     needs = {
-        News.TOPOLOGY: pod.footprint.demand,
-        News.DEVICES: pod.spec.resource_claims,
-        News.STORAGE: pod.spec.volumes,
+        ClusterEvent.TOPOLOGY: pod.resources.pod_request,
+        ClusterEvent.DEVICES: pod.spec.resource_claims,
+        ClusterEvent.STORAGE: pod.spec.volumes,
     }
-    return News(sum(news.value for news, needed in needs.items() if needed)) | News.ROOM
+    return ClusterEvent(sum(events.value for events, needed in needs.items() if needed)) | ClusterEvent.ROOM

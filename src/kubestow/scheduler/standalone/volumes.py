@@ -10,18 +10,18 @@ from kubestow.api.storage import PersistentVolume, PersistentVolumeClaim
 from kubestow.engine.framework.interface import Unschedulable
 from kubestow.engine.plugins.volumes.binding import SELECTED_NODE, is_bound
 from kubestow.engine.plugins.volumes.supply import is_reserved_for
-from kubestow.scheduler.binder import Core
+from kubestow.scheduler.binder import Binder
 
 BIND_SECONDS = 600
 _LOOK_SECONDS = 0.1
 
 
-async def bind_volumes(core: Core, pod: Pod, node: str, claims: Sequence[PersistentVolumeClaim]) -> None:
+async def bind_volumes(core: Binder, pod: Pod, node: str, claims: Sequence[PersistentVolumeClaim]) -> None:
     """`claims` are as the engine left them. Raises Unschedulable or KubeError."""
     deadline = time.monotonic() + BIND_SECONDS
     for claim, is_off in [(claim, await _start(core, claim, node)) for claim in claims]:
         while not (volume := _bound_volume(core, claim)):
-            if not core.ledger.lookup(pod.metadata.uid):
+            if not core.topology_cache.lookup(pod.metadata.uid):
                 raise Unschedulable("the pod has gone")
             if is_off():
                 raise Unschedulable(f"the volume for claim {claim.name} was not bound or provisioned")
@@ -33,27 +33,27 @@ async def bind_volumes(core: Core, pod: Pod, node: str, claims: Sequence[Persist
             raise Unschedulable(f"the volume of claim {claim.name} cannot be reached from {node}")
 
 
-def _stored(core: Core, claim: PersistentVolumeClaim) -> PersistentVolumeClaim:
+def _stored(core: Binder, claim: PersistentVolumeClaim) -> PersistentVolumeClaim:
     stored = core.cache.objects("PersistentVolumeClaim", PersistentVolumeClaim).get(claim.key)
     if not stored or stored.metadata.uid != claim.metadata.uid:
         raise Unschedulable(f"claim {claim.name} has been deleted")
     return stored
 
 
-def _bound_volume(core: Core, claim: PersistentVolumeClaim) -> PersistentVolume | None:
+def _bound_volume(core: Binder, claim: PersistentVolumeClaim) -> PersistentVolume | None:
     stored = _stored(core, claim)
     volumes = core.cache.objects("PersistentVolume", PersistentVolume)
     return volumes.get(stored.spec.volume_name) if is_bound(stored) else None
 
 
-async def _start(core: Core, claim: PersistentVolumeClaim, node: str) -> Callable[[], bool]:
+async def _start(core: Binder, claim: PersistentVolumeClaim, node: str) -> Callable[[], bool]:
     """Returns a test of whether it has been called off. Each write is guarded, so any later version has seen it."""
     if _stored(core, claim).spec.volume_name:
         return lambda: False
     return await (_take_volume(core, claim) if claim.spec.volume_name else _select_node(core, claim, node))
 
 
-async def _take_volume(core: Core, claim: PersistentVolumeClaim) -> Callable[[], bool]:
+async def _take_volume(core: Binder, claim: PersistentVolumeClaim) -> Callable[[], bool]:
     volumes, name = core.cache.objects("PersistentVolume", PersistentVolume), claim.spec.volume_name
     before = volumes.get(name)
     if not before or (before.spec.claim_ref and not is_reserved_for(before, claim)):
@@ -68,7 +68,7 @@ async def _take_volume(core: Core, claim: PersistentVolumeClaim) -> Callable[[],
     return lambda: (now := volumes.get(name)) is not before and not (now and is_reserved_for(now, claim))
 
 
-async def _select_node(core: Core, claim: PersistentVolumeClaim, node: str) -> Callable[[], bool]:
+async def _select_node(core: Binder, claim: PersistentVolumeClaim, node: str) -> Callable[[], bool]:
     """A provisioner that gives up removes the annotation."""
     before = _stored(core, claim)
     if before.metadata.annotations.get(SELECTED_NODE, node) != node:

@@ -26,7 +26,7 @@ _MOST_DEVICES = 128
 _COPIED_DOMAINS = ("node-role.kubernetes.io", "node-restriction.kubernetes.io", "node.cluster.x-k8s.io")
 
 
-class Filter(NamedTuple):
+class AutoDiscovery(NamedTuple):
     """One --node-group-auto-discovery."""
 
     namespace: str = ""
@@ -34,7 +34,7 @@ class Filter(NamedTuple):
     labels: Mapping[str, str] = {}
 
     @classmethod
-    def parse(cls, text: str) -> "Filter":
+    def parse(cls, text: str) -> "AutoDiscovery":
         prefix, _, rest = text.partition(":")
         try:
             if prefix != "clusterapi":
@@ -139,7 +139,7 @@ def _pairs(text: str) -> dict[str, str]:
 
 
 def _taints(text: str) -> tuple[Taint, ...]:
-    """A bad entry is an error: without its taint the template would attract pods that the nodes refuse."""
+    """A bad entry is an error: without its taint the template would attract pods that the nodes reject."""
     parts = [(*rest.partition("="), effect) for rest, _, effect in (each.rpartition(":") for each in _entries(text))]
     if not all(key and effect in ("NoSchedule", "PreferNoSchedule", "NoExecute") for key, _, _, effect in parts):
         raise ValueError("write KEY=VALUE:EFFECT,KEY:EFFECT")

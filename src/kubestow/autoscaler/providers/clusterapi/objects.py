@@ -23,15 +23,15 @@ class MachineSpec(Struct, frozen=True):
     bootstrap: Bootstrap = Bootstrap()
 
 
-class Failure(Struct, frozen=True):
+class MachineFailure(Struct, frozen=True):
     failure_message: str = ""
 
 
 class Deprecated(Struct, frozen=True):
-    v1beta1: Failure = Failure()
+    v1beta1: MachineFailure = MachineFailure()
 
 
-class MachineStatus(Failure, frozen=True):
+class MachineStatus(MachineFailure, frozen=True):
     phase: str = ""
     node_ref: Reference = Reference()
     deprecated: Deprecated = Deprecated()

@@ -29,7 +29,7 @@ from kubestow.autoscaler.provider import (
     ProviderSettings,
     names_by_provider_id,
 )
-from kubestow.autoscaler.providers.clusterapi.annotations import Annotations, Filter
+from kubestow.autoscaler.providers.clusterapi.annotations import Annotations, AutoDiscovery
 from kubestow.autoscaler.providers.clusterapi.objects import (
     Infrastructure,
     InfrastructureStatus,
@@ -56,7 +56,7 @@ _MARK_SECONDS = 1
 @asynccontextmanager
 async def connect(settings: ProviderSettings) -> AsyncIterator[Provider]:
     """`cloud_config` is the kubeconfig of the management cluster, where that is a separate one."""
-    filters = [Filter.parse(each) for each in settings.discovery] or [Filter()]
+    filters = [AutoDiscovery.parse(each) for each in settings.discovery] or [AutoDiscovery()]
     separate = settings.cloud_config or settings.cloud_config_authoritative
     login = log_in(settings.cloud_config) if separate else log_in(settings.kubeconfig, settings.context)
     async with Client(login, name="kubestow-autoscaler") as client, asyncio.TaskGroup() as tasks:
@@ -91,13 +91,13 @@ def _writing() -> Iterator[None]:
     try:
         yield
     except KubeError as error:
-        refused = isinstance(error, ApiError) and error.status < 500
-        raise (ProviderError if refused else NoAnswer)(str(error)) from None
+        rejected = isinstance(error, ApiError) and error.status < 500
+        raise (ProviderError if rejected else NoAnswer)(str(error)) from None
 
 
 class ClusterApi(Provider):
     def __init__(
-        self, client: Client, api_group: str, version: str, filters: Sequence[Filter], settings: ProviderSettings
+        self, client: Client, api_group: str, version: str, filters: Sequence[AutoDiscovery], settings: ProviderSettings
     ) -> None:
         self._client, self._api_group, self._filters, self._defaults = client, api_group, filters, settings.defaults
         self._mark = f"{api_group}/delete-machine"

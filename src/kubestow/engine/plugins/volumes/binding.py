@@ -8,10 +8,10 @@ from msgspec import Meta
 
 from kubestow.api.storage import ClaimReference, PersistentVolume, PersistentVolumeClaim, Phase
 from kubestow.engine.arrays import Integers, Mask, Rows
-from kubestow.engine.framework.interface import BuiltIn, Filter, Invalidates, Refusal, Settings, Unschedulable
+from kubestow.engine.framework.interface import BuiltIn, Filter, Invalidates, PluginSettings, Status, Unschedulable
 from kubestow.engine.plugins.arguments import Arguments
 from kubestow.engine.plugins.volumes.restrictions import missing_claim
-from kubestow.engine.plugins.volumes.supply import Supply, is_reserved_for, size_of
+from kubestow.engine.plugins.volumes.supply import VolumeSupply, is_reserved_for, size_of
 from kubestow.engine.snapshot import PodInfo, Snapshot
 from kubestow.engine.snapshot.claims import is_owned_by
 from kubestow.engine.snapshot.volumes import claims_of
@@ -43,7 +43,7 @@ class VolumeBinding(BuiltIn):
     name = "VolumeBinding"
     triggers = "spec.volumes"
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: PluginSettings) -> None:
         self._scores_capacity = bool(_Arguments.of(settings).shape)
 
     def pre_filter(self, pod: PodInfo, snapshot: Snapshot) -> Filter | None:
@@ -103,7 +103,7 @@ class _Bindings(Filter):
 
     def __init__(self, claims: list[PersistentVolumeClaim], snapshot: Snapshot) -> None:
         self._snapshot = snapshot
-        self._supply = snapshot.tracker(Supply)
+        self._supply = snapshot.tracker(VolumeSupply)
         self._faults: list[tuple[str, str, Mask]] = []
         self._choices: list[tuple[PersistentVolumeClaim, list[PersistentVolume], Integers]] = []
         """For each claim to be bound: the candidates, and for each node the index of one, or -1 to provision."""
@@ -118,10 +118,10 @@ class _Bindings(Filter):
                 raise Unschedulable("pod has unbound immediate PersistentVolumeClaims")
         self._check_waiting(waiting)
 
-    def refusals(self, rows: Rows) -> Iterator[Refusal]:
+    def statuses(self, rows: Rows) -> Iterator[Status]:
         for reason in _WORDING:
             if masks := [nodes[rows] for why, _, nodes in self._faults if why == reason]:
-                yield Refusal(reason, np.logical_or.reduce(masks), resolvable=False)
+                yield Status(reason, np.logical_or.reduce(masks), resolvable=False)
 
     def room(self) -> None:
         return None
@@ -143,10 +143,10 @@ class _Bindings(Filter):
         unhurt &= ~nodes
 
     def _check_bound(self, claim: PersistentVolumeClaim, volume: PersistentVolume | None, unhurt: Mask) -> None:
-        refused = np.ones(self._snapshot.size, bool)
+        rejected = np.ones(self._snapshot.size, bool)
         if volume:
-            refused[self._supply.reach(volume)] = False
-        self._fault(_OUT_OF_REACH if volume else _VOLUME_GONE, claim, refused, unhurt)
+            rejected[self._supply.reach(volume)] = False
+        self._fault(_OUT_OF_REACH if volume else _VOLUME_GONE, claim, rejected, unhurt)
 
     def _bind_at_once(self, claim: PersistentVolumeClaim, unhurt: Mask) -> bool:
         """Do what the volume controller will do for a new claim, before the scheduler sees its pod."""

@@ -9,7 +9,7 @@ import numpy as np
 from kubestow.api.cluster import Cluster
 from kubestow.api.pod import Pod
 from kubestow.engine.arrays import Integers, Rows
-from kubestow.engine.framework.interface import BuiltIn, Filter, Invalidates, Refusal
+from kubestow.engine.framework.interface import BuiltIn, Filter, Invalidates, Status
 from kubestow.engine.snapshot import NodeInfo, PodInfo, Snapshot, Tracker
 from kubestow.engine.snapshot.volumes import claims_of, class_name
 
@@ -109,10 +109,10 @@ class _WithinLimits(Filter):
         self._disks = disks
         self._attached = attached
 
-    def refusals(self, rows: Rows) -> Iterator[Refusal]:
+    def statuses(self, rows: Rows) -> Iterator[Status]:
         for driver, new in self._new().items():
             over = (new > 0) & (self._attached.counts[driver] + new > self._attached.limits[driver])
-            yield Refusal("node(s) exceed max volume count", over[rows])
+            yield Status("node(s) exceed max volume count", over[rows])
 
     def detail(self, row: int) -> str:
         counts, limits = self._attached.counts, self._attached.limits

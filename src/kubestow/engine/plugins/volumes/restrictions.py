@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from kubestow.engine.arrays import Rows
-from kubestow.engine.framework.interface import BuiltIn, Filter, Refusal, Unschedulable
+from kubestow.engine.framework.interface import BuiltIn, Filter, Status, Unschedulable
 from kubestow.engine.snapshot import PodInfo, Snapshot
 from kubestow.engine.snapshot.volumes import VolumeUse, claims_of
 
@@ -40,8 +40,8 @@ class _Unshared(Filter):
     claims: list[str]
     use: VolumeUse
 
-    def refusals(self, rows: Rows) -> Iterator[Refusal]:
-        yield Refusal(_IN_USE, self.use.snapshot.alive[rows] & bool(self._taken()))
+    def statuses(self, rows: Rows) -> Iterator[Status]:
+        yield Status(_IN_USE, self.use.snapshot.alive[rows] & bool(self._taken()))
 
     def overlooks_nominated_pods(self) -> bool:
         return not self._taken()

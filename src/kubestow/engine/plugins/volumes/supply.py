@@ -8,7 +8,7 @@ from kubestow.api.selectors import Requirement
 from kubestow.api.storage import PersistentVolume, PersistentVolumeClaim, StorageClass
 from kubestow.engine.arrays import Integers, Mask
 from kubestow.engine.snapshot import NodeInfo, Snapshot, Tracker
-from kubestow.engine.snapshot.node_index import Traits
+from kubestow.engine.snapshot.node_index import NodeIndex
 from kubestow.engine.snapshot.volumes import class_name
 
 _NO_PROVISIONER = ("", "kubernetes.io/no-provisioner")
@@ -28,7 +28,7 @@ def is_reserved_for(volume: PersistentVolume, claim: PersistentVolumeClaim) -> b
     )
 
 
-class Supply(Tracker):
+class VolumeSupply(Tracker):
     tables = ("volumes", "storage_capacities")
 
     def __init__(self, snapshot: Snapshot) -> None:
@@ -50,7 +50,7 @@ class Supply(Tracker):
     def reach(self, volume: PersistentVolume) -> Integers:
         """The rows of the nodes that can mount it. Kubernetes shows a volume's affinity only the node's labels."""
         if volume.name not in self._reach:
-            traits, required = self.snapshot.tracker(Traits), volume.spec.node_affinity.required
+            traits, required = self.snapshot.tracker(NodeIndex), volume.spec.node_affinity.required
             terms = (
                 [t for t in required.node_selector_terms if t.match_expressions or t.match_fields] if required else []
             )
@@ -84,7 +84,7 @@ class Supply(Tracker):
         return reserved + free
 
     def provisionable(self, claim: PersistentVolumeClaim) -> Mask:
-        storage_class, traits = self._class_of(claim), self.snapshot.tracker(Traits)
+        storage_class, traits = self._class_of(claim), self.snapshot.tracker(NodeIndex)
         allowed = np.zeros(self.snapshot.size, bool)
         if not storage_class or storage_class.provisioner in _NO_PROVISIONER:
             return allowed
@@ -104,7 +104,7 @@ class Supply(Tracker):
             for each in cluster.storage_capacities.values():
                 limit = each.capacity if each.maximum_volume_size is None else each.maximum_volume_size
                 if each.storage_class_name == storage_class.name and limit and each.node_topology:
-                    served = self.snapshot.tracker(Traits).satisfying(each.node_topology.requirements)
+                    served = self.snapshot.tracker(NodeIndex).satisfying(each.node_topology.requirements)
                     np.maximum(largest, served * limit.value, out=largest)
         return self._largest[storage_class.name] >= size_of(claim)
 

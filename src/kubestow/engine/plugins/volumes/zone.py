@@ -6,7 +6,7 @@ from kubestow.api.node import ZONE
 from kubestow.engine.framework.interface import BuiltIn, Filter, Unschedulable
 from kubestow.engine.plugins.fixed import Fixed
 from kubestow.engine.snapshot import PodInfo, Snapshot
-from kubestow.engine.snapshot.node_index import Traits
+from kubestow.engine.snapshot.node_index import NodeIndex
 from kubestow.engine.snapshot.volumes import claims_of
 
 _REGION = "topology.kubernetes.io/region"
@@ -33,7 +33,7 @@ class VolumeZone(BuiltIn):
                 ]
         if not places:
             return None
-        traits = snapshot.tracker(Traits)
+        traits = snapshot.tracker(NodeIndex)
         elsewhere = np.zeros(snapshot.size, bool)
         for key, values in places:
             own, current = traits.label(key), traits.label(_CURRENT_KEY[key])

@@ -4,16 +4,16 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from kubestow.api.pod import Pod
-from kubestow.api.pod_traits import needs_new_place, successor
+from kubestow.api.pod_traits import needs_rescheduling, replacement_pod
 from kubestow.api.taints import Taint
 from kubestow.engine.numa import Certainty
-from kubestow.engine.scaling.down.drainability import Hold
+from kubestow.engine.scaling.down.drainability import UnremovableReason
 from kubestow.engine.scaling.groups.node_readiness import TO_BE_DELETED
 from kubestow.engine.scaling.options import ScalingOptions
 from kubestow.engine.scheduling.handle import Handle
 from kubestow.engine.scheduling.placer import Placement, Placer
 from kubestow.engine.snapshot import PodInfo, Snapshot
-from kubestow.engine.snapshot.disruption_budgets import Budgets
+from kubestow.engine.snapshot.disruption_budgets import DisruptionBudgets
 from kubestow.engine.snapshot.volumes import claims_of
 
 
@@ -22,27 +22,27 @@ class Move:
     origin: str
     placement: Placement
 
-    def hold(self, options: ScalingOptions) -> Hold | None:
+    def hold(self, options: ScalingOptions) -> UnremovableReason | None:
         """Why the move will not do, if so."""
         placement, key = self.placement, self.placement.pod.key
         if placement.failure:
-            return Hold("NoPlaceToMovePods", f"pod {key} has nowhere to go: {placement.message}", key)
+            return UnremovableReason("NoPlaceToMovePods", f"pod {key} has nowhere to go: {placement.message}", key)
         if placement.certainty is not Certainty.EXACT and not options.allow_inexact:
             doubt = f"where the kubelet's verdict is {placement.certainty}; --allow-inexact accepts that"
-            return Hold("PlaceNotExact", f"pod {key} would go to {placement.node}, {doubt}", key)
+            return UnremovableReason("PlaceNotExact", f"pod {key} would go to {placement.node}, {doubt}", key)
         return None
 
 
 def evict(pod: PodInfo, snapshot: Snapshot) -> Pod:
     """Returns its successor. The claims of its ephemeral volumes go with it."""
     if pod.spec.node_name:
-        snapshot.tracker(Budgets).evict(pod)
+        snapshot.tracker(DisruptionBudgets).evict(pod)
     else:  # it is itself a successor, or only planned
         snapshot.remove_pod(pod.key)
     for volume, claim in claims_of(pod.pod, snapshot.cluster):
         if volume.ephemeral and claim:
             snapshot.journal.put(snapshot.cluster.volume_claims, claim.key, None)
-    return successor(pod.pod)
+    return replacement_pod(pod.pod)
 
 
 def vacate(names: Iterable[str], handle: Handle, *, diagnose: bool = False) -> list[Move]:
@@ -51,7 +51,7 @@ def vacate(names: Iterable[str], handle: Handle, *, diagnose: bool = False) -> l
     origins, successors = {}, []
     for name in names:
         for pod in snapshot.node(name).pods:
-            if needs_new_place(pod.pod):
+            if needs_rescheduling(pod.pod):
                 origins[pod.key] = name
                 successors.append(evict(pod, snapshot))
         snapshot.remove_node(name)
@@ -59,17 +59,17 @@ def vacate(names: Iterable[str], handle: Handle, *, diagnose: bool = False) -> l
     return [Move(origins[each.pod.key], each) for each in placements]
 
 
-def stalled_turn(names: Sequence[str], late: Sequence[PodInfo], handle: Handle) -> Hold | None:
+def stalled_turn(names: Sequence[str], late: Sequence[PodInfo], handle: Handle) -> UnremovableReason | None:
     """Why a drain would stop halfway, if the `late` pods must each wait for the earlier successors of their budget.
 
     Those need a place while the nodes are still there, with the pods that are left.
     """
     snapshot, placer = handle.snapshot, Placer(handle, preempt=False, diagnose=False)
-    budgets, waiting = snapshot.tracker(Budgets), {pod.key for pod in late}
+    budgets, waiting = snapshot.tracker(DisruptionBudgets), {pod.key for pod in late}
     stuck: dict[str, str] = {}
     with snapshot.trial():
         nodes = [snapshot.node(name) for name in names]
-        going = [pod for node in nodes for pod in node.pods if needs_new_place(pod.pod) and pod.key not in waiting]
+        going = [pod for node in nodes for pod in node.pods if needs_rescheduling(pod.pod) and pod.key not in waiting]
         for node in (each.node for each in nodes):
             snapshot.set_node(node.replace(spec=node.spec.replace(taints=(*node.spec.taints, Taint(TO_BE_DELETED)))))
         for pod in late:
@@ -79,6 +79,8 @@ def stalled_turn(names: Sequence[str], late: Sequence[PodInfo], handle: Handle) 
             for budget in budgets.covering(pod):
                 if first := stuck.get(budget.key):
                     why = f"must wait, by the disruption budget {budget.name}, for pod {first}"
-                    return Hold("NoPlaceToMovePods", f"pod {pod.key} {why}, which has nowhere else to go", pod.key)
+                    return UnremovableReason(
+                        "NoPlaceToMovePods", f"pod {pod.key} {why}, which has nowhere else to go", pod.key
+                    )
             going = [pod]
     return None

@@ -10,7 +10,7 @@ from kubestow.api.pod import Pod
 from kubestow.api.pod_traits import AUTOSCALER, is_daemon, is_mirror
 from kubestow.engine.scaling.options import ScalingOptions
 from kubestow.engine.snapshot import PodInfo, Snapshot
-from kubestow.engine.snapshot.disruption_budgets import Budgets, allowed
+from kubestow.engine.snapshot.disruption_budgets import DisruptionBudgets, allowed
 
 DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
 
@@ -21,7 +21,7 @@ _TERMINATION_SLACK_SECONDS = 30
 
 
 @dataclass(frozen=True)
-class Hold:
+class UnremovableReason:
     """What keeps a node: a fixed word for programs, and a sentence for people."""
 
     reason: str
@@ -34,14 +34,14 @@ class DrainRules:
         self._snapshot = snapshot
         self._options = options
 
-    def holds(self, pods: Iterable[PodInfo], *, in_turns: bool = False) -> Iterator[Hold]:
+    def holds(self, pods: Iterable[PodInfo], *, in_turns: bool = False) -> Iterator[UnremovableReason]:
         """Why these pods cannot all be evicted now; or `in_turns`, each when the last one's successor is ready."""
         spent, lost = Counter[str](), Counter[str]()
         for pod in pods:
             if is_mirror(pod.pod) or self._is_long_gone(pod.pod):
                 continue
             if found := self._objection(pod) or self._over_budget(pod, spent, lost if in_turns else None):
-                yield Hold(found[0], f"pod {pod.key} {found[1]}", pod.key)
+                yield UnremovableReason(found[0], f"pod {pod.key} {found[1]}", pod.key)
 
     def _objection(self, info: PodInfo) -> tuple[str, str] | None:
         pod, options = info.pod, self._options
@@ -63,7 +63,7 @@ class DrainRules:
             return "NotSafeToEvictAnnotation", f"is annotated {_SAFE_TO_EVICT}=false"
         if options.skip_local_storage and (volumes := _local_volumes(pod)):
             return "LocalStorageRequested", f"keeps data on the node, in {', '.join(volumes)}"
-        if owner[0] == "Job" and (info.claims or any(is_gpu(r) and n for r, n in info.footprint.requests.items())):
+        if owner[0] == "Job" and (info.claims or any(is_gpu(r) and n for r, n in info.resources.requests.items())):
             return "RunningGpuJob", f"is a GPU job, which would lose its work; {_SAFE_TO_EVICT}=true allows that"
         return None
 
@@ -74,7 +74,7 @@ class DrainRules:
         """
         if is_daemon(pod.pod) or pod.pod.terminating:
             return None
-        budgets = self._snapshot.tracker(Budgets).covering(pod)
+        budgets = self._snapshot.tracker(DisruptionBudgets).covering(pod)
         if len(budgets) > 1:
             return "NotEnoughPdb", "is under several disruption budgets, and so cannot be evicted"
         for budget in budgets:
@@ -97,7 +97,7 @@ class DrainRules:
         return {controller.kind for controller in self._snapshot.cluster.controllers.values()}
 
     def _is_unguarded_system_pod(self, pod: PodInfo) -> bool:
-        if pod.namespace != "kube-system" or self._snapshot.tracker(Budgets).covering(pod):
+        if pod.namespace != "kube-system" or self._snapshot.tracker(DisruptionBudgets).covering(pod):
             return False
         created = pod.pod.metadata.creation_timestamp
         return not created or (self._options.now - created).total_seconds() < _SYSTEM_POD_GRACE_SECONDS

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from itertools import combinations, islice
 
 from kubestow.api.pod import Pod
-from kubestow.api.pod_traits import needs_new_place
-from kubestow.engine.framework.filter_result import Verdict
+from kubestow.api.pod_traits import needs_rescheduling
+from kubestow.engine.framework.filter_result import FilterResult
 from kubestow.engine.plugins.kubelet_admission import KubeletAdmission
 from kubestow.engine.scaling.down.drain_simulation import Move, evict
 from kubestow.engine.scaling.down.drainability import DrainRules
@@ -51,7 +51,7 @@ def repack(pod: Pod, handle: Handle, options: ScalingOptions) -> Repacking | Non
 
 
 def _eviction_sets(
-    verdict: Verdict, rules: DrainRules, among: frozenset[str] | None
+    verdict: FilterResult, rules: DrainRules, among: frozenset[str] | None
 ) -> Iterator[tuple[int, tuple[PodInfo, ...]]]:
     """On the nodes where only the kubelet objects: the smallest sets first, and among those the lowest priorities."""
     snapshot = verdict.snapshot
@@ -61,10 +61,10 @@ def _eviction_sets(
             for row in rejection.rows.tolist():
                 if among is not None and snapshot.at(row).name not in among:
                     continue
-                pods = [each for each in snapshot.at(row).pods if each.footprint.demand and each.spec.node_name]
-                pods = [each for each in pods if needs_new_place(each.pod) and not any(rules.holds([each]))]
+                pods = [each for each in snapshot.at(row).pods if each.resources.pod_request and each.spec.node_name]
+                pods = [each for each in pods if needs_rescheduling(each.pod) and not any(rules.holds([each]))]
                 movable[row] = sorted(pods, key=lambda each: (each.priority, each.key))
-                if any(snapshot.machines.holds_unknown_zones(row, each) for each in pods):
+                if any(snapshot.numa_states.holds_unknown_zones(row, each) for each in pods):
                     message = "repacking assumed the worst about pods' NUMA nodes, since these nodes lack podHoldings"
                     snapshot.warn(message, snapshot.at(row).name)
     for size in range(1, _MOST_EVICTIONS + 1):

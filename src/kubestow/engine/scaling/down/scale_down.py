@@ -5,14 +5,14 @@ from dataclasses import dataclass, field
 
 from kubestow.api.errors import InputError
 from kubestow.api.gpus import gpu_type, is_gpu, is_gpu_driver
-from kubestow.api.pod_traits import AUTOSCALER, needs_new_place
+from kubestow.api.pod_traits import AUTOSCALER, needs_rescheduling
 from kubestow.api.quantity import quantity
 from kubestow.api.resources import CPU, MEMORY, PODS
 from kubestow.engine.dra import device_use
 from kubestow.engine.scaling.down.drain_simulation import Move, stalled_turn, vacate
-from kubestow.engine.scaling.down.drainability import DO_NOT_DISRUPT, DrainRules, Hold
+from kubestow.engine.scaling.down.drainability import DO_NOT_DISRUPT, DrainRules, UnremovableReason
 from kubestow.engine.scaling.groups.limits import Limits
-from kubestow.engine.scaling.groups.node_groups import Fleet
+from kubestow.engine.scaling.groups.node_groups import NodeGroups
 from kubestow.engine.scaling.groups.node_readiness import is_leaving
 from kubestow.engine.scheduling.handle import Handle
 from kubestow.engine.snapshot import NodeInfo, PodInfo, Snapshot
@@ -23,18 +23,18 @@ _CONTROL_PLANE = {"node-role.kubernetes.io/control-plane", "node-role.kubernetes
 
 
 @dataclass
-class Departure:
+class ScaleDownCandidate:
     """One node that was considered. It can go if nothing holds it."""
 
     node: str
     group: str | None = None
     hourly_cost: float | None = None
     utilization: float = 0.0
-    holds: list[Hold] = field(default_factory=list)
+    holds: list[UnremovableReason] = field(default_factory=list)
     moves: list[Move] = field(default_factory=list)
 
 
-def drain(names: Sequence[str], fleet: Fleet, handle: Handle) -> list[Departure]:
+def drain(names: Sequence[str], fleet: NodeGroups, handle: Handle) -> list[ScaleDownCandidate]:
     """Take these nodes out together, however full they are. The snapshot is left as it was."""
     snapshot = handle.snapshot
     if unknown := [name for name in names if name not in snapshot.rows]:
@@ -55,7 +55,9 @@ def drain(names: Sequence[str], fleet: Fleet, handle: Handle) -> list[Departure]
     return list(departures.values())
 
 
-def scale_down(fleet: Fleet, limits: Limits, handle: Handle, *, needed: Collection[str] = ()) -> list[Departure]:
+def scale_down(
+    fleet: NodeGroups, limits: Limits, handle: Handle, *, needed: Collection[str] = ()
+) -> list[ScaleDownCandidate]:
     """Consider each of the fleet's nodes; `needed` are those that this plan gives pods. The snapshot stays as it was.
 
     Nodes are taken out one by one, empty and dear ones first. Those that can go are then checked all together.
@@ -101,46 +103,58 @@ def utilization(name: str, snapshot: Snapshot) -> tuple[float, bool]:
     return (0.0, True) if gpu_type(node) is not None else (max(share(CPU), share(MEMORY)), False)
 
 
-def _departure(name: str, fleet: Fleet, snapshot: Snapshot) -> Departure:
+def _departure(name: str, fleet: NodeGroups, snapshot: Snapshot) -> ScaleDownCandidate:
     group = fleet.group_of.get(name)
     share, _ = utilization(name, snapshot)
-    return Departure(name, group.name, group.spec.hourly_cost, share) if group else Departure(name, utilization=share)
+    return (
+        ScaleDownCandidate(name, group.name, group.spec.hourly_cost, share)
+        if group
+        else ScaleDownCandidate(name, utilization=share)
+    )
 
 
 def _is_occupied(node: NodeInfo) -> bool:
-    return any(needs_new_place(pod.pod) for pod in node.pods)
+    return any(needs_rescheduling(pod.pod) for pod in node.pods)
 
 
-def _annotation_holds(node: NodeInfo) -> list[Hold]:
+def _annotation_holds(node: NodeInfo) -> list[UnremovableReason]:
     keys = {_SCALE_DOWN_DISABLED: "ScaleDownDisabledAnnotation", DO_NOT_DISRUPT: "DoNotDisrupt"}
     annotations = node.node.metadata.annotations
-    return [Hold(reason, f"it is annotated {key}") for key, reason in keys.items() if annotations.get(key) == "true"]
+    return [
+        UnremovableReason(reason, f"it is annotated {key}")
+        for key, reason in keys.items()
+        if annotations.get(key) == "true"
+    ]
 
 
-def _standing_holds(departure: Departure, fleet: Fleet, snapshot: Snapshot, needed: Collection[str]) -> list[Hold]:
+def _standing_holds(
+    departure: ScaleDownCandidate, fleet: NodeGroups, snapshot: Snapshot, needed: Collection[str]
+) -> list[UnremovableReason]:
     """What holds the node whatever its pods are, and whatever happens to the others."""
     name, options = departure.node, fleet.options_for(departure.node)
     node = snapshot.node(name)
     if not departure.group and (fleet.groups or _CONTROL_PLANE & node.node.labels.keys()):
-        return [Hold("NotAutoscaled", "it is in no node group")]
+        return [UnremovableReason("NotAutoscaled", "it is in no node group")]
     if is_leaving(fleet.nodes[name].node):
-        return [Hold("CurrentlyBeingDeleted", "it is being deleted already")]
+        return [UnremovableReason("CurrentlyBeingDeleted", "it is being deleted already")]
     holds = _annotation_holds(node)
     if name in needed:
-        return [*holds, Hold("NeededForPendingPods", "this plan puts pods on it")]
+        return [*holds, UnremovableReason("NeededForPendingPods", "this plan puts pods on it")]
     if name in fleet.upcoming or fleet.is_younger(node.node, options.delay_after_add):
-        holds.append(Hold("RecentlyAdded", "it has only just been added"))
+        holds.append(UnremovableReason("RecentlyAdded", "it has only just been added"))
     if not all(pool.complete for pool in device_use(snapshot, snapshot.rows[name])):
-        holds.append(Hold("UnexpectedError", "some of its ResourceSlices are missing, so its use is unknown"))
+        holds.append(
+            UnremovableReason("UnexpectedError", "some of its ResourceSlices are missing, so its use is unknown")
+        )
     share, of_gpus = utilization(name, snapshot)
     threshold = options.gpu_utilization_threshold if of_gpus else options.utilization_threshold
     if round(share, 9) > threshold:
         what = "its GPUs are" if of_gpus else "it is"
-        holds.append(Hold("NotUnderutilized", f"{what} {share:.0%} in use, above {threshold:.0%}"))
+        holds.append(UnremovableReason("NotUnderutilized", f"{what} {share:.0%} in use, above {threshold:.0%}"))
     return holds
 
 
-def _close_what_is_not_there(fleet: Fleet, snapshot: Snapshot) -> None:
+def _close_what_is_not_there(fleet: NodeGroups, snapshot: Snapshot) -> None:
     """No pod may count on a node that is only planned, still coming up or on its way out.
 
     The cordon gives the reason in messages. Having no room also stops the pods that tolerate a cordon.
@@ -152,17 +166,17 @@ def _close_what_is_not_there(fleet: Fleet, snapshot: Snapshot) -> None:
 
 
 def _take_out(
-    candidates: list[Departure], fleet: Fleet, limits: Limits, rules: DrainRules, handle: Handle
-) -> list[Departure]:
+    candidates: list[ScaleDownCandidate], fleet: NodeGroups, limits: Limits, rules: DrainRules, handle: Handle
+) -> list[ScaleDownCandidate]:
     """Only the drains that are rehearsed count against `most_drains`, so nodes that must stay use up none."""
     snapshot, most, tried = handle.snapshot, fleet.options.most_drains, 0
     for each in candidates:
         draw, occupied = limits.draw_of_member(fleet.nodes[each.node]), _is_occupied(snapshot.node(each.node))
         if limit := limits.undercut_by_removing(draw):
             reason = "NodeGroupMinSizeReached" if limit.kind == "group" else "MinimalResourceLimitExceeded"
-            each.holds.append(Hold(reason, f"the {limit} would fall below the minimum"))
+            each.holds.append(UnremovableReason(reason, f"the {limit} would fall below the minimum"))
         elif occupied and tried == most:
-            each.holds.append(Hold("NotExamined", "other nodes are tried first"))
+            each.holds.append(UnremovableReason("NotExamined", "other nodes are tried first"))
         else:  # budgets have been drawn on since the first look
             each.holds += rules.holds(_own_pods([each.node], snapshot), in_turns=True)
         if each.holds:
@@ -180,7 +194,7 @@ def _own_pods(names: Iterable[str], snapshot: Snapshot) -> list[PodInfo]:
     return [pod for name in names for pod in snapshot.node(name).pods if pod.spec.node_name]
 
 
-def _stall(names: list[str], rules: DrainRules, handle: Handle) -> Hold | None:
+def _stall(names: list[str], rules: DrainRules, handle: Handle) -> UnremovableReason | None:
     """For nodes whose pods may go in turns: why that would not work, if their budgets call for it."""
     snapshot = handle.snapshot
     pods = {pod.key: pod for pod in _own_pods(names, snapshot)}
@@ -192,7 +206,7 @@ def _stall(names: list[str], rules: DrainRules, handle: Handle) -> Hold | None:
     return hold
 
 
-def _vacate_if_possible(name: str, fleet: Fleet, handle: Handle) -> Hold | None:
+def _vacate_if_possible(name: str, fleet: NodeGroups, handle: Handle) -> UnremovableReason | None:
     snapshot = handle.snapshot
     snapshot.fork()
     if hold := next(filter(None, (move.hold(fleet.options) for move in vacate([name], handle))), None):
@@ -202,7 +216,7 @@ def _vacate_if_possible(name: str, fleet: Fleet, handle: Handle) -> Hold | None:
     return hold
 
 
-def _confirm(leaving: list[Departure], fleet: Fleet, handle: Handle) -> None:
+def _confirm(leaving: list[ScaleDownCandidate], fleet: NodeGroups, handle: Handle) -> None:
     """The pods of all leaving nodes meet the scheduler in one queue, which may pack them less well."""
     by_name = {each.node: each for each in leaving}
     while True:
@@ -218,7 +232,7 @@ def _confirm(leaving: list[Departure], fleet: Fleet, handle: Handle) -> None:
         by_name[move.origin].moves.append(move)
 
 
-def hourly_saving(departures: Sequence[Departure]) -> float | None:
+def hourly_saving(departures: Sequence[ScaleDownCandidate]) -> float | None:
     """None when a node that can go has no price."""
     costs = [each.hourly_cost for each in departures if not each.holds]
     return None if None in costs else round(sum(filter(None, costs)), 6)

@@ -51,7 +51,7 @@ def _variant(node: Node) -> Variant:
     return node.labels.get(ZONE), node.labels.get(_INSTANCE_TYPE)
 
 
-class Fleet:
+class NodeGroups:
     def __init__(self, cluster: Cluster, options: ScalingOptions, resources: CustomResources | None = None) -> None:
         self.cluster = cluster
         self.options = options

@@ -11,12 +11,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from kubestow.api.meta import signature
-from kubestow.api.pod_traits import untied
+from kubestow.api.pod_traits import without_pod_affinity
 from kubestow.api.resources import PODS
 from kubestow.engine.arrays import Floats, Mask
 from kubestow.engine.framework.interface import PluginFailure, Unschedulable
-from kubestow.engine.scaling.up.offerings import Offer, Order, deliver, needs_of
-from kubestow.engine.scaling.up.topology import Zoning
+from kubestow.engine.scaling.up.offerings import NodeCounts, Offering, add_nodes, needs_of
+from kubestow.engine.scaling.up.topology import TopologyDomains
 from kubestow.engine.scheduling.handle import Handle
 from kubestow.engine.snapshot import PodInfo
 from kubestow.engine.snapshot.usage import Usage
@@ -28,7 +28,7 @@ _FAVOURITES = 3
 
 
 @dataclass
-class Batch:
+class EquivalenceGroup:
     """Pods that are alike to the optimiser."""
 
     pods: list[PodInfo]
@@ -41,18 +41,22 @@ class Batch:
 
 
 @dataclass
-class Survey:
-    offers: list[Offer]
+class EquivalenceGroups:
+    offerings: list[Offering]
     room: Floats
     """By offer and resource: what is free once the DaemonSets run."""
-    batches: list[Batch]
+    batches: list[EquivalenceGroup]
 
-    def narrowed(self, kept: Mask) -> "Survey":
-        batches = [Batch(each.pods, each.needs, each.per_node[kept], each.rivalry) for each in self.batches]
-        return Survey([offer for offer, keep in zip(self.offers, kept, strict=True) if keep], self.room[kept], batches)
+    def narrowed(self, kept: Mask) -> "EquivalenceGroups":
+        batches = [EquivalenceGroup(each.pods, each.needs, each.per_node[kept], each.rivalry) for each in self.batches]
+        return EquivalenceGroups(
+            [offering for offering, keep in zip(self.offerings, kept, strict=True) if keep], self.room[kept], batches
+        )
 
 
-def survey(pods: Sequence[PodInfo], prices: Mapping[Offer, float], handle: Handle, *, zoned: bool = True) -> Survey:
+def survey(
+    pods: Sequence[PodInfo], prices: Mapping[Offering, float], handle: Handle, *, zoned: bool = True
+) -> EquivalenceGroups:
     """Pods that no offer takes are left out, and of many offers, those that no batch would favour.
 
     Unless `zoned`, pods' ties to other pods are set aside, so that no order that might work is ruled out.
@@ -62,25 +66,25 @@ def survey(pods: Sequence[PodInfo], prices: Mapping[Offer, float], handle: Handl
     resources = sorted({PODS}.union(*needs))
     table = np.array([[each.get(name, 0) for name in resources] for each in needs], float)
     with snapshot.trial():
-        samples = deliver(Order(prices.keys()), handle)
-        names = {offer: name for name, offer in samples.items()}
+        samples = add_nodes(NodeCounts(prices.keys()), handle)
+        names = {offering: name for name, offering in samples.items()}
         rows = np.array([snapshot.rows[name] for name in samples])
-        price = np.array([prices[offer] for offer in names])
+        price = np.array([prices[offering] for offering in names])
         room = np.array([snapshot.tracker(Usage).free[name][rows] for name in resources], float).T.clip(0)
         with snapshot.trial():
-            allowed = Zoning(handle, rows, price).allowed(pods if zoned else list(map(_untied, pods)))
-        found = Survey(list(names), room, _batches(pods, allowed, table, room))
+            allowed = TopologyDomains(handle, rows, price).allowed(pods if zoned else list(map(_untied, pods)))
+        found = EquivalenceGroups(list(names), room, _batches(pods, allowed, table, room))
         found = found.narrowed(_favourites(found, price))
         for batch in found.batches:
             for index in np.flatnonzero(batch.per_node > 1):
-                offer = found.offers[index]
-                if _totals_may_mislead(batch.pods[0], offer):
+                offering = found.offerings[index]
+                if _totals_may_mislead(batch.pods[0], offering):
                     some = batch.pods[: int(batch.per_node[index])]
-                    batch.per_node[index] = max(1, _count_admitted(some, names[offer], handle))
+                    batch.per_node[index] = max(1, _count_admitted(some, names[offering], handle))
     return found
 
 
-def _batches(pods: Sequence[PodInfo], allowed: list[Mask], table: Floats, room: Floats) -> list[Batch]:
+def _batches(pods: Sequence[PodInfo], allowed: list[Mask], table: Floats, room: Floats) -> list[EquivalenceGroup]:
     """Pods of different sizes are put together, ever more coarsely, while there are too many batches."""
     alike: defaultdict[tuple[Hashable, bytes, bytes], list[int]] = defaultdict(list)
     for index, pod in enumerate(pods):
@@ -94,36 +98,38 @@ def _batches(pods: Sequence[PodInfo], allowed: list[Mask], table: Floats, room: 
             break
         merged: dict[Hashable, tuple[Mask, list[int]]] = {}
         for kind, members in exact:
-            needs, offers = table[members[0]], allowed[members[0]]
+            needs, offerings = table[members[0]], allowed[members[0]]
             rounded = ratio ** np.ceil(np.log(needs.clip(1)) / np.log(ratio)) * (needs > 0)
-            roomy = offers & (room >= rounded).all(axis=1)
-            offers = roomy if roomy.any() else offers
-            merged.setdefault((kind, rounded.tobytes(), offers.tobytes()), (offers, []))[1].extend(members)
+            roomy = offerings & (room >= rounded).all(axis=1)
+            offerings = roomy if roomy.any() else offerings
+            merged.setdefault((kind, rounded.tobytes(), offerings.tobytes()), (offerings, []))[1].extend(members)
         groups = list(merged.values())
-    return [_batch([pods[index] for index in members], table[members], offers, room) for offers, members in groups]
+    return [
+        _batch([pods[index] for index in members], table[members], offerings, room) for offerings, members in groups
+    ]
 
 
-def _batch(pods: list[PodInfo], table: Floats, allowed: Mask, room: Floats) -> Batch:
+def _batch(pods: list[PodInfo], table: Floats, allowed: Mask, room: Floats) -> EquivalenceGroup:
     needs, rivalry = table.mean(axis=0), _rivalry(pods[0])
     fitting = np.floor(room[:, needs > 0] / needs[needs > 0]).min(axis=1).clip(1)
-    return Batch(pods, needs, allowed * (1.0 if _is_solitary(pods[0]) else fitting), rivalry)
+    return EquivalenceGroup(pods, needs, allowed * (1.0 if _is_solitary(pods[0]) else fitting), rivalry)
 
 
 def _is_solitary(pod: PodInfo) -> bool:
     """Whether no two such pods share a node."""
     terms = pod.spec.affinity.pod_anti_affinity.required
     avoids_itself = any(term.label_selector and term.label_selector.matches(pod.labels) for term in terms)
-    return avoids_itself or bool(pod.footprint.host_ports)
+    return avoids_itself or bool(pod.resources.host_ports)
 
 
 def _rivalry(pod: PodInfo) -> Hashable:
     if _is_solitary(pod):
-        return pod.footprint.host_ports or (pod.namespace, signature(pod.spec.affinity.pod_anti_affinity.required))
+        return pod.resources.host_ports or (pod.namespace, signature(pod.spec.affinity.pod_anti_affinity.required))
     requests = [request for claim in pod.claims for request in claim.spec.devices.requests]
     return frozenset((request.exactly or request.first_available[0]).device_class_name for request in requests)
 
 
-def _favourites(found: Survey, price: Floats) -> Mask:
+def _favourites(found: EquivalenceGroups, price: Floats) -> Mask:
     usable = np.any([batch.per_node for batch in found.batches] or [np.zeros(len(price))], axis=0)
     if usable.sum() <= _FEW_OFFERS:
         return np.asarray(usable)
@@ -139,18 +145,20 @@ def _favourites(found: Survey, price: Floats) -> Mask:
         favour(batch.per_node.clip(max=len(batch.pods)), 1)
     # A mix of pods may fill a node that none of them fills alone.
     served = np.array([(batch.per_node > 0) * len(batch.pods) for batch in found.batches]).T
-    demand = served @ np.array([batch.needs for batch in found.batches])
-    nodes_needed = (demand / found.room.clip(1)).max(axis=1)
+    pod_request = served @ np.array([batch.needs for batch in found.batches])
+    nodes_needed = (pod_request / found.room.clip(1)).max(axis=1)
     favour(served.sum(axis=1) / nodes_needed.clip(1), _FEW_OFFERS // 2)
     return kept
 
 
-def _totals_may_mislead(pod: PodInfo, offer: Offer) -> bool:
-    template = offer.template
+def _totals_may_mislead(pod: PodInfo, offering: Offering) -> bool:
+    template = offering.template
     if template.crane_topology and pod.cpu_wish:
         return True
     return bool(
-        pod.claims or (pod.footprint.demand and template.empty.topology) or (pod.spec.volumes and template.csi_node)
+        pod.claims
+        or (pod.resources.pod_request and template.empty.topology)
+        or (pod.spec.volumes and template.csi_node)
     )
 
 
@@ -169,4 +177,4 @@ def _count_admitted(pods: list[PodInfo], node: str, handle: Handle) -> int:
 
 
 def _untied(pod: PodInfo) -> PodInfo:
-    return PodInfo(untied(pod.pod), pod.claims)
+    return PodInfo(without_pod_affinity(pod.pod), pod.claims)

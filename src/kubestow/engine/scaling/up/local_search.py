@@ -5,72 +5,74 @@ from collections.abc import Callable, Iterator, Mapping
 
 import numpy as np
 
-from kubestow.engine.scaling.up.equivalence_groups import Survey
-from kubestow.engine.scaling.up.offerings import Offer, Order
+from kubestow.engine.scaling.up.equivalence_groups import EquivalenceGroups
+from kubestow.engine.scaling.up.offerings import NodeCounts, Offering
 
 _MOST_VISITS = 5_000
 
 
-def cost_of(order: Order, prices: Mapping[Offer, float]) -> float:
-    return sum(prices[offer] * count for offer, count in order.items())
+def cost_of(order: NodeCounts, prices: Mapping[Offering, float]) -> float:
+    return sum(prices[offering] * count for offering, count in order.items())
 
 
-class Thrift:
+class LocalSearch:
     """`works` replays an order, and `may_go_on` says whether there is time for another replay."""
 
     def __init__(
         self,
-        found: Survey,
-        prices: Mapping[Offer, float],
-        works: Callable[[Order], bool],
+        found: EquivalenceGroups,
+        prices: Mapping[Offering, float],
+        works: Callable[[NodeCounts], bool],
         may_go_on: Callable[[], bool],
     ) -> None:
-        self._offers = sorted(found.offers, key=prices.__getitem__)
+        self._offers = sorted(found.offerings, key=prices.__getitem__)
         self._prices = prices
         self._works = works
         self._may_go_on = may_go_on
-        self._tried: set[frozenset[tuple[Offer, int]]] = set()
+        self._tried: set[frozenset[tuple[Offering, int]]] = set()
         # An order is not worth a replay unless its room and its places add up to what the pods need.
         batches = found.batches
         counts = np.array([len(each.pods) for each in batches])
         self._needed = np.hstack([counts @ np.array([each.needs for each in batches]), counts])
         places = np.array([each.per_node for each in batches]).T
-        self._supply = dict(zip(found.offers, np.hstack([found.room, places]), strict=True))
+        self._supply = dict(zip(found.offerings, np.hstack([found.room, places]), strict=True))
 
-    def improve(self, order: Order) -> Order:
+    def improve(self, order: NodeCounts) -> NodeCounts:
         """Trim, swap single nodes, and then, as far as time allows, go through all cheaper orders."""
         while better := next(filter(self._accepts, self._neighbours(order)), None):
             order = better
         return next(filter(self._accepts, self._cheapest_first(cost_of(order, self._prices))), order)
 
-    def _accepts(self, order: Order) -> bool:
+    def _accepts(self, order: NodeCounts) -> bool:
         key = frozenset(order.items())
         if key in self._tried or not self._may_go_on() or not self._adds_up(order):
             return False
         self._tried.add(key)
         return self._works(order)
 
-    def _adds_up(self, order: Order) -> bool:
+    def _adds_up(self, order: NodeCounts) -> bool:
         if not order.keys() <= self._supply.keys():
             return True
-        return bool(np.all(sum(self._supply[offer] * count for offer, count in order.items()) >= self._needed * 0.9999))
+        return bool(
+            np.all(sum(self._supply[offering] * count for offering, count in order.items()) >= self._needed * 0.9999)
+        )
 
-    def _neighbours(self, order: Order) -> Iterator[Order]:
+    def _neighbours(self, order: NodeCounts) -> Iterator[NodeCounts]:
         prices, cost = self._prices, cost_of(order, self._prices)
-        dearest_first = sorted(order, key=lambda offer: -prices[offer] * order[offer])
+        dearest_first = sorted(order, key=lambda offering: -prices[offering] * order[offering])
         for share in (16, 64, None):
-            for offer in dearest_first:
-                yield order - Order({offer: max(1, order[offer] // share) if share else 1})
-        for offer in self._offers:
-            yield +Order({offer: int(np.ceil(cost / prices[offer] - 1e-9)) - 1})
-        for offer in dearest_first:
+            for offering in dearest_first:
+                yield order - NodeCounts({offering: max(1, order[offering] // share) if share else 1})
+        for offering in self._offers:
+            yield +NodeCounts({offering: int(np.ceil(cost / prices[offering] - 1e-9)) - 1})
+        for offering in dearest_first:
             for other in self._offers:
-                if prices[other] < prices[offer]:
-                    yield order - Order([offer]) + Order([other])
+                if prices[other] < prices[offering]:
+                    yield order - NodeCounts([offering]) + NodeCounts([other])
 
-    def _cheapest_first(self, below: float) -> Iterator[Order]:
+    def _cheapest_first(self, below: float) -> Iterator[NodeCounts]:
         """Each multiset of offers is reached once: by adding its dearest offer again, or by making one dearer."""
-        prices = [self._prices[offer] for offer in self._offers]
+        prices = [self._prices[offering] for offering in self._offers]
         heap: list[tuple[float, tuple[int, ...]]] = [(prices[0], (0,))] if prices else []
         for _ in range(_MOST_VISITS):
             if not heap or not self._may_go_on():
@@ -78,7 +80,7 @@ class Thrift:
             cost, chosen = heapq.heappop(heap)
             if cost >= below * (1 - 1e-9):
                 return
-            yield Order(self._offers[index] for index in chosen)
+            yield NodeCounts(self._offers[index] for index in chosen)
             last = chosen[-1]
             heapq.heappush(heap, (cost + prices[last], (*chosen, last)))
             if last + 1 < len(prices):

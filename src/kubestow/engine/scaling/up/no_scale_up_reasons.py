@@ -3,18 +3,18 @@
 from collections.abc import Sequence
 
 from kubestow.api.pod import Pod
-from kubestow.api.pod_traits import likeness_of
-from kubestow.engine.framework.filter_result import Verdict
-from kubestow.engine.scaling.groups.limits import Draw, exceeded
-from kubestow.engine.scaling.groups.node_groups import Fleet
-from kubestow.engine.scaling.up.offerings import Offer, Order, deliver
+from kubestow.api.pod_traits import equivalence_key
+from kubestow.engine.framework.filter_result import FilterResult
+from kubestow.engine.scaling.groups.limits import LimitUsage, exceeded
+from kubestow.engine.scaling.groups.node_groups import NodeGroups
+from kubestow.engine.scaling.up.offerings import NodeCounts, Offering, add_nodes
 from kubestow.engine.scheduling.handle import Handle
 
 _MOST_GROUPS_IN_DETAIL = 20
 
 
 def reasons_by_group(
-    pods: Sequence[Pod], fleet: Fleet, offers: Sequence[Offer], headroom: Draw, handle: Handle
+    pods: Sequence[Pod], fleet: NodeGroups, offerings: Sequence[Offering], headroom: LimitUsage, handle: Handle
 ) -> dict[str, dict[str, list[str]]]:
     """By pod key and group, as one more node of that group would answer."""
     if not pods:
@@ -23,15 +23,17 @@ def reasons_by_group(
     answers: dict[bytes, dict[str, list[str]]] = {}
     found = {}
     with snapshot.trial():
-        samples = {snapshot.rows[name]: offer for name, offer in deliver(Order(offers), handle).items()}
+        samples = {snapshot.rows[name]: offering for name, offering in add_nodes(NodeCounts(offerings), handle).items()}
         for pod in pods:
-            if (likeness := likeness_of(pod)) not in answers:
+            if (likeness := equivalence_key(pod)) not in answers:
                 answers[likeness] = _reasons(handle.filter(snapshot.pod_info(pod)), samples, fleet, headroom)
             found[pod.key] = answers[likeness]
     return found
 
 
-def _reasons(verdict: Verdict, samples: dict[int, Offer], fleet: Fleet, headroom: Draw) -> dict[str, list[str]]:
+def _reasons(
+    verdict: FilterResult, samples: dict[int, Offering], fleet: NodeGroups, headroom: LimitUsage
+) -> dict[str, list[str]]:
     reasons: dict[str, list[str]] = {name: [] for name in fleet.groups}
     detailed = len(reasons) <= _MOST_GROUPS_IN_DETAIL
     for reason, rows, _, check in verdict.rejections:
@@ -39,14 +41,14 @@ def _reasons(verdict: Verdict, samples: dict[int, Offer], fleet: Fleet, headroom
             detail = check.filter.detail(row) if check and detailed else None
             remedy = check.filter.remedy(row) if check and detail else None
             reasons[samples[row].group.name].append(f"{detail}. To fit: {remedy}" if remedy else detail or reason)
-    for row, offer in samples.items():
+    for row, offering in samples.items():
         if verdict.feasible[row]:
-            limit = exceeded(offer.draw, headroom)
+            limit = exceeded(offering.draw, headroom)
             why = (
                 f"it would take the {limit} above the maximum"
                 if limit
                 else "the scheduler would not leave the pod room on a new node"
             )
-            reasons[offer.group.name].insert(0, why)
+            reasons[offering.group.name].insert(0, why)
     reasons |= {name: [why] for name, why in fleet.options.closed.items()}
     return {name: list(dict.fromkeys(each)) or ["the group has no template"] for name, each in reasons.items()}

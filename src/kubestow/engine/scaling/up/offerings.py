@@ -9,8 +9,8 @@ from kubestow.api.gpus import dra_gpu_count, gpu_count
 from kubestow.api.node import ZONE
 from kubestow.api.resources import CPU, MEMORY, PODS, Amounts, amounts
 from kubestow.engine.framework.interface import PluginFailure, Unschedulable
-from kubestow.engine.scaling.groups.limits import Draw, Limits
-from kubestow.engine.scaling.groups.node_groups import Fleet, Group
+from kubestow.engine.scaling.groups.limits import Limits, LimitUsage
+from kubestow.engine.scaling.groups.node_groups import Group, NodeGroups
 from kubestow.engine.scaling.groups.templates import Template
 from kubestow.engine.scheduling.handle import Handle
 from kubestow.engine.snapshot import NodeInfo, PodInfo
@@ -21,23 +21,23 @@ _CORES_PER_GPU = 32
 
 
 @dataclass(frozen=True, eq=False)
-class Offer:
+class Offering:
     group: Group
     template: Template
-    draw: Draw
+    draw: LimitUsage
 
     @property
     def zone(self) -> str | None:
         return self.template.empty.node.labels.get(ZONE)
 
 
-Order = Counter[Offer]
+NodeCounts = Counter[Offering]
 """How many nodes of each kind."""
 
 
-def offers_of(fleet: Fleet, limits: Limits) -> list[Offer]:
+def offerings_of(fleet: NodeGroups, limits: Limits) -> list[Offering]:
     return [
-        Offer(group, template, limits.draw(template.empty, group, template.empty))
+        Offering(group, template, limits.draw(template.empty, group, template.empty))
         for _, group in sorted(fleet.groups.items())
         if group.name not in fleet.options.closed
         for template in group.templates.values()
@@ -51,17 +51,17 @@ def size_in_cores(node: NodeInfo) -> float:
     return have.get(CPU, 0) / 1000 + have.get(MEMORY, 0) / 2**30 * _CORES_PER_GIB + gpus * _CORES_PER_GPU
 
 
-def deliver(order: Order, handle: Handle) -> dict[str, Offer]:
+def add_nodes(order: NodeCounts, handle: Handle) -> dict[str, Offering]:
     """Add the nodes, each with its DaemonSet and static pods. Returns them by name."""
     snapshot = handle.snapshot
     numbers: dict[str, count[int]] = {}
     delivered = {}
-    for offer in sorted(order, key=lambda each: (each.group.name, each.zone or "")):
-        names = (f"{offer.group.name}-new-{number}" for number in numbers.setdefault(offer.group.name, count(1)))
-        for _ in range(order[offer]):
+    for offering in sorted(order, key=lambda each: (each.group.name, each.zone or "")):
+        names = (f"{offering.group.name}-new-{number}" for number in numbers.setdefault(offering.group.name, count(1)))
+        for _ in range(order[offering]):
             name = next(name for name in names if name not in snapshot.rows)
-            _start(offer.template, name, handle)
-            delivered[name] = offer
+            _start(offering.template, name, handle)
+            delivered[name] = offering
     return delivered
 
 
@@ -84,4 +84,4 @@ def _start(template: Template, name: str, handle: Handle) -> None:
 
 
 def needs_of(pod: PodInfo) -> Amounts:
-    return {name: amount for name, amount in pod.footprint.requests.items() if amount} | {PODS: 1}
+    return {name: amount for name, amount in pod.resources.requests.items() if amount} | {PODS: 1}

@@ -8,42 +8,44 @@ from kubestow.api.errors import InputError
 from kubestow.api.resources import CPU, MEMORY, Amounts, amounts
 from kubestow.api.text import some
 from kubestow.engine.scaling.options import Objective
-from kubestow.engine.scaling.up.offerings import Offer, size_in_cores
+from kubestow.engine.scaling.up.offerings import Offering, size_in_cores
 
 # Of two equal orders the one with fewer nodes is better, and even a free node is not bought for nothing.
 _PER_NODE = 1e-5
 _PER_TIER = 1e4
 
-Tiers = list[dict[Offer, float]]
+Tiers = list[dict[Offering, float]]
 """Prices by offer, the groups of the highest priority first."""
 
 
 class Pricing:
-    def __init__(self, offers: Sequence[Offer], objective: Objective | None, warn: Callable[[str, str], None]) -> None:
-        unpriced = list(dict.fromkeys(each.group.name for each in offers if each.group.spec.hourly_cost is None))
+    def __init__(
+        self, offerings: Sequence[Offering], objective: Objective | None, warn: Callable[[str, str], None]
+    ) -> None:
+        unpriced = list(dict.fromkeys(each.group.name for each in offerings if each.group.spec.hourly_cost is None))
         if objective == "cost" and unpriced:
             raise InputError(f"the objective is cost, but these NodeGroups have no spec.hourlyCost: {some(unpriced)}")
         by_cost = objective != "waste" and not unpriced
-        if objective != "waste" and any(each.group.spec.hourly_cost is not None for each in offers):
+        if objective != "waste" and any(each.group.spec.hourly_cost is not None for each in offerings):
             for name in unpriced:
                 warn("nodes are chosen by least waste, not cost, since these groups have no hourlyCost", name)
         ranked = objective in (None, "priority")
-        levels = sorted({each.group.spec.priority * ranked for each in offers}, reverse=True)
+        levels = sorted({each.group.spec.priority * ranked for each in offerings}, reverse=True)
         base = {
             each: (each.group.spec.hourly_cost or 0 if by_cost else size_in_cores(each.template.empty))
-            for each in offers
+            for each in offerings
         }
         least = _PER_NODE * (min(filter(None, base.values()), default=1))
 
         self.objective: Objective = "priority" if len(levels) > 1 else "cost" if by_cost else "waste"
         self.tiers = [
-            {each: base[each] + least for each in offers if each.group.spec.priority * ranked == level}
+            {each: base[each] + least for each in offerings if each.group.spec.priority * ranked == level}
             for level in levels
         ]
         self.prices = {
-            offer: price * _PER_TIER ** min(rank, 50)
+            offering: price * _PER_TIER ** min(rank, 50)
             for rank, tier in enumerate(self.tiers)
-            for offer, price in tier.items()
+            for offering, price in tier.items()
         }
         """On one scale, on which a node of a lower priority outweighs many of a higher one."""
 
@@ -55,10 +57,10 @@ class Pricing:
         sizes = np.array([[each.get(name, 0) for name in (CPU, MEMORY)] for each in needs])
         gaps = np.quantile(sizes, 0.9, axis=0) - np.quantile(sizes, 0.1, axis=0)
 
-        def waste(offer: Offer) -> float:
-            room = amounts(offer.template.empty.node.allocatable)
+        def waste(offering: Offering) -> float:
+            room = amounts(offering.template.empty.node.allocatable)
             return min(
                 1.0, float(max(gap / (room.get(name) or 1) for gap, name in zip(gaps, (CPU, MEMORY), strict=True)))
             )
 
-        return [{offer: price * (1 + waste(offer)) for offer, price in tier.items()} for tier in self.tiers]
+        return [{offering: price * (1 + waste(offering)) for offering, price in tier.items()} for tier in self.tiers]

@@ -13,11 +13,11 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from kubestow.api.pod import Pod
-from kubestow.engine.scaling.groups.limits import Draw, Limits, exceeded
-from kubestow.engine.scaling.groups.node_groups import Fleet
+from kubestow.engine.scaling.groups.limits import Limits, LimitUsage, exceeded
+from kubestow.engine.scaling.groups.node_groups import NodeGroups
 from kubestow.engine.scaling.up.equivalence_groups import survey
-from kubestow.engine.scaling.up.local_search import Thrift, cost_of
-from kubestow.engine.scaling.up.offerings import Offer, Order, deliver, needs_of, offers_of
+from kubestow.engine.scaling.up.local_search import LocalSearch, cost_of
+from kubestow.engine.scaling.up.offerings import NodeCounts, Offering, add_nodes, needs_of, offerings_of
 from kubestow.engine.scaling.up.pricing import Pricing, Tiers
 from kubestow.engine.scaling.up.solver import cover
 from kubestow.engine.scheduling.handle import Handle
@@ -36,20 +36,20 @@ _WORTH_A_REPLAY = 0.02
 
 
 @dataclass
-class Outcome:
+class ScaleUpResult:
     """Of replaying the waiting pods."""
 
-    order: Order
+    order: NodeCounts
     placements: list[Placement]
-    nodes: dict[str, Offer] = field(default_factory=dict)
+    nodes: dict[str, Offering] = field(default_factory=dict)
 
     @property
     def left(self) -> list[Pod]:
         return [each.pod for each in self.placements if not each.node]
 
     @property
-    def used(self) -> Order:
-        return Order(self.nodes[name] for name in {each.node for each in self.placements} if name in self.nodes)
+    def used(self) -> NodeCounts:
+        return NodeCounts(self.nodes[name] for name in {each.node for each in self.placements} if name in self.nodes)
 
     @property
     def shortfall(self) -> list[int]:
@@ -58,27 +58,27 @@ class Outcome:
 
 
 class ScaleUp:
-    def __init__(self, fleet: Fleet, limits: Limits, handle: Handle) -> None:
+    def __init__(self, fleet: NodeGroups, limits: Limits, handle: Handle) -> None:
         self._fleet = fleet
         self._limits = limits
         self._handle = handle
         self._effort = 0
-        self._standing: Outcome | None = None
-        self.offers = offers_of(fleet, limits)
-        self.pricing = Pricing(self.offers, fleet.options.objective, handle.snapshot.warn)
+        self._standing: ScaleUpResult | None = None
+        self.offerings = offerings_of(fleet, limits)
+        self.pricing = Pricing(self.offerings, fleet.options.objective, handle.snapshot.warn)
 
-    def buy(self, pods: Sequence[Pod]) -> Outcome:
+    def buy(self, pods: Sequence[Pod]) -> ScaleUpResult:
         """Add the chosen nodes to the snapshot, and place the pods on them."""
         snapshot = self._handle.snapshot
         snapshot.fork()
-        best = self._decide(pods) if pods and self.offers else None
+        best = self._decide(pods) if pods and self.offerings else None
         if best is None or best is not self._standing:
-            best = self._replay(best.order if best else Order(), pods)
+            best = self._replay(best.order if best else NodeCounts(), pods)
         snapshot.commit()
         self._standing = None
         return best
 
-    def _decide(self, pods: Sequence[Pod]) -> Outcome | None:
+    def _decide(self, pods: Sequence[Pod]) -> ScaleUpResult | None:
         prices = self.pricing.prices
         sizes = [needs_of(self._handle.snapshot.pod_info(pod)) for pod in pods]
         tries = [self.pricing.wary_tiers(sizes)]
@@ -99,7 +99,7 @@ class ScaleUp:
             )
         return best
 
-    def _serve_more(self, pods: Sequence[Pod], best: Outcome) -> Outcome | None:
+    def _serve_more(self, pods: Sequence[Pod], best: ScaleUpResult) -> ScaleUpResult | None:
         """Use what the limits still allow.
 
         Growing takes the cheapest nodes for the pods that are left. Where earlier pods take those too, or the nodes
@@ -109,20 +109,22 @@ class ScaleUp:
         if grown.shortfall < best.shortfall:
             return grown
         headroom = self.headroom(best.order)
-        prices = {offer: price for offer, price in self.pricing.prices.items() if not exceeded(offer.draw, headroom)}
+        prices = {
+            offering: price for offering, price in self.pricing.prices.items() if not exceeded(offering.draw, headroom)
+        }
         if not prices:
             return None
         self._start_over()
         left = [self._handle.snapshot.pod_info(pod) for pod in best.left]
-        useful = sorted(survey(left, prices, self._handle, zoned=False).offers, key=prices.__getitem__)
-        outcomes = (self._replay(best.order + Order([offer]), pods) for offer in useful[:_MOST_SINGLE_NODES])
+        useful = sorted(survey(left, prices, self._handle, zoned=False).offerings, key=prices.__getitem__)
+        outcomes = (self._replay(best.order + NodeCounts([offering]), pods) for offering in useful[:_MOST_SINGLE_NODES])
         return next((each for each in outcomes if each.shortfall < best.shortfall), None)
 
-    def _propose(self, pods: Sequence[Pod], tiers: Tiers) -> tuple[Outcome, Order] | None:
+    def _propose(self, pods: Sequence[Pod], tiers: Tiers) -> tuple[ScaleUpResult, NodeCounts] | None:
         """An order that works when it comes all at once, and the one that works in waves."""
         self._start_over()
-        waves: list[Outcome] = []
-        staged, left = Order(), pods
+        waves: list[ScaleUpResult] = []
+        staged, left = NodeCounts(), pods
         while left and (wave := self._next_wave(left, staged, tiers)):
             waves.append(wave)
             staged, left = staged + wave.used, wave.left
@@ -141,25 +143,25 @@ class ScaleUp:
         self._handle.snapshot.fork()
         self._standing = None
 
-    def _replay(self, order: Order, pods: Iterable[Pod]) -> Outcome:
+    def _replay(self, order: NodeCounts, pods: Iterable[Pod]) -> ScaleUpResult:
         """The outcome is left standing in the snapshot, so that the last one tried need not be replayed again."""
         self._start_over()
         self._standing = self._add(order, pods)
         return self._standing
 
-    def _add(self, order: Order, pods: Iterable[Pod]) -> Outcome:
-        nodes = deliver(order, self._handle)
+    def _add(self, order: NodeCounts, pods: Iterable[Pod]) -> ScaleUpResult:
+        nodes = add_nodes(order, self._handle)
         placements = Placer(self._handle, preempt=False, diagnose=False).place_all(pods)
         self._effort += len(placements) + len(nodes) + _EFFORT_PER_REPLAY
-        return Outcome(order, placements, nodes)
+        return ScaleUpResult(order, placements, nodes)
 
-    def _next_wave(self, pods: Sequence[Pod], bought: Order, tiers: Tiers) -> Outcome | None:
+    def _next_wave(self, pods: Sequence[Pod], bought: NodeCounts, tiers: Tiers) -> ScaleUpResult | None:
         """Add nodes for these pods, from the highest tier that helps, and keep those that get a pod."""
         snapshot, options = self._handle.snapshot, self._fleet.options
         headroom = self.headroom(bought)
         infos = [snapshot.pod_info(pod) for pod in pods]
         for tier in tiers:
-            prices = {offer: price for offer, price in tier.items() if not exceeded(offer.draw, headroom)}
+            prices = {offering: price for offering, price in tier.items() if not exceeded(offering.draw, headroom)}
             for _ in range(_MOST_FRUITLESS_ORDERS):
                 if not prices:
                     break
@@ -177,10 +179,12 @@ class ScaleUp:
                     self._standing = None
                     return wave
                 snapshot.revert()
-                prices = {offer: price for offer, price in prices.items() if offer not in order}
+                prices = {offering: price for offering, price in prices.items() if offering not in order}
         return None
 
-    def _grow(self, pods: Sequence[Pod], order: Order, goal: list[int], tiers: Tiers) -> tuple[Outcome, Order | None]:
+    def _grow(
+        self, pods: Sequence[Pod], order: NodeCounts, goal: list[int], tiers: Tiers
+    ) -> tuple[ScaleUpResult, NodeCounts | None]:
         """The best outcome, and the order of the step before it.
 
         Nodes added for the pods that are left draw earlier pods too, so each step adds more boldly.
@@ -197,11 +201,11 @@ class ScaleUp:
                 best, short = outcome, before
         return best, short
 
-    def _bisect(self, pods: Sequence[Pod], short: Order, best: Outcome) -> Outcome:
+    def _bisect(self, pods: Sequence[Pod], short: NodeCounts, best: ScaleUpResult) -> ScaleUpResult:
         """Take back some of a bold step. A try that fails costs two replays, as the best one must then stand again."""
         prices = self.pricing.prices
         while self._effort + 2 * len(pods) < _BISECTION_EFFORT:
-            middle = best.order - Order({offer: count // 2 for offer, count in (best.order - short).items()})
+            middle = best.order - NodeCounts({offering: count // 2 for offering, count in (best.order - short).items()})
             if cost_of(middle, prices) > (1 - _WORTH_A_REPLAY) * cost_of(best.order, prices):
                 break
             if (outcome := self._replay(middle, pods)).shortfall <= best.shortfall:
@@ -210,15 +214,15 @@ class ScaleUp:
                 short = middle
         return best
 
-    def _topped_up(self, order: Order, more: Order, factor: float) -> Order:
-        bolder = order + Order({offer: math.floor(count * factor) for offer, count in more.items()})
+    def _topped_up(self, order: NodeCounts, more: NodeCounts, factor: float) -> NodeCounts:
+        bolder = order + NodeCounts({offering: math.floor(count * factor) for offering, count in more.items()})
         return bolder if self._keeps_limits(bolder) else order + more
 
-    def _economise(self, pods: Sequence[Pod], best: Outcome) -> Outcome:
+    def _economise(self, pods: Sequence[Pod], best: ScaleUpResult) -> ScaleUpResult:
         snapshot, prices = self._handle.snapshot, self.pricing.prices
         self._effort = 0
 
-        def works(order: Order) -> bool:
+        def works(order: NodeCounts) -> bool:
             nonlocal best
             if self._keeps_limits(order) and (outcome := self._replay(order, pods)).shortfall <= best.shortfall:
                 best = outcome
@@ -232,15 +236,15 @@ class ScaleUp:
             placed = [snapshot.pod_info(each.pod) for each in best.placements if each.node]
             found = survey(placed, prices, self._handle, zoned=False)
             if found.batches:
-                Thrift(found, prices, works, may_go_on).improve(best.order)
+                LocalSearch(found, prices, works, may_go_on).improve(best.order)
         while best.used != best.order:
             best = self._replay(best.used, pods)
         return best
 
-    def headroom(self, bought: Order) -> Draw:
-        return self._limits.headroom((offer.draw, count) for offer, count in bought.items())
+    def headroom(self, bought: NodeCounts) -> LimitUsage:
+        return self._limits.headroom((offering.draw, count) for offering, count in bought.items())
 
-    def _keeps_limits(self, order: Order) -> bool:
+    def _keeps_limits(self, order: NodeCounts) -> bool:
         return all(left >= 0 for left in self.headroom(order).values())
 
 

@@ -11,15 +11,15 @@ from typing import NamedTuple
 import numpy as np
 
 from kubestow.engine.arrays import Floats
-from kubestow.engine.scaling.groups.limits import Draw
-from kubestow.engine.scaling.up.equivalence_groups import Survey
-from kubestow.engine.scaling.up.offerings import Offer, Order
+from kubestow.engine.scaling.groups.limits import LimitUsage
+from kubestow.engine.scaling.up.equivalence_groups import EquivalenceGroups
+from kubestow.engine.scaling.up.offerings import NodeCounts, Offering
 
 _EXACT_UP_TO_PODS = 200
 
 
 class Cover(NamedTuple):
-    order: Order
+    order: NodeCounts
     timed_out: bool = False
 
 
@@ -66,11 +66,11 @@ class _Program:
         return list(solution.col_value) if solution.value_valid else None, timed_out
 
 
-def cover(found: Survey, prices: Mapping[Offer, float], headroom: Draw, seconds: float) -> Cover:
+def cover(found: EquivalenceGroups, prices: Mapping[Offering, float], headroom: LimitUsage, seconds: float) -> Cover:
     """Where limits do not allow for all pods, those of the lowest priority are left out."""
     pods = sum(len(batch.pods) for batch in found.batches)
     if not pods:
-        return Cover(Order())
+        return Cover(NodeCounts())
     exact = pods <= _EXACT_UP_TO_PODS
     program, nodes = _formulate(found, prices, headroom, whole_pods=exact)
     values, timed_out = program.solve(seconds) if exact else (None, False)
@@ -79,30 +79,30 @@ def cover(found: Survey, prices: Mapping[Offer, float], headroom: Draw, seconds:
         # each time.
         values, _ = program.solve(np.inf, relaxed=True)
     assert values is not None, "buying nothing is always possible"
-    wanted = {offer: values[column] for offer, column in zip(found.offers, nodes, strict=True)}
+    wanted = {offering: values[column] for offering, column in zip(found.offerings, nodes, strict=True)}
     return Cover(_rounded(wanted, headroom), timed_out)
 
 
-def _rounded(wanted: Mapping[Offer, float], headroom: Draw) -> Order:
+def _rounded(wanted: Mapping[Offering, float], headroom: LimitUsage) -> NodeCounts:
     """Upwards, as far as the limits allow."""
-    left, order = dict(headroom), Order()
+    left, order = dict(headroom), NodeCounts()
     for rounding in (np.floor, np.ceil):
-        for offer, count in wanted.items():
-            draws = {limit: amount for limit, amount in offer.draw.items() if amount and limit in left}
-            more = min([int(rounding(round(count, 4))) - order[offer], *(left[k] // n for k, n in draws.items())])
-            order[offer] += more
+        for offering, count in wanted.items():
+            draws = {limit: amount for limit, amount in offering.draw.items() if amount and limit in left}
+            more = min([int(rounding(round(count, 4))) - order[offering], *(left[k] // n for k, n in draws.items())])
+            order[offering] += more
             left |= {limit: left[limit] - more * amount for limit, amount in draws.items()}
     return +order
 
 
 def _formulate(
-    found: Survey, prices: Mapping[Offer, float], headroom: Draw, *, whole_pods: bool
+    found: EquivalenceGroups, prices: Mapping[Offering, float], headroom: LimitUsage, *, whole_pods: bool
 ) -> tuple[_Program, list[int]]:
     program = _Program()
-    dearest = max(prices[offer] for offer in found.offers)
-    nodes = [program.unknown(prices[offer] / dearest, np.inf, whole=True) for offer in found.offers]
+    dearest = max(prices[offering] for offering in found.offerings)
+    nodes = [program.unknown(prices[offering] / dearest, np.inf, whole=True) for offering in found.offerings]
     priorities = sorted({batch.pods[0].priority for batch in found.batches})
-    shares: list[dict[int, int]] = [{} for _ in found.offers]
+    shares: list[dict[int, int]] = [{} for _ in found.offerings]
     for number, batch in enumerate(found.batches):
         count = len(batch.pods)
         for index in np.flatnonzero(batch.per_node).tolist():
@@ -116,18 +116,20 @@ def _formulate(
             terms = [(column, weight) for column, weight in zip(columns.values(), weights, strict=True) if weight]
             program.require([*terms, (nodes[index], -1)])
     for limit, left in headroom.items():
-        if terms := [(n, float(o.draw[limit])) for o, n in zip(found.offers, nodes, strict=True) if o.draw.get(limit)]:
+        if terms := [
+            (n, float(o.draw[limit])) for o, n in zip(found.offerings, nodes, strict=True) if o.draw.get(limit)
+        ]:
             scale = max(amount for _, amount in terms)
             program.require([(column, amount / scale) for column, amount in terms], most=max(0, left) / scale)
     return program, nodes
 
 
-def _loads(found: Survey, offer: int, numbers: list[int]) -> Iterable[Floats]:
+def _loads(found: EquivalenceGroups, offering: int, numbers: list[int]) -> Iterable[Floats]:
     """Ways to weigh these batches' pods such that what fits on one node of the offer weighs at most 1."""
     batches = [found.batches[number] for number in numbers]
     if not batches:
         return
-    for shares in (np.array([batch.needs for batch in batches]) / found.room[offer].clip(1)).T:
+    for shares in (np.array([batch.needs for batch in batches]) / found.room[offering].clip(1)).T:
         if shares.any():
             yield shares
         # No node holds more than k pods that each take over 1/(k+1) of it.
@@ -137,6 +139,6 @@ def _loads(found: Survey, offer: int, numbers: list[int]) -> Iterable[Floats]:
     rivals: defaultdict[Hashable, Floats] = defaultdict(lambda: np.zeros(len(batches)))
     for position, batch in enumerate(batches):
         rivals[batch.rivalry or position][position] = 1 / min(
-            batch.per_node[offer], np.inf if batch.rivalry else len(batch.pods)
+            batch.per_node[offering], np.inf if batch.rivalry else len(batch.pods)
         )
     yield from rivals.values()

@@ -7,18 +7,18 @@ import numpy as np
 from kubestow.api.meta import signature
 from kubestow.api.node import HOSTNAME
 from kubestow.api.pod import Pod, PodSpec
-from kubestow.api.pod_traits import likeness_of
+from kubestow.api.pod_traits import equivalence_key
 from kubestow.api.quantity import quantity
 from kubestow.api.resources import PODS
 from kubestow.engine.arrays import Floats, Integers, Mask
 from kubestow.engine.scheduling.handle import Handle
 from kubestow.engine.snapshot import PodInfo
-from kubestow.engine.snapshot.node_index import Traits
+from kubestow.engine.snapshot.node_index import NodeIndex
 
 _ENDLESS = quantity(2**40)
 
 
-class Zoning:
+class TopologyDomains:
     """Each sample node stands for all nodes of its offer. A pod whose zone matters leaves a weightless marker on one,
     which the pods after it see as a placed pod. Use it in a trial."""
 
@@ -33,7 +33,7 @@ class Zoning:
         questions: dict[bytes, tuple[PodSpec, set[str], Mask | None]] = {}
         allowed, lonely = [], []
         for index, pod in enumerate(pods):
-            likeness = likeness_of(pod.pod)
+            likeness = equivalence_key(pod.pod)
             if likeness not in questions:
                 spec = _across_hosts(pod.spec)
                 keys = {t.topology_key for t in sought if t.label_selector and t.label_selector.matches(pod.labels)}
@@ -62,7 +62,7 @@ class Zoning:
         row = int(self._samples[order[feasible[order].argmax()]])
         self._mark(Pod(pod.pod.metadata, PodSpec(affinity=spec.affinity)), row)
         for key in keys:
-            codes = self._handle.snapshot.tracker(Traits).label(key).codes
+            codes = self._handle.snapshot.tracker(NodeIndex).label(key).codes
             feasible &= codes[self._samples] == codes[row]
         return feasible
 
