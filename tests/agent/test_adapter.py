@@ -15,12 +15,12 @@ from kubestow.agent.machine import Machine, NumaNode, PciDevice
 from kubestow.agent.proto import kubelet_pb2
 from kubestow.agent.topology.adapter import DummyAdapter, KubeletAdapter
 from kubestow.agent.topology.admitted_pods import AdmittedPods
-from kubestow.agent.topology.checkpoints import Checkpoints, CpuState, MemoryState
+from kubestow.agent.topology.checkpoints import Checkpoints, CpuManagerState, MemoryManagerState
 from kubestow.agent.topology.formats import crane_topology, custom_node_resource, node_resource_topology
-from kubestow.agent.topology.holdings import Allocatable, Block, DeviceId, Holdings, PodRef
+from kubestow.agent.topology.holdings import Allocatable, Block, Holdings, PluginDeviceId, PodRef
 from kubestow.agent.topology.kubelet_config import KubeletConfig
 from kubestow.agent.topology.memory import memory_groups, split_memory
-from kubestow.agent.topology.model import Policy, Topology, build_zones
+from kubestow.agent.topology.model import ManagerPolicies, Topology, build_zones
 from kubestow.agent.topology.pod_resources import PodResources, Unavailable
 from kubestow.api.meta import convert
 from kubestow.api.node import Node
@@ -49,22 +49,22 @@ def cpus(*ids):
 
 
 def gpus(**nodes):
-    return {DeviceId(GPU, name): where for name, where in nodes.items()}
+    return {PluginDeviceId(GPU, name): where for name, where in nodes.items()}
 
 
 @dataclass
 class Api:
-    """Pod-resources answers; none while `supply` is None."""
+    """Pod-resources answers; none while `resources` is None."""
 
-    supply: Allocatable | None = None
+    resources: Allocatable | None = None
     listed: dict = field(default_factory=dict)
     scans: int = 0
 
     async def allocatable(self):
         self.scans += 1
-        if self.supply is None:
+        if self.resources is None:
             raise Unavailable("down")
-        return self.supply
+        return self.resources
 
     async def pods(self):
         return {("ns", name): held for name, held in self.listed.items()}
@@ -124,7 +124,7 @@ def test_a_broken_checkpoint_gives_way_to_the_api_and_without_both_there_is_no_p
     source = adapter(tmp_path, api, [pod("a")])
     assert amounts(scan(source), "cpu")[0] == (4, 4, 3)
     assert "cpu_manager_state cannot be used" in caplog.text
-    api.supply = None
+    api.resources = None
     with pytest.raises(Unavailable):
         scan(source)
     assert "neither" in source.problem
@@ -132,8 +132,8 @@ def test_a_broken_checkpoint_gives_way_to_the_api_and_without_both_there_is_no_p
 
 def test_the_zones_come_from_the_first_endpoint_that_answers(tmp_path):
     def serve(socket, cpus):
-        answers = {"GetAllocatableResources": kubelet_pb2.Allocatable(cpus=cpus), "List": None}
-        methods = {name: wire.method(lambda *_, it=it: it, kubelet_pb2.Nothing) for name, it in answers.items()}
+        answers = {"GetAllocatableResources": kubelet_pb2.AllocatableResourcesResponse(cpu_ids=cpus), "List": None}
+        methods = {name: wire.method(lambda *_, it=it: it, kubelet_pb2.Empty) for name, it in answers.items()}
         return wire.serve(socket, {"v1.PodResourcesLister": methods})
 
     with tempfile.TemporaryDirectory() as folder:  # tmp_path may be too long for a socket
@@ -161,12 +161,12 @@ def test_devices_in_the_plugin_folders_checkpoint_count_unless_an_idle_one_has_n
 def test_a_policy_that_cannot_be_learned_is_unknown(tmp_path):
     write_cpus(tmp_path, "0-7", {})
     source = adapter(tmp_path, Api(Allocatable(frozenset(range(8)))), config=None)
-    assert asyncio.run(source.policy()) == Policy("unknown", "unknown", "static", "unknown")
+    assert asyncio.run(source.policy()) == ManagerPolicies("unknown", "unknown", "static", "unknown")
 
 
 def test_devices_count_on_each_of_their_nodes_and_nowhere_without_one(tmp_path):
-    devices = gpus(both=(0, 1), one=(1,), loose=(), ghost=(7,)) | {DeviceId("a.io/skipped", "x"): (0,)}
-    held = {name: Holdings(devices=frozenset({DeviceId(GPU, name)})) for name in ("both", "loose")}
+    devices = gpus(both=(0, 1), one=(1,), loose=(), ghost=(7,)) | {PluginDeviceId("a.io/skipped", "x"): (0,)}
+    held = {name: Holdings(devices=frozenset({PluginDeviceId(GPU, name)})) for name in ("both", "loose")}
     api = Api(Allocatable(devices=devices), held)
     topology = scan(adapter(tmp_path, api, [pod("both"), pod("loose")], {}, skip_devices={"a.io/skipped"}))
     assert amounts(topology, GPU) == {0: (1, 1, 0), 1: (2, 2, 1)}
@@ -179,7 +179,7 @@ def test_a_missing_device_is_unhealthy_while_the_node_counts_it(tmp_path):
     api, capacity = Api(Allocatable(devices=gpus(a=(0,), b=(0,)))), {GPU: "2"}
     source = adapter(tmp_path, api, config={}, node=lambda: convert({"status": {"capacity": capacity}}, Node))
     scan(source)
-    api.supply = Allocatable(devices=gpus(a=(0,)))
+    api.resources = Allocatable(devices=gpus(a=(0,)))
     assert amounts(scan(source), GPU) == {0: (2, 1, 1)}
     capacity[GPU] = "1"
     assert amounts(scan(source), GPU) == {0: (1, 1, 1)}
@@ -215,9 +215,12 @@ def test_a_pod_filter_changes_holdings_and_availability_together(tmp_path):
     ],
 )
 def test_a_pod_counts_whole_or_not_at_all(pods, listed, at_once, later):
-    roster, checkpoints = AdmittedPods(3), Checkpoints(CpuState("static", frozenset(), {"uid-a": frozenset({1, 2})}))
+    admitted, checkpoints = (
+        AdmittedPods(3),
+        Checkpoints(CpuManagerState("static", frozenset(), {"uid-a": frozenset({1, 2})})),
+    )
     for now, want in ((0, at_once), (3, later)):
-        found = roster.update(pods, checkpoints, listed, now)
+        found = admitted.update(pods, checkpoints, listed, now)
         assert {ref.uid: held for ref, (_, held) in found.items() if held} == dict.fromkeys(want, cpus(1, 2))
 
 
@@ -225,7 +228,7 @@ def test_a_memory_group_outlives_the_pod_that_made_it_but_not_its_last_block():
     wide, small = Block("memory", 150, (0, 1)), Block("memory", 20, (0, 1))
     whole = {0: {"memory": 100}, 1: {"memory": 100}}
     used = {0: {"memory": 100}, 1: {"memory": 70}}
-    state = MemoryState("Static", whole, used, {0: (0, 1), 1: (0, 1)}, {"wide": (wide,), "small": (small,)})
+    state = MemoryManagerState("Static", whole, used, {0: (0, 1), 1: (0, 1)}, {"wide": (wide,), "small": (small,)})
     ref = PodRef("ns", "small", "small")
     assert split_memory({ref: [small]}, whole, state) == {ref: {1: {"memory": 20}}}
     assert split_memory({ref: [wide]}, whole, None) == {ref: {0: {"memory": 100}, 1: {"memory": 50}}}
@@ -244,7 +247,7 @@ def test_live_pods_hold_all_their_memory_and_no_node_is_overdrawn(requests):
             for node in nodes:
                 part = min(size, 100 - used[node])
                 used[node], size = used[node] + part, size - part
-    state = MemoryState("Static", whole, {node: {"memory": used[node]} for node in whole}, {}, recorded)
+    state = MemoryManagerState("Static", whole, {node: {"memory": used[node]} for node in whole}, {}, recorded)
     shares = split_memory(alive, whole, state)
     for ref, (block,) in alive.items():
         assert sum(shares[ref].get(node, {}).get("memory", 0) for node in block.numa_nodes) == block.size
@@ -271,7 +274,7 @@ def test_the_callback_hears_of_changes_only(tmp_path):
 
 
 def test_the_dummy_adapter_needs_no_node():
-    assert (asyncio.run(DummyAdapter().zones()), asyncio.run(DummyAdapter().policy())) == ((), Policy())
+    assert (asyncio.run(DummyAdapter().zones()), asyncio.run(DummyAdapter().policy())) == ((), ManagerPolicies())
     given, heard = Topology.of_hardware(MACHINE), []
     with pytest.raises(TimeoutError):
         asyncio.run(asyncio.wait_for(DummyAdapter(given).run(heard.append), 0.05))
@@ -279,9 +282,9 @@ def test_the_dummy_adapter_needs_no_node():
 
 
 def test_katalyst_gets_a_tree_of_sockets_numa_nodes_and_devices():
-    pods = {PodRef("ns", "a", "1"): Holdings(frozenset({2}), devices=frozenset({DeviceId(GPU, "g")}))}
+    pods = {PodRef("ns", "a", "1"): Holdings(frozenset({2}), devices=frozenset({PluginDeviceId(GPU, "g")}))}
     zones = build_zones(MACHINE, Allocatable(frozenset(range(1, 8)), devices=gpus(g=(1,))), pods)
-    topology = Topology(MACHINE, Policy("single-numa-node", "pod"), zones, pods)
+    topology = Topology(MACHINE, ManagerPolicies("single-numa-node", "pod"), zones, pods)
     status = custom_node_resource(topology, sibling_distance=12)["status"]
     assert status["topologyPolicy"] == "SingleNUMANodePodLevel"
     loose, socket = status["topologyZone"]
@@ -297,7 +300,7 @@ def test_katalyst_gets_a_tree_of_sockets_numa_nodes_and_devices():
 
 def test_crane_takes_reservations_from_the_lowest_zones():
     topology = replace(
-        Topology.of_hardware(MACHINE), policy=Policy(cpu="none"), reserved={"cpu": "4500m", "memory": "30"}
+        Topology.of_hardware(MACHINE), policy=ManagerPolicies(cpu="none"), reserved={"cpu": "4500m", "memory": "30"}
     )
     body = crane_topology(topology, {"topology.crane.io/topology-awareness": "false"})
     assert body["craneManagerPolicy"] == {"cpuManagerPolicy": "Static", "topologyManagerPolicy": "None"}

@@ -178,13 +178,13 @@ def test_when_idle_it_writes_only_its_heartbeat_and_a_deleted_object_comes_back(
     wait_for(lambda: (api.get(KATALYST, "pinned") or {}).get("status"))
 
 
-def test_it_stands_back_while_another_exporter_writes_and_takes_over_afterwards(machine):
+def test_it_is_on_standby_while_another_exporter_writes_and_takes_over_afterwards(machine):
     api, agent = machine.cluster.api, machine.agent
 
     def rival_writes():
         zones = [{"name": f"theirs-{time.time()}", "type": "Node"}]
         path = api.path(TOPOLOGY, "pinned")
-        api.request("PATCH", path, {"zones": zones}, "application/merge-patch+json", fieldManager="rival")
+        api.request("PATCH", path, {"zones": zones}, "application/merge-patch+json", fieldManager="other")
 
     def writes():
         return agent.http.metrics()[
@@ -201,7 +201,7 @@ def test_it_stands_back_while_another_exporter_writes_and_takes_over_afterwards(
 
     wait_for(katalyst_has_the_pod, interval=0.2)
     assert writes() == before
-    assert "standing back from noderesourcetopologies.topology.node.k8s.io pinned: rival writes it" in agent.output()
+    assert "on standby for noderesourcetopologies.topology.node.k8s.io pinned: other writes it" in agent.output()
     wait_for(lambda: writes() > before)
     wait_for_amounts(machine, "cpu", {0: (8, 6, 4), 1: (8, 8, 8)})
 
@@ -255,7 +255,7 @@ def test_each_shipped_right_is_needed(machines, right):
                 agent.http.request("GET", "/readyz")
 
 
-def test_a_failed_heartbeat_no_longer_counts_once_it_stands_back(machines):
+def test_a_failed_heartbeat_no_longer_counts_once_it_is_on_standby(machines):
     machine, api = machines[1], machines[1].cluster.api
     api.delete(TOPOLOGY, "plain")
     rules = [rule for rule in RULES if rule["resources"] != ["leases"]]

@@ -42,28 +42,32 @@ class Server:
         return [each["zones"] for each in self.versions]
 
 
-def test_a_lagging_informer_causes_no_second_write_and_no_false_rival():
+def test_a_lagging_informer_causes_no_second_write_and_no_false_standby():
     server = Server()
     steps = [("one", 0), ("two", 0), ("two", 0), ("two", 1), ("three", 1), ("three", 2), ("three", 3)]
     done = [server.reconcile(zones, shown=shown) for zones, shown in steps]
     assert done == [True, False, False, True, False, True, True]
-    assert (server.history, server.publication.rival) == (["one", "two", "three"], None)
+    assert (server.history, server.publication.standby_reason) == (["one", "two", "three"], None)
 
 
-def test_a_write_whose_answer_was_lost_is_not_taken_for_a_rivals():
+def test_a_write_whose_answer_was_lost_is_not_taken_for_another_writers():
     server = Server()
     server.reconcile("one", shown=0)
     server.answers = False
     assert not server.reconcile("two", shown=1)
     assert "cannot be written" in server.publication.problem
     assert server.reconcile("two", shown=2)
-    assert (server.history, server.publication.rival, server.publication.problem) == (["one", "two"], None, None)
+    assert (server.history, server.publication.standby_reason, server.publication.problem) == (
+        ["one", "two"],
+        None,
+        None,
+    )
 
 
-def test_a_writer_under_our_own_name_is_a_rival_too():
+def test_a_writer_under_our_own_name_counts_as_another_writer():
     server = Server()
     server.reconcile("one", shown=0)
     server.store(server.versions[0] | {"zones": "theirs"})
     server.reconcile("two", shown=2)
     assert server.history == ["one", "theirs"]
-    assert "standing back" in server.publication.rival
+    assert "on standby" in server.publication.standby_reason

@@ -128,7 +128,9 @@ def test_the_options_follow_from_what_the_plugin_overrides(machine, kind, want):
     with running(machine, plugin, socket=socket.name):
         wait_for(lambda: plugin.streams)
         answer = asyncio.run(sockets.call(socket, "/v1beta1.DevicePlugin/GetDevicePluginOptions", b"", 60))
-    assert kubelet_pb2.Options.FromString(answer) == kubelet_pb2.Options(pre_start=want, prefers=want)
+    assert kubelet_pb2.DevicePluginOptions.FromString(answer) == kubelet_pb2.DevicePluginOptions(
+        pre_start_required=want, get_preferred_allocation_available=want
+    )
 
 
 def test_it_uses_the_given_sockets_logger_and_registry(machine, caplog):
@@ -161,13 +163,13 @@ def test_it_registers_again_after_a_stale_socket_a_broken_stream_and_a_removed_s
 STANDING_BACK = "kubestow_agent_plugin_standing_back"
 
 
-def test_it_stands_back_from_a_plugin_that_was_there_first_and_takes_over_when_that_ends(machine, caplog):
-    rival, plugin = machine.device_plugin("a.io/taken", {"theirs": 0}), Cards("a.io/taken")
+def test_it_is_on_standby_for_a_plugin_that_was_there_first_and_takes_over_when_that_ends(machine, caplog):
+    other, plugin = machine.device_plugin("a.io/taken", {"theirs": 0}), Cards("a.io/taken")
     with running(machine, plugin) as metric:
         wait_for(lambda: metric(STANDING_BACK))
-        wait_for(lambda: "standing back from a.io/taken" in caplog.text)
+        wait_for(lambda: "on standby for a.io/taken" in caplog.text)
         assert plugin.streams == 0
-        rival.stop()
+        other.stop()
         wait_for_ids(machine, plugin.resource, "a", "b", "c")
         assert not metric(STANDING_BACK)
 

@@ -57,14 +57,14 @@ def both(plane, items, gates=None, *, acting=True):
             plane.api.patch("ResourceClaim", claim["metadata"]["name"], {"metadata": {"finalizers": None}})
 
 
-def shuffles(shelf):
-    """The shelf in every order in which kube-scheduler may see its pools, and the slices of each."""
-    for pools in itertools.permutations(shelf.pools):
+def shuffles(devices):
+    """A node's devices in every order in which kube-scheduler may see their pools, and the slices of each."""
+    for pools in itertools.permutations(devices.pools):
         for groups in itertools.product(*(itertools.permutations(pool.slices) for pool in pools)):
             slices = itertools.chain(*groups)
-            order = [n for each in slices for n, entry in enumerate(shelf.entries) if entry.slice is each]
-            entries, slots = [shelf.entries[n] for n in order], tuple(shelf.slots[n] for n in order)
-            yield NodeDevices(list(pools), entries, slots, shelf.sound)
+            order = [n for each in slices for n, entry in enumerate(devices.entries) if entry.slice is each]
+            entries, device_states = [devices.entries[n] for n in order], tuple(devices.device_states[n] for n in order)
+            yield NodeDevices(list(pools), entries, device_states, devices.valid)
 
 
 def possible(world, claims, node):
@@ -72,10 +72,10 @@ def possible(world, claims, node):
     snapshot, gates = world.snapshot, world.handle.gates
     inventory = snapshot.tracker(PartitionedInventory if gates["DRAPartitionableDevices"] else Inventory)
     requests = resolve(claims, RequestContext(snapshot.cluster.device_classes, gates, snapshot.warn))
-    for shelf in shuffles(inventory.shelf(snapshot.rows[node])):
+    for devices in shuffles(inventory.shelf(snapshot.rows[node])):
         try:
-            picks = Search(requests, shelf, [each.key for each in claims]).run()
-            yield picks and [(wish.name, *shelf.entries[position].id) for wish, position in picks]
+            picks = Search(requests, devices, [each.key for each in claims]).run()
+            yield picks and [(wish.name, *devices.entries[position].id) for wish, position in picks]
         except AllocationError as error:
             yield FAILURE + str(error)
 

@@ -8,8 +8,9 @@ from hypothesis import strategies as st
 
 from kubestow.api.dra import Device
 from kubestow.api.meta import convert
-from kubestow.engine.dra.cel import Program
-from kubestow.engine.dra.selectors import SelectorError, Unsupported, selects
+from kubestow.engine.dra.cel.errors import SelectorError, Unsupported
+from kubestow.engine.dra.cel.program import CompiledSelector
+from kubestow.engine.dra.selectors import selects
 from tests.dra.building import DRIVER, device
 from tests.dra.expressions import CASES, DEVICE, A, C
 
@@ -79,8 +80,8 @@ def test_a_malformed_attribute_is_an_error(attribute):
 
 
 def test_devices_that_differ_in_what_is_not_read_share_one_evaluation(monkeypatch):
-    runs, run = [], Program.run
-    monkeypatch.setattr(Program, "run", lambda *arguments: runs.append(1) or run(*arguments))
+    runs, run = [], CompiledSelector.run
+    monkeypatch.setattr(CompiledSelector, "run", lambda *arguments: runs.append(1) or run(*arguments))
     devices = [device("a", {"serial": f"s{n}", "bus": n % 2}) for n in range(50)]
     assert sum(verdict(f"{A}.bus == 1", each) for each in devices) == 25
     assert len(runs) == 2

@@ -1,6 +1,6 @@
 """Asks a live kube-scheduler what it would do with a pod.
 
-An extender notes what it is offered, and refuses to bind or to preempt, so the cluster stays as it was. Create the
+An extender notes what it is offered, and fails every bind and preemption, so the cluster stays as it was. Create the
 cluster's objects first: a scheduler that starts afterwards has seen them all.
 """
 

@@ -9,7 +9,7 @@ from click.testing import CliRunner
 from kubestow.api.errors import InputError
 from kubestow.api.scheduler_config import PluginEntry, PluginSet, Profile, SchedulerConfig
 from kubestow.cli import main
-from kubestow.engine.packing.fragmentation import PATIENCE, by_size
+from kubestow.engine.packing.fragmentation import MEAN_MISSES, by_size
 from kubestow.engine.scheduling.handle import Handle
 from tests.dra import building as b
 from tests.objects import GPU, group, node, planner, pod, pods, topology
@@ -106,7 +106,7 @@ def test_plan_takes_the_flag(strategy, tmp_path):
 def test_leftovers_follow_the_pods_to_the_end():
     """With pods of 2 and 3, a hole of 4 takes both sizes, but only two pods of 2 fill it."""
     left = by_size(np.array([2, 3]), np.ones(2), 4)
-    of_two = 2 / (PATIENCE + 1)
+    of_two = 2 / (MEAN_MISSES + 1)
     assert left.tolist() == pytest.approx([0, 1, of_two, 1 / 2, (of_two + 1) / 2])
 
 

@@ -24,7 +24,7 @@ def cluster():
 
 
 def counted(name, scheduler):
-    """One GPU is left on `best`, with a pod of four as the other customer."""
+    """One GPU is left on `best`, with a pod of four as the rest of the workload mix."""
     own = {"nodeSelector": {"pool": name}, "schedulerName": scheduler}
     nodes = [objects.node(f"{name}-{each}", {GPU: "4"}, labels={"pool": name}) for each in ("empty", "full", "best")]
     running = [

@@ -1,1 +1,1 @@
-"""The node agent: `devices` offers devices to the kubelet, `topology` publishes what the node has and who holds it."""
+"""The node agent: `devices` is a device plugin, `topology` a topology exporter, and `enforcement` sets cpusets."""

@@ -17,5 +17,5 @@ class LogOnce:
                 self._log.warning("%s", warning, stacklevel=2)
         for warning in self._standing:
             if warning not in current:
-                self._log.info("no longer so: %s", warning, stacklevel=2)
+                self._log.info("resolved: %s", warning, stacklevel=2)
         self._standing = current

@@ -1,4 +1,4 @@
-"""A machine's hardware, before any kubelet has a say."""
+"""A machine's hardware, as sysfs describes it."""
 
 from dataclasses import dataclass, field
 

@@ -103,7 +103,7 @@ async def _in_cluster(probes: Probes, host: Host, cluster: ClusterAccess, export
             [formats[name] for name in export.formats],
             namespace=cluster.namespace or client.namespace,
             lock=host.kubelet,
-            patience=export.patience,
+            takeover_after=export.patience,
         )
         probes.ready_when("topology", lambda: not exporter.problems)
         probes.alive_when("topology scan", lambda: not adapter.stuck)

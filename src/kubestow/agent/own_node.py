@@ -13,26 +13,26 @@ from kubestow.kube.informer import Informer
 from kubestow.kube.resources import NODES, PODS
 
 
-class _Address(Struct, frozen=True):
+class _NodeAddress(Struct, frozen=True):
     type: str = ""
     address: str = ""
 
 
-class _Port(Struct, frozen=True, rename="pascal"):
+class _DaemonEndpoint(Struct, frozen=True, rename="pascal"):
     port: int = 0
 
 
-class _Endpoints(Struct, frozen=True):
-    kubelet_endpoint: _Port = _Port()
+class _NodeDaemonEndpoints(Struct, frozen=True):
+    kubelet_endpoint: _DaemonEndpoint = _DaemonEndpoint()
 
 
-class _Status(NodeStatus, frozen=True):
-    addresses: tuple[_Address, ...] = ()
-    daemon_endpoints: _Endpoints = _Endpoints()
+class _ReachableNodeStatus(NodeStatus, frozen=True):
+    addresses: tuple[_NodeAddress, ...] = ()
+    daemon_endpoints: _NodeDaemonEndpoints = _NodeDaemonEndpoints()
 
 
 class ReachableNode(Node, frozen=True):
-    status: _Status = _Status()
+    status: _ReachableNodeStatus = _ReachableNodeStatus()
 
     @property
     def kubelet_address(self) -> tuple[str, int] | None:

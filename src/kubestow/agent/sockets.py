@@ -40,7 +40,7 @@ def listener(path: Path) -> int | None:
 
 
 async def call(path: Path, method: str, request: bytes, timeout: float) -> bytes:
-    """One gRPC call, on a channel of its own: a kept one would sit out its back-off after the kubelet is back."""
+    """One gRPC call, on a channel of its own: a kept one would wait out its backoff after the kubelet is back."""
     options = [
         ("grpc.default_authority", "localhost"),
         ("grpc.max_receive_message_length", 16 << 20),

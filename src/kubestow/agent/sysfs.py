@@ -1,4 +1,4 @@
-"""Reads a machine from `/sys` or from a copy of it. Copies and old kernels lack files, so most have a stand-in."""
+"""Reads a machine from `/sys` or from a copy of it. Copies and old kernels lack files, so most have a fallback."""
 
 import os
 import re
@@ -189,4 +189,4 @@ def _near(device: Path, nodes: Sequence[NumaNode]) -> tuple[int, ...]:
         return (nodes[0].id,)
     cpus = _read_cpus(device, "local_cpulist", "local_cpus") or frozenset()
     near = tuple(node.id for node in nodes if node.cpus & cpus)
-    return near if len(near) < sum(bool(node.cores) for node in nodes) else ()  # near to all is near to none
+    return near if len(near) < sum(bool(node.cores) for node in nodes) else ()  # local to all nodes means no affinity

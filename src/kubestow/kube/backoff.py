@@ -1,4 +1,4 @@
-"""Waits that grow while something keeps failing."""
+"""Exponential backoff with jitter."""
 
 import asyncio
 import random

@@ -4,7 +4,7 @@ import msgspec
 
 
 class KubeError(Exception):
-    """Any failure to get an answer from the cluster, or an answer that rejects."""
+    """Any failure to get an answer from the cluster, or an error response."""
 
 
 class Unreachable(KubeError):
@@ -16,7 +16,7 @@ class LoginFailed(KubeError):
 
 
 class ApiError(KubeError):
-    """The server rejected. `reason` is its one-word cause, such as "AlreadyExists"."""
+    """The server rejected the request. `reason` is its one-word cause, such as "AlreadyExists"."""
 
     def __init__(self, status: int, reason: str, message: str) -> None:
         super().__init__(message)
@@ -48,10 +48,10 @@ class Invalid(ApiError):
 
 
 class TooManyRequests(ApiError):
-    """The server is overloaded, or a disruption budget forbids an eviction."""
+    """The server is overloaded, or a PodDisruptionBudget forbids an eviction."""
 
 
-class _Status(msgspec.Struct):
+class _ApiStatus(msgspec.Struct):
     code: int = 500
     reason: str = ""
     message: str = ""
@@ -71,9 +71,9 @@ _BY_STATUS: dict[int, type[ApiError]] = {
 def rejection(body: bytes, status: int | None = None) -> ApiError:
     """The error for a Status object, or for whatever a proxy sent in its place."""
     try:
-        found = msgspec.json.decode(body, type=_Status)
+        found = msgspec.json.decode(body, type=_ApiStatus)
     except (msgspec.DecodeError, UnicodeDecodeError):
-        found = _Status()
+        found = _ApiStatus()
     status = status or found.code
     message = found.message or f"HTTP {status}: {body[:200].decode(errors='replace').strip()}"
     return _BY_STATUS.get(status, ApiError)(status, found.reason, message)

@@ -1,4 +1,7 @@
-"""Kubernetes events, written in the background: a role never waits for one, and never fails for one."""
+"""Kubernetes events, written in the background: a role never waits for one, and never fails for one.
+
+The counterpart of client-go's tools/record/event.go.
+"""
 
 import asyncio
 import logging

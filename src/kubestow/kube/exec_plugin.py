@@ -1,4 +1,4 @@
-"""Gets credentials from the program that a kubeconfig names, as the clouds' clusters need."""
+"""Runs a kubeconfig's exec credential plugin (`client.authentication.k8s.io`), as the clouds' clusters need."""
 
 import asyncio
 import os
@@ -16,18 +16,18 @@ from kubestow.kube.kubeconfig import Exec, Server
 TIME_LIMIT = 300
 
 
-class Issued(msgspec.Struct, rename="camel"):
+class ExecCredentialStatus(msgspec.Struct, rename="camel"):
     token: str = ""
     client_certificate_data: str = ""
     client_key_data: str = ""
     expiration_timestamp: datetime | None = None
 
 
-class _Answer(msgspec.Struct):
-    status: Issued
+class _ExecCredential(msgspec.Struct):
+    status: ExecCredentialStatus
 
 
-async def run_plugin(plugin: Exec, server: Server) -> Issued:
+async def run_plugin(plugin: Exec, server: Server) -> ExecCredentialStatus:
     name = f"the exec plugin {plugin.command}"
     interactive = plugin.interactive_mode != "Never" and sys.stdin is not None and sys.stdin.isatty()
     if plugin.interactive_mode == "Always" and not interactive:
@@ -52,7 +52,7 @@ async def run_plugin(plugin: Exec, server: Server) -> Issued:
     if process.returncode:
         raise LoginFailed(f"{name} ended with status {process.returncode}")
     try:
-        issued = msgspec.json.decode(output, type=_Answer).status
+        issued = msgspec.json.decode(output, type=_ExecCredential).status
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise LoginFailed(f"{name} printed no ExecCredential: {error}") from None
     if not issued.token and not (issued.client_certificate_data and issued.client_key_data):

@@ -2,6 +2,8 @@
 
 A watch that the server ends in the ordinary way is resumed. After any failure the informer lists again: a resumed
 watch never says when it has caught up, and roles that delete machines must know.
+
+The counterpart of client-go's tools/cache/reflector.go, with its store.
 """
 
 import asyncio
@@ -40,7 +42,7 @@ class _Identity(msgspec.Struct, rename="camel", gc=False):
         return f"{self.namespace}/{self.name}" if self.namespace else self.name
 
 
-class _Head(msgspec.Struct, gc=False):
+class _PartialObjectMetadata(msgspec.Struct, gc=False):
     metadata: _Identity
 
 
@@ -49,7 +51,7 @@ class _Seen(msgspec.Struct, frozen=True, gc=False):
     version: str
 
 
-_head = msgspec.json.Decoder(_Head).decode
+_decode_metadata = msgspec.json.Decoder(_PartialObjectMetadata).decode
 
 
 class Informer(Generic[T]):
@@ -134,7 +136,7 @@ class Informer(Generic[T]):
         async for page in pages:
             self._synced.clear()  # An optional kind may just have appeared.
             for raw in page.items:
-                identity = _head(raw).metadata
+                identity = _decode_metadata(raw).metadata
                 key = identity.key
                 seen[key] = _Seen(identity.uid, identity.resource_version)
                 unchanged = seen[key] == self._seen.get(key) and key not in self.unreadable
@@ -173,7 +175,7 @@ class Informer(Generic[T]):
         return version
 
     def _apply(self, change: WatchEvent) -> str:
-        identity = _head(change.object).metadata
+        identity = _decode_metadata(change.object).metadata
         if change.type != "BOOKMARK":
             key = identity.key
             old, new = self.items.get(key), None

@@ -59,7 +59,7 @@ class User(msgspec.Struct, rename="kebab"):
     as_user_extra: dict[str, list[str]] = {}
 
 
-class _Context(msgspec.Struct):
+class _KubeconfigContext(msgspec.Struct):
     cluster: str
     user: str = ""
     namespace: str = ""
@@ -86,7 +86,7 @@ def choose(paths: Sequence[Path], context: str | None) -> Choice:
     name = context or next((file.current_context for file in files.values() if file.current_context), None)
     if not name:
         raise InputError(f"{_listed(files)}: no current-context is set; choose one with --context")
-    _, chosen = _entry(files, "context", name, _Context)
+    _, chosen = _entry(files, "context", name, _KubeconfigContext)
     path, server = _entry(files, "cluster", chosen.cluster, Server)
     server.certificate_authority = _beside(path, server.certificate_authority)
     return Choice(server, _user(files, chosen.user) if chosen.user else User(), chosen.namespace or "default")

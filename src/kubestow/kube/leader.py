@@ -1,4 +1,4 @@
-"""Lets one of several replicas act, by holding a Lease.
+"""Leader election by a Lease, as in client-go's tools/leaderelection/leaderelection.go.
 
 Clocks differ between machines, so the times in the Lease are never compared with ours. A standby takes over when it has
 seen no change for the Lease's duration; the leader stops when two thirds of that have passed since it sent its last
@@ -130,13 +130,13 @@ class Election:
         try:
             lease: dict[str, Any] = await self._client.get(LEASES, self._name, namespace=self._namespace)
         except NotFound:
-            return None  # If it was deleted, its last holder may still be at work: what we saw of it stands.
+            return None  # If it was deleted, its last holder may still be running, so the last spec seen is kept.
         if lease.get("spec", {}) != self._spec:
             self._spec, self._spec_seen_at = lease.get("spec", {}), time.monotonic()
         return lease
 
     async def _release(self) -> None:
-        """Spare the next leader its wait."""
+        """Clear the holder, so that the next leader need not wait for the Lease to expire."""
         if self._holder != self.identity:
             return
         with suppress(KubeError, TimeoutError):

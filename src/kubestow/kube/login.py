@@ -48,7 +48,7 @@ class Login:
         self._lock = asyncio.Lock()
 
     async def credentials(self, rejected: Credentials | None = None) -> Credentials:
-        """Current credentials. Pass those that the server has just refused to have them fetched anew."""
+        """Current credentials. Pass those that the server has just rejected to have them fetched anew."""
         async with self._lock:
             current = self._credentials
             if current is None or current is rejected or current.expires <= time.time():

@@ -30,7 +30,7 @@ class JsonFormatter(logging.Formatter):
 
 
 def configure(level: str) -> None:
-    """Log to standard error. Libraries speak only from `warn` up, unless the level is `all`."""
+    """Log to standard error. Libraries log only from `warn` up, unless the level is `all`."""
     handler = logging.StreamHandler()
     handler.setFormatter(JsonFormatter())
     libraries = LEVELS[level] if level == "all" else max(LEVELS[level], logging.WARNING)

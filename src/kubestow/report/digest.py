@@ -1,4 +1,4 @@
-"""What the table and the picture both say of a plan."""
+"""What the table and the HTML page both say of a plan."""
 
 from collections import Counter, defaultdict
 from typing import TYPE_CHECKING
@@ -37,12 +37,12 @@ def failures(workloads: Workloads) -> Workloads:
 
 
 def other_reasons(failed: list[Placement]) -> list[str]:
-    """Beside that of the first pod: a quota may reject some of a workload's pods while others find no node."""
+    """Reasons other than the first pod's: a quota may reject some of a workload's pods while others find no node."""
     others = Counter(each.message for each in failed if each.message != failed[0].message)
     return [f"For {count:,} of them: {message}" for message, count in others.most_common(_MOST_REASONS)]
 
 
-def cause_of_purchase(pods: list[Placement]) -> FitError | None:
+def scale_up_cause(pods: list[Placement]) -> FitError | None:
     return next(filter(None, (each.cause for each in pods)), None)
 
 

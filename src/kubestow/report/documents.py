@@ -19,10 +19,10 @@ from kubestow.engine.scheduling.placer import Placement
 if TYPE_CHECKING:
     from kubestow.engine.controllers.rollouts import RolloutResult
 
-Document = dict[str, Any]
+OutputDocument = dict[str, Any]
 
 
-def encoded(document: Document, form: str) -> bytes:
+def encoded(document: OutputDocument, form: str) -> bytes:
     if form == "json":
         return msgspec.json.format(msgspec.json.encode(document), indent=2) + b"\n"
     import yaml
@@ -33,8 +33,8 @@ def encoded(document: Document, form: str) -> bytes:
     return yaml.dump(plain, Dumper=dumper, sort_keys=False, encoding="utf-8")
 
 
-def plan_document(plan: Plan) -> Document:
-    document: Document = {
+def plan_document(plan: Plan) -> OutputDocument:
+    document: OutputDocument = {
         "pods": [_placement(each, plan) for each in plan.placements],
         "scaleUp": [
             {
@@ -57,11 +57,11 @@ def plan_document(plan: Plan) -> Document:
             for each in plan.repackings
         ]
     if plan.departures is not None:
-        document["scaleDown"] = _departures(plan.departures)
+        document["scaleDown"] = _scale_down(plan.departures)
     return document | {"warnings": plan.warnings}
 
 
-def explain_document(explanations: Iterable[Explanation], warnings: list[str]) -> Document:
+def explain_document(explanations: Iterable[Explanation], warnings: list[str]) -> OutputDocument:
     pods = [
         _name(each.pod)
         | {
@@ -84,7 +84,7 @@ def explain_document(explanations: Iterable[Explanation], warnings: list[str]) -
     return {"pods": pods, "warnings": warnings}
 
 
-def capacity_document(found: Capacity, warnings: list[str]) -> Document:
+def capacity_document(found: Capacity, warnings: list[str]) -> OutputDocument:
     nodes = [
         {"name": name, "count": found.copies[name], "limitedBy": reasons} for name, reasons in found.stopped_by.items()
     ]
@@ -98,18 +98,18 @@ def capacity_document(found: Capacity, warnings: list[str]) -> Document:
     }
 
 
-def drain_document(departures: list[ScaleDownCandidate], warnings: list[str]) -> Document:
-    pods = [_move(move) for each in departures for move in each.moves]
-    return _departures(departures) | {"pods": pods, "warnings": warnings}
+def drain_document(candidates: list[ScaleDownCandidate], warnings: list[str]) -> OutputDocument:
+    pods = [_move(move) for each in candidates for move in each.moves]
+    return _scale_down(candidates) | {"pods": pods, "warnings": warnings}
 
 
-def _name(pod: Pod) -> Document:
+def _name(pod: Pod) -> OutputDocument:
     return {"namespace": pod.metadata.namespace, "name": pod.metadata.name}
 
 
-def _placement(placement: Placement, plan: Plan | None = None) -> Document:
+def _placement(placement: Placement, plan: Plan | None = None) -> OutputDocument:
     meta, failure = placement.pod.metadata, placement.failure
-    document: Document = {
+    document: OutputDocument = {
         "namespace": meta.namespace,
         "name": meta.name,
         "node": placement.node,
@@ -129,7 +129,7 @@ def _placement(placement: Placement, plan: Plan | None = None) -> Document:
     return document
 
 
-def _rollout(result: "RolloutResult") -> Document:
+def _rollout(result: "RolloutResult") -> OutputDocument:
     rollout = result.rollout
     namespace, _, name = rollout.key.partition("/")
     return {
@@ -146,19 +146,19 @@ def _rollout(result: "RolloutResult") -> Document:
     }
 
 
-def _devices(by_claim: dict[str, tuple[AllocatedDevice, ...]]) -> list[Document]:
+def _devices(by_claim: dict[str, tuple[AllocatedDevice, ...]]) -> list[OutputDocument]:
     return [{"claim": claim, **to_builtins(device)} for claim, devices in by_claim.items() for device in devices]
 
 
-def _obstacle(obstacle: Obstacle) -> Document:
+def _obstacle(obstacle: Obstacle) -> OutputDocument:
     return {"reason": obstacle.reason, "nodes": obstacle.nodes, "example": obstacle.example, "detail": obstacle.detail}
 
 
-def _move(move: Move) -> Document:
+def _move(move: Move) -> OutputDocument:
     return _placement(move.placement) | {"from": move.origin}
 
 
-def _departures(departures: list[ScaleDownCandidate]) -> Document:
+def _scale_down(candidates: list[ScaleDownCandidate]) -> OutputDocument:
     nodes = [
         {
             "name": each.node,
@@ -169,6 +169,6 @@ def _departures(departures: list[ScaleDownCandidate]) -> Document:
             "holds": [{"reason": hold.reason, "pod": hold.pod, "detail": hold.detail} for hold in each.holds],
             "moves": list(map(_move, each.moves)),
         }
-        for each in departures
+        for each in candidates
     ]
-    return {"nodes": nodes, "hourlySaving": hourly_saving(departures)}
+    return {"nodes": nodes, "hourlySaving": hourly_saving(candidates)}

@@ -22,7 +22,7 @@ _PARTS = ("html", "css", "js")
 
 def picture(plan: Plan, cluster: Cluster) -> bytes:
     """`plan` must have its `nodes`."""
-    page, style, script = (files(__package__).joinpath(f"picture.{end}").read_text("utf-8") for end in _PARTS)
+    page, style, script = (files(__package__).joinpath(f"plan.{end}").read_text("utf-8") for end in _PARTS)
     # Without `<`, no text can end the script element or open a comment in it.
     data = msgspec.json.encode(_data(plan, cluster)).decode().replace("<", "\\u003c")
     parts = {"style": style, "script": script, "style_hash": _hash(style), "script_hash": _hash(script), "data": data}
@@ -56,23 +56,23 @@ def _data(plan: Plan, cluster: Cluster) -> Data:
     }
 
 
-def _node(room: NodeOccupancy, state: str | None, labels: dict[str, int]) -> Data:
-    node, machine = room.info.node, room.machine
-    policy = machine.policy + (" (assumed)" if machine.layout.assumed else "") if machine else "NUMA unknown"
+def _node(occupancy: NodeOccupancy, state: str | None, labels: dict[str, int]) -> Data:
+    node, numa_state = occupancy.info.node, occupancy.machine
+    policy = numa_state.policy + (" (assumed)" if numa_state.layout.assumed else "") if numa_state else "NUMA unknown"
     return {
         "name": printable(node.name),
         "state": state or ("cordoned" if node.spec.unschedulable else None),
         "policy": policy,
         "labels": [labels.setdefault(f"{key}={value}", len(labels)) for key, value in node.labels.items()],
-        "totals": _rooms(room.totals),
-        "zones": [[numa_id, _rooms(rooms)] for numa_id, rooms in room.zones.items()],
-        "planned": [printable(_placed_text(each)) for each in room.planned],
-        "running": list(map(printable, room.gpu_pods)),
+        "totals": _resources(occupancy.totals),
+        "zones": [[numa_id, _resources(resources)] for numa_id, resources in occupancy.zones.items()],
+        "planned": [printable(_placed_text(each)) for each in occupancy.planned],
+        "running": list(map(printable, occupancy.gpu_pods)),
     }
 
 
-def _rooms(rooms: dict[str, ResourceOccupancy]) -> list[tuple[str, ResourceOccupancy]]:
-    return [(printable(name), room) for name, room in rooms.items()]
+def _resources(resources: dict[str, ResourceOccupancy]) -> list[tuple[str, ResourceOccupancy]]:
+    return [(printable(name), occupancy) for name, occupancy in resources.items()]
 
 
 def _placed_text(placement: Placement) -> str:
@@ -95,7 +95,7 @@ def _entry(title: str, aside: str = "", lines: list[str] | None = None, pods: li
 def _sections(plan: Plan, cluster: Cluster) -> list[tuple[str, str, list[Data]]]:
     workloads = digest.by_workload(plan.placements, cluster)
     placed = [(name, done) for name, pods in workloads.items() if (done := [each for each in pods if each.node])]
-    purchases = [
+    scale_up = [
         _entry(
             f"{len(each.nodes):,} x {each.group}",
             "" if each.hourly_cost is None else f"{phrases.price(each.hourly_cost)} an hour",
@@ -112,18 +112,18 @@ def _sections(plan: Plan, cluster: Cluster) -> list[tuple[str, str, list[Data]]]
         ),
         *(_entry(each.placement.pod.key, each.origin, [f"Moved to {each.placement.node}"]) for each in moves),
     ]
-    leaving = [
+    removable = [
         _entry(each.node, phrases.price(each.hourly_cost), [f"{counted(len(each.moves), 'pod')} to move"])
         for each in plan.departures or ()
         if not each.holds
     ]
     return [
         ("Pods that wait", "bad", [_waiting(name, pods, plan) for name, pods in digest.failures(workloads).items()]),
-        ("Nodes to add", "plan", purchases),
+        ("Nodes to add", "plan", scale_up),
         ("Rollouts", "", [_entry("", lines=[digest.rollout_text(each)]) for each in plan.rollouts]),
         ("Pods placed", "", [_placed(name, pods) for name, pods in placed]),
         ("Pods evicted", "doubt", evictions),
-        ("Nodes that can go", "", leaving),
+        ("Nodes that can go", "", removable),
         ("Warnings", "doubt", [_entry("", lines=[each]) for each in plan.warnings]),
     ]
 
@@ -144,7 +144,7 @@ def _waiting(name: str, pods: list[Placement], plan: Plan) -> Data:
 
 def _placed(name: str, pods: list[Placement]) -> Data:
     lines = [f"On {phrases.tally(each.node or '' for each in pods)}"]
-    if cause := digest.cause_of_purchase(pods):
+    if cause := digest.scale_up_cause(pods):
         lines += [f"Needs a new node. {phrases.obstacle_text(each)}" for each in cause.obstacles[:1]]
     certainty = phrases.certainty_cell(each.certainty for each in pods).text
     return _entry(name, f"{counted(len(pods), 'pod')}, {certainty}", lines, pods)

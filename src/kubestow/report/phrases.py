@@ -7,14 +7,14 @@ from kubestow.api.text import counted, some
 from kubestow.engine.numa import Certainty
 from kubestow.engine.scheduling.diagnosis import Obstacle
 from kubestow.engine.scheduling.placer import Placement
-from kubestow.report.table import TextPage, Tinted
+from kubestow.report.table import Coloured, TextPage
 
 MOST_ROWS = 40
 
 
-def certainty_cell(certainties: Iterable[Certainty]) -> Tinted:
+def certainty_cell(certainties: Iterable[Certainty]) -> Coloured:
     seen = set(certainties)
-    return Tinted(
+    return Coloured(
         ", ".join(each for each in Certainty if each in seen), None if seen <= {Certainty.EXACT} else "yellow"
     )
 

@@ -1,4 +1,4 @@
-"""A plan for people, grouped by workload."""
+"""A plan as text, grouped by workload."""
 
 from kubestow.api.cluster import Cluster
 from kubestow.api.text import counted, some
@@ -7,7 +7,7 @@ from kubestow.engine.scheduling.placer import Placement
 from kubestow.report import digest, phrases
 from kubestow.report.digest import Workloads
 from kubestow.report.scale_down import show_departures, show_moves
-from kubestow.report.table import Cell, TextPage, Tinted
+from kubestow.report.table import Cell, Coloured, TextPage
 
 _MOST_GROUPS = 8
 
@@ -23,7 +23,7 @@ def show_plan(page: TextPage, plan: Plan, cluster: Cluster, *, wide: bool) -> No
     for each in plan.repackings or ():
         page.heading(f"Repack {each.placement.node} for {each.placement.pod.key}, instead of adding a node")
         show_moves(page, each.moves, wide)
-    _show_purchases(page, plan, workloads)
+    _show_scale_up(page, plan, workloads)
     _show_failures(page, plan, workloads, wide)
     if plan.departures is not None:
         show_departures(page, plan.departures, wide=wide)
@@ -36,7 +36,7 @@ def _row(name: str, placements: list[Placement], plan: Plan) -> list[Cell]:
     placed = [each for each in placements if each.node]
     return [
         name,
-        Tinted(f"{len(placed)}/{len(placements)}", None if len(placed) == len(placements) else "red"),
+        Coloured(f"{len(placed)}/{len(placements)}", None if len(placed) == len(placements) else "red"),
         phrases.tally(f"{each.node}{' (starting)' if each.node in plan.upcoming else ''}" for each in placed) or "-",
         phrases.tally(phrases.numa_text(each.numa) for each in placed),
         phrases.tally(map(phrases.devices_text, placed), 2),
@@ -63,10 +63,10 @@ def _show_preemptions(page: TextPage, plan: Plan, wide: bool) -> None:
         phrases.note_cut(page, len(rows), "victim", wide)
 
 
-def _show_purchases(page: TextPage, plan: Plan, workloads: Workloads) -> None:
+def _show_scale_up(page: TextPage, plan: Plan, workloads: Workloads) -> None:
     if not plan.scale_up:
         return
-    causes = {name: cause for name, pods in workloads.items() if (cause := digest.cause_of_purchase(pods))}
+    causes = {name: cause for name, pods in workloads.items() if (cause := digest.scale_up_cause(pods))}
     for name, cause in list(causes.items())[:_MOST_GROUPS]:
         if cause.obstacles:
             page.heading(f"{name} needs new nodes", "yellow")

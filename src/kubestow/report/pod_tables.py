@@ -1,4 +1,4 @@
-"""For people: one pod's nodes, and how many copies of it fit."""
+"""The text of `explain` and `capacity`: one pod's nodes, and how many copies of it fit."""
 
 from collections import defaultdict
 

@@ -1,29 +1,33 @@
-"""For people: the nodes that can go, and what holds the others."""
+"""Scale-down as text: the nodes that can be removed, and why the others are unremovable."""
 
 from kubestow.api.text import counted
 from kubestow.engine.scaling.down.drain_simulation import Move
 from kubestow.engine.scaling.down.scale_down import ScaleDownCandidate, hourly_saving
 from kubestow.report import phrases
-from kubestow.report.table import Cell, TextPage, Tinted
+from kubestow.report.table import Cell, Coloured, TextPage
 
 
-def show_departures(page: TextPage, departures: list[ScaleDownCandidate], *, wide: bool) -> None:
-    leaving, staying = [each for each in departures if not each.holds], [each for each in departures if each.holds]
-    saving = hourly_saving(departures)
-    if leaving:
+def show_departures(page: TextPage, candidates: list[ScaleDownCandidate], *, wide: bool) -> None:
+    removable, unremovable = (
+        [each for each in candidates if not each.holds],
+        [each for each in candidates if each.holds],
+    )
+    saving = hourly_saving(candidates)
+    if removable:
         page.heading(
-            f"{counted(len(leaving), 'node')} can go" + (f", saving {phrases.price(saving)} an hour" if saving else ""),
+            f"{counted(len(removable), 'node')} can go"
+            + (f", saving {phrases.price(saving)} an hour" if saving else ""),
             "green",
         )
-        rows = [[*_facts(each), phrases.price(each.hourly_cost), str(len(each.moves))] for each in leaving]
+        rows = [[*_facts(each), phrases.price(each.hourly_cost), str(len(each.moves))] for each in removable]
         page.table(["NODE", "GROUP", "IN USE", "COST/HOUR", "PODS TO MOVE"], rows[: phrases.most_rows(wide)], indent=2)
         phrases.note_cut(page, len(rows), "node", wide)
-    if moves := [move for each in departures for move in each.moves]:
+    if moves := [move for each in candidates for move in each.moves]:
         page.heading("Where their pods would land")
         show_moves(page, moves, wide)
-    if staying:
-        page.heading(f"{counted(len(staying), 'node')} must stay")
-        rows = [[*_facts(each), hold.detail] for each in staying for hold in each.holds[: None if wide else 3]]
+    if unremovable:
+        page.heading(f"{counted(len(unremovable), 'node')} must stay")
+        rows = [[*_facts(each), hold.detail] for each in unremovable for hold in each.holds[: None if wide else 3]]
         page.table(["NODE", "GROUP", "IN USE", "HELD BECAUSE"], rows[: phrases.most_rows(wide)], indent=2)
         phrases.note_cut(page, len(rows), "reason", wide)
 
@@ -33,7 +37,7 @@ def show_moves(page: TextPage, moves: list[Move], wide: bool) -> None:
         [
             each.placement.pod.key,
             each.origin,
-            each.placement.node or Tinted("nowhere", "red"),
+            each.placement.node or Coloured("nowhere", "red"),
             phrases.numa_text(each.placement.numa),
             phrases.devices_text(each.placement),
             phrases.certainty_cell([each.placement.certainty]),
@@ -44,5 +48,5 @@ def show_moves(page: TextPage, moves: list[Move], wide: bool) -> None:
     phrases.note_cut(page, len(rows), "pod", wide)
 
 
-def _facts(departure: ScaleDownCandidate) -> list[str]:
-    return [departure.node, departure.group or "", f"{departure.utilization:.0%}"]
+def _facts(candidate: ScaleDownCandidate) -> list[str]:
+    return [candidate.node, candidate.group or "", f"{candidate.utilization:.0%}"]

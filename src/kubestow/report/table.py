@@ -9,12 +9,12 @@ import click
 from kubestow.api.text import printable
 
 
-class Tinted(NamedTuple):
+class Coloured(NamedTuple):
     text: str
     colour: str | None = None
 
 
-Cell = str | Tinted
+Cell = str | Coloured
 
 
 class TextPage:
@@ -42,18 +42,18 @@ class TextPage:
 
     def table(self, header: Sequence[str], rows: Sequence[Sequence[Cell]], *, indent: int = 0) -> None:
         """A column that is empty throughout is left out."""
-        cells = [[_tinted(cell) for cell in row] for row in rows]
+        cells = [[_coloured(cell) for cell in row] for row in rows]
         shown = [index for index in range(len(header)) if any(row[index].text for row in cells)]
         widths = {index: max(len(header[index]), *(len(row[index].text) for row in cells)) for index in shown}
-        for row in [[Tinted(title) for title in header], *cells] if shown else ():
+        for row in [[Coloured(title) for title in header], *cells] if shown else ():
             padded = (_styled(row[index]) + " " * (widths[index] - len(row[index].text)) for index in shown)
             self._lines.append((" " * indent + "   ".join(padded)).rstrip())
 
 
-def _tinted(cell: Cell) -> Tinted:
-    text, colour = Tinted(cell) if isinstance(cell, str) else cell
-    return Tinted(printable(text), colour)
+def _coloured(cell: Cell) -> Coloured:
+    text, colour = Coloured(cell) if isinstance(cell, str) else cell
+    return Coloured(printable(text), colour)
 
 
-def _styled(cell: Tinted) -> str:
+def _styled(cell: Coloured) -> str:
     return click.style(cell.text, fg=cell.colour) if cell.colour else cell.text

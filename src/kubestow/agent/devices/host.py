@@ -43,7 +43,7 @@ class HostDevices(DevicePlugin):
         self._units: dict[str, _Unit] = {}
         self._slots: dict[str, _Unit] = {}
         self._devices: list[Device] = []
-        self._notices = LogOnce(logging.LoggerAdapter(logging.getLogger(__name__), {"resource": spec.name}))
+        self._log_once = LogOnce(logging.LoggerAdapter(logging.getLogger(__name__), {"resource": spec.name}))
 
     async def watch(self) -> AsyncIterator[Sequence[Device]]:
         while True:
@@ -58,7 +58,9 @@ class HostDevices(DevicePlugin):
             self._units = units
             self._slots = {slot: unit for key, unit in units.items() for slot in self._ids(key, unit.spec.slots)}
             self._devices = [Device(slot, not unit.fault, unit.numa_nodes) for slot, unit in self._slots.items()]
-            self._notices.update(f"{unit.paths[0]} is unhealthy: {unit.fault}" for unit in units.values() if unit.fault)
+            self._log_once.update(
+                f"{unit.paths[0]} is unhealthy: {unit.fault}" for unit in units.values() if unit.fault
+            )
         return self._devices
 
     async def allocate(self, ids: Sequence[str]) -> Allocation:

@@ -1,4 +1,4 @@
-"""Keeps a device plugin registered with the kubelet, whatever becomes of either's socket."""
+"""Keeps a device plugin registered with the kubelet, across kubelet restarts and removed sockets."""
 
 import asyncio
 import contextlib
@@ -15,7 +15,7 @@ from prometheus_client import CollectorRegistry, Counter, Gauge
 
 from kubestow.agent import sockets
 from kubestow.agent.devices.plugin import DevicePlugin
-from kubestow.agent.devices.service import Service
+from kubestow.agent.devices.service import DevicePluginService
 from kubestow.agent.log_once import LogOnce
 from kubestow.agent.proto import kubelet_pb2 as wire
 from kubestow.agent.topology.checkpoints import DEVICE_FILE
@@ -54,7 +54,7 @@ class _Taken(Exception):
 
 
 class PluginRunner:
-    """Runs any DevicePlugin. `pod_resources` is how it learns of a rival that uses another socket."""
+    """Runs any DevicePlugin. `pod_resources` is how it detects another plugin for the resource on another socket."""
 
     def __init__(
         self,
@@ -76,7 +76,7 @@ class PluginRunner:
         self._pod_resources = pod_resources or PodResources([directory.parent / ENDPOINT])
         self._interval = interval
         self._log = logging.LoggerAdapter(logger or logging.getLogger(__name__), {"resource": plugin.resource})
-        self._notices = LogOnce(self._log)
+        self._log_once = LogOnce(self._log)
         metrics = metrics or PluginMetrics()
         self._devices, self._standing_back = (
             gauge.labels(plugin.resource) for gauge in (metrics.devices, metrics.standing_back)
@@ -85,15 +85,15 @@ class PluginRunner:
             counter.labels(plugin.resource) for counter in (metrics.allocations, metrics.errors)
         )
         self.problem: str | None = f"{plugin.resource} is not registered yet"
-        """Why the kubelet does not have the resource. Standing back is no problem: then it has."""
+        """Why the kubelet does not have the resource. None also on standby, since another plugin then serves it."""
 
     async def run(self) -> None:
         """Until cancelled. No failure makes it give up."""
         while True:
             try:
                 await self._session()
-            except _Taken as rival:
-                self._report(rival=str(rival))
+            except _Taken as standby_reason:
+                self._report(standby_reason=str(standby_reason))
                 await asyncio.sleep(2 * self._interval)
             except (_Interrupted, OSError) as error:
                 self._errors.inc()
@@ -101,10 +101,12 @@ class PluginRunner:
             # Also lets the kubelet finish with the old stream, whose end would take a new registration with it.
             await asyncio.sleep(self._interval / 2)
 
-    def _report(self, *, problem: str | None = None, rival: str | None = None) -> None:
+    def _report(self, *, problem: str | None = None, standby_reason: str | None = None) -> None:
         self.problem = problem
-        self._standing_back.set(bool(rival))
-        self._notices.update(filter(None, [problem, rival and f"standing back from {self.plugin.resource}: {rival}"]))
+        self._standing_back.set(bool(standby_reason))
+        self._log_once.update(
+            filter(None, [problem, standby_reason and f"on standby for {self.plugin.resource}: {standby_reason}"])
+        )
 
     async def _session(self) -> None:
         kubelet = sockets.stamp(self._kubelet)
@@ -114,7 +116,7 @@ class PluginRunner:
             raise _Taken(f"another plugin listens on {self._socket}")
         if await self._known_to_kubelet():
             raise _Taken("the kubelet has healthy devices from another plugin")
-        service = Service(self.plugin, self._log, self._devices.set, self._allocations.inc)
+        service = DevicePluginService(self.plugin, self._log, self._devices.set, self._allocations.inc)
         async with self._serving(service) as own:
             await self._register(service)
             self._log.info("registered with the kubelet")
@@ -128,13 +130,13 @@ class PluginRunner:
                     raise _Interrupted("the kubelet has restarted")
                 if sockets.stamp(self._socket) != own:
                     raise _Interrupted(f"{self._socket} was removed")
-                # A rival's list rewrites the checkpoint; its end does not.
+                # Another plugin's device list rewrites the checkpoint. Its exit does not, so poll too.
                 before, checkpoint = checkpoint, sockets.stamp(self._checkpoint)
                 if checkpoint != before or round % (5 if service.silent else _AUDIT_ROUNDS) == 0:
                     await self._audit(service)
 
-    async def _audit(self, service: Service) -> None:
-        """Compare the kubelet's list with ours: it tells no plugin when another registers or takes it down."""
+    async def _audit(self, service: DevicePluginService) -> None:
+        """Compare the kubelet's list with ours: a plugin is not told when another one replaces it, or exits."""
         if not service.ever_offered:
             return
         offered = service.offered
@@ -142,9 +144,9 @@ class PluginRunner:
         if known is None or offered is not service.offered:
             return
         if known - service.ever_offered:
-            # Hanging up would make the kubelet drop the newcomer too, since it files both under the resource.
+            # Closing the stream would make the kubelet drop the new plugin too: it keys both by resource name.
             service.silent = True
-            self._report(rival="another plugin has registered it since")
+            self._report(standby_reason="another plugin has registered it since")
         elif not known and (service.silent or any(device.healthy for device in offered)):
             raise _Interrupted("the kubelet has dropped the devices")
 
@@ -155,7 +157,7 @@ class PluginRunner:
             return None
 
     @contextlib.asynccontextmanager
-    async def _serving(self, service: Service) -> AsyncIterator[sockets.Stamp]:
+    async def _serving(self, service: DevicePluginService) -> AsyncIterator[sockets.Stamp]:
         # gRPC unlinks its path on stopping, even if the socket there is by then another plugin's. So it gets a
         # name of its own, and the socket is moved into place.
         draft = self._socket.with_name(f".{secrets.token_hex(4)}.sock")
@@ -174,14 +176,14 @@ class PluginRunner:
                 self._socket.unlink(missing_ok=True)
             await server.stop(None)
 
-    async def _register(self, service: Service) -> None:
-        request = wire.Registration(
-            version="v1beta1", socket=self._socket.name, resource=self.plugin.resource, options=service.options
+    async def _register(self, service: DevicePluginService) -> None:
+        request = wire.RegisterRequest(
+            version="v1beta1", endpoint=self._socket.name, resource_name=self.plugin.resource, options=service.options
         )
         try:
             await sockets.call(self._kubelet, "/v1beta1.Registration/Register", request.SerializeToString(), _TIMEOUT)
         except grpc.aio.AioRpcError as error:
-            raise _Interrupted(f"the kubelet rejected: {error.details()}") from None
+            raise _Interrupted(f"the kubelet rejected the registration: {error.details()}") from None
         if not await within(_TIMEOUT, service.listed.wait()):
             raise _Interrupted("the first list of devices was not sent in time")
 

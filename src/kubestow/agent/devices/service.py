@@ -1,4 +1,4 @@
-"""A DevicePlugin as the gRPC service that the kubelet calls."""
+"""A DevicePlugin as the `v1beta1.DevicePlugin` gRPC service that the kubelet calls."""
 
 import asyncio
 import contextlib
@@ -11,10 +11,10 @@ import grpc
 from kubestow.agent.devices.plugin import Allocation, Device, DevicePlugin, Refused
 from kubestow.agent.proto import kubelet_pb2 as wire
 
-Context = grpc.aio.ServicerContext[Any, Any]
+RpcContext = grpc.aio.ServicerContext[Any, Any]
 
 
-class Service:
+class DevicePluginService:
     """Serves one registration: the kubelet never dials again after its stream has ended."""
 
     def __init__(
@@ -25,9 +25,9 @@ class Service:
         on_allocation: Callable[[], object],
     ) -> None:
         self._plugin, self._log, self._on_offer, self._on_allocation = plugin, log, on_offer, on_allocation
-        self.options = wire.Options(
-            pre_start=type(plugin).pre_start is not DevicePlugin.pre_start,
-            prefers=type(plugin).prefer is not DevicePlugin.prefer,
+        self.options = wire.DevicePluginOptions(
+            pre_start_required=type(plugin).pre_start is not DevicePlugin.pre_start,
+            get_preferred_allocation_available=type(plugin).prefer is not DevicePlugin.prefer,
         )
         self.offered: Sequence[Device] = ()
         self.ever_offered: set[str] = set()
@@ -43,18 +43,18 @@ class Service:
         return grpc.method_handlers_generic_handler(
             "v1beta1.DevicePlugin",
             {
-                "GetDevicePluginOptions": unary(self._options, wire.Nothing),
-                "ListAndWatch": grpc.unary_stream_rpc_method_handler(self._watch, wire.Nothing.FromString, _encode),
-                "GetPreferredAllocation": unary(self._prefer, wire.Choices),
-                "Allocate": unary(self._allocate, wire.IdsByContainer),
-                "PreStartContainer": unary(self._pre_start, wire.Ids),
+                "GetDevicePluginOptions": unary(self._options, wire.Empty),
+                "ListAndWatch": grpc.unary_stream_rpc_method_handler(self._watch, wire.Empty.FromString, _encode),
+                "GetPreferredAllocation": unary(self._prefer, wire.PreferredAllocationRequest),
+                "Allocate": unary(self._allocate, wire.AllocateRequest),
+                "PreStartContainer": unary(self._pre_start, wire.PreStartContainerRequest),
             },
         )
 
-    async def _options(self, request: wire.Nothing, context: Context) -> wire.Options:
+    async def _options(self, request: wire.Empty, context: RpcContext) -> wire.DevicePluginOptions:
         return self.options
 
-    async def _watch(self, request: wire.Nothing, context: Context) -> AsyncIterator[wire.Offer]:
+    async def _watch(self, request: wire.Empty, context: RpcContext) -> AsyncIterator[wire.ListAndWatchResponse]:
         sent = None
         try:
             async for devices in self._plugin.watch():
@@ -62,7 +62,7 @@ class Service:
                     self.offered = sent = current
                     self.ever_offered.update(device.id for device in current)
                     self._on_offer(len(current))
-                    yield wire.Offer(devices=map(_device, current))
+                    yield wire.ListAndWatchResponse(devices=map(_device, current))
                     self.listed.set()
             await asyncio.Event().wait()  # the list is final, but ending the stream would withdraw it
         except Exception:
@@ -71,24 +71,36 @@ class Service:
             self.listed.set()
             self.ended = True
 
-    async def _prefer(self, request: wire.Choices, context: Context) -> wire.IdsByContainer:
-        answers = [await self._plugin.prefer(each.available, each.required, each.count) for each in request.containers]
-        return wire.IdsByContainer(containers=[wire.Ids(ids=ids) for ids in answers])
+    async def _prefer(
+        self, request: wire.PreferredAllocationRequest, context: RpcContext
+    ) -> wire.PreferredAllocationResponse:
+        answers = [
+            await self._plugin.prefer(each.available_deviceIDs, each.must_include_deviceIDs, each.allocation_size)
+            for each in request.container_requests
+        ]
+        return wire.PreferredAllocationResponse(
+            container_responses=[wire.ContainerPreferredAllocationResponse(deviceIDs=ids) for ids in answers]
+        )
 
-    async def _allocate(self, request: wire.IdsByContainer, context: Context) -> wire.Grants:
+    async def _allocate(self, request: wire.AllocateRequest, context: RpcContext) -> wire.AllocateResponse:
         async with self._rejections(context):
-            grants = [_grant(await self._plugin.allocate(each.ids)) for each in request.containers]
-        for _ in grants:
+            responses = [
+                _container_response(await self._plugin.allocate(each.devices_ids))
+                for each in request.container_requests
+            ]
+        for _ in responses:
             self._on_allocation()
-        return wire.Grants(containers=grants)
+        return wire.AllocateResponse(container_responses=responses)
 
-    async def _pre_start(self, request: wire.Ids, context: Context) -> wire.Nothing:
+    async def _pre_start(
+        self, request: wire.PreStartContainerRequest, context: RpcContext
+    ) -> wire.PreStartContainerResponse:
         async with self._rejections(context):
-            await self._plugin.pre_start(request.ids)
-        return wire.Nothing()
+            await self._plugin.pre_start(request.devices_ids)
+        return wire.PreStartContainerResponse()
 
     @contextlib.asynccontextmanager
-    async def _rejections(self, context: Context) -> AsyncIterator[None]:
+    async def _rejections(self, context: RpcContext) -> AsyncIterator[None]:
         try:
             yield
         except Refused as rejection:
@@ -100,26 +112,24 @@ def _encode(message: Any) -> bytes:
     return bytes(message.SerializeToString())
 
 
-def _device(device: Device) -> wire.Offer.Device:
-    # A locality without nodes would hide the device from the pod-resources API.
-    nodes = [wire.Locality.Node(id=node) for node in device.numa_nodes]
-    locality = wire.Locality(nodes=nodes) if nodes else None
-    return wire.Offer.Device(id=device.id, health="Healthy" if device.healthy else "Unhealthy", locality=locality)
+def _device(device: Device) -> wire.Device:
+    # A TopologyInfo without nodes would hide the device from the pod-resources API.
+    nodes = [wire.NUMANode(ID=node) for node in device.numa_nodes]
+    topology = wire.TopologyInfo(nodes=nodes) if nodes else None
+    return wire.Device(ID=device.id, health="Healthy" if device.healthy else "Unhealthy", topology=topology)
 
 
-def _grant(allocation: Allocation) -> wire.Grants.Grant:
-    return wire.Grants.Grant(
-        env=allocation.env,
+def _container_response(allocation: Allocation) -> wire.ContainerAllocateResponse:
+    return wire.ContainerAllocateResponse(
+        envs=allocation.env,
         annotations=allocation.annotations,
-        cdi=[wire.Grants.Cdi(name=name) for name in allocation.cdi],
-        nodes=[
-            wire.Grants.DeviceNode(
-                host_path=node.host_path, container_path=node.container_path, permissions=node.permissions
-            )
+        cdi_devices=[wire.CDIDevice(name=name) for name in allocation.cdi],
+        devices=[
+            wire.DeviceSpec(host_path=node.host_path, container_path=node.container_path, permissions=node.permissions)
             for node in allocation.nodes
         ],
         mounts=[
-            wire.Grants.Mount(
+            wire.Mount(
                 host_path=mount.host_path,
                 container_path=mount.container_path or mount.host_path,
                 read_only=mount.read_only,

@@ -13,8 +13,8 @@ from kubestow.api.pod import Pod
 
 log = logging.getLogger(__name__)
 
-Tell = Callable[[Pod, str, str], None]
-"""Takes a pod, a reason and a message."""
+RecordEvent = Callable[[Pod, str, str], None]
+"""Records an event: takes a pod, a reason and a message."""
 
 ASSIGNED, UNMET = "CPUsAssigned", "CPUPolicyNotApplied"
 
@@ -22,13 +22,15 @@ ASSIGNED, UNMET = "CPUsAssigned", "CPUPolicyNotApplied"
 class Enforcer:
     """Assignments are stored before they take effect, so that the next process finds all that this one has done."""
 
-    def __init__(self, runtime: Runtime, state: State, layout: Layout, default: Policy, tell: Tell) -> None:
-        self._runtime, self._state, self._default, self._tell = runtime, state, default, tell
+    def __init__(
+        self, runtime: Runtime, state: State, layout: Layout, default: Policy, record_event: RecordEvent
+    ) -> None:
+        self._runtime, self._state, self._default, self._record_event = runtime, state, default, record_event
         self._stored = state.load()
         self._pools = Pools(layout, dict(self._stored))
         self._pods: dict[str, Pod] = {}
         self._applied: dict[Container, Cpus] = {}
-        self._told: set[tuple[str, str, str]] = set()
+        self._recorded: set[tuple[str, str, str]] = set()
         self._settled: object = None
         self.refresh(layout)
 
@@ -68,7 +70,7 @@ class Enforcer:
         self._applied = {each: self._applied[each] for each in containers if each in self._applied}
         wanted = {each: self._cpus_of(each) for each in containers}
         problems, shared = [], self._pools.shared
-        # The others leave a CPU before its new owner is put on it.
+        # Shared containers go first, so that they leave a CPU before its exclusive owner gets it.
         for container, cpus in sorted(wanted.items(), key=lambda item: not item[1] <= shared):
             if self._applied.get(container) != cpus:
                 self._applied.pop(container, None)  # a call that fails may have taken effect all the same
@@ -87,18 +89,18 @@ class Enforcer:
         return self._pools.cpus_of(container.pod, container.name, exclude_reserved=excludes)
 
     def _report(self, unmet: Mapping[str, str]) -> None:
-        """Each thing is said once, for as long as it stays true."""
-        news = [
+        """Each event is recorded once, for as long as its condition lasts."""
+        events = [
             (uid, crane.INVALID_REASON, fault)
             for uid, pod in self._pods.items()
             for fault in crane.invalid_annotations(pod)
         ]
-        news += [(uid, UNMET, f"Stays in the shared pool: {why}") for uid, why in unmet.items()]
-        news += [(uid, ASSIGNED, _described(each)) for uid, each in self._stored.items() if uid in self._pods]
-        for uid, reason, message in news:
-            if (uid, reason, message) not in self._told:
-                self._tell(self._pods[uid], reason, message)
-        self._told = set(news)
+        events += [(uid, UNMET, f"Stays in the shared pool: {why}") for uid, why in unmet.items()]
+        events += [(uid, ASSIGNED, _described(each)) for uid, each in self._stored.items() if uid in self._pods]
+        for uid, reason, message in events:
+            if (uid, reason, message) not in self._recorded:
+                self._record_event(self._pods[uid], reason, message)
+        self._recorded = set(events)
 
 
 async def release_all(runtime: Runtime, cpus: Cpus) -> int:

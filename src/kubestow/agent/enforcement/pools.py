@@ -16,7 +16,7 @@ Cpus = frozenset[int]
 
 
 class Assignment(Struct, frozen=True):
-    """One pod's. It is stored, so its fields must stay."""
+    """The CPUs of one pod. It is stored on disk, so its field names must stay."""
 
     policy: Policy
     containers: tuple[str, ...]
@@ -83,8 +83,8 @@ class Pools:
         for pod in sorted((each for each in pods if not each.finished), key=_age):
             live.add(uid := pod.metadata.uid)
             try:
-                if wish := wanted_by(pod, default):
-                    wanted[uid] = wish
+                if request := wanted_by(pod, default):
+                    wanted[uid] = request
             except Unmet as why:
                 unmet[uid] = str(why)
         leaving = set(running) - live
@@ -93,10 +93,10 @@ class Pools:
             for uid, held in self.assignments.items()
             if uid in leaving or held.replace(cpus=frozenset()) == wanted.get(uid)
         }
-        for uid, wish in wanted.items():
+        for uid, request in wanted.items():
             try:
                 if uid not in self.assignments:
-                    self.assignments[uid] = self._granted(wish)
+                    self.assignments[uid] = self._assign(request)
             except Unmet as why:
                 unmet[uid] = str(why)
         return unmet
@@ -109,20 +109,20 @@ class Pools:
         while self.assignments and not self.shared:
             self.assignments.popitem()
 
-    def _granted(self, wish: Assignment) -> Assignment:
+    def _assign(self, request: Assignment) -> Assignment:
         layout, cpus = self.layout, set[int]()
-        if strange := wish.zones.keys() - layout.cores.keys():
-            raise Unmet(f"this machine has no NUMA node {min(strange)}")
-        if wish.policy is Policy.NUMA:
-            return wish
+        if unknown := request.zones.keys() - layout.cores.keys():
+            raise Unmet(f"this machine has no NUMA node {min(unknown)}")
+        if request.policy is Policy.NUMA:
+            return request
         free = layout.cpus - layout.reserved - _union(each.cpus for each in self.assignments.values())
-        for node, count in wish.zones.items():
+        for node, count in request.zones.items():
             if (left := len(free & layout.within([node]))) < count:
                 raise Unmet(f"NUMA node {node} has {left} free CPUs, and the pod needs {count} there")
             cpus |= _take(count, layout.cores[node], free)
-        if wish.policy is Policy.EXCLUSIVE and self.shared <= cpus:
+        if request.policy is Policy.EXCLUSIVE and self.shared <= cpus:
             raise Unmet("no CPU would be left for the other containers; have the kubelet reserve one")
-        return wish.replace(cpus=frozenset(cpus))
+        return request.replace(cpus=frozenset(cpus))
 
 
 def wanted_by(pod: Pod, default: Policy) -> Assignment | None:

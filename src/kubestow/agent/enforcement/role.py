@@ -49,12 +49,12 @@ class Enforcement:
 
 async def enforce(probes: Probes, *, host: Host, cluster: ClusterAccess, settings: Enforcement) -> None:
     probes.ready_when("cpu policy", lambda: False)
-    _reject_rival(_checkpointed_policy(host))
+    _require_none_policy(_checkpointed_policy(host))
     with locked(settings.state) as state:
         state.load()  # so that a damaged file is reported at once
         async with Client(log_in(cluster.kubeconfig, cluster.context), name="kubestow-enforcer") as client:
             own, events = OwnNode(client, cluster.node_name), Recorder(client, "kubestow-enforcer")
-            loop = _Loop(host, settings, state, own, config_source(client, own, host), events)
+            loop = _EnforcementLoop(host, settings, state, own, config_source(client, own, host), events)
             probes.ready_when("cpu policy", lambda: not loop.problems)
             async with asyncio.TaskGroup() as tasks:
                 tasks.create_task(own.run())
@@ -80,7 +80,7 @@ def undo(host: Host, settings: Enforcement) -> str:
         return f"Forgot the assignments, and gave {counted(count, 'container')} all CPUs back"
 
 
-class _Loop:
+class _EnforcementLoop:
     def __init__(
         self, host: Host, settings: Enforcement, state: State, own: OwnNode, config: ConfigSource, events: Recorder
     ) -> None:
@@ -92,7 +92,7 @@ class _Loop:
         self.problems = ["starting"]
 
     async def run(self, beat: Callable[[], None]) -> NoReturn:
-        woken, notices, own = asyncio.Event(), LogOnce(log), self._own
+        woken, log_once, own = asyncio.Event(), LogOnce(log), self._own
         own.listeners.append(woken.set)
         await within(5, own.synced())
         while True:
@@ -103,7 +103,7 @@ class _Loop:
                 await self._enforcer.reconcile(None if own.problem else list(own.pods())) if self._enforcer else []
             )
             self.problems = [*filter(None, [own.problem]), *problems, *failures]
-            notices.update(self.problems)
+            log_once.update(self.problems)
             await within(RETRY_SECONDS if failures or problems else POLL_SECONDS, woken.wait())
 
     async def _follow_kubelet(self) -> list[str]:
@@ -112,22 +112,22 @@ class _Loop:
         kubelet = [sockets.stamp(path) for path in (host.kubelet / CPU_FILE, *host.endpoints)]
         if kubelet == self._kubelet and time.monotonic() < self._refresh_due:
             return []
-        _reject_rival(_checkpointed_policy(host))
+        _require_none_policy(_checkpointed_policy(host))
         try:
             config = await self._config()
         except Unavailable as error:
             return [f"the kubelet's CPU policy and reserved CPUs cannot be learned: {error}"]
-        _reject_rival(config.cpu_manager_policy)
+        _require_none_policy(config.cpu_manager_policy)
         layout = await asyncio.to_thread(_layout, host, config)
         if self._enforcer:
             self._enforcer.refresh(layout)
         else:
             runtime = Runtime(self._settings.socket)
-            self._enforcer = Enforcer(runtime, self._state, layout, self._settings.default, self._tell)
+            self._enforcer = Enforcer(runtime, self._state, layout, self._settings.default, self._record_event)
         self._kubelet, self._refresh_due = kubelet, time.monotonic() + REFRESH_SECONDS
         return []
 
-    def _tell(self, pod: Pod, reason: str, message: str) -> None:
+    def _record_event(self, pod: Pod, reason: str, message: str) -> None:
         log.info("%s", message, extra={"pod": pod.key})
         self._events.record(PODS, pod.metadata, reason, message, warning=reason != ASSIGNED)
 
@@ -143,6 +143,6 @@ def _checkpointed_policy(host: Host) -> str | None:
     return state.policy if state else None
 
 
-def _reject_rival(policy: str | None) -> None:
+def _require_none_policy(policy: str | None) -> None:
     if policy not in (None, "none"):
         raise InputError(f"the kubelet's cpuManagerPolicy is {policy}, and only one of the two may pin CPUs")

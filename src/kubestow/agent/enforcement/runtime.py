@@ -1,4 +1,4 @@
-"""The container runtime, through the interface that the kubelet uses."""
+"""The container runtime, through the Container Runtime Interface (CRI)."""
 
 from pathlib import Path
 from typing import NamedTuple
@@ -32,17 +32,19 @@ class Runtime:
         self._socket = socket
 
     async def containers(self) -> list[Container]:
-        """The kubelet's, unless they have ended."""
-        states = wire.Containers.Container
+        """The containers of pods, except those that have exited."""
+        response = wire.ListContainersResponse.FromString(await self._call("ListContainers", b""))
         return [
-            Container(each.id, each.labels[_POD], each.labels.get(_NAME, ""), each.state != states.CREATED)
-            for each in wire.Containers.FromString(await self._call("ListContainers", b"")).containers
-            if each.state != states.EXITED and _POD in each.labels
+            Container(each.id, each.labels[_POD], each.labels.get(_NAME, ""), each.state != wire.CONTAINER_CREATED)
+            for each in response.containers
+            if each.state != wire.CONTAINER_EXITED and _POD in each.labels
         ]
 
     async def set_cpus(self, container: Container, cpus: frozenset[int]) -> None:
         """Limits that the request leaves out stay as they are."""
-        request = wire.Update(id=container.id, linux=wire.Update.Linux(cpus=format_list(cpus)))
+        request = wire.UpdateContainerResourcesRequest(
+            container_id=container.id, linux=wire.LinuxContainerResources(cpuset_cpus=format_list(cpus))
+        )
         await self._call("UpdateContainerResources", request.SerializeToString())
 
     async def _call(self, method: str, request: bytes) -> bytes:

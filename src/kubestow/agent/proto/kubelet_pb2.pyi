@@ -6,189 +6,220 @@ from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
 
 DESCRIPTOR: _descriptor.FileDescriptor
 
-class Nothing(_message.Message):
+class NUMANode(_message.Message):
+    __slots__ = ("ID",)
+    ID_FIELD_NUMBER: _ClassVar[int]
+    ID: int
+    def __init__(self, ID: _Optional[int] = ...) -> None: ...
+
+class TopologyInfo(_message.Message):
+    __slots__ = ("nodes",)
+    NODES_FIELD_NUMBER: _ClassVar[int]
+    nodes: _containers.RepeatedCompositeFieldContainer[NUMANode]
+    def __init__(self, nodes: _Optional[_Iterable[_Union[NUMANode, _Mapping]]] = ...) -> None: ...
+
+class Empty(_message.Message):
     __slots__ = ()
     def __init__(self) -> None: ...
 
-class Locality(_message.Message):
-    __slots__ = ("nodes",)
-    class Node(_message.Message):
-        __slots__ = ("id",)
-        ID_FIELD_NUMBER: _ClassVar[int]
-        id: int
-        def __init__(self, id: _Optional[int] = ...) -> None: ...
-    NODES_FIELD_NUMBER: _ClassVar[int]
-    nodes: _containers.RepeatedCompositeFieldContainer[Locality.Node]
-    def __init__(self, nodes: _Optional[_Iterable[_Union[Locality.Node, _Mapping]]] = ...) -> None: ...
+class DevicePluginOptions(_message.Message):
+    __slots__ = ("pre_start_required", "get_preferred_allocation_available")
+    PRE_START_REQUIRED_FIELD_NUMBER: _ClassVar[int]
+    GET_PREFERRED_ALLOCATION_AVAILABLE_FIELD_NUMBER: _ClassVar[int]
+    pre_start_required: bool
+    get_preferred_allocation_available: bool
+    def __init__(self, pre_start_required: bool = ..., get_preferred_allocation_available: bool = ...) -> None: ...
 
-class Options(_message.Message):
-    __slots__ = ("pre_start", "prefers")
-    PRE_START_FIELD_NUMBER: _ClassVar[int]
-    PREFERS_FIELD_NUMBER: _ClassVar[int]
-    pre_start: bool
-    prefers: bool
-    def __init__(self, pre_start: bool = ..., prefers: bool = ...) -> None: ...
-
-class Registration(_message.Message):
-    __slots__ = ("version", "socket", "resource", "options")
+class RegisterRequest(_message.Message):
+    __slots__ = ("version", "endpoint", "resource_name", "options")
     VERSION_FIELD_NUMBER: _ClassVar[int]
-    SOCKET_FIELD_NUMBER: _ClassVar[int]
-    RESOURCE_FIELD_NUMBER: _ClassVar[int]
+    ENDPOINT_FIELD_NUMBER: _ClassVar[int]
+    RESOURCE_NAME_FIELD_NUMBER: _ClassVar[int]
     OPTIONS_FIELD_NUMBER: _ClassVar[int]
     version: str
-    socket: str
-    resource: str
-    options: Options
-    def __init__(self, version: _Optional[str] = ..., socket: _Optional[str] = ..., resource: _Optional[str] = ..., options: _Optional[_Union[Options, _Mapping]] = ...) -> None: ...
+    endpoint: str
+    resource_name: str
+    options: DevicePluginOptions
+    def __init__(self, version: _Optional[str] = ..., endpoint: _Optional[str] = ..., resource_name: _Optional[str] = ..., options: _Optional[_Union[DevicePluginOptions, _Mapping]] = ...) -> None: ...
 
-class Offer(_message.Message):
+class Device(_message.Message):
+    __slots__ = ("ID", "health", "topology")
+    ID_FIELD_NUMBER: _ClassVar[int]
+    HEALTH_FIELD_NUMBER: _ClassVar[int]
+    TOPOLOGY_FIELD_NUMBER: _ClassVar[int]
+    ID: str
+    health: str
+    topology: TopologyInfo
+    def __init__(self, ID: _Optional[str] = ..., health: _Optional[str] = ..., topology: _Optional[_Union[TopologyInfo, _Mapping]] = ...) -> None: ...
+
+class ListAndWatchResponse(_message.Message):
     __slots__ = ("devices",)
-    class Device(_message.Message):
-        __slots__ = ("id", "health", "locality")
-        ID_FIELD_NUMBER: _ClassVar[int]
-        HEALTH_FIELD_NUMBER: _ClassVar[int]
-        LOCALITY_FIELD_NUMBER: _ClassVar[int]
-        id: str
-        health: str
-        locality: Locality
-        def __init__(self, id: _Optional[str] = ..., health: _Optional[str] = ..., locality: _Optional[_Union[Locality, _Mapping]] = ...) -> None: ...
     DEVICES_FIELD_NUMBER: _ClassVar[int]
-    devices: _containers.RepeatedCompositeFieldContainer[Offer.Device]
-    def __init__(self, devices: _Optional[_Iterable[_Union[Offer.Device, _Mapping]]] = ...) -> None: ...
+    devices: _containers.RepeatedCompositeFieldContainer[Device]
+    def __init__(self, devices: _Optional[_Iterable[_Union[Device, _Mapping]]] = ...) -> None: ...
 
-class Ids(_message.Message):
-    __slots__ = ("ids",)
-    IDS_FIELD_NUMBER: _ClassVar[int]
-    ids: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, ids: _Optional[_Iterable[str]] = ...) -> None: ...
+class ContainerPreferredAllocationRequest(_message.Message):
+    __slots__ = ("available_deviceIDs", "must_include_deviceIDs", "allocation_size")
+    AVAILABLE_DEVICEIDS_FIELD_NUMBER: _ClassVar[int]
+    MUST_INCLUDE_DEVICEIDS_FIELD_NUMBER: _ClassVar[int]
+    ALLOCATION_SIZE_FIELD_NUMBER: _ClassVar[int]
+    available_deviceIDs: _containers.RepeatedScalarFieldContainer[str]
+    must_include_deviceIDs: _containers.RepeatedScalarFieldContainer[str]
+    allocation_size: int
+    def __init__(self, available_deviceIDs: _Optional[_Iterable[str]] = ..., must_include_deviceIDs: _Optional[_Iterable[str]] = ..., allocation_size: _Optional[int] = ...) -> None: ...
 
-class IdsByContainer(_message.Message):
-    __slots__ = ("containers",)
-    CONTAINERS_FIELD_NUMBER: _ClassVar[int]
-    containers: _containers.RepeatedCompositeFieldContainer[Ids]
-    def __init__(self, containers: _Optional[_Iterable[_Union[Ids, _Mapping]]] = ...) -> None: ...
+class PreferredAllocationRequest(_message.Message):
+    __slots__ = ("container_requests",)
+    CONTAINER_REQUESTS_FIELD_NUMBER: _ClassVar[int]
+    container_requests: _containers.RepeatedCompositeFieldContainer[ContainerPreferredAllocationRequest]
+    def __init__(self, container_requests: _Optional[_Iterable[_Union[ContainerPreferredAllocationRequest, _Mapping]]] = ...) -> None: ...
 
-class Choices(_message.Message):
-    __slots__ = ("containers",)
-    class Choice(_message.Message):
-        __slots__ = ("available", "required", "count")
-        AVAILABLE_FIELD_NUMBER: _ClassVar[int]
-        REQUIRED_FIELD_NUMBER: _ClassVar[int]
-        COUNT_FIELD_NUMBER: _ClassVar[int]
-        available: _containers.RepeatedScalarFieldContainer[str]
-        required: _containers.RepeatedScalarFieldContainer[str]
-        count: int
-        def __init__(self, available: _Optional[_Iterable[str]] = ..., required: _Optional[_Iterable[str]] = ..., count: _Optional[int] = ...) -> None: ...
-    CONTAINERS_FIELD_NUMBER: _ClassVar[int]
-    containers: _containers.RepeatedCompositeFieldContainer[Choices.Choice]
-    def __init__(self, containers: _Optional[_Iterable[_Union[Choices.Choice, _Mapping]]] = ...) -> None: ...
+class ContainerPreferredAllocationResponse(_message.Message):
+    __slots__ = ("deviceIDs",)
+    DEVICEIDS_FIELD_NUMBER: _ClassVar[int]
+    deviceIDs: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, deviceIDs: _Optional[_Iterable[str]] = ...) -> None: ...
 
-class Grants(_message.Message):
-    __slots__ = ("containers",)
-    class Mount(_message.Message):
-        __slots__ = ("container_path", "host_path", "read_only")
-        CONTAINER_PATH_FIELD_NUMBER: _ClassVar[int]
-        HOST_PATH_FIELD_NUMBER: _ClassVar[int]
-        READ_ONLY_FIELD_NUMBER: _ClassVar[int]
-        container_path: str
-        host_path: str
-        read_only: bool
-        def __init__(self, container_path: _Optional[str] = ..., host_path: _Optional[str] = ..., read_only: bool = ...) -> None: ...
-    class DeviceNode(_message.Message):
-        __slots__ = ("container_path", "host_path", "permissions")
-        CONTAINER_PATH_FIELD_NUMBER: _ClassVar[int]
-        HOST_PATH_FIELD_NUMBER: _ClassVar[int]
-        PERMISSIONS_FIELD_NUMBER: _ClassVar[int]
-        container_path: str
-        host_path: str
-        permissions: str
-        def __init__(self, container_path: _Optional[str] = ..., host_path: _Optional[str] = ..., permissions: _Optional[str] = ...) -> None: ...
-    class Cdi(_message.Message):
-        __slots__ = ("name",)
-        NAME_FIELD_NUMBER: _ClassVar[int]
-        name: str
-        def __init__(self, name: _Optional[str] = ...) -> None: ...
-    class Grant(_message.Message):
-        __slots__ = ("env", "mounts", "nodes", "annotations", "cdi")
-        class EnvEntry(_message.Message):
-            __slots__ = ("key", "value")
-            KEY_FIELD_NUMBER: _ClassVar[int]
-            VALUE_FIELD_NUMBER: _ClassVar[int]
-            key: str
-            value: str
-            def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
-        class AnnotationsEntry(_message.Message):
-            __slots__ = ("key", "value")
-            KEY_FIELD_NUMBER: _ClassVar[int]
-            VALUE_FIELD_NUMBER: _ClassVar[int]
-            key: str
-            value: str
-            def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
-        ENV_FIELD_NUMBER: _ClassVar[int]
-        MOUNTS_FIELD_NUMBER: _ClassVar[int]
-        NODES_FIELD_NUMBER: _ClassVar[int]
-        ANNOTATIONS_FIELD_NUMBER: _ClassVar[int]
-        CDI_FIELD_NUMBER: _ClassVar[int]
-        env: _containers.ScalarMap[str, str]
-        mounts: _containers.RepeatedCompositeFieldContainer[Grants.Mount]
-        nodes: _containers.RepeatedCompositeFieldContainer[Grants.DeviceNode]
-        annotations: _containers.ScalarMap[str, str]
-        cdi: _containers.RepeatedCompositeFieldContainer[Grants.Cdi]
-        def __init__(self, env: _Optional[_Mapping[str, str]] = ..., mounts: _Optional[_Iterable[_Union[Grants.Mount, _Mapping]]] = ..., nodes: _Optional[_Iterable[_Union[Grants.DeviceNode, _Mapping]]] = ..., annotations: _Optional[_Mapping[str, str]] = ..., cdi: _Optional[_Iterable[_Union[Grants.Cdi, _Mapping]]] = ...) -> None: ...
-    CONTAINERS_FIELD_NUMBER: _ClassVar[int]
-    containers: _containers.RepeatedCompositeFieldContainer[Grants.Grant]
-    def __init__(self, containers: _Optional[_Iterable[_Union[Grants.Grant, _Mapping]]] = ...) -> None: ...
+class PreferredAllocationResponse(_message.Message):
+    __slots__ = ("container_responses",)
+    CONTAINER_RESPONSES_FIELD_NUMBER: _ClassVar[int]
+    container_responses: _containers.RepeatedCompositeFieldContainer[ContainerPreferredAllocationResponse]
+    def __init__(self, container_responses: _Optional[_Iterable[_Union[ContainerPreferredAllocationResponse, _Mapping]]] = ...) -> None: ...
 
-class Devices(_message.Message):
-    __slots__ = ("resource", "ids", "locality")
-    RESOURCE_FIELD_NUMBER: _ClassVar[int]
-    IDS_FIELD_NUMBER: _ClassVar[int]
-    LOCALITY_FIELD_NUMBER: _ClassVar[int]
-    resource: str
-    ids: _containers.RepeatedScalarFieldContainer[str]
-    locality: Locality
-    def __init__(self, resource: _Optional[str] = ..., ids: _Optional[_Iterable[str]] = ..., locality: _Optional[_Union[Locality, _Mapping]] = ...) -> None: ...
+class ContainerAllocateRequest(_message.Message):
+    __slots__ = ("devices_ids",)
+    DEVICES_IDS_FIELD_NUMBER: _ClassVar[int]
+    devices_ids: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, devices_ids: _Optional[_Iterable[str]] = ...) -> None: ...
 
-class Memory(_message.Message):
-    __slots__ = ("resource", "size", "locality")
-    RESOURCE_FIELD_NUMBER: _ClassVar[int]
+class AllocateRequest(_message.Message):
+    __slots__ = ("container_requests",)
+    CONTAINER_REQUESTS_FIELD_NUMBER: _ClassVar[int]
+    container_requests: _containers.RepeatedCompositeFieldContainer[ContainerAllocateRequest]
+    def __init__(self, container_requests: _Optional[_Iterable[_Union[ContainerAllocateRequest, _Mapping]]] = ...) -> None: ...
+
+class Mount(_message.Message):
+    __slots__ = ("container_path", "host_path", "read_only")
+    CONTAINER_PATH_FIELD_NUMBER: _ClassVar[int]
+    HOST_PATH_FIELD_NUMBER: _ClassVar[int]
+    READ_ONLY_FIELD_NUMBER: _ClassVar[int]
+    container_path: str
+    host_path: str
+    read_only: bool
+    def __init__(self, container_path: _Optional[str] = ..., host_path: _Optional[str] = ..., read_only: bool = ...) -> None: ...
+
+class DeviceSpec(_message.Message):
+    __slots__ = ("container_path", "host_path", "permissions")
+    CONTAINER_PATH_FIELD_NUMBER: _ClassVar[int]
+    HOST_PATH_FIELD_NUMBER: _ClassVar[int]
+    PERMISSIONS_FIELD_NUMBER: _ClassVar[int]
+    container_path: str
+    host_path: str
+    permissions: str
+    def __init__(self, container_path: _Optional[str] = ..., host_path: _Optional[str] = ..., permissions: _Optional[str] = ...) -> None: ...
+
+class CDIDevice(_message.Message):
+    __slots__ = ("name",)
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    def __init__(self, name: _Optional[str] = ...) -> None: ...
+
+class ContainerAllocateResponse(_message.Message):
+    __slots__ = ("envs", "mounts", "devices", "annotations", "cdi_devices")
+    class EnvsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    class AnnotationsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    ENVS_FIELD_NUMBER: _ClassVar[int]
+    MOUNTS_FIELD_NUMBER: _ClassVar[int]
+    DEVICES_FIELD_NUMBER: _ClassVar[int]
+    ANNOTATIONS_FIELD_NUMBER: _ClassVar[int]
+    CDI_DEVICES_FIELD_NUMBER: _ClassVar[int]
+    envs: _containers.ScalarMap[str, str]
+    mounts: _containers.RepeatedCompositeFieldContainer[Mount]
+    devices: _containers.RepeatedCompositeFieldContainer[DeviceSpec]
+    annotations: _containers.ScalarMap[str, str]
+    cdi_devices: _containers.RepeatedCompositeFieldContainer[CDIDevice]
+    def __init__(self, envs: _Optional[_Mapping[str, str]] = ..., mounts: _Optional[_Iterable[_Union[Mount, _Mapping]]] = ..., devices: _Optional[_Iterable[_Union[DeviceSpec, _Mapping]]] = ..., annotations: _Optional[_Mapping[str, str]] = ..., cdi_devices: _Optional[_Iterable[_Union[CDIDevice, _Mapping]]] = ...) -> None: ...
+
+class AllocateResponse(_message.Message):
+    __slots__ = ("container_responses",)
+    CONTAINER_RESPONSES_FIELD_NUMBER: _ClassVar[int]
+    container_responses: _containers.RepeatedCompositeFieldContainer[ContainerAllocateResponse]
+    def __init__(self, container_responses: _Optional[_Iterable[_Union[ContainerAllocateResponse, _Mapping]]] = ...) -> None: ...
+
+class PreStartContainerRequest(_message.Message):
+    __slots__ = ("devices_ids",)
+    DEVICES_IDS_FIELD_NUMBER: _ClassVar[int]
+    devices_ids: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, devices_ids: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class PreStartContainerResponse(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class ContainerDevices(_message.Message):
+    __slots__ = ("resource_name", "device_ids", "topology")
+    RESOURCE_NAME_FIELD_NUMBER: _ClassVar[int]
+    DEVICE_IDS_FIELD_NUMBER: _ClassVar[int]
+    TOPOLOGY_FIELD_NUMBER: _ClassVar[int]
+    resource_name: str
+    device_ids: _containers.RepeatedScalarFieldContainer[str]
+    topology: TopologyInfo
+    def __init__(self, resource_name: _Optional[str] = ..., device_ids: _Optional[_Iterable[str]] = ..., topology: _Optional[_Union[TopologyInfo, _Mapping]] = ...) -> None: ...
+
+class ContainerMemory(_message.Message):
+    __slots__ = ("memory_type", "size", "topology")
+    MEMORY_TYPE_FIELD_NUMBER: _ClassVar[int]
     SIZE_FIELD_NUMBER: _ClassVar[int]
-    LOCALITY_FIELD_NUMBER: _ClassVar[int]
-    resource: str
+    TOPOLOGY_FIELD_NUMBER: _ClassVar[int]
+    memory_type: str
     size: int
-    locality: Locality
-    def __init__(self, resource: _Optional[str] = ..., size: _Optional[int] = ..., locality: _Optional[_Union[Locality, _Mapping]] = ...) -> None: ...
+    topology: TopologyInfo
+    def __init__(self, memory_type: _Optional[str] = ..., size: _Optional[int] = ..., topology: _Optional[_Union[TopologyInfo, _Mapping]] = ...) -> None: ...
 
-class Allocatable(_message.Message):
-    __slots__ = ("devices", "cpus", "memory")
+class AllocatableResourcesResponse(_message.Message):
+    __slots__ = ("devices", "cpu_ids", "memory")
     DEVICES_FIELD_NUMBER: _ClassVar[int]
-    CPUS_FIELD_NUMBER: _ClassVar[int]
+    CPU_IDS_FIELD_NUMBER: _ClassVar[int]
     MEMORY_FIELD_NUMBER: _ClassVar[int]
-    devices: _containers.RepeatedCompositeFieldContainer[Devices]
-    cpus: _containers.RepeatedScalarFieldContainer[int]
-    memory: _containers.RepeatedCompositeFieldContainer[Memory]
-    def __init__(self, devices: _Optional[_Iterable[_Union[Devices, _Mapping]]] = ..., cpus: _Optional[_Iterable[int]] = ..., memory: _Optional[_Iterable[_Union[Memory, _Mapping]]] = ...) -> None: ...
+    devices: _containers.RepeatedCompositeFieldContainer[ContainerDevices]
+    cpu_ids: _containers.RepeatedScalarFieldContainer[int]
+    memory: _containers.RepeatedCompositeFieldContainer[ContainerMemory]
+    def __init__(self, devices: _Optional[_Iterable[_Union[ContainerDevices, _Mapping]]] = ..., cpu_ids: _Optional[_Iterable[int]] = ..., memory: _Optional[_Iterable[_Union[ContainerMemory, _Mapping]]] = ...) -> None: ...
 
-class Pods(_message.Message):
-    __slots__ = ("pods",)
-    class Container(_message.Message):
-        __slots__ = ("devices", "cpus", "memory")
-        DEVICES_FIELD_NUMBER: _ClassVar[int]
-        CPUS_FIELD_NUMBER: _ClassVar[int]
-        MEMORY_FIELD_NUMBER: _ClassVar[int]
-        devices: _containers.RepeatedCompositeFieldContainer[Devices]
-        cpus: _containers.RepeatedScalarFieldContainer[int]
-        memory: _containers.RepeatedCompositeFieldContainer[Memory]
-        def __init__(self, devices: _Optional[_Iterable[_Union[Devices, _Mapping]]] = ..., cpus: _Optional[_Iterable[int]] = ..., memory: _Optional[_Iterable[_Union[Memory, _Mapping]]] = ...) -> None: ...
-    class Pod(_message.Message):
-        __slots__ = ("name", "namespace", "containers")
-        NAME_FIELD_NUMBER: _ClassVar[int]
-        NAMESPACE_FIELD_NUMBER: _ClassVar[int]
-        CONTAINERS_FIELD_NUMBER: _ClassVar[int]
-        name: str
-        namespace: str
-        containers: _containers.RepeatedCompositeFieldContainer[Pods.Container]
-        def __init__(self, name: _Optional[str] = ..., namespace: _Optional[str] = ..., containers: _Optional[_Iterable[_Union[Pods.Container, _Mapping]]] = ...) -> None: ...
-    PODS_FIELD_NUMBER: _ClassVar[int]
-    pods: _containers.RepeatedCompositeFieldContainer[Pods.Pod]
-    def __init__(self, pods: _Optional[_Iterable[_Union[Pods.Pod, _Mapping]]] = ...) -> None: ...
+class ContainerResources(_message.Message):
+    __slots__ = ("devices", "cpu_ids", "memory")
+    DEVICES_FIELD_NUMBER: _ClassVar[int]
+    CPU_IDS_FIELD_NUMBER: _ClassVar[int]
+    MEMORY_FIELD_NUMBER: _ClassVar[int]
+    devices: _containers.RepeatedCompositeFieldContainer[ContainerDevices]
+    cpu_ids: _containers.RepeatedScalarFieldContainer[int]
+    memory: _containers.RepeatedCompositeFieldContainer[ContainerMemory]
+    def __init__(self, devices: _Optional[_Iterable[_Union[ContainerDevices, _Mapping]]] = ..., cpu_ids: _Optional[_Iterable[int]] = ..., memory: _Optional[_Iterable[_Union[ContainerMemory, _Mapping]]] = ...) -> None: ...
+
+class PodResources(_message.Message):
+    __slots__ = ("name", "namespace", "containers")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    NAMESPACE_FIELD_NUMBER: _ClassVar[int]
+    CONTAINERS_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    namespace: str
+    containers: _containers.RepeatedCompositeFieldContainer[ContainerResources]
+    def __init__(self, name: _Optional[str] = ..., namespace: _Optional[str] = ..., containers: _Optional[_Iterable[_Union[ContainerResources, _Mapping]]] = ...) -> None: ...
+
+class ListPodResourcesResponse(_message.Message):
+    __slots__ = ("pod_resources",)
+    POD_RESOURCES_FIELD_NUMBER: _ClassVar[int]
+    pod_resources: _containers.RepeatedCompositeFieldContainer[PodResources]
+    def __init__(self, pod_resources: _Optional[_Iterable[_Union[PodResources, _Mapping]]] = ...) -> None: ...

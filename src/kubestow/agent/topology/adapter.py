@@ -18,7 +18,7 @@ from kubestow.agent.topology.allocatable import AllocatableSource, effective_pol
 from kubestow.agent.topology.checkpoints import CPU_FILE, DEVICE_FILE, MEMORY_FILE, read_checkpoints
 from kubestow.agent.topology.holdings import Holdings
 from kubestow.agent.topology.kubelet_config import ConfigFiles, ConfigSource, KubeletConfig
-from kubestow.agent.topology.model import NumaZone, Policy, Topology, build_zones
+from kubestow.agent.topology.model import ManagerPolicies, NumaZone, Topology, build_zones
 from kubestow.agent.topology.pod_resources import ENDPOINT, PodResources, Unavailable
 from kubestow.api.crane import resource_list
 from kubestow.api.errors import InputError
@@ -32,8 +32,8 @@ log = logging.getLogger(__name__)
 PodFilter = Callable[[Pod, Holdings], Holdings | None]
 """Returns what to report of a pod's holdings, or None to leave the pod out."""
 
-_LOOK = 0.4  # seconds between looks at the watched files
-_REST = 0.05  # seconds between scans, so that a burst of changes becomes few writes
+_POLL = 0.4  # seconds between polls of the watched files
+_DEBOUNCE = 0.05  # seconds between scans, so that a burst of changes becomes few writes
 _RESCAN = 60.0
 _STUCK = 120.0
 _REREAD = 300.0  # hardware and configuration matter to the kubelet only when it starts
@@ -42,25 +42,25 @@ _CONFIG_GRACE = 10.0  # a starting kubelet opens its sockets before its HTTPS po
 
 class Adapter(ABC):
     problem: str | None = None
-    """Why the last picture may be out of date."""
+    """Why the last topology may be out of date."""
 
     @abstractmethod
     async def topology(self) -> Topology:
-        """The newest picture, or raise Unavailable."""
+        """The current topology, or raise Unavailable."""
 
     @abstractmethod
     async def run(self, on_change: Callable[[Topology], object]) -> None:
-        """Call `on_change` with the first picture and with each different one, until cancelled."""
+        """Call `on_change` with the first topology and with each different one, until cancelled."""
 
     async def zones(self) -> tuple[NumaZone, ...]:
         return (await self.topology()).zones
 
-    async def policy(self) -> Policy:
+    async def policy(self) -> ManagerPolicies:
         return (await self.topology()).policy
 
 
 class DummyAdapter(Adapter):
-    """For tests: a picture that never changes, by default an empty one."""
+    """For tests: a topology that never changes, by default an empty one."""
 
     def __init__(self, topology: Topology | None = None) -> None:
         self._topology = topology or Topology()
@@ -100,7 +100,11 @@ class KubeletAdapter(Adapter):
         self._config_source = config_source or ConfigFiles(self._kubelet_sockets)
         files = [directory / CPU_FILE, directory / MEMORY_FILE, self._plugins / DEVICE_FILE, self._plugins]
         self._watched = [*files, *endpoints, *watched]
-        self._supply, self._roster, self._notices = AllocatableSource(skip_devices), AdmittedPods(), LogOnce(log)
+        self._allocatable, self._admitted, self._log_once = (
+            AllocatableSource(skip_devices),
+            AdmittedPods(),
+            LogOnce(log),
+        )
         self._machine = Machine()
         self._config: KubeletConfig | None = None
         self._kubelet: list[sockets.Stamp] = []
@@ -120,16 +124,16 @@ class KubeletAdapter(Adapter):
         self._woken.set()
 
     async def run(self, on_change: Callable[[Topology], object]) -> None:
-        last, retry = None, _LOOK
+        last, retry = None, _POLL
         while True:
             files, cluster = self._stamps(), self._cluster()
             with contextlib.suppress(Unavailable):
                 if (topology := await self.topology()) != last:
                     on_change(last := topology)
-            pause = _RESCAN if self._settled else retry if self._roster.settled else _LOOK
-            await asyncio.sleep(_REST)
+            pause = _RESCAN if self._settled else retry if self._admitted.settled else _POLL
+            await asyncio.sleep(_DEBOUNCE)
             changed = await self._wait_for_change(files, cluster, pause)
-            retry = _LOOK if changed else min(1.5 * retry, _RESCAN)
+            retry = _POLL if changed else min(1.5 * retry, _RESCAN)
 
     async def _wait_for_change(self, files: object, cluster: object, seconds: float) -> bool:
         due = time.monotonic() + seconds
@@ -140,7 +144,7 @@ class KubeletAdapter(Adapter):
                     return True
             if files != self._stamps():
                 return True
-            await within(_LOOK, self._woken.wait())
+            await within(_POLL, self._woken.wait())
         return False
 
     async def topology(self) -> Topology:
@@ -151,53 +155,53 @@ class KubeletAdapter(Adapter):
                 topology = await self._scan(warnings)
             except (Unavailable, InputError) as error:
                 self._settled, self.problem = False, f"the topology cannot be read: {error}"
-                self._notices.update([*warnings, self.problem])
+                self._log_once.update([*warnings, self.problem])
                 raise Unavailable(str(error)) from None
             finally:
                 self._scan_began = math.inf
             self.problem = None
-            self._notices.update(warnings)
+            self._log_once.update(warnings)
             return topology
 
     def _stamps(self) -> list[sockets.Stamp]:
         return [sockets.stamp(path) for path in self._watched]
 
     def _cluster(self) -> object:
-        """What of the cluster can change the picture. Most updates of a pod do not."""
+        """The parts of the Node and its pods that affect the topology. Most updates of a pod do not."""
         pods = [(pod.metadata, pod.finished) for pod in self._pods() if pod.finished or is_admitted(pod)]
         return self._node(), pods
 
     async def _scan(self, warnings: list[str]) -> Topology:
-        await self._read_what_the_kubelet_started_with(warnings)
+        await self._read_hardware_and_config(warnings)
         pods, node = list(self._pods()), self._node()
         checkpoints = read_checkpoints(self._directory, self._plugins)
         try:
             reported = await self._client.allocatable()
-            listed = {} if self._roster.can_name(pods, checkpoints) else await self._client.pods()
+            listed = {} if self._admitted.knows_all_pods(pods, checkpoints) else await self._client.pods()
         except Unavailable as error:
-            warnings.append(f"the pod-resources API is down, so the checkpoints serve alone: {error}")
+            warnings.append(f"the pod-resources API is down, so only the checkpoints are used: {error}")
             reported, listed = None, {}
         warnings += [*checkpoints.warnings, *self._machine.warnings]
         policy = effective_policy(self._config, checkpoints, reported)
         if not reported and (checkpoints.warnings or not checkpoints.cpu):
             raise Unavailable(f"neither the pod-resources API nor the checkpoints in {self._directory} can be used")
         totals = amounts(node.status.capacity) if node else {}
-        allocatable = self._supply.update(self._machine, policy, self._config, checkpoints, reported, totals)
-        warnings += (f"{name} is left out: its NUMA nodes are unknown" for name in self._supply.unlocated)
-        roster = self._roster.update(pods, checkpoints, listed, time.monotonic())
-        filtered = ((ref, self._pod_filter(pod, held) if pod else held) for ref, (pod, held) in roster.items())
+        allocatable = self._allocatable.update(self._machine, policy, self._config, checkpoints, reported, totals)
+        warnings += (f"{name} is left out: its NUMA nodes are unknown" for name in self._allocatable.unlocated)
+        admitted = self._admitted.update(pods, checkpoints, listed, time.monotonic())
+        filtered = ((ref, self._pod_filter(pod, held) if pod else held) for ref, (pod, held) in admitted.items())
         holdings = {ref: held for ref, held in filtered if held is not None}
-        self._settled = bool(reported) and self._config_is_current and self._roster.settled
+        self._settled = bool(reported) and self._config_is_current and self._admitted.settled
         return Topology(
             machine=self._machine,
             policy=policy,
             zones=build_zones(self._machine, allocatable, holdings, checkpoints.memory),
             pods=holdings,
             reserved=resource_list(self._config.reserved) if self._config else {},
-            unlocated=self._supply.unlocated,
+            unlocated=self._allocatable.unlocated,
         )
 
-    async def _read_what_the_kubelet_started_with(self, warnings: list[str]) -> None:
+    async def _read_hardware_and_config(self, warnings: list[str]) -> None:
         now = time.monotonic()
         kubelet = [sockets.stamp(path) for path in self._kubelet_sockets]
         restarted = kubelet != self._kubelet
@@ -206,12 +210,12 @@ class KubeletAdapter(Adapter):
             self._kubelet, self._read_at = kubelet, now
         if restarted:
             self._started, self._config_is_current = now, False
-            self._supply.forget_cpus()
+            self._allocatable.forget_cpus()
         if reread or (not self._config_is_current and now >= self._config_due):
             try:
                 self._config, self._config_is_current = await self._config_source(), True
             except Unavailable as error:
-                # Ever more rarely, since a port that does not answer holds up the scan.
+                # Retry with backoff, since a port that does not answer holds up the scan.
                 self._config_due, self._config_failure = now + min((now - self._started) / 2, _REREAD), str(error)
         if not self._config_is_current and now - self._started > _CONFIG_GRACE:
             self._config = None

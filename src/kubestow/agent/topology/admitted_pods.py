@@ -1,4 +1,4 @@
-"""Which pods a picture accounts for, and what each of them holds."""
+"""Which pods the published topology accounts for, and what each of them holds."""
 
 from collections.abc import Iterable, Mapping
 
@@ -14,21 +14,21 @@ def is_admitted(pod: Pod) -> bool:
 
 
 class AdmittedPods:
-    """The kubelet admits a pod one container and one manager at a time, and leaves a rejected pod's share behind.
+    """The kubelet admits a pod one container and one manager at a time, and keeps a rejected pod's allocations.
 
     So a pod counts, with all that it holds, once its status shows that the admission is over. One that holds
-    something for `patience` seconds without such a status counts too: its kubelet may be cut off from the API
+    something for `grace_period` seconds without such a status counts too: its kubelet may be cut off from the API
     server, or it is a static pod without a mirror.
     """
 
-    def __init__(self, patience: float = 3.0) -> None:
-        self._patience = patience
+    def __init__(self, grace_period: float = 3.0) -> None:
+        self._grace_period = grace_period
         self._waiting: dict[PodRef, float] = {}
         self._seen: set[str] = set()
         self.settled = True
 
-    def can_name(self, pods: Iterable[Pod], checkpoints: Checkpoints) -> bool:
-        """Whether the checkpoints are all there and hold only pods that the API has had, so that `listed` is moot."""
+    def knows_all_pods(self, pods: Iterable[Pod], checkpoints: Checkpoints) -> bool:
+        """Whether the checkpoints are complete and have only pods seen in the API, so that `listed` is not needed."""
         known = self._seen.union(map(_kubelets_uid, pods))
         return checkpoints.complete and checkpoints.uids <= known
 
@@ -37,31 +37,31 @@ class AdmittedPods:
     ) -> dict[PodRef, tuple[Pod | None, Holdings]]:
         """`pods` must have been read before the other two, so that no admitted pod is newer than they are."""
         counted: dict[PodRef, tuple[Pod | None, Holdings]] = {}
-        doubtful: dict[PodRef, tuple[Pod | None, Holdings]] = {}
-        unclaimed, strangers = checkpoints.uids, dict(listed)
+        unconfirmed: dict[PodRef, tuple[Pod | None, Holdings]] = {}
+        unclaimed, unknown = checkpoints.uids, dict(listed)
         self._seen &= unclaimed
         for pod in pods:
             uid = _kubelets_uid(pod)
-            self._seen.add(pod.metadata.uid)  # a mirror's, not its static pod's, which may outlive it
+            self._seen.add(pod.metadata.uid)  # a mirror pod's own UID: its static pod may outlive it
             unclaimed.discard(uid)
-            held = checkpoints.holdings(uid, otherwise=strangers.pop((pod.namespace, pod.name), _NOTHING))
+            held = checkpoints.holdings(uid, otherwise=unknown.pop((pod.namespace, pod.name), _NOTHING))
             ref = PodRef(pod.namespace, pod.name, pod.metadata.uid)
             if pod.finished:
                 continue
             if is_admitted(pod):
                 counted[ref] = pod, held
             elif held:
-                doubtful[ref] = pod, held
-        for (namespace, name), held in strangers.items():
+                unconfirmed[ref] = pod, held
+        for (namespace, name), held in unknown.items():
             if held:
                 owners = (uid for uid in sorted(unclaimed) if checkpoints.holdings(uid, _NOTHING).covers(held))
                 owner = next(owners, None)
                 unclaimed -= {owner}
                 ref = PodRef(namespace, name, owner or f"{namespace}/{name}")
-                doubtful[ref] = None, checkpoints.holdings(owner, held) if owner else held
-        self._waiting = {ref: self._waiting.get(ref, now) for ref in doubtful}
-        overdue = {ref: doubtful[ref] for ref, since in self._waiting.items() if now - since >= self._patience}
-        self.settled = len(overdue) == len(doubtful)
+                unconfirmed[ref] = None, checkpoints.holdings(owner, held) if owner else held
+        self._waiting = {ref: self._waiting.get(ref, now) for ref in unconfirmed}
+        overdue = {ref: unconfirmed[ref] for ref, since in self._waiting.items() if now - since >= self._grace_period}
+        self.settled = len(overdue) == len(unconfirmed)
         return counted | overdue
 
 

@@ -1,22 +1,24 @@
-"""What the kubelet can hand out, pieced together from whichever of its sources answer."""
+"""The kubelet's allocatable CPUs, memory and devices, from whichever of its sources are available."""
 
 from collections import Counter
 from collections.abc import Collection, Mapping
 
 from kubestow.agent.machine import Machine
-from kubestow.agent.topology.checkpoints import Checkpoints, CpuState
+from kubestow.agent.topology.checkpoints import Checkpoints, CpuManagerState
 from kubestow.agent.topology.holdings import Allocatable, Locations
 from kubestow.agent.topology.kubelet_config import KubeletConfig
-from kubestow.agent.topology.model import UNKNOWN, Policy
+from kubestow.agent.topology.model import UNKNOWN, ManagerPolicies
 from kubestow.agent.topology.pod_resources import Unavailable
 
 
-def effective_policy(config: KubeletConfig | None, checkpoints: Checkpoints, reported: Allocatable | None) -> Policy:
-    """What the managers show of themselves outranks the configuration: a file may be newer than the kubelet."""
+def effective_policy(
+    config: KubeletConfig | None, checkpoints: Checkpoints, reported: Allocatable | None
+) -> ManagerPolicies:
+    """The managers' own state overrides the configuration, whose file may have changed since the kubelet started."""
     cpu, memory = (config.cpu_manager_policy, config.memory_manager_policy) if config else (UNKNOWN, UNKNOWN)
     if reported:
         cpu, memory = "static" if reported.cpus else cpu, "Static" if reported.memory else memory
-    return Policy(
+    return ManagerPolicies(
         topology=config.topology_manager_policy if config else UNKNOWN,
         scope=config.topology_manager_scope if config else UNKNOWN,
         cpu=checkpoints.cpu.policy if checkpoints.cpu else cpu,
@@ -42,7 +44,7 @@ class AllocatableSource:
     def update(
         self,
         machine: Machine,
-        policy: Policy,
+        policy: ManagerPolicies,
         config: KubeletConfig | None,
         checkpoints: Checkpoints,
         reported: Allocatable | None,
@@ -70,13 +72,13 @@ class AllocatableSource:
         healthy = set(reported.devices if reported else state.healthy if state else ())
         self.unlocated = tuple(sorted({device.resource for device in healthy - known.keys()} - set(self._skipped)))
         # The kubelet names healthy devices only. One that it named before is unhealthy, not gone, for as long as
-        # the Node's capacity has room for it.
-        room = Counter(totals)
-        room.subtract(device.resource for device in healthy)
+        # the Node's capacity still counts it.
+        spare = Counter(totals)
+        spare.subtract(device.resource for device in healthy)
         unhealthy = set()
         for device in sorted(known.keys() - healthy):
-            if room[device.resource] > 0:
-                room[device.resource] -= 1
+            if spare[device.resource] > 0:
+                spare[device.resource] -= 1
                 unhealthy.add(device)
         self._locations = {device: nodes for device, nodes in known.items() if device in healthy or device in unhealthy}
         left_out = {*self._skipped, *self.unlocated}
@@ -87,7 +89,7 @@ class AllocatableSource:
         )
 
 
-def _unreserved(machine: Machine, state: CpuState | None, config: KubeletConfig | None) -> frozenset[int]:
+def _unreserved(machine: Machine, state: CpuManagerState | None, config: KubeletConfig | None) -> frozenset[int]:
     if not state or not config:
         raise Unavailable("the CPU manager is on, but nothing says which CPUs it reserves")
     nodes = sorted(machine.numa_nodes, key=lambda node: node.socket or 0)

@@ -1,7 +1,10 @@
-"""The state files of the kubelet's CPU, memory and device managers.
+"""The checkpoint files of the kubelet's CPU Manager, Memory Manager and Device Manager.
 
 They are keyed by pod UID and include init containers. They also keep ended and rejected pods until the next
 admission, so whoever reads them must know which pods are alive.
+
+Their formats are in pkg/kubelet/cm of Kubernetes: cpumanager/state/checkpoint.go, memorymanager/state/checkpoint.go
+and devicemanager/checkpoint/checkpoint.go.
 """
 
 from collections import defaultdict
@@ -13,7 +16,7 @@ from typing import TypeVar
 import msgspec
 
 from kubestow.agent.cpuset import parse_list
-from kubestow.agent.topology.holdings import Block, DeviceId, Holdings, Locations, MemoryByNode
+from kubestow.agent.topology.holdings import Block, Holdings, Locations, MemoryByNode, PluginDeviceId
 from kubestow.api.meta import Struct
 
 T = TypeVar("T")
@@ -24,14 +27,14 @@ DEVICE_FILE = "kubelet_internal_checkpoint"
 
 
 @dataclass(frozen=True)
-class CpuState:
+class CpuManagerState:
     policy: str
     shared: frozenset[int]
     pods: dict[str, frozenset[int]]
 
 
 @dataclass(frozen=True)
-class MemoryState:
+class MemoryManagerState:
     policy: str
     allocatable: MemoryByNode
     used: MemoryByNode
@@ -40,20 +43,20 @@ class MemoryState:
 
 
 @dataclass(frozen=True)
-class DeviceState:
-    healthy: frozenset[DeviceId]
+class DeviceManagerState:
+    healthy: frozenset[PluginDeviceId]
     locations: Locations
     """Of the devices in use only."""
-    pods: dict[str, frozenset[DeviceId]]
+    pods: dict[str, frozenset[PluginDeviceId]]
 
 
 @dataclass(frozen=True)
 class Checkpoints:
     """None stands for a file that is missing or cannot be used."""
 
-    cpu: CpuState | None = None
-    memory: MemoryState | None = None
-    devices: DeviceState | None = None
+    cpu: CpuManagerState | None = None
+    memory: MemoryManagerState | None = None
+    devices: DeviceManagerState | None = None
     warnings: list[str] = field(default_factory=list)
 
     @property
@@ -99,10 +102,10 @@ class _CpuFile(Struct, frozen=True):
     entries: dict[str, dict[str, str]] | None = None
 
 
-def _cpu(text: bytes) -> CpuState:
+def _cpu(text: bytes) -> CpuManagerState:
     file = msgspec.json.decode(text, type=_CpuFile)
     pods = {uid: parse_list(",".join(filter(None, sets.values()))) for uid, sets in (file.entries or {}).items()}
-    return CpuState(file.policy_name, parse_list(file.default_cpu_set), pods)
+    return CpuManagerState(file.policy_name, parse_list(file.default_cpu_set), pods)
 
 
 class _MemoryTable(Struct, frozen=True):
@@ -115,7 +118,7 @@ class _MemoryNode(Struct, frozen=True):
     cells: tuple[int, ...]
 
 
-class _MemoryBlock(Struct, frozen=True):
+class _CheckpointBlock(Struct, frozen=True):
     numa_affinity: tuple[int, ...]
     type: str
     size: int
@@ -124,13 +127,13 @@ class _MemoryBlock(Struct, frozen=True):
 class _MemoryFile(Struct, frozen=True):
     policy_name: str
     machine_state: dict[int, _MemoryNode] | None
-    entries: dict[str, dict[str, list[_MemoryBlock] | None]] | None = None
+    entries: dict[str, dict[str, list[_CheckpointBlock] | None]] | None = None
 
 
-def _memory(text: bytes) -> MemoryState:
+def _memory(text: bytes) -> MemoryManagerState:
     file = msgspec.json.decode(text, type=_MemoryFile)
     nodes = (file.machine_state or {}).items()
-    return MemoryState(
+    return MemoryManagerState(
         policy=file.policy_name,
         allocatable={id: {name: table.allocatable for name, table in node.memory_map.items()} for id, node in nodes},
         used={id: {name: table.reserved for name, table in node.memory_map.items()} for id, node in nodes},
@@ -161,19 +164,19 @@ class _DeviceFile(msgspec.Struct, rename="pascal"):
     data: _DeviceData
 
 
-def _devices(text: bytes) -> DeviceState:
+def _devices(text: bytes) -> DeviceManagerState:
     data = msgspec.json.decode(text, type=_DeviceFile).data
-    pods: dict[str, set[DeviceId]] = defaultdict(set)
-    nodes: dict[DeviceId, set[int]] = defaultdict(set)
+    pods: dict[str, set[PluginDeviceId]] = defaultdict(set)
+    nodes: dict[PluginDeviceId, set[int]] = defaultdict(set)
     for entry in data.pod_device_entries or ():
         for node, ids in entry.ids.items():
             for each in ids:
-                device = DeviceId(entry.resource, each)
+                device = PluginDeviceId(entry.resource, each)
                 pods[entry.uid].add(device)
                 nodes[device].add(node)
     registered = (data.registered_devices or {}).items()
-    return DeviceState(
-        healthy=frozenset(DeviceId(resource, each) for resource, ids in registered for each in ids or ()),
+    return DeviceManagerState(
+        healthy=frozenset(PluginDeviceId(resource, each) for resource, ids in registered for each in ids or ()),
         locations={device: tuple(sorted(found - {-1})) for device, found in nodes.items()},
         pods={uid: frozenset(devices) for uid, devices in pods.items()},
     )

@@ -18,7 +18,7 @@ _TIMEOUT = aiohttp.ClientTimeout(total=3)
 
 @dataclass(frozen=True)
 class Configz:
-    """The token goes only to a server that the cluster's authority vouches for, or that holds the key of
+    """The token goes only to a server whose certificate the cluster's CA has signed, or that holds the key of
     `certificate`, which a kubelet makes for itself when it is given none.
     """
 
@@ -34,7 +34,7 @@ class Configz:
         try:
             url = URL.build(scheme="https", host=host, port=port, path="/configz")
             credentials = await self.login.credentials()
-            # insecure-skip-tls-verify speaks of the API server alone.
+            # insecure-skip-tls-verify applies only to the API server.
             verifying = credentials.tls.verify_mode != ssl.CERT_NONE
             try:
                 answer = await _get(url, credentials.headers, credentials.tls if verifying else self._pinned())

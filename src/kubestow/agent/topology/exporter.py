@@ -1,4 +1,4 @@
-"""Publishes what an adapter reports, and renews a Lease for as long as the published objects are true."""
+"""Publishes what an adapter reports, and renews a Lease for as long as the published objects are current."""
 
 import asyncio
 import contextlib
@@ -61,29 +61,29 @@ class Exporter:
         *,
         namespace: str,
         lock: Path,
-        patience: float,
+        takeover_after: float,
     ) -> None:
         self._client, self._own, self._adapter, self._namespace, self._lock = client, own, adapter, namespace, lock
         self._woken = asyncio.Event()
-        self._publications = [Publication(client, each, own.name, patience, self._woken.set) for each in formats]
+        self._publications = [Publication(client, each, own.name, takeover_after, self._woken.set) for each in formats]
         self._topology: Topology | None = None
         self._renewal_due = 0.0
         self._lease_problem: str | None = None
-        self._waiting_for_turn = False
-        self._notices = LogOnce(log)
+        self._waiting_for_lock = False
+        self._log_once = LogOnce(log)
         own.listeners.append(self._woken.set)
 
     @property
     def problems(self) -> list[str]:
-        """Why what is published may be out of date. Standing back is no problem."""
-        if self._waiting_for_turn:
+        """Why what is published may be out of date. Being on standby for another exporter is not a problem."""
+        if self._waiting_for_lock:
             return []
         if first := self._own.problem or self._adapter.problem:
             return [first]
         return [each for each in (*(one.problem for one in self._publications), self._lease_problem) if each]
 
     async def run(self) -> None:
-        async with self._turn(), asyncio.TaskGroup() as tasks:
+        async with self._locked(), asyncio.TaskGroup() as tasks:
             for publication in self._publications:
                 tasks.create_task(publication.informer.run())
             await self._own.synced()
@@ -107,14 +107,14 @@ class Exporter:
                 backoff.reset()
             # The adapter logs its own problem, and the first moments always have some.
             problems = self.problems if time.monotonic() - began > 2 else []
-            rivals = (each.rival for each in self._publications if each.rival)
-            self._notices.update([*(each for each in problems if each != self._adapter.problem), *rivals])
+            standby_reasons = (each.standby_reason for each in self._publications if each.standby_reason)
+            self._log_once.update([*(each for each in problems if each != self._adapter.problem), *standby_reasons])
             await within(max(1, self._renewal_due - time.monotonic()) if done else backoff.delay(), self._woken.wait())
 
     async def _renew(self, node: Node) -> None:
         publications = self._publications
-        if all(each.rival for each in publications):
-            self._lease_problem = None  # none is owed
+        if all(each.standby_reason for each in publications):
+            self._lease_problem = None  # nothing is published, so no Lease is needed
             return
         if self._adapter.problem or any(each.problem for each in publications) or time.monotonic() < self._renewal_due:
             return
@@ -132,10 +132,10 @@ class Exporter:
             self._lease_problem = f"the Lease cannot be renewed: {error}"
 
     @contextlib.asynccontextmanager
-    async def _turn(self) -> AsyncIterator[None]:
+    async def _locked(self) -> AsyncIterator[None]:
         """Unlike a lease, this lock ends with its process, so a restarted agent does not wait for itself."""
         while not self._lock.is_dir():
-            self._notices.update([f"{self._lock} does not exist; is it the kubelet's folder, and mounted?"])
+            self._log_once.update([f"{self._lock} does not exist; is it the kubelet's folder, and mounted?"])
             await asyncio.sleep(1)
         folder = os.open(self._lock, os.O_RDONLY)
         try:
@@ -144,10 +144,10 @@ class Exporter:
                     fcntl.flock(folder, fcntl.LOCK_EX | fcntl.LOCK_NB)
                     break
                 except BlockingIOError:
-                    self._waiting_for_turn = True
-                    self._notices.update(["standing back from the topology: another agent runs on this machine"])
+                    self._waiting_for_lock = True
+                    self._log_once.update(["on standby for the topology: another agent runs on this machine"])
                     await asyncio.sleep(0.5)
-            self._waiting_for_turn = False
+            self._waiting_for_lock = False
             yield
         finally:
             os.close(folder)

@@ -6,14 +6,14 @@ from typing import Any
 
 from kubestow.agent.cpuset import format_list
 from kubestow.agent.topology.holdings import PodRef
-from kubestow.agent.topology.model import NumaZone, Policy, Topology
+from kubestow.agent.topology.model import ManagerPolicies, NumaZone, Topology
 from kubestow.api.crane import awareness
 from kubestow.api.fingerprint import FINGERPRINT, FINGERPRINT_METHOD, fingerprint
 from kubestow.api.quantity import quantity
 from kubestow.api.resources import CPU, MEMORY, format_amount
 from kubestow.kube.resources import Resource
 
-Json = dict[str, Any]
+JsonBody = dict[str, Any]
 
 KATALYST = Resource("node.katalyst.kubewharf.io/v1alpha1", "CustomNodeResource", "customnoderesources")
 CRANE = Resource("topology.crane.io/v1alpha1", "NodeResourceTopology", "noderesourcetopologies")
@@ -23,7 +23,7 @@ _KATALYST_POLICIES = {"single-numa-node": "SingleNUMANode", "restricted": "Restr
 _KATALYST_SCOPES = {"container": "ContainerLevel", "pod": "PodLevel"}
 
 
-def node_resource_topology(topology: Topology, *, with_pods: bool = True) -> Json:
+def node_resource_topology(topology: Topology, *, with_pods: bool = True) -> JsonBody:
     """`with_pods` is false for bare hardware, where nothing is known about pods."""
     policy = topology.policy
     attributes = {
@@ -46,7 +46,7 @@ def node_resource_topology(topology: Topology, *, with_pods: bool = True) -> Jso
     return {"attributes": _attributes(attributes), "zones": [_zone(zone) for zone in topology.zones]}
 
 
-def _zone(zone: NumaZone) -> Json:
+def _zone(zone: NumaZone) -> JsonBody:
     available = zone.available
     return {
         "name": f"node-{zone.node.id}",
@@ -68,7 +68,7 @@ def _zone(zone: NumaZone) -> Json:
 def _pod_holdings(topology: Topology) -> str:
     # A pod whose devices count in no zone is listed too, or a reader would charge it to the zones that have such.
     listed = {name for zone in topology.zones for name in zone.capacity}
-    pods: dict[str, Json] = {
+    pods: dict[str, JsonBody] = {
         pod.uid: {}
         for pod, held in topology.pods.items()
         if held.cpus or held.memory or any(device.resource in listed for device in held.devices)
@@ -81,9 +81,9 @@ def _pod_holdings(topology: Topology) -> str:
 
 def custom_node_resource(
     topology: Topology, zone_types: Mapping[str, str] = ZONE_TYPES, sibling_distance: int = 0
-) -> Json:
+) -> JsonBody:
     """Katalyst's object. Each device of a resource in `zone_types` gets a zone of that type."""
-    zones: list[Json] = []
+    zones: list[JsonBody] = []
     for socket, members in topology.sockets.items():
         children = [_katalyst_numa(topology, zone, zone_types, sibling_distance) for zone in members]
         zones += (
@@ -92,12 +92,14 @@ def custom_node_resource(
     return {"status": {"topologyPolicy": _katalyst_policy(topology.policy), "topologyZone": _sorted(zones)}}
 
 
-def _katalyst_policy(policy: Policy) -> str:
+def _katalyst_policy(policy: ManagerPolicies) -> str:
     name, scope = _KATALYST_POLICIES.get(policy.topology), _KATALYST_SCOPES.get(policy.scope)
     return name + scope if name and scope else "None"
 
 
-def _katalyst_numa(topology: Topology, zone: NumaZone, zone_types: Mapping[str, str], sibling_distance: int) -> Json:
+def _katalyst_numa(
+    topology: Topology, zone: NumaZone, zone_types: Mapping[str, str], sibling_distance: int
+) -> JsonBody:
     node = zone.node
     devices = [
         {
@@ -132,15 +134,15 @@ def _katalyst_numa(topology: Topology, zone: NumaZone, zone_types: Mapping[str, 
     }
 
 
-def _allocations(holdings: Mapping[PodRef, Mapping[str, int]]) -> list[Json]:
+def _allocations(holdings: Mapping[PodRef, Mapping[str, int]]) -> list[JsonBody]:
     return [{"consumer": "/".join(pod), "requests": _quantities(amounts)} for pod, amounts in holdings.items()]
 
 
-def _sorted(zones: list[Json]) -> list[Json]:
+def _sorted(zones: list[JsonBody]) -> list[JsonBody]:
     return sorted(zones, key=lambda zone: (zone["type"], zone["name"]))
 
 
-def crane_topology(topology: Topology, labels: Mapping[str, str]) -> Json:
+def crane_topology(topology: Topology, labels: Mapping[str, str]) -> JsonBody:
     """Crane's object. Its policies are those of Crane's own manager, which pins CPUs only if the kubelet does not."""
     aware = awareness(labels) is not False
     reserved = frozenset().union(*(zone.reserved_cpus for zone in topology.zones))
@@ -155,10 +157,12 @@ def crane_topology(topology: Topology, labels: Mapping[str, str]) -> Json:
     }
 
 
-def _crane_zones(topology: Topology) -> list[Json]:
+def _crane_zones(topology: Topology) -> list[JsonBody]:
     """What the kubelet reserves without naming a NUMA node comes out of the lowest zones."""
     unplaced = {
-        name: max(0, _milli(topology.reserved.get(name, "0")) - sum(_kept(zone, name) for zone in topology.zones))
+        name: max(
+            0, _milli(topology.reserved.get(name, "0")) - sum(_reserved_on(zone, name) for zone in topology.zones)
+        )
         for name in (CPU, MEMORY)
     }
     zones = []
@@ -179,7 +183,7 @@ def _crane_zones(topology: Topology) -> list[Json]:
     return zones
 
 
-def _kept(zone: NumaZone, name: str) -> int:
+def _reserved_on(zone: NumaZone, name: str) -> int:
     """Thousandths of a resource that the kubelet has reserved on this very zone."""
     huge_pages = sum(zone.node.huge_pages.values()) if name == MEMORY else 0
     return (zone.capacity[name] - zone.allocatable[name] - huge_pages) * 1000
@@ -189,11 +193,11 @@ def _milli(text: str) -> int:
     return quantity(text).milli
 
 
-def _costs(zone: NumaZone, prefix: str) -> list[Json]:
+def _costs(zone: NumaZone, prefix: str) -> list[JsonBody]:
     return [{"name": f"{prefix}{node}", "value": distance} for node, distance in zone.node.distances.items()]
 
 
-def _resources(capacity: Mapping[str, int], allocatable: Mapping[str, int]) -> Json:
+def _resources(capacity: Mapping[str, int], allocatable: Mapping[str, int]) -> JsonBody:
     return {"capacity": _quantities(capacity), "allocatable": _quantities(allocatable)}
 
 
@@ -201,7 +205,7 @@ def _quantities(amounts: Mapping[str, int]) -> dict[str, str]:
     return {name: str(amount) for name, amount in amounts.items()}
 
 
-def _attributes(values: Mapping[str, object]) -> list[Json]:
+def _attributes(values: Mapping[str, object]) -> list[JsonBody]:
     return [{"name": name, "value": str(value)} for name, value in values.items() if value not in (None, "")]
 
 

@@ -1,4 +1,4 @@
-"""What the kubelet has handed out and can hand out, in the terms that all its sources share."""
+"""The kubelet's allocated and allocatable resources, in types that all its sources share."""
 
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -12,12 +12,12 @@ class Block(NamedTuple):
     numa_nodes: tuple[int, ...]
 
 
-class DeviceId(NamedTuple):
+class PluginDeviceId(NamedTuple):
     resource: str
     id: str
 
 
-Locations = dict[DeviceId, tuple[int, ...]]
+Locations = dict[PluginDeviceId, tuple[int, ...]]
 """The NUMA nodes of each device; none for a device without topology."""
 
 MemoryByNode = dict[int, dict[str, int]]
@@ -29,7 +29,7 @@ class Holdings:
 
     cpus: frozenset[int] = frozenset()
     memory: tuple[Block, ...] = ()
-    devices: frozenset[DeviceId] = frozenset()
+    devices: frozenset[PluginDeviceId] = frozenset()
 
     def __bool__(self) -> bool:
         return bool(self.cpus or self.memory or self.devices)
@@ -40,7 +40,7 @@ class Holdings:
 
 @dataclass(frozen=True)
 class Allocatable:
-    """What the kubelet's managers can hand out on an empty node. None stands for all that the hardware has."""
+    """What the kubelet's managers can allocate on an empty node. None stands for all that the hardware has."""
 
     cpus: frozenset[int] | None = None
     memory: MemoryByNode | None = None

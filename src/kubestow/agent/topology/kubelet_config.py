@@ -1,4 +1,4 @@
-"""The kubelet's effective configuration: its own account at `/configz`, else its file, drop-ins and flags."""
+"""The kubelet's effective configuration: from `/configz`, else its file, drop-ins and flags."""
 
 import logging
 import math

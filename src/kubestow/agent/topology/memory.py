@@ -3,18 +3,18 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
-from kubestow.agent.topology.checkpoints import MemoryState
+from kubestow.agent.topology.checkpoints import MemoryManagerState
 from kubestow.agent.topology.holdings import Block, MemoryByNode, PodRef
 
-_Pool = Counter[tuple[int, str]]
+_MemoryPool = Counter[tuple[int, str]]
 
 
 def split_memory(
-    pods: Mapping[PodRef, Sequence[Block]], allocatable: MemoryByNode, state: MemoryState | None
+    pods: Mapping[PodRef, Sequence[Block]], allocatable: MemoryByNode, state: MemoryManagerState | None
 ) -> dict[PodRef, MemoryByNode]:
     """Divide the blocks over their NUMA nodes.
 
-    A block has no recorded split, but the checkpoint has each node's total. So the blocks share out those totals,
+    A block has no recorded split, but the checkpoint has each node's total. So the blocks divide up those totals,
     less what the kubelet will release before its next admission. Without a checkpoint they fill the lowest node
     first, as the kubelet does.
     """
@@ -31,15 +31,15 @@ def split_memory(
         short.append((pod, block.resource, block.size - sum(taken.values())))
         for node, size in taken.items():
             shares[pod][node][block.resource] += size
-    # Releasing a wide block lowers the lowest node's total, even where a narrow block had raised it.
+    # Releasing a multi-NUMA block lowers the lowest node's total, even where a single-NUMA block had raised it.
     for pod, resource, missing in short if state else ():
         for node, size in _take(pool, resource, missing, sorted(allocatable)).items():
             shares[pod][node][resource] += size
     return {pod: {node: dict(amounts) for node, amounts in nodes.items()} for pod, nodes in shares.items()}
 
 
-def memory_groups(blocks: Iterable[Block], state: MemoryState | None) -> dict[int, tuple[int, ...]]:
-    """For each NUMA node that has a block, the nodes it is tied to. The tie can outlive the block that made it."""
+def memory_groups(blocks: Iterable[Block], state: MemoryManagerState | None) -> dict[int, tuple[int, ...]]:
+    """For each NUMA node that has a block, the NUMA nodes of its group. A group can outlive the block that made it."""
     groups = {node: block.numa_nodes for block in blocks for node in block.numa_nodes}
     return {node: state.groups.get(node, group) for node, group in groups.items()} if state else groups
 
@@ -48,11 +48,11 @@ def _narrowest(entry: tuple[Block, PodRef]) -> tuple[int, Block, PodRef]:
     return len(entry[0].numa_nodes), *entry
 
 
-def _pool(memory: MemoryByNode) -> _Pool:
+def _pool(memory: MemoryByNode) -> _MemoryPool:
     return Counter({(node, name): size for node, sizes in memory.items() for name, size in sizes.items()})
 
 
-def _take(pool: _Pool, resource: str, size: int, nodes: Iterable[int]) -> dict[int, int]:
+def _take(pool: _MemoryPool, resource: str, size: int, nodes: Iterable[int]) -> dict[int, int]:
     taken = {}
     for node in nodes:
         if part := min(size, pool[node, resource]):

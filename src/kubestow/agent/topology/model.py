@@ -1,12 +1,12 @@
-"""One consistent picture of a node: socket > NUMA node > device, and what each pod holds of them."""
+"""A node's topology at one moment: socket > NUMA node > device, and what each pod holds of them."""
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from kubestow.agent.machine import Machine, NumaNode
-from kubestow.agent.topology.checkpoints import MemoryState
-from kubestow.agent.topology.holdings import Allocatable, DeviceId, Holdings, PodRef
+from kubestow.agent.topology.checkpoints import MemoryManagerState
+from kubestow.agent.topology.holdings import Allocatable, Holdings, PluginDeviceId, PodRef
 from kubestow.agent.topology.memory import memory_groups, split_memory
 from kubestow.api.resources import CPU, MEMORY
 
@@ -14,8 +14,8 @@ UNKNOWN = "unknown"
 
 
 @dataclass(frozen=True)
-class Policy:
-    """How the kubelet aligns pods, in the words of its configuration."""
+class ManagerPolicies:
+    """The policies of the Topology Manager, CPU Manager and Memory Manager, as the kubelet's configuration has them."""
 
     topology: str = UNKNOWN
     scope: str = UNKNOWN
@@ -59,10 +59,10 @@ class NumaZone:
 @dataclass(frozen=True)
 class Topology:
     machine: Machine = field(default_factory=Machine)
-    policy: Policy = field(default_factory=Policy)
+    policy: ManagerPolicies = field(default_factory=ManagerPolicies)
     zones: tuple[NumaZone, ...] = ()
     pods: dict[PodRef, Holdings] = field(default_factory=dict)
-    """Every pod that the picture accounts for, also those that hold nothing."""
+    """Every pod that the topology accounts for, also those that hold nothing."""
     reserved: dict[str, str] = field(default_factory=dict)
     """What the kubelet keeps for itself and the system on the whole node, as quantities."""
     unlocated: tuple[str, ...] = ()
@@ -82,7 +82,10 @@ class Topology:
 
 
 def build_zones(
-    machine: Machine, allocatable: Allocatable, pods: Mapping[PodRef, Holdings], memory: MemoryState | None = None
+    machine: Machine,
+    allocatable: Allocatable,
+    pods: Mapping[PodRef, Holdings],
+    memory: MemoryManagerState | None = None,
 ) -> tuple[NumaZone, ...]:
     """Where a manager is off, all that the hardware has is allocatable and nobody holds any of it."""
     # Owners by id: should two sources give one CPU or device to two pods, it is still charged once.
@@ -129,7 +132,7 @@ def _usable_memory(node: NumaNode, allocatable: Allocatable) -> dict[str, int]:
     return {name: size for name, size in sorted(allocatable.memory.get(node.id, {}).items()) if size}
 
 
-def _devices(allocatable: Allocatable, holders: Mapping[DeviceId, PodRef]) -> list[DeviceZone]:
+def _devices(allocatable: Allocatable, holders: Mapping[PluginDeviceId, PodRef]) -> list[DeviceZone]:
     return [
         DeviceZone(device.resource, device.id, nodes, device in allocatable.devices, holders.get(device))
         for device, nodes in sorted((allocatable.unhealthy | allocatable.devices).items())

@@ -1,4 +1,4 @@
-"""The kubelet's pod-resources API."""
+"""A client of the kubelet's pod-resources API, `v1.PodResourcesLister`."""
 
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -7,7 +7,7 @@ import grpc
 
 from kubestow.agent import sockets
 from kubestow.agent.proto import kubelet_pb2 as wire
-from kubestow.agent.topology.holdings import Allocatable, Block, DeviceId, Holdings, Locations, MemoryByNode
+from kubestow.agent.topology.holdings import Allocatable, Block, Holdings, Locations, MemoryByNode, PluginDeviceId
 
 ENDPOINT = "pod-resources/kubelet.sock"
 _TIMEOUT = 3.0
@@ -25,26 +25,26 @@ class PodResources:
 
     async def allocatable(self) -> Allocatable:
         """Healthy devices only."""
-        answer = wire.Allocatable.FromString(await self._call("GetAllocatableResources"))
+        answer = wire.AllocatableResourcesResponse.FromString(await self._call("GetAllocatableResources"))
         memory: MemoryByNode = {}
         for block in _blocks(answer.memory):
             for node in block.numa_nodes:
                 memory.setdefault(node, {})[block.resource] = block.size
-        return Allocatable(frozenset(answer.cpus) or None, memory or None, _locations(answer.devices))
+        return Allocatable(frozenset(answer.cpu_ids) or None, memory or None, _locations(answer.devices))
 
     async def healthy_ids(self, resource: str) -> set[str]:
-        answer = wire.Allocatable.FromString(await self._call("GetAllocatableResources"))
-        return {each for devices in answer.devices if devices.resource == resource for each in devices.ids}
+        answer = wire.AllocatableResourcesResponse.FromString(await self._call("GetAllocatableResources"))
+        return {each for devices in answer.devices if devices.resource_name == resource for each in devices.device_ids}
 
     async def pods(self) -> dict[tuple[str, str], Holdings]:
         """By namespace and name. Ordinary init containers are missing, and before 1.34 ended pods are present."""
         return {
             (pod.namespace, pod.name): Holdings(
-                cpus=frozenset(cpu for container in pod.containers for cpu in container.cpus),
+                cpus=frozenset(cpu for container in pod.containers for cpu in container.cpu_ids),
                 memory=tuple(block for container in pod.containers for block in _blocks(container.memory)),
                 devices=frozenset(device for container in pod.containers for device in _locations(container.devices)),
             )
-            for pod in wire.Pods.FromString(await self._call("List")).pods
+            for pod in wire.ListPodResourcesResponse.FromString(await self._call("List")).pod_resources
         }
 
     async def _call(self, method: str) -> bytes:
@@ -60,20 +60,20 @@ class PodResources:
         raise Unavailable("; ".join(failures))
 
 
-def _numa_nodes(locality: wire.Locality) -> tuple[int, ...]:
-    return tuple(sorted(node.id for node in locality.nodes if node.id >= 0))
+def _numa_nodes(topology: wire.TopologyInfo) -> tuple[int, ...]:
+    return tuple(sorted(node.ID for node in topology.nodes if node.ID >= 0))
 
 
-def _blocks(entries: Iterable[wire.Memory]) -> list[Block]:
-    return [Block(entry.resource, entry.size, _numa_nodes(entry.locality)) for entry in entries]
+def _blocks(entries: Iterable[wire.ContainerMemory]) -> list[Block]:
+    return [Block(entry.memory_type, entry.size, _numa_nodes(entry.topology)) for entry in entries]
 
 
-def _locations(entries: Iterable[wire.Devices]) -> Locations:
+def _locations(entries: Iterable[wire.ContainerDevices]) -> Locations:
     """A device on several NUMA nodes comes as one entry for each."""
     found: Locations = {}
     for entry in entries:
-        nodes = _numa_nodes(entry.locality) if entry.HasField("locality") else ()
-        for each in entry.ids:
-            device = DeviceId(entry.resource, each)
+        nodes = _numa_nodes(entry.topology) if entry.HasField("topology") else ()
+        for each in entry.device_ids:
+            device = PluginDeviceId(entry.resource_name, each)
             found[device] = tuple(sorted({*found[device], *nodes})) if device in found else nodes
     return found

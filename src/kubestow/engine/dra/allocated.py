@@ -1,4 +1,4 @@
-"""What the allocated claims hold of each device."""
+"""What the allocated claims use of each device. Mirrors internal/allocatedstate.go."""
 
 from typing import NamedTuple
 
@@ -19,7 +19,7 @@ UNUSED = Use()
 
 
 def held_by(claim: ResourceClaim) -> list[AllocatedDevice]:
-    """Admin access occupies nothing."""
+    """The devices allocated to the claim, except those with admin access, which stay available to others."""
     allocation = claim.status.allocation
     return [each for each in allocation.devices.results if not each.admin_access] if allocation else []
 

@@ -1,4 +1,4 @@
-"""One set of claim specifications against all nodes: a verdict for each device state, and the allocation itself."""
+"""Allocates one set of claim specs on any node. Nodes in the same device state share one result."""
 
 from collections.abc import Iterable, Sequence
 from enum import IntEnum
@@ -12,11 +12,11 @@ from kubestow.api.selectors import NodeSelector, NodeSelectorTerm, only_node
 from kubestow.engine.arrays import Integers, Rows
 from kubestow.engine.dra.devices import DeviceLocation
 from kubestow.engine.dra.inventory import Inventory
-from kubestow.engine.dra.requests import BROKEN, Alternatives
+from kubestow.engine.dra.requests import SELECTOR_FAILED, Alternatives
 from kubestow.engine.dra.search import MAX_RESULTS, AllocationError, DeviceOrder, GaveUp, Pick, Search, listed_order
-from kubestow.engine.dra.upstream_bugs import capacity_faults
+from kubestow.engine.dra.upstream_bugs import capacity_bugs
 
-_UNASKED = -1
+_UNKNOWN = -1
 
 
 class AllocationStatus(IntEnum):
@@ -34,23 +34,23 @@ class Allocator:
         self._consumable = consumable
         self._order: DeviceOrder = listed_order
         self._preferred: dict[int, list[Pick]] = {}
-        """The picks in that order. Verdicts never depend on it."""
+        """The picks under `_order`, by state number. The order never changes whether the claims fit."""
         self._states: object = None
         self._outcomes = np.zeros(0, np.int8)
         self._picks: dict[int, list[Pick]] = {}
-        wishes = [wish for request in requests for wish in request]
-        lone = len(wishes) == 1 and not wishes[0].takes_all and wishes[0].count <= MAX_RESULTS
-        lone = lone and not wishes[0].forbidden
-        self._lone_wish = wishes[0] if lone else None
+        subrequests = [subrequest for request in requests for subrequest in request]
+        single = len(subrequests) == 1 and not subrequests[0].takes_all and subrequests[0].count <= MAX_RESULTS
+        single = single and not subrequests[0].forbidden
+        self._only_subrequest = subrequests[0] if single else None
 
     def outcomes(self, rows: Rows, claims: Sequence[ResourceClaim]) -> NDArray[np.int8]:
         numbers = self._numbers()[rows]
         outcomes = self._outcomes.take(numbers)
-        if (unasked := (outcomes == _UNASKED).nonzero()[0]).size:
+        if (unknown := (outcomes == _UNKNOWN).nonzero()[0]).size:
             their_rows = np.arange(self._inventory.snapshot.size)[rows] if isinstance(rows, slice) else rows
-            examples = dict(zip(numbers[unasked].tolist(), their_rows[unasked].tolist(), strict=True))
+            examples = dict(zip(numbers[unknown].tolist(), their_rows[unknown].tolist(), strict=True))
             if self._consumable:
-                self._note_faults(examples.values())
+                self._warn_of_bugs(examples.values())
             for number in self._by_counting(list(examples)):
                 self._outcomes[number] = self._by_searching(number, examples[number], claims)
             outcomes = self._outcomes.take(numbers)
@@ -72,16 +72,16 @@ class Allocator:
         """An allocation for each claim, or None if the node cannot meet them all."""
         if (picks := self.picks(row, claims, order)) is None:
             return None
-        shelf, node = self._inventory.shelf(row), self._inventory.snapshot.at(row).name
+        devices, node = self._inventory.shelf(row), self._inventory.snapshot.at(row).name
         allocations = []
         for index, claim in enumerate(claims):
             results = []
             entries: list[DeviceLocation] = []
-            for wish, position in picks:
-                if wish.claim == index:
-                    entry, fit = shelf.entries[position], wish.fit(shelf.slots[position].kind)
+            for subrequest, position in picks:
+                if subrequest.claim == index:
+                    entry, fit = devices.entries[position], subrequest.fit(devices.device_states[position].device_type)
                     share = (_share_id(claim, len(entries)), fit.amounts) if fit.shared else ("", {})
-                    results.append(AllocatedDevice(wish.name, *entry.id, wish.spec.admin_access, *share))
+                    results.append(AllocatedDevice(subrequest.name, *entry.id, subrequest.spec.admin_access, *share))
                     entries.append(entry)
             allocations.append(AllocationResult(AllocatedDevices(tuple(results)), _where_usable(entries, node)))
         return allocations
@@ -91,24 +91,29 @@ class Allocator:
         if self._states is not states:
             self._states, self._outcomes, self._picks, self._preferred = states, np.zeros(0, np.int8), {}, {}
         if len(self._outcomes) < len(states):
-            self._outcomes = np.concatenate([self._outcomes, np.full(len(states), _UNASKED, np.int8)])
+            self._outcomes = np.concatenate([self._outcomes, np.full(len(states), _UNKNOWN, np.int8)])
         return numbers
 
-    def _note_faults(self, rows: Iterable[int]) -> None:
+    def _warn_of_bugs(self, rows: Iterable[int]) -> None:
         snapshot = self._inventory.snapshot
         for row in rows:
-            for fault in capacity_faults(self.requests, self._inventory.shelf(row)) if snapshot.alive[row] else ():
-                snapshot.warn(*fault)
+            for bug in capacity_bugs(self.requests, self._inventory.shelf(row)) if snapshot.alive[row] else ():
+                snapshot.warn(*bug)
 
     def _by_counting(self, numbers: list[int]) -> list[int]:
         """Most claims are one request, for which a count is enough. Returns the states that need a search."""
-        if (wish := self._lone_wish) is None:
+        if (subrequest := self._only_subrequest) is None:
             return numbers
-        states, usable = self._inventory.states, wish.__getitem__
-        counts = np.array([BROKEN if (slots := states[each]) is None else sum(map(usable, slots)) for each in numbers])
+        states, usable = self._inventory.states, subrequest.__getitem__
+        counts = np.array(
+            [
+                SELECTOR_FAILED if (device_states := states[each]) is None else sum(map(usable, device_states))
+                for each in numbers
+            ]
+        )
         decided = counts == 0
-        if not wish.constraints and not wish.meets_counters:
-            decided |= counts >= wish.count
+        if not subrequest.constraints and not subrequest.uses_counters:
+            decided |= counts >= subrequest.count
         asked = np.array(numbers)
         self._outcomes[asked[decided]] = np.where(
             counts[decided], AllocationStatus.FITS.value, AllocationStatus.REJECTED.value
@@ -117,22 +122,31 @@ class Allocator:
         return undecided
 
     def _first_in_order(self, number: int) -> list[Pick] | None:
-        """One device with no strings attached needs no search."""
-        wish, slots = self._lone_wish, self._inventory.states[number]
-        if wish is None or wish.count > 1 or wish.constraints or not slots:
+        """A request for one device, without constraints or counters, needs no search."""
+        subrequest, device_states = self._only_subrequest, self._inventory.states[number]
+        if subrequest is None or subrequest.count > 1 or subrequest.constraints or not device_states:
             return None
-        usable = list(map(wish.__getitem__, slots))
-        if sum(usable) <= 0 or wish.meets_counters:
+        usable = list(map(subrequest.__getitem__, device_states))
+        if sum(usable) <= 0 or subrequest.uses_counters:
             return None
-        return [Pick(wish, self._order(wish, slots, [position for position, each in enumerate(usable) if each])[0])]
+        return [
+            Pick(
+                subrequest,
+                self._order(subrequest, device_states, [position for position, each in enumerate(usable) if each])[0],
+            )
+        ]
 
     def _reordered(self, listed: list[Pick], row: int, claims: Sequence[ResourceClaim]) -> list[Pick]:
-        """An order must cost the claims neither their allocation nor a preferred subrequest."""
+        """The picks under `_order`, or `listed` if that search fails or ends at other subrequests."""
         try:
             picks = Search(self.requests, self._inventory.shelf(row), [each.key for each in claims], self._order).run()
         except (AllocationError, GaveUp, RecursionError):
             return listed
-        return picks if picks and [id(each.wish) for each in picks] == [id(each.wish) for each in listed] else listed
+        return (
+            picks
+            if picks and [id(each.subrequest) for each in picks] == [id(each.subrequest) for each in listed]
+            else listed
+        )
 
     def _by_searching(self, number: int, row: int, claims: Sequence[ResourceClaim]) -> AllocationStatus:
         snapshot = self._inventory.snapshot
@@ -158,8 +172,8 @@ def _share_id(claim: ResourceClaim, index: int) -> str:
 
 def _where_usable(entries: list[DeviceLocation], node: str) -> NodeSelector | None:
     terms: list[NodeSelectorTerm] = []
-    for _, device, home in entries:
-        listed = device if home.spec.per_device_node_selection else home.spec
+    for _, device, resource_slice in entries:
+        listed = device if resource_slice.spec.per_device_node_selection else resource_slice.spec
         if listed.node_name or device.binds_to_node:
             return only_node(node)
         if listed.node_selector:

@@ -1,4 +1,7 @@
-"""Consumable capacity: how much of a device one request takes."""
+"""Consumable capacity: how much of a device one request takes.
+
+Mirrors internal/experimental/consumable_capacity.go (KEP-5075).
+"""
 
 from collections.abc import Mapping
 
@@ -19,7 +22,7 @@ def consumption(device: Device, requests: Mapping[str, Quantity]) -> dict[str, Q
 
 
 def _granted(capacity: DeviceCapacity, asked: Quantity | None) -> Quantity | None:
-    """Asking for nothing takes the default, or else everything. Other amounts are rounded up to a valid one."""
+    """Without a request: the policy's default, or the whole capacity. A request is rounded up to a valid amount."""
     policy = capacity.request_policy
     if asked is None:
         return policy.default if policy and policy.default is not None else capacity.value

@@ -1,4 +1,4 @@
-"""Shared counters, by which the partitions of one device exclude each other."""
+"""Shared counters (KEP-4815), by which the partitions of one device exclude each other."""
 
 from kubestow.engine.dra.allocated import UNUSED
 from kubestow.engine.dra.devices import NodeDevices
@@ -10,52 +10,52 @@ CounterId = tuple[str, str]
 class Counters:
     """What is left in each slice, during one search. Amounts are in billionths."""
 
-    def __init__(self, shelf: NodeDevices) -> None:
-        self._shelf = shelf
+    def __init__(self, devices: NodeDevices) -> None:
+        self._devices = devices
         self._left: dict[int, dict[CounterId, int]] = {}
         self._needs: dict[int, tuple[tuple[CounterId, int], ...]] = {}
 
     def allow(self, position: int) -> bool:
-        """A slice with any counter overdrawn gives out no partition."""
+        """Whether all counters of the device's slice stay non-negative if it is allocated."""
         self.consume(position, 1)
-        allowed = min(self._left_around(position).values(), default=0) >= 0
+        allowed = min(self._left_in_slice(position).values(), default=0) >= 0
         self.consume(position, -1)
         return allowed
 
     def consume(self, position: int, sign: int) -> None:
-        """A partition that is already shared has drawn its counters."""
-        if not self._shelf.slots[position].use.shares:
-            self._draw(position, sign)
+        """A partition that is already shared has consumed its counters."""
+        if not self._devices.device_states[position].use.shares:
+            self._subtract(position, sign)
 
-    def _draw(self, position: int, sign: int) -> None:
-        left = self._left_around(position)
+    def _subtract(self, position: int, sign: int) -> None:
+        left = self._left_in_slice(position)
         for counter, amount in self._amounts(position):
             if counter in left:
                 left[counter] -= sign * amount
 
     def needs(self, position: int) -> object:
-        """Equal for devices that draw the same from the same counters."""
+        """Equal for devices that consume the same amounts of the same counters."""
         amounts = self._amounts(position)
-        return amounts and (id(self._shelf.entries[position].slice), amounts)
+        return amounts and (id(self._devices.entries[position].slice), amounts)
 
     def _amounts(self, position: int) -> tuple[tuple[CounterId, int], ...]:
         if position not in self._needs:
             self._needs[position] = tuple(
                 ((each.counter_set, name), counter.value.nano)
-                for each in self._shelf.entries[position].device.consumes_counters
+                for each in self._devices.entries[position].device.consumes_counters
                 for name, counter in each.counters.items()
             )
         return self._needs[position]
 
-    def _left_around(self, position: int) -> dict[CounterId, int]:
-        home = self._shelf.entries[position].slice
-        if id(home) not in self._left:
-            self._left[id(home)] = {
+    def _left_in_slice(self, position: int) -> dict[CounterId, int]:
+        resource_slice = self._devices.entries[position].slice
+        if id(resource_slice) not in self._left:
+            self._left[id(resource_slice)] = {
                 (each.name, name): counter.value.nano
-                for each in home.spec.shared_counters
+                for each in resource_slice.spec.shared_counters
                 for name, counter in each.counters.items()
             }
-            for other, entry in enumerate(self._shelf.entries):
-                if entry.slice is home and self._shelf.slots[other].use != UNUSED:
-                    self._draw(other, 1)
-        return self._left[id(home)]
+            for other, entry in enumerate(self._devices.entries):
+                if entry.slice is resource_slice and self._devices.device_states[other].use != UNUSED:
+                    self._subtract(other, 1)
+        return self._left[id(resource_slice)]

@@ -1,4 +1,4 @@
-"""The devices of some pools, with all that does not bear on a verdict stripped off so that equals can be shared."""
+"""Devices, interned without the fields that do not affect allocation, so that equal ones share cached results."""
 
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
@@ -8,14 +8,15 @@ from kubestow.api.dra import Device, DeviceTaintRule, ResourceSlice
 from kubestow.api.meta import signature
 from kubestow.api.taints import Taint
 from kubestow.engine.dra.allocated import UNUSED, Use
+from kubestow.engine.dra.cel.errors import SelectorError
 from kubestow.engine.dra.pools import DeviceId, Pool, gather
-from kubestow.engine.dra.selectors import SelectorError, selects
+from kubestow.engine.dra.selectors import selects
 from kubestow.engine.snapshot import Snapshot
 
 
 @dataclass(eq=False, slots=True)
 class DeviceType:
-    """Devices that differ only in their names. There is one object for each kind, so it compares by identity."""
+    """Devices that differ only in their names. Interned, so it compares by identity."""
 
     driver: str
     device: Device
@@ -30,12 +31,12 @@ class DeviceType:
 
 @dataclass(eq=False, slots=True)
 class DeviceState:
-    """A kind of device in some state of use. It too compares by identity."""
+    """A device type and how much of it is allocated. Interned, so it compares by identity."""
 
-    kind: DeviceType
+    device_type: DeviceType
     use: Use
     left: dict[str, int]
-    """Of each capacity, in billionths."""
+    """What is left of each capacity, in billionths."""
 
 
 class DeviceLocation(NamedTuple):
@@ -47,30 +48,30 @@ class DeviceLocation(NamedTuple):
 
 
 class DeviceInterner:
-    """Hands out the one object for each kind and slot."""
+    """Returns the same object for equal device types, and for equal device states."""
 
     def __init__(self, snapshot: Snapshot) -> None:
         self._snapshot = snapshot
-        self._kinds: dict[tuple[str, bytes, bool], DeviceType] = {}
-        self._slots: dict[tuple[DeviceType, Use], DeviceState] = {}
+        self._device_types: dict[tuple[str, bytes, bool], DeviceType] = {}
+        self._device_states: dict[tuple[DeviceType, Use], DeviceState] = {}
 
-    def kind(self, entry: DeviceLocation, reachable: bool) -> DeviceType:
+    def device_type(self, entry: DeviceLocation, reachable: bool) -> DeviceType:
         device = entry.device.replace(name="", node_name="", node_selector=None, all_nodes=False)
         if rules := self._snapshot.cluster.device_taint_rules:
             device = device.replace(taints=(*device.taints, *self._taints(rules.values(), entry)))
         key = entry.id[0], signature(device), reachable
-        if (kind := self._kinds.get(key)) is None:
-            kind = self._kinds[key] = DeviceType(entry.id[0], device, reachable)
-        return kind
+        if (device_type := self._device_types.get(key)) is None:
+            device_type = self._device_types[key] = DeviceType(entry.id[0], device, reachable)
+        return device_type
 
-    def slot(self, kind: DeviceType, use: Use) -> DeviceState:
+    def state(self, device_type: DeviceType, use: Use) -> DeviceState:
         if use.shares > 1:
             use = Use(use.owners, 1, use.consumed)
-        if (slot := self._slots.get((kind, use))) is None:
+        if (state := self._device_states.get((device_type, use))) is None:
             consumed = dict(use.consumed)
-            left = {name: each.value.nano - consumed.get(name, 0) for name, each in kind.device.capacity.items()}
-            slot = self._slots[kind, use] = DeviceState(kind, use, left)
-        return slot
+            left = {name: each.value.nano - consumed.get(name, 0) for name, each in device_type.device.capacity.items()}
+            state = self._device_states[device_type, use] = DeviceState(device_type, use, left)
+        return state
 
     def _taints(self, rules: Iterable[DeviceTaintRule], entry: DeviceLocation) -> list[Taint]:
         return [rule.spec.taint for rule in rules if self._applies(rule, entry)]
@@ -96,9 +97,9 @@ class DeviceInterner:
 class DeviceSet:
     """Either one node's own devices, or the network-attached ones that some nodes have in common."""
 
-    __slots__ = ("entries", "kinds", "pools", "rows", "shape", "slots", "sound")
+    __slots__ = ("device_states", "device_types", "entries", "pools", "rows", "shape", "valid")
 
-    def __init__(self, slices: Iterable[ResourceSlice], out_of_reach: frozenset[DeviceId], catalogue: DeviceInterner):
+    def __init__(self, slices: Iterable[ResourceSlice], unreachable: frozenset[DeviceId], interner: DeviceInterner):
         self.pools: list[Pool] = gather(slices)
         self.entries = [
             DeviceLocation((pool.driver, pool.name, device.name), device, each)
@@ -106,18 +107,20 @@ class DeviceSet:
             for each in pool.slices
             for device in each.spec.devices
         ]
-        self.kinds = [catalogue.kind(entry, entry.id not in out_of_reach) for entry in self.entries]
-        self.sound = len({entry.id for entry in self.entries}) == len(self.entries)
-        """No pool is invalid."""
+        self.device_types = [interner.device_type(entry, entry.id not in unreachable) for entry in self.entries]
+        self.valid = len({entry.id for entry in self.entries}) == len(self.entries)
+        """No pool lists a device name twice."""
         layout = [(len(each.spec.devices), each.spec.shared_counters) for pool in self.pools for each in pool.slices]
-        self.shape = signature((layout, self.sound, all(pool.complete for pool in self.pools)))
-        """With the slots, all that an allocation depends on."""
-        self.slots: tuple[DeviceState, ...] = ()
+        self.shape = signature((layout, self.valid, all(pool.complete for pool in self.pools)))
+        """With the device states, all that an allocation depends on."""
+        self.device_states: tuple[DeviceState, ...] = ()
         self.rows: set[int] = set()
 
-    def count(self, uses: dict[DeviceId, Use], catalogue: DeviceInterner) -> None:
-        pairs = zip(self.entries, self.kinds, strict=True)
-        self.slots = tuple([catalogue.slot(kind, uses.get(entry.id, UNUSED)) for entry, kind in pairs])
+    def count(self, uses: dict[DeviceId, Use], interner: DeviceInterner) -> None:
+        pairs = zip(self.entries, self.device_types, strict=True)
+        self.device_states = tuple(
+            [interner.state(device_type, uses.get(entry.id, UNUSED)) for entry, device_type in pairs]
+        )
 
 
 class NodeDevices(NamedTuple):
@@ -125,5 +128,5 @@ class NodeDevices(NamedTuple):
 
     pools: list[Pool]
     entries: list[DeviceLocation]
-    slots: tuple[DeviceState, ...]
-    sound: bool
+    device_states: tuple[DeviceState, ...]
+    valid: bool

@@ -1,4 +1,4 @@
-"""The device state of each node. States are numbered, so that nodes in the same state share one verdict."""
+"""The device state of each node. States are numbered, so that nodes in the same state share one result."""
 
 from collections import defaultdict
 from typing import Any
@@ -18,7 +18,7 @@ _SPARE_STATES = 50_000
 
 
 class Inventory(Tracker):
-    """Changes are only noted as they come, and worked in when `numbers` is next called."""
+    """Changes are recorded as they come, and applied when `numbers` is next called."""
 
     tables = ("slices", "device_classes", "device_taint_rules")
     per_device_selection = False
@@ -26,13 +26,13 @@ class Inventory(Tracker):
     def __init__(self, snapshot: Snapshot) -> None:
         super().__init__(snapshot)
         self.states: list[tuple[DeviceState, ...] | None] = [()]
-        """By number: the slots, or None with an invalid pool. Renumbering starts a new list."""
+        """By number: the states of a node's devices, or None with an invalid pool. Renumbering starts a new list."""
         self.verdicts: dict[Any, Any] = {}
-        """For those who remember something by state number."""
-        self._catalogue = DeviceInterner(snapshot)
+        """For callers' caches that are keyed by state number. Cleared on renumbering."""
+        self._interner = DeviceInterner(snapshot)
         self._numbers = np.zeros(snapshot.size, np.int64)
         self._number_of: dict[object, int] = {}
-        self._stocks: dict[int, tuple[DeviceSet, DeviceSet]] = {}
+        self._device_sets: dict[int, tuple[DeviceSet, DeviceSet]] = {}
         self._common: dict[object, DeviceSet] = {}
         self._listing: defaultdict[PoolId, set[DeviceSet]] = defaultdict(set)
         self._arrived: set[int] = set()
@@ -42,7 +42,7 @@ class Inventory(Tracker):
             for each in snapshot.shared_slices
             if self.per_device_selection or not each.spec.per_device_node_selection
         ]
-        _note_unknown_holdings(snapshot)
+        _warn_of_unallocated_claims(snapshot)
 
     def on_node(self, row: int, node: NodeInfo, sign: int) -> None:
         if sign > 0:
@@ -50,8 +50,8 @@ class Inventory(Tracker):
             return
         self._arrived.discard(row)
         self._numbers[row] = 0
-        if row in self._stocks:
-            own, common = self._stocks.pop(row)
+        if row in self._device_sets:
+            own, common = self._device_sets.pop(row)
             common.rows.remove(row)
             self._changed.discard(own)
             for pool in own.pools:
@@ -66,46 +66,49 @@ class Inventory(Tracker):
     def numbers(self) -> Integers:
         """The number of each row's state."""
         if self._arrived or self._changed:
-            self._catch_up()
+            self._apply_changes()
         return self._numbers
 
     def shelf(self, row: int) -> NodeDevices:
         self.numbers()
-        own, common = self._stocks[row]
+        own, common = self._device_sets[row]
         if not common.pools:
-            return NodeDevices(own.pools, own.entries, own.slots, own.sound)
+            return NodeDevices(own.pools, own.entries, own.device_states, own.valid)
         return NodeDevices(
-            own.pools + common.pools, own.entries + common.entries, own.slots + common.slots, own.sound and common.sound
+            own.pools + common.pools,
+            own.entries + common.entries,
+            own.device_states + common.device_states,
+            own.valid and common.valid,
         )
 
-    def _catch_up(self) -> None:
+    def _apply_changes(self) -> None:
         for row in self._arrived:
-            self._stock_up(row)
+            self._add_node(row)
         self._arrived.clear()
         uses = self.snapshot.tracker(AllocatedState).uses
         rows: set[int] = set()
-        for stock in self._changed:
-            stock.count(uses, self._catalogue)
-            rows |= stock.rows
+        for device_set in self._changed:
+            device_set.count(uses, self._interner)
+            rows |= device_set.rows
         self._changed.clear()
         if len(self.states) > 4 * len(self._numbers) + _SPARE_STATES:
-            self.states, self._number_of, self._catalogue = [()], {}, DeviceInterner(self.snapshot)
+            self.states, self._number_of, self._interner = [()], {}, DeviceInterner(self.snapshot)
             self.verdicts.clear()
-            rows = set(self._stocks)
+            rows = set(self._device_sets)
         for row in rows:
-            own, common = self._stocks[row]
-            key = own.shape, own.slots, common.shape, common.slots
+            own, common = self._device_sets[row]
+            key = own.shape, own.device_states, common.shape, common.device_states
             if (number := self._number_of.get(key)) is None:
                 number = self._number_of[key] = len(self.states)
-                self.states.append(own.slots + common.slots if own.sound and common.sound else None)
+                self.states.append(own.device_states + common.device_states if own.valid and common.valid else None)
             self._numbers[row] = number
 
-    def _stock_up(self, row: int) -> None:
+    def _add_node(self, row: int) -> None:
         info = self.snapshot.at(row)
         own_pools = {pool_id(each) for each in info.slices}
         own_slices = list(info.slices)
         common_slices: list[ResourceSlice] = []
-        out_of_reach: set[DeviceId] = set()
+        unreachable: set[DeviceId] = set()
         for each in self._shared_slices:
             spec = each.spec
             if spec.per_device_node_selection:
@@ -114,24 +117,24 @@ class Inventory(Tracker):
                 ]
                 if len(elsewhere) == len(spec.devices):
                     continue
-                out_of_reach.update(elsewhere)
+                unreachable.update(elsewhere)
             elif not _reaches(spec, info.node):
                 continue
             # A pool must be seen whole, for its generation and its completeness.
             (own_slices if pool_id(each) in own_pools else common_slices).append(each)
-        hidden = frozenset(out_of_reach)
+        hidden = frozenset(unreachable)
         key = tuple(map(id, common_slices)), hidden
         if key not in self._common:
-            self._common[key] = self._listed(DeviceSet(common_slices, hidden, self._catalogue))
-        self._stocks[row] = self._listed(DeviceSet(own_slices, hidden, self._catalogue)), self._common[key]
-        for stock in self._stocks[row]:
-            stock.rows.add(row)
+            self._common[key] = self._listed(DeviceSet(common_slices, hidden, self._interner))
+        self._device_sets[row] = self._listed(DeviceSet(own_slices, hidden, self._interner)), self._common[key]
+        for device_set in self._device_sets[row]:
+            device_set.rows.add(row)
 
-    def _listed(self, stock: DeviceSet) -> DeviceSet:
-        for pool in stock.pools:
-            self._listing[pool.driver, pool.name].add(stock)
-        self._changed.add(stock)
-        return stock
+    def _listed(self, device_set: DeviceSet) -> DeviceSet:
+        for pool in device_set.pools:
+            self._listing[pool.driver, pool.name].add(device_set)
+        self._changed.add(device_set)
+        return device_set
 
 
 class PartitionedInventory(Inventory):
@@ -140,7 +143,7 @@ class PartitionedInventory(Inventory):
     per_device_selection = True
 
 
-def _note_unknown_holdings(snapshot: Snapshot) -> None:
+def _warn_of_unallocated_claims(snapshot: Snapshot) -> None:
     for node in snapshot.nodes:
         for pod in node.by_key.values():
             if pod.spec.resource_claims and pod.spec.node_name and not are_allocated(pod.claims, pod.pod):

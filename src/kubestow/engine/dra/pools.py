@@ -1,4 +1,4 @@
-"""ResourceSlices gathered into pools."""
+"""ResourceSlices gathered into pools. Mirrors internal/stable/pools_stable.go."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -40,7 +40,7 @@ def pool_id(resource_slice: ResourceSlice) -> PoolId:
 
 
 def gather(slices: Iterable[ResourceSlice]) -> list[Pool]:
-    """Pools and their slices go by name. In kube-scheduler their order is random."""
+    """Pools and their slices are sorted by name. In kube-scheduler their order is random."""
     pools: dict[PoolId, Pool] = {}
     for each in sorted(slices, key=lambda each: (pool_id(each), -each.spec.pool.generation, each.name)):
         if (pool := pools.get(pool_id(each))) is None:

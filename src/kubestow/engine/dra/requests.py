@@ -1,4 +1,4 @@
-"""Requests, resolved against their classes and the feature gates: which devices would do for each."""
+"""Device requests, resolved against their DeviceClasses and the feature gates: which devices match each."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
@@ -7,17 +7,18 @@ from kubestow.api.dra import DeviceClaim, DeviceClass, DeviceRequest, DeviceSubR
 from kubestow.api.quantity import Quantity
 from kubestow.api.taints import blocking
 from kubestow.engine.dra.capacity import consumption
+from kubestow.engine.dra.cel.errors import SelectorError, Unsupported
 from kubestow.engine.dra.devices import DeviceState, DeviceType
-from kubestow.engine.dra.selectors import SelectorError, Unsupported, selects
+from kubestow.engine.dra.selectors import selects
 
-BROKEN = -(1 << 30)
-"""Stands for a selector's failure among the 1 and 0 of usable and unusable slots, and outweighs any sum of them."""
+SELECTOR_FAILED = -(1 << 30)
+"""A selector's failure, where a usable device is 1 and an unusable one 0. Any sum that includes it is negative."""
 
-_COUNTER_FAULT = (
-    "Kubernetes 1.34 does not give back the counters of a partition that it passes over for a taint or a constraint, "
+_COUNTER_BUG = (
+    "Kubernetes 1.34 does not give back the counters of a partition that it skips for a taint or a constraint, "
     "so it may reject claims that are predicted to fit on devices of these drivers"
 )
-_SHARED_PARTITION_FAULT = (
+_SHARED_PARTITION_BUG = (
     "Kubernetes 1.34 forgets the counters of a shareable partition once it is allocated, "
     "so it may overcommit devices of these drivers where claims are predicted not to fit"
 )
@@ -29,7 +30,7 @@ class RequestContext(NamedTuple):
     warn: Callable[[str, str], None]
 
     def gate(self, name: str, consequence: str, subject: str) -> bool:
-        """Whether the gate is on. If not, say what follows from that."""
+        """Whether the gate is on. If not, warn of the consequence."""
         if not self.gates[name]:
             self.warn(f"{consequence} unless the feature gate {name} is switched on", subject)
         return self.gates[name]
@@ -43,11 +44,11 @@ class Constraint(NamedTuple):
 
 
 class Fit(NamedTuple):
-    """What a wish makes of a kind of device, in use or not."""
+    """How a device type matches a subrequest, whether or not the device is allocated."""
 
     selected: bool = False
     allowed: bool = False
-    """Selected, and not kept from the wish by a taint or a feature gate."""
+    """Selected, and not excluded by a taint or a feature gate."""
     amounts: dict[str, Quantity] = {}
     """What the device must have left of each capacity."""
     shared: bool = False
@@ -56,7 +57,7 @@ class Fit(NamedTuple):
 
 
 class SubRequest(dict[DeviceState, int]):
-    """A request or subrequest. `wish[slot]` is 1 where it could take the device as things are, else 0 or BROKEN."""
+    """A request or subrequest. Maps a device's state to 1 if it can be allocated, else to 0 or SELECTOR_FAILED."""
 
     def __init__(
         self, claim: int, name: str, spec: DeviceSubRequest, constraints: list[Constraint], context: RequestContext
@@ -68,33 +69,38 @@ class SubRequest(dict[DeviceState, int]):
         self.takes_all = spec.allocation_mode == "All"
         self.count = spec.count or 1
         self.forbidden = _forbidden(name, spec, context)
-        self.meets_counters = False
-        """Whether any device that it has been shown consumes counters."""
+        self.uses_counters = False
+        """Whether any device that it has matched so far consumes counters."""
         self._context = context
         self._fits: dict[DeviceType, Fit] = {}
 
-    def __missing__(self, slot: DeviceState) -> int:
+    def __missing__(self, state: DeviceState) -> int:
         usable = 0
-        if not self.is_taken(slot):
-            fit = self.fit(slot.kind)
-            usable = BROKEN if fit.error else int(fit.allowed and has_room(slot, fit.amounts))
-        self[slot] = usable
+        if not self.is_taken(state):
+            fit = self.fit(state.device_type)
+            usable = SELECTOR_FAILED if fit.error else int(fit.allowed and has_capacity(state, fit.amounts))
+        self[state] = usable
         return usable
 
-    def is_taken(self, slot: DeviceState) -> bool:
-        owners, shares, _ = slot.use
+    def is_taken(self, state: DeviceState) -> bool:
+        owners, shares, _ = state.use
         return not self.spec.admin_access and bool(
             owners or (shares and not self._context.gates["DRAConsumableCapacity"])
         )
 
-    def fit(self, kind: DeviceType) -> Fit:
-        if (fit := self._fits.get(kind)) is None:
-            fit = self._fits[kind] = self._judge(kind)
-            self.meets_counters |= fit.allowed and bool(kind.device.consumes_counters)
+    def fit(self, device_type: DeviceType) -> Fit:
+        if (fit := self._fits.get(device_type)) is None:
+            fit = self._fits[device_type] = self._evaluate(device_type)
+            self.uses_counters |= fit.allowed and bool(device_type.device.consumes_counters)
         return fit
 
-    def _judge(self, kind: DeviceType) -> Fit:
-        device, driver, (classes, gates, warn), gate = kind.device, kind.driver, self._context, self._context.gate
+    def _evaluate(self, device_type: DeviceType) -> Fit:
+        device, driver, (classes, gates, warn), gate = (
+            device_type.device,
+            device_type.driver,
+            self._context,
+            self._context.gate,
+        )
         class_name = self.spec.device_class_name
         if device.binding_conditions:
             warn("devices with binding conditions are not modelled, and are left out", driver)
@@ -109,7 +115,7 @@ class SubRequest(dict[DeviceState, int]):
                         warn("device selectors use CEL that is not modelled, so their pods get no place", error.name)
                     return Fit(error=f"{owner}: selector #{index}: {error}")
         amounts = consumption(device, self.spec.capacity.requests) if gates["DRAConsumableCapacity"] else {}
-        if amounts is None or not kind.reachable:
+        if amounts is None or not device_type.reachable:
             return Fit()
         shared = device.allow_multiple_allocations and gate(
             "DRAConsumableCapacity", "shareable devices are given out whole", driver
@@ -122,9 +128,9 @@ class SubRequest(dict[DeviceState, int]):
             "DRADeviceTaints", "device taints are ignored", driver
         )
         if device.consumes_counters and (tainted or self.constraints):
-            warn(_COUNTER_FAULT, driver)
+            warn(_COUNTER_BUG, driver)
         if device.consumes_counters and shared:
-            warn(_SHARED_PARTITION_FAULT, driver)
+            warn(_SHARED_PARTITION_BUG, driver)
         return Fit(True, not tainted, amounts, shared)
 
 
@@ -142,8 +148,8 @@ def _forbidden(name: str, spec: DeviceSubRequest, context: RequestContext) -> st
     return None
 
 
-def has_room(slot: DeviceState, amounts: Mapping[str, Quantity]) -> bool:
-    return not amounts or all(amount.nano <= slot.left[name] for name, amount in amounts.items())
+def has_capacity(state: DeviceState, amounts: Mapping[str, Quantity]) -> bool:
+    return not amounts or all(amount.nano <= state.left[name] for name, amount in amounts.items())
 
 
 Alternatives = list[SubRequest]

@@ -4,20 +4,9 @@ from functools import lru_cache
 
 from kubestow.api.dra import Device
 from kubestow.api.meta import signature
+from kubestow.engine.dra.cel.errors import SelectorError
 
 _REMEMBERED_VERDICTS = 1 << 14
-
-
-class SelectorError(Exception):
-    """The expression gave no answer, which is neither a match nor a miss."""
-
-
-class Unsupported(SelectorError):
-    """Kubernetes could evaluate the expression, but we cannot."""
-
-    def __init__(self, name: str) -> None:
-        super().__init__(f"CEL compile error: kubestow does not support {name}")
-        self.name = name
 
 
 def selects(expression: str, driver: str, device: Device) -> bool:
@@ -26,9 +15,9 @@ def selects(expression: str, driver: str, device: Device) -> bool:
 
 class _Selector:
     def __init__(self, expression: str) -> None:
-        from kubestow.engine.dra.cel import Program  # slow to import, and most clusters never need it
+        from kubestow.engine.dra.cel.program import CompiledSelector  # slow to import, and rarely needed
 
-        self._program = Program(expression)
+        self._program = CompiledSelector(expression)
         self._verdicts: dict[bytes, bool | SelectorError] = {}
 
     def __call__(self, driver: str, device: Device) -> bool:

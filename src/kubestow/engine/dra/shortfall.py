@@ -1,4 +1,4 @@
-"""For people: what a node lacks for a pod's claims."""
+"""Explains what a node lacks for a pod's claims."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -17,13 +17,17 @@ class Shortfall(NamedTuple):
     remedy: str
 
 
-def shortfall(requests: list[Alternatives], shelf: NodeDevices, claims: Sequence[str]) -> Shortfall:
-    """Of the first request that fails even alone, at its nearest alternative."""
+def shortfall(requests: list[Alternatives], devices: NodeDevices, claims: Sequence[str]) -> Shortfall:
+    """Describes the first request that fails even alone, by its subrequest that lacks the fewest devices."""
     for request in requests:
         several = sum(each[0].claim == request[0].claim for each in requests) > 1 or len(request) > 1
         found = [
-            _alone(wish, shelf, f"claim {claims[wish.claim]}" + (f" (request {wish.name})" if several else ""))
-            for wish in request
+            _alone(
+                subrequest,
+                devices,
+                f"claim {claims[subrequest.claim]}" + (f" (request {subrequest.name})" if several else ""),
+            )
+            for subrequest in request
         ]
         if all(found):
             return min(filter(None, found), key=lambda each: each.lacking)
@@ -32,44 +36,47 @@ def shortfall(requests: list[Alternatives], shelf: NodeDevices, claims: Sequence
     return Shortfall(0, detail, "free more devices, or ask for fewer or with fewer constraints")
 
 
-def _alone(wish: SubRequest, shelf: NodeDevices, subject: str) -> Shortfall | None:
-    counters, of_class = Counters(shelf), f"of class {wish.spec.device_class_name}"
-    fits = [wish.fit(slot.kind) for slot in shelf.slots]
+def _alone(subrequest: SubRequest, devices: NodeDevices, subject: str) -> Shortfall | None:
+    counters, of_class = Counters(devices), f"of class {subrequest.spec.device_class_name}"
+    fits = [subrequest.fit(state.device_type) for state in devices.device_states]
     matching = [position for position, fit in enumerate(fits) if fit.selected]
-    barred = sum(not fits[each].allowed for each in matching)
+    excluded = sum(not fits[each].allowed for each in matching)
     free = [
         each
         for each in matching
-        if wish[shelf.slots[each]] > 0 and (not shelf.entries[each].device.consumes_counters or counters.allow(each))
+        if subrequest[devices.device_states[each]] > 0
+        and (not devices.entries[each].device.consumes_counters or counters.allow(each))
     ]
-    wanted = max(1, len(matching)) if wish.takes_all else wish.count
+    wanted = max(1, len(matching)) if subrequest.takes_all else subrequest.count
     usable, terms = len(free), ""
-    for _, attribute, distinct in wish.constraints:
-        values = Counter(shelf.slots[each].kind.attribute(attribute) for each in free)
+    for _, attribute, distinct in subrequest.constraints:
+        values = Counter(devices.device_states[each].device_type.attribute(attribute) for each in free)
         del values[None]
         usable = min(usable, len(values) if distinct else max(values.values(), default=0))
         terms += f" {'and' if terms else 'with'} {'a different' if distinct else 'the same'} {attribute.split('/')[-1]}"
-    if usable >= wanted or (usable and not wish.constraints and any(fits[each].shared for each in free)):
+    if usable >= wanted or (usable and not subrequest.constraints and any(fits[each].shared for each in free)):
         return None
 
-    amounts = " and ".join(f"{amount} {name}" for name, amount in wish.spec.capacity.requests.items())
-    needs = f"{f'{amounts} of ' if amounts else ''}{'all devices' if wish.takes_all else counted(wanted, 'device')}"
+    amounts = " and ".join(f"{amount} {name}" for name, amount in subrequest.spec.capacity.requests.items())
+    needs = (
+        f"{f'{amounts} of ' if amounts else ''}{'all devices' if subrequest.takes_all else counted(wanted, 'device')}"
+    )
     has = f"{len(matching)} match{'es' if len(matching) == 1 else ''}" if matching else "none match"
     if matching:
         has += f", {len(free)} {'is' if len(free) == 1 else 'are'} free"
-    if barred:
-        has += f", {barred} tainted or behind a feature gate"
+    if excluded:
+        has += f", {excluded} tainted or behind a feature gate"
     if usable < len(free):
         has += f", at most {usable} of them together"
     if len(matching) < wanted:
         remedy = f"add {counted(wanted - len(matching), 'matching device')} {of_class}"
-    elif len(matching) - barred < wanted:
+    elif len(matching) - excluded < wanted:
         remedy = f"tolerate the taints of the devices {of_class}, or switch on their feature gate"
     elif len(free) < wanted:
         remedy = f"free {counted(wanted - usable, 'device')} {of_class}"
     else:
         remedy = f"drop the constraint of {subject}"
-    if usable and not wish.takes_all:
+    if usable and not subrequest.takes_all:
         remedy += f", or ask for {usable}"
     lacking = wanted - usable + max(0, wanted - len(matching))
     return Shortfall(lacking, f"{subject} needs {needs} {of_class}{terms}; {has}", remedy)

@@ -1,4 +1,4 @@
-"""What each node is expected to strand as it is, and how much more with a pod on it."""
+"""How many GPUs each node is expected to strand as it is, and how many more with a pod on it."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -10,38 +10,39 @@ from kubestow.engine.arrays import Floats, Integers, Mask
 from kubestow.engine.dra.devices import DeviceState
 from kubestow.engine.dra.inventory import Inventory
 from kubestow.engine.dra.requests import RequestContext, SubRequest
-from kubestow.engine.packing.dra_devices import DraGpus, Picker, claimed_gpus
+from kubestow.engine.packing.dra_devices import DraGpus, Picker, dra_gpus
 from kubestow.engine.packing.extended_resources import ExtendedResourceGpus, PodShape
 from kubestow.engine.packing.scarcity import Scarcity
-from kubestow.engine.packing.tables import Shape, forecast_for
-from kubestow.engine.packing.workload_mix import Sample, is_counted_gpu, rules_of
+from kubestow.engine.packing.tables import Shape, fragmentation_table
+from kubestow.engine.packing.workload_mix import Sample, is_extended_gpu, node_constraints_key
 from kubestow.engine.snapshot import PodInfo, Snapshot
 from kubestow.engine.snapshot.node_index import NodeIndex
 from kubestow.engine.snapshot.usage import Usage
 
-_MOST_RULES = 64
+_MOST_NODE_CONSTRAINTS = 64
 _FEW_ROWS = 8
 
 
 class GpuType:
-    """One kind of GPU and the pods that ask for it.
+    """One extended resource or DRA driver, and the pods that request its GPUs.
 
-    Its figures have a column for each node. The rows are the GPUs that it will strand, then each class's reach.
+    Its figures have a column for each node. The first row is the GPUs that the node will strand; the others are the
+    GPUs available on it to each class of `Scarcity`.
     """
 
     def __init__(self, gpus: ExtendedResourceGpus | DraGpus, sample: Sample, snapshot: Snapshot) -> None:
         usage = snapshot.tracker(Usage)
         self._gpus = gpus
         self.present: Mask = gpus.installed > 0
-        customers = _placeable(list(gpus.customers(sample)), gpus.installed, snapshot)
+        pod_shapes = _placeable(list(gpus.pod_shapes(sample)), gpus.installed, snapshot)
         shapes = Counter[Shape]()
-        for each in customers:
+        for each in pod_shapes:
             shapes[each.shape] += each.count_seen
         shapes = shapes or Counter([_fair_share(gpus.installed, usage)])
         resources = sorted({name for shape in shapes for name, _ in shape.needs})
-        tops = tuple([(name, int(usage.allocatable[name][self.present].max())) for name in resources])
-        self._forecast = forecast_for(tuple(sorted(shapes.items())), tops, int(gpus.installed.max()))
-        self._scarcity = Scarcity(customers, resources, self.present)
+        maxima = tuple([(name, int(usage.allocatable[name][self.present].max())) for name in resources])
+        self._table = fragmentation_table(tuple(sorted(shapes.items())), maxima, int(gpus.installed.max()))
+        self._scarcity = Scarcity(pod_shapes, resources, self.present)
         self._free = [usage.free[name] for name in resources]
         self.figures = np.zeros((1 + len(self._scarcity), snapshot.size))
         self._whole = np.zeros(snapshot.size)
@@ -56,42 +57,42 @@ class GpuType:
 
     def assess(self, rows: Integers, pod: PodInfo | None = None, picker: Picker | None = None) -> tuple[Floats, Floats]:
         """The figures and the whole GPUs of these nodes, with the pod on each."""
-        gpus, forecast, scarcity = self._gpus, self._forecast, self._scarcity
+        gpus, table, scarcity = self._gpus, self._table, self._scarcity
         examples, example_of = rows, None
         if len(rows) > _FEW_ROWS:
             _, firsts, example_of = np.unique(gpus.states(rows), return_index=True, return_inverse=True)
             examples = rows[firsts]
         if isinstance(gpus, DraGpus):
-            rooms = [gpus.room(row, forecast, picker) for row in examples.tolist()]
+            free_gpus = [gpus.free_gpus(row, table, picker) for row in examples.tolist()]
         else:
-            rooms = [gpus.room(row, forecast, pod) for row in examples.tolist()]
-        figures = np.array([each[:3] + scarcity.seats(*each[2:]) for each in rooms], float).T
+            free_gpus = [gpus.free_gpus(row, table, pod) for row in examples.tolist()]
+        figures = np.array([each[:3] + scarcity.pod_counts(*each[2:]) for each in free_gpus], float).T
         if example_of is not None:
             figures = figures.take(example_of, axis=1)
         free = np.array([each.take(rows) for each in self._free])
         if pod:
-            free -= [[1 if name == PODS else pod.resources.requests.get(name, 0)] for name in forecast.resources]
+            free -= [[1 if name == PODS else pod.resources.requests.get(name, 0)] for name in table.resources]
         whole = figures[2].copy()
-        figures[2] = figures[0] + forecast.stranded(figures[1], whole.astype(np.int64), free)
+        figures[2] = figures[0] + table.stranded(figures[1], whole.astype(np.int64), free)
         if len(scarcity):
-            figures[3:] = scarcity.reach(rows, figures[3:], free)
+            figures[3:] = scarcity.available(rows, figures[3:], free)
         return figures[2:], whole
 
 
-def _placeable(customers: list[PodShape], installed: Integers, snapshot: Snapshot) -> list[PodShape]:
-    """Each with only the nodes that its rules allow. Those that no node is large enough for are left out."""
-    traits, allocatable = snapshot.tracker(NodeIndex), snapshot.tracker(Usage).allocatable
-    rules = [rules_of(each.pod) for each in customers]
+def _placeable(pod_shapes: list[PodShape], installed: Integers, snapshot: Snapshot) -> list[PodShape]:
+    """Each with only the nodes that its affinity and tolerations allow. Shapes too large for any node are left out."""
+    node_index, allocatable = snapshot.tracker(NodeIndex), snapshot.tracker(Usage).allocatable
+    keys = [node_constraints_key(each.pod) for each in pod_shapes]
     specs, counts = {}, Counter[bytes]()
-    for key, each in zip(rules, customers, strict=True):
+    for key, each in zip(keys, pod_shapes, strict=True):
         specs[key] = each.pod.spec
         counts[key] += each.count_seen
     allowed = {
-        key: traits.wanted_by(specs[key]) > traits.tainted_against(specs[key].tolerations)
-        for key, _ in counts.most_common(_MOST_RULES)
+        key: node_index.wanted_by(specs[key]) > node_index.tainted_against(specs[key].tolerations)
+        for key, _ in counts.most_common(_MOST_NODE_CONSTRAINTS)
     }
     found = []
-    for key, each in zip(rules, customers, strict=True):
+    for key, each in zip(keys, pod_shapes, strict=True):
         rows = each.rows & allowed.get(key, True)
         large = rows & (installed >= each.shape.size)
         for name, amount in each.shape.needs:
@@ -102,26 +103,26 @@ def _placeable(customers: list[PodShape], installed: Integers, snapshot: Snapsho
 
 
 def _fair_share(installed: Integers, usage: Usage) -> Shape:
-    """Until a pod has asked for these GPUs, each is taken to need its part of the leanest node."""
+    """The shape assumed until a pod requests these GPUs: one GPU, with the least CPU and memory per GPU of any node."""
     present = installed > 0
     needs = [(name, int((usage.allocatable[name][present] // installed[present]).min())) for name in (CPU, MEMORY)]
     return Shape(1, (*needs, (PODS, 1)), tuple(needs))
 
 
 class CostModel:
-    """Good for one sample of the mix, while `is_current`."""
+    """Valid for one sample of the workload mix, while `is_current`."""
 
     def __init__(
         self, snapshot: Snapshot, sample: Sample, inventory: Inventory | None, context: RequestContext
     ) -> None:
         self.snapshot = snapshot
         self._sample, self._epoch, self._inventory = sample, snapshot.epoch, inventory
-        self._claimed = claimed_gpus(inventory, context) if inventory else []
+        self._dra_gpus = dra_gpus(inventory, context) if inventory else []
         self._states = inventory and inventory.states
         installed = snapshot.tracker(Usage).allocatable
-        counted = [ExtendedResourceGpus(name, snapshot) for name in sorted(filter(is_counted_gpu, installed))]
-        kinds: list[ExtendedResourceGpus | DraGpus] = [*counted, *self._claimed]
-        self.markets = [GpuType(gpus, sample, snapshot) for gpus in kinds if (gpus.installed > 0).any()]
+        extended = [ExtendedResourceGpus(name, snapshot) for name in sorted(filter(is_extended_gpu, installed))]
+        device_types: list[ExtendedResourceGpus | DraGpus] = [*extended, *self._dra_gpus]
+        self.markets = [GpuType(gpus, sample, snapshot) for gpus in device_types if (gpus.installed > 0).any()]
         self.revisions = np.zeros(snapshot.size, np.int64)
         """How often each node's figures have been worked out."""
         self._version: int | None = None
@@ -145,34 +146,34 @@ class CostModel:
             self._numbers = numbers.copy()
         rows = np.arange(snapshot.size) if changed is None else np.array(list(set(changed)), np.int64)
         self.revisions[rows] += 1
-        for market in self.markets:
-            market.update(rows)
+        for gpu_type in self.markets:
+            gpu_type.update(rows)
 
-    def order(self, wish: SubRequest, slots: Sequence[DeviceState], candidates: list[int]) -> list[int]:
+    def order(self, subrequest: SubRequest, device_states: Sequence[DeviceState], candidates: list[int]) -> list[int]:
         ranks: dict[int, tuple[float, ...]] = {}
-        for gpus in self._claimed if len(candidates) > 1 else ():
-            ranks |= gpus.ranks(wish, slots, candidates)
-        # Where other devices would do too, the slices' order says which is wanted.
+        for gpus in self._dra_gpus if len(candidates) > 1 else ():
+            ranks |= gpus.ranks(subrequest, device_states, candidates)
+        # If some candidates are not GPUs that are packed, the order of the slices is kept.
         return sorted(candidates, key=ranks.__getitem__) if len(ranks) == len(candidates) else candidates
 
 
 class Costs:
-    """For pods that ask the same: the change to each node's figures, worked out again only where the node changed."""
+    """What pods with equal requests change in each node's figures. Recomputed only for the nodes that changed."""
 
-    def __init__(self, outlook: CostModel) -> None:
-        self._outlook = outlook
-        self._changes = [np.zeros_like(market.figures) for market in outlook.markets]
-        self._revisions = np.zeros_like(outlook.revisions)
+    def __init__(self, model: CostModel) -> None:
+        self._model = model
+        self._changes = [np.zeros_like(gpu_type.figures) for gpu_type in model.markets]
+        self._revisions = np.zeros_like(model.revisions)
 
     def of(self, pod: PodInfo, picker: Picker | None, feasible: Mask) -> Floats:
         """In GPUs. It is right only for the feasible nodes."""
-        outlook = self._outlook
-        outlook.update()
-        stale = (feasible & (self._revisions != outlook.revisions)).nonzero()[0]
-        self._revisions[stale] = outlook.revisions[stale]
+        model = self._model
+        model.update()
+        stale = (feasible & (self._revisions != model.revisions)).nonzero()[0]
+        self._revisions[stale] = model.revisions[stale]
         costs = np.zeros(len(feasible))
-        for market, changes in zip(outlook.markets, self._changes, strict=True):
-            if (rows := stale[market.present[stale]]).size:
-                changes[:, rows] = market.assess(rows, pod, picker)[0] - market.figures.take(rows, axis=1)
-            costs += market.prices @ changes
+        for gpu_type, changes in zip(model.markets, self._changes, strict=True):
+            if (rows := stale[gpu_type.present[stale]]).size:
+                changes[:, rows] = gpu_type.assess(rows, pod, picker)[0] - gpu_type.figures.take(rows, axis=1)
+            costs += gpu_type.prices @ changes
         return costs

@@ -24,20 +24,20 @@ Picker = Callable[[int], Sequence[Pick]]
 """The devices that a pod would get on the node of a row."""
 
 
-class _Device(NamedTuple):
+class _FreeDevice(NamedTuple):
     free: float
-    leftovers: list[float]
-    """What will stay empty of it, by the parts that are free."""
+    unused: list[float]
+    """The fraction that is expected to stay unused, indexed by the number of free parts."""
     group: Hashable
 
 
-def is_packed(kind: DeviceType) -> bool:
+def is_packed(device_type: DeviceType) -> bool:
     """Partitions overlap, so they cannot be counted as GPUs."""
-    return is_gpu_driver(kind.driver) and kind.reachable and not kind.device.consumes_counters
+    return is_gpu_driver(device_type.driver) and device_type.reachable and not device_type.device.consumes_counters
 
 
 class DraGpus:
-    """Those of one driver. `layouts` has the kinds of device that nodes have, and `layout_of` indexes it by row."""
+    """The GPUs of one driver. `layouts` has the device types that nodes have, and `layout_of` indexes it by row."""
 
     def __init__(
         self,
@@ -50,18 +50,20 @@ class DraGpus:
         self.driver = driver
         self._inventory = inventory
         self._context = context
-        self._layouts = [[kind for kind in kinds if self._is_ours(kind)] for kinds in layouts]
+        self._layouts = [
+            [device_type for device_type in device_types if self._is_ours(device_type)] for device_types in layouts
+        ]
         self._layout_of = layout_of
-        self.installed: Integers = np.array([len(kinds) for kinds in self._layouts])[layout_of]
-        self._wishes: list[tuple[SubRequest, int]] = []
+        self.installed: Integers = np.array([len(device_types) for device_types in self._layouts])[layout_of]
+        self._subrequests: list[tuple[SubRequest, int]] = []
         self._attribute = ""
-        """What the mix most often wants its devices to have in common."""
+        """The `matchAttribute` that is most common in the workload mix."""
         self._device = cache(self._describe)
-        self._leftovers = cache(self._tabulate)
+        self._unused = cache(self._tabulate)
         self._shares: dict[tuple[int, DeviceType], tuple[SubRequest, float]] = {}
 
-    def customers(self, sample: Sample) -> Iterator[PodShape]:
-        """Call it once, before all else."""
+    def pod_shapes(self, sample: Sample) -> Iterator[PodShape]:
+        """Call it once, before any other method: it records the requests that they use."""
         by_claims: dict[bytes, Sample] = {}
         for pod, count in sample:
             by_claims.setdefault(signature([claim.spec for claim in pod.claims]), []).append((pod, count))
@@ -69,14 +71,14 @@ class DraGpus:
         for pods in by_claims.values():
             total, gpus, matched = sum(count for _, count in pods), 0.0, set[str]()
             rows = self.installed > 0
-            for wish in self._first_wishes(pods[0][0]):
-                suited, kinds = self._suited(wish)
-                if kinds:
-                    count = len(kinds) if wish.takes_all else wish.count
-                    gpus += count * self._share(wish, kinds[0])
+            for subrequest in self._first_subrequests(pods[0][0]):
+                suited, device_types = self._suited(subrequest)
+                if device_types:
+                    count = len(device_types) if subrequest.takes_all else subrequest.count
+                    gpus += count * self._share(subrequest, device_types[0])
                     rows = rows & suited
-                    matched |= {each.attribute for each in wish.constraints if not each.distinct}
-                    self._wishes.append((wish, total * count))
+                    matched |= {each.attribute for each in subrequest.constraints if not each.distinct}
+                    self._subrequests.append((subrequest, total * count))
             if gpus > 1:
                 attributes.update(dict.fromkeys(sorted(matched), total))
             for pod, count in pods if gpus else ():
@@ -88,17 +90,17 @@ class DraGpus:
     def states(self, rows: Integers) -> Integers:
         return self._inventory.numbers()[rows]
 
-    def room(self, row: int, forecast: FragmentationTable, picker: Picker | None) -> FreeGpus:
-        slots = self._inventory.states[self._inventory.numbers().item(row)] or ()
+    def free_gpus(self, row: int, table: FragmentationTable, picker: Picker | None) -> FreeGpus:
+        device_states = self._inventory.states[self._inventory.numbers().item(row)] or ()
         taken: dict[int, float] = {}
-        for wish, position in picker(row) if picker else ():
-            if not wish.spec.admin_access:
-                taken[position] = taken.get(position, 0) + self._share(wish, slots[position].kind)
+        for subrequest, position in picker(row) if picker else ():
+            if not subrequest.spec.admin_access:
+                taken[position] = taken.get(position, 0) + self._share(subrequest, device_states[position].device_type)
         stranded = usable = 0.0
         whole: dict[Hashable, int] = {}
-        for position, device in enumerate(map(self._device, slots)):
+        for position, device in enumerate(map(self._device, device_states)):
             if device and (free := device.free - taken.get(position, 0)) > 0:
-                left = device.leftovers[parts(free)]
+                left = device.unused[parts(free)]
                 stranded += left
                 if free < 1:
                     usable += free - left
@@ -108,81 +110,87 @@ class DraGpus:
         if not self._attribute:
             return FreeGpus(stranded, usable + count, count)
         groups = tuple(sorted(whole.values()))
-        return FreeGpus(stranded + sum(map(forecast.stranded_among, groups)), usable + count, count, groups)
+        return FreeGpus(stranded + sum(map(table.stranded_among, groups)), usable + count, count, groups)
 
     def ranks(
-        self, wish: SubRequest, slots: Sequence[DeviceState], candidates: list[int]
+        self, subrequest: SubRequest, device_states: Sequence[DeviceState], candidates: list[int]
     ) -> dict[int, tuple[float, ...]]:
         """Lowest for the device that strands least, then for the fullest, then by its free neighbours."""
-        devices = list(map(self._device, slots))
+        devices = list(map(self._device, device_states))
         groups = [each.group for each in devices if each and each.free == 1] if self._attribute else []
         ranks: dict[int, tuple[float, ...]] = {}
         for position in candidates:
             if device := devices[position]:
-                free, leftovers, group = device
-                after = max(free - self._share(wish, slots[position].kind), 0)
-                ranks[position] = round(leftovers[parts(after)] - leftovers[parts(free)], 9), free, groups.count(group)
+                free, unused, group = device
+                after = max(free - self._share(subrequest, device_states[position].device_type), 0)
+                ranks[position] = round(unused[parts(after)] - unused[parts(free)], 9), free, groups.count(group)
         return ranks
 
-    def _is_ours(self, kind: DeviceType) -> bool:
-        return kind.driver == self.driver and is_packed(kind)
+    def _is_ours(self, device_type: DeviceType) -> bool:
+        return device_type.driver == self.driver and is_packed(device_type)
 
-    def _first_wishes(self, pod: PodInfo) -> list[SubRequest]:
+    def _first_subrequests(self, pod: PodInfo) -> list[SubRequest]:
         requests = [request for claim in pod.claims for request in claim.spec.devices.requests]
-        if any(wish.device_class_name not in self._context.classes for r in requests for _, wish in alternatives(r)):
+        if any(
+            subrequest.device_class_name not in self._context.classes
+            for r in requests
+            for _, subrequest in alternatives(r)
+        ):
             return []
         return [first for first, *_ in resolve(pod.claims, self._context) if not first.spec.admin_access]
 
-    def _suited(self, wish: SubRequest) -> tuple[Mask, list[DeviceType]]:
-        """The nodes with a device that would do when free, and those devices on one of them."""
+    def _suited(self, subrequest: SubRequest) -> tuple[Mask, list[DeviceType]]:
+        """The nodes with a matching device, allocated or not, and those devices on one of them."""
 
-        def suits(kind: DeviceType) -> bool:
-            return wish.fit(kind).allowed and self._share(wish, kind) <= 1
+        def suits(device_type: DeviceType) -> bool:
+            return subrequest.fit(device_type).allowed and self._share(subrequest, device_type) <= 1
 
-        suited = np.array([any(map(suits, kinds)) for kinds in self._layouts])
+        suited = np.array([any(map(suits, device_types)) for device_types in self._layouts])
         return suited[self._layout_of], list(filter(suits, self._layouts[suited.argmax()]))
 
-    def _share(self, wish: SubRequest, kind: DeviceType) -> float:
-        """Of the capacity of which it takes most."""
-        if (known := self._shares.get((id(wish), kind))) is None:
-            fit, capacity = wish.fit(kind), kind.device.capacity
+    def _share(self, subrequest: SubRequest, device_type: DeviceType) -> float:
+        """The fraction of the device that the subrequest takes: the largest over its capacities."""
+        if (known := self._shares.get((id(subrequest), device_type))) is None:
+            fit, capacity = subrequest.fit(device_type), device_type.device.capacity
             shares = [amount.nano / size for name, amount in fit.amounts.items() if (size := capacity[name].value.nano)]
             share = max(shares, default=0)
-            known = self._shares[id(wish), kind] = wish, share if fit.shared else max(share, 1)
+            known = self._shares[id(subrequest), device_type] = subrequest, share if fit.shared else max(share, 1)
         return known[1]
 
-    def _describe(self, slot: DeviceState) -> _Device | None:
-        kind = slot.kind
-        if slot.use.owners or not self._is_ours(kind):
+    def _describe(self, state: DeviceState) -> _FreeDevice | None:
+        device_type = state.device_type
+        if state.use.owners or not self._is_ours(device_type):
             return None
-        sizes = {name: capacity.value.nano for name, capacity in kind.device.capacity.items()}
-        free = min((slot.left[name] / size for name, size in sizes.items() if size), default=1)
-        group = kind.attribute(self._attribute) if self._attribute else None
-        return _Device(max(free, 0), self._leftovers(kind), group)
+        sizes = {name: capacity.value.nano for name, capacity in device_type.device.capacity.items()}
+        free = min((state.left[name] / size for name, size in sizes.items() if size), default=1)
+        group = device_type.attribute(self._attribute) if self._attribute else None
+        return _FreeDevice(max(free, 0), self._unused(device_type), group)
 
-    def _tabulate(self, kind: DeviceType) -> list[float]:
+    def _tabulate(self, device_type: DeviceType) -> list[float]:
         counts = Counter[int]()
-        for wish, count in self._wishes if kind.device.allow_multiple_allocations else ():
-            if wish.fit(kind).allowed and 0 < (share := self._share(wish, kind)) <= 1:
+        for subrequest, count in self._subrequests if device_type.device.allow_multiple_allocations else ():
+            if subrequest.fit(device_type).allowed and 0 < (share := self._share(subrequest, device_type)) <= 1:
                 counts[max(parts(share), 1)] += count
-        return _leftovers_of(tuple(sorted(counts.items())) or ((PARTS, 1),))
+        return _unused_of(tuple(sorted(counts.items())) or ((PARTS, 1),))
 
 
 @lru_cache(maxsize=64)
-def _leftovers_of(counts: tuple[tuple[int, int], ...]) -> list[float]:
+def _unused_of(counts: tuple[tuple[int, int], ...]) -> list[float]:
     sizes, weights = np.array(counts).T
-    leftovers: list[float] = (by_size(sizes, weights.astype(float), PARTS) / PARTS).tolist()
-    return leftovers
+    unused: list[float] = (by_size(sizes, weights.astype(float), PARTS) / PARTS).tolist()
+    return unused
 
 
-def claimed_gpus(inventory: Inventory, context: RequestContext) -> list[DraGpus]:
+def dra_gpus(inventory: Inventory, context: RequestContext) -> list[DraGpus]:
     numbers, number_of = np.unique(inventory.numbers(), return_inverse=True)
     layouts: dict[tuple[DeviceType, ...], int] = {}
-    found = [tuple([slot.kind for slot in inventory.states[number] or ()]) for number in numbers.tolist()]
-    layout_of = np.array([layouts.setdefault(kinds, len(layouts)) for kinds in found], np.int64)[number_of]
-    kinds = {kind for each in layouts for kind in each}
-    partitioned = {kind.driver for kind in kinds if kind.device.consumes_counters}
+    found = [tuple([state.device_type for state in inventory.states[number] or ()]) for number in numbers.tolist()]
+    layout_of = np.array([layouts.setdefault(device_types, len(layouts)) for device_types in found], np.int64)[
+        number_of
+    ]
+    device_types = {device_type for each in layouts for device_type in each}
+    partitioned = {device_type.driver for device_type in device_types if device_type.device.consumes_counters}
     for driver in sorted(filter(is_gpu_driver, partitioned)):
         inventory.snapshot.warn("the pack strategy leaves partitionable devices to the default order", driver)
-    drivers = sorted({kind.driver for kind in kinds if is_packed(kind)})
+    drivers = sorted({device_type.driver for device_type in device_types if is_packed(device_type)})
     return [DraGpus(driver, inventory, list(layouts), layout_of, context) for driver in drivers]

@@ -14,7 +14,7 @@ from kubestow.engine.snapshot.usage import Usage
 
 
 class PodShape(NamedTuple):
-    """A kind of pod that asks for some kind of GPU."""
+    """Pods with equal requests for one GPU type."""
 
     pod: PodInfo
     count_seen: int
@@ -26,29 +26,29 @@ class PodShape(NamedTuple):
 class ExtendedResourceGpus:
     def __init__(self, name: str, snapshot: Snapshot) -> None:
         self._name = name
-        self._machines = snapshot.numa_states
+        self._numa_states = snapshot.numa_states
         self._free = snapshot.tracker(Usage).free[name]
         self.installed = snapshot.tracker(Usage).allocatable[name]
 
-    def customers(self, sample: Sample) -> Iterator[PodShape]:
+    def pod_shapes(self, sample: Sample) -> Iterator[PodShape]:
         present = self.installed > 0
         for pod, count in sample:
             if gpus := pod.resources.requests.get(self._name):
                 yield PodShape(pod, count, Shape.of(pod, gpus), present)
 
     def states(self, rows: Integers) -> Integers:
-        """Equal for nodes that have the same room, and will after any pod."""
-        states: Integers = self._machines.numbers[rows] << 32 | np.maximum(self._free[rows], 0)
+        """Equal for nodes that have the same free GPUs, and will after any pod."""
+        states: Integers = self._numa_states.numbers[rows] << 32 | np.maximum(self._free[rows], 0)
         return states
 
-    def room(self, row: int, forecast: FragmentationTable, pod: PodInfo | None) -> FreeGpus:
-        machine: NumaState | None = self._machines[row]
+    def free_gpus(self, row: int, table: FragmentationTable, pod: PodInfo | None) -> FreeGpus:
+        numa_state: NumaState | None = self._numa_states[row]
         free = self._free.item(row)
         if pod:
             free -= pod.resources.requests.get(self._name, 0)
-            if machine and pod.resources.pod_request:
-                machine = admit(machine, pod.resources.pod_request).machine
+            if numa_state and pod.resources.pod_request:
+                numa_state = admit(numa_state, pod.resources.pod_request).machine
         free = max(free, 0)
-        if zoned := machine and forecast.zoned(machine, self._name):
+        if zoned := numa_state and table.zoned(numa_state, self._name):
             return FreeGpus(zoned.stranded, free, free, zoned.groups, zoned.widest)
         return FreeGpus(0, free, free)

@@ -1,4 +1,4 @@
-"""For one kind of GPU and one mix of pods: how many GPUs a node or a NUMA node is expected to strand."""
+"""For one GPU type and one workload mix: how many GPUs a node or a NUMA node is expected to strand."""
 
 from collections.abc import Mapping, Sequence
 from functools import cached_property, lru_cache
@@ -11,12 +11,12 @@ from kubestow.engine.arrays import Floats, Integers
 from kubestow.engine.numa import NumaState
 from kubestow.engine.numa.state import TopologyPolicy, unit
 from kubestow.engine.packing.fragmentation import STEPS, by_shortage, by_size
-from kubestow.engine.packing.workload_mix import is_counted_gpu
+from kubestow.engine.packing.workload_mix import is_extended_gpu
 from kubestow.engine.snapshot import PodInfo
 
 _MOST_GPUS = 64
-"""A node with more, such as of small shares, is judged as a scale model of itself."""
-_REMEMBERED_MACHINES = 1 << 16
+"""A node with more, such as of small shares, is scaled down to this many."""
+_CACHED_NUMA_STATES = 1 << 16
 
 Needs = tuple[tuple[str, int], ...]
 
@@ -29,7 +29,7 @@ class Shape(NamedTuple):
     pinned: Needs = ()
     """Those needs that a kubelet may want to meet on the GPUs' NUMA node."""
     together: bool = True
-    """Whether its GPUs must be neighbours on a node that minds that."""
+    """Whether its GPUs must be in one group (a NUMA node, or a `matchAttribute` value) where a node has groups."""
 
     @classmethod
     def of(cls, pod: PodInfo, gpus: float, *, together: bool = True) -> "Shape":
@@ -43,7 +43,7 @@ class Shape(NamedTuple):
 
 
 def _besides_gpus(amounts: Mapping[str, int]) -> Needs:
-    return tuple(sorted((name, amount) for name, amount in amounts.items() if amount and not is_counted_gpu(name)))
+    return tuple(sorted((name, amount) for name, amount in amounts.items() if amount and not is_extended_gpu(name)))
 
 
 class FreeGpus(NamedTuple):
@@ -55,28 +55,28 @@ class FreeGpus(NamedTuple):
     """The whole ones, and what will be used of those that are partly taken."""
     whole: int
     groups: tuple[int, ...] = ()
-    """The whole ones by neighbourhood; empty where that does not matter."""
+    """The whole ones in each group; empty where that does not matter."""
     widest: int | None = None
-    """If set, pods with more GPUs than this may span neighbourhoods."""
+    """If set, pods with more GPUs than this may span groups."""
 
 
 class FragmentationTable:
-    """`tops` has the most that any node has of each resource, and `most` of the GPUs."""
+    """`maxima` is the largest allocatable amount of each resource on any node, and `most` that of the GPUs."""
 
-    def __init__(self, shapes: Sequence[tuple[Shape, int]], tops: Needs, most: int) -> None:
-        self.resources = [name for name, _ in tops]
+    def __init__(self, shapes: Sequence[tuple[Shape, int]], maxima: Needs, most: int) -> None:
+        self.resources = [name for name, _ in maxima]
         self._shapes = [shape for shape, _ in shapes]
-        self._tops = tops
+        self._maxima = maxima
         self._most = min(most, _MOST_GPUS)
         self._sizes = np.array([shape.size for shape in self._shapes])
         self._weights = np.array([shape.gpus * count for shape, count in shapes], float)
         self._by_size = by_size(self._sizes, self._weights, self._most)
         self._shortages, self._steps = self._tabulate([shape.needs for shape in self._shapes])
-        self._offsets = np.arange(len(tops))[:, None] * self._shortages[0].size
-        self.zoned = lru_cache(_REMEMBERED_MACHINES)(self._zoned)
+        self._offsets = np.arange(len(maxima))[:, None] * self._shortages[0].size
+        self.zoned = lru_cache(_CACHED_NUMA_STATES)(self._zoned)
 
     def stranded(self, usable: Floats, whole: Integers, free: Integers) -> Floats:
-        """By nodes' totals. `free` has a row for each of `resources`."""
+        """The GPUs that each node strands, from its totals. `free` has a row for each of `resources`."""
         scale = self._most / np.maximum(usable, self._most)
         gpus = usable * scale
         below = gpus.astype(np.int64)
@@ -87,12 +87,12 @@ class FragmentationTable:
         return stranded
 
     def stranded_among(self, gpus: int) -> float:
-        """Of so many whole GPUs, by the pods' sizes alone."""
+        """How many of these whole GPUs are stranded, given only the pods' GPU counts."""
         return float(self._by_size[min(gpus, self._most)])
 
-    def _zoned(self, machine: NumaState, gpu: str) -> FreeGpus | None:
-        """None unless the kubelet rejects pods that it cannot align."""
-        layout = machine.layout
+    def _zoned(self, numa_state: NumaState, gpu: str) -> FreeGpus | None:
+        """None unless the Topology Manager rejects pods that it cannot align."""
+        layout = numa_state.layout
         if (
             layout.policy not in (TopologyPolicy.SINGLE_NUMA_NODE, TopologyPolicy.RESTRICTED)
             or gpu not in layout.managed
@@ -101,11 +101,11 @@ class FragmentationTable:
         *zones, in_no_zone = layout.capacity_of[gpu]
         if in_no_zone:
             return None
-        groups = tuple([max(free, 0) for free in machine.account_of[gpu].predicted[: layout.size]])
+        groups = tuple([max(free, 0) for free in numa_state.account_of[gpu].predicted[: layout.size]])
         stranded = sum(map(self.stranded_among, groups))
         for name, table, step in self._zone_shortages:
             if name in layout.managed and not layout.capacity_of[name][-1]:
-                for gpus, free in zip(groups, machine.account_of[name].predicted, strict=False):
+                for gpus, free in zip(groups, numa_state.account_of[name].predicted, strict=False):
                     stranded += table.item(min(gpus, self._most), min(max(free, 0) * unit(name) // step, STEPS))
         widest = max(zones) if layout.policy == TopologyPolicy.RESTRICTED else None
         return FreeGpus(stranded, sum(groups), sum(groups), groups, widest)
@@ -116,16 +116,16 @@ class FragmentationTable:
         return list(zip(self.resources, tables, steps.ravel().tolist(), strict=True))
 
     def _tabulate(self, needs: list[Needs]) -> tuple[Floats, Integers]:
-        """A share counts as a whole GPU that is filled with its like."""
+        """A share counts as a whole GPU that is filled with equal shares."""
         shares = np.array([min(shape.gpus, 1) for shape in self._shapes])
         amounts = [dict(each) for each in needs]
         found = []
-        for name, top in self._tops:
-            each_gpu = np.minimum(np.array([each.get(name, 0) for each in amounts]) / shares, 2.0 * top + 1)
+        for name, maximum in self._maxima:
+            each_gpu = np.minimum(np.array([each.get(name, 0) for each in amounts]) / shares, 2.0 * maximum + 1)
             found.append(
-                by_shortage(self._sizes, each_gpu.round().astype(np.int64), self._weights, self._most + 1, top)
+                by_shortage(self._sizes, each_gpu.round().astype(np.int64), self._weights, self._most + 1, maximum)
             )
         return np.array([table for table, _ in found]), np.array([[step] for _, step in found])
 
 
-forecast_for = lru_cache(maxsize=16)(FragmentationTable)
+fragmentation_table = lru_cache(maxsize=16)(FragmentationTable)

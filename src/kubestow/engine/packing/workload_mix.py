@@ -10,21 +10,21 @@ from kubestow.engine.snapshot import PodInfo, Snapshot, Tracker
 _GROWTH = 1.125
 
 Sample = list[tuple[PodInfo, int]]
-"""One pod of each kind, and how many there have been."""
+"""One pod of each shape, and how many there have been."""
 
 
 @lru_cache(maxsize=1 << 10)
-def is_counted_gpu(resource: str) -> bool:
+def is_extended_gpu(resource: str) -> bool:
     return is_gpu(resource) or resource.endswith("/gpu")
 
 
-def rules_of(pod: PodInfo) -> bytes:
+def node_constraints_key(pod: PodInfo) -> bytes:
     """Equal for pods that may use the same nodes."""
     return signature((pod.spec.node_selector, pod.spec.affinity.node_affinity.required, pod.spec.tolerations))
 
 
 class WorkloadMix(Tracker):
-    """It keeps no order of arrival. A pod that has left still counts, as its like may come again."""
+    """It keeps no order of arrival. A pod that has left still counts, as similar ones may follow."""
 
     def __init__(self, snapshot: Snapshot) -> None:
         super().__init__(snapshot)
@@ -40,19 +40,19 @@ class WorkloadMix(Tracker):
         self.note(pod)
 
     def note(self, pod: PodInfo) -> None:
-        footprint = pod.resources
-        if pod.key in self._seen or not (pod.spec.resource_claims or any(map(is_counted_gpu, footprint.requests))):
+        resources = pod.resources
+        if pod.key in self._seen or not (pod.spec.resource_claims or any(map(is_extended_gpu, resources.requests))):
             return
         self._seen.add(pod.key)
         if pod.spec.resource_claims and not pod.claims:
             pod = self.snapshot.pod_info(pod.pod)
-        pinned = footprint.pod_request and footprint.pod_request.peak()
-        key = signature((footprint.requests, pinned, [claim.spec for claim in pod.claims])) + rules_of(pod)
+        pinned = resources.pod_request and resources.pod_request.peak()
+        key = signature((resources.requests, pinned, [claim.spec for claim in pod.claims])) + node_constraints_key(pod)
         self._counts[key] += 1
         self._examples.setdefault(key, pod)
 
     def sample(self) -> Sample:
-        """The same list until the mix has grown by an eighth, since all tables are made anew from another."""
+        """The same list until the mix has grown by an eighth, since a new list rebuilds all tables."""
         if len(self._seen) > self._sampled * _GROWTH:
             self._sampled = len(self._seen)
             self._sample = [(self._examples[key], count) for key, count in sorted(self._counts.items())]

@@ -1,5 +1,4 @@
-"""Kubernetes' dialect of CEL, on top of the CEL library. Import it only when there is an expression to run."""
+"""Kubernetes' dialect of CEL, on top of the CEL library.
 
-from kubestow.engine.dra.cel.program import Program
-
-__all__ = ["Program"]
+Nothing is imported here, so that `errors` can be used without loading that library.
+"""

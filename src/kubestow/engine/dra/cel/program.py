@@ -1,4 +1,4 @@
-"""Compiling a device selector and running it."""
+"""Compiles and evaluates a device selector. Mirrors k8s.io/dynamic-resource-allocation/cel/compile.go."""
 
 import re
 from functools import cache
@@ -9,12 +9,12 @@ from cel_expr_python.ext import ext_bindings, ext_lists, ext_optional, ext_strin
 
 from kubestow.api.dra import Device, DeviceAttribute
 from kubestow.engine.dra.cel import values
+from kubestow.engine.dra.cel.errors import SelectorError, Unsupported
 from kubestow.engine.dra.cel.rewriting import names_read, rewritten
-from kubestow.engine.dra.selectors import SelectorError, Unsupported
 
 _MAX_LENGTH = 10 * 1024
 
-# What Kubernetes has and the library lacks, by a name that the compiler then misses.
+# What Kubernetes has and the library lacks, each with the identifiers that the compiler then reports as undeclared.
 _MISSING = {
     "the sets library": "sets",
     "the URL library": "url isURL",
@@ -38,7 +38,7 @@ def _environment() -> cel.Env:
     return cel.NewEnv(variables=variables, extensions=[*libraries, values.extension()])
 
 
-class Program:
+class CompiledSelector:
     """An expression that does not compile fails each time that it is run, as in kube-scheduler."""
 
     def __init__(self, expression: str) -> None:

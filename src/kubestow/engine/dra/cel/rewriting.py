@@ -62,7 +62,7 @@ def rewritten(expression: str) -> str:
 
 
 def _with_strict_equality(words: list[str]) -> str:
-    """The words are of one level of brackets."""
+    """Rewrites each `==` among the tokens of one bracket level."""
     done: list[str] = []
     left, relation, right = "", "", []
     for word in [*words, ","]:

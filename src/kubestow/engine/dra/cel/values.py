@@ -2,6 +2,8 @@
 
 The library has no opaque values, so each is a map with one entry, from its type's name to its canonical text. Such
 maps are equal when the values are, and like the real types they have no `<` and no `+`.
+
+Mirrors quantity.go and semverlib.go in k8s.io/apiserver/pkg/cel/library.
 """
 
 import re
@@ -30,7 +32,7 @@ def boxed_quantity(nano: int) -> Boxed:
 
 
 def boxed_version(text: str, normalize: bool = False) -> Boxed:
-    """Build metadata has no say in any comparison, and is dropped."""
+    """Build metadata does not affect any comparison, and is dropped."""
     if not (match := _VERSION.fullmatch(_normalized(text) if normalize else text)):
         raise ValueError(f"{text[:64]!r} is not a semantic version")
     return {SEMVER: match[1]}
