@@ -181,7 +181,7 @@ def test_when_idle_it_writes_only_its_heartbeat_and_a_deleted_object_comes_back(
 def test_it_is_on_standby_while_another_exporter_writes_and_takes_over_afterwards(machine):
     api, agent = machine.cluster.api, machine.agent
 
-    def rival_writes():
+    def other_writes():
         zones = [{"name": f"theirs-{time.time()}", "type": "Node"}]
         path = api.path(TOPOLOGY, "pinned")
         api.request("PATCH", path, {"zones": zones}, "application/merge-patch+json", fieldManager="other")
@@ -192,11 +192,11 @@ def test_it_is_on_standby_while_another_exporter_writes_and_takes_over_afterward
         ]
 
     before = writes()
-    rival_writes()
+    other_writes()
     api.create(objects.pod("meanwhile", guaranteed(2), nodeName="pinned"))
 
     def katalyst_has_the_pod():
-        rival_writes()
+        other_writes()
         return "meanwhile" in json.dumps(api.get(KATALYST, "pinned"))
 
     wait_for(katalyst_has_the_pod, interval=0.2)

@@ -192,7 +192,7 @@ def test_it_yields_to_a_later_plugin_without_taking_that_down(machine):
     plugin = Cards("a.io/later")
     with running(machine, plugin) as metric:
         wait_for_ids(machine, plugin.resource, "a", "b", "c")
-        # Without the pod-resources API a runner cannot see rivals, so this one barges in as other plugins do.
+        # Without the pod-resources API a runner cannot see other plugins, so this one registers anyway, as they do.
         with running(machine, Other(plugin.resource), socket="other.sock", pod_resources=PodResources([])):
             wait_for(lambda: metric(STANDING_BACK))
             wait_for_ids(machine, plugin.resource, "theirs")

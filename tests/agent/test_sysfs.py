@@ -1,3 +1,9 @@
+"""Reading sysfs.
+
+To test on copies of real machines too, set KUBESTOW_HWLOC_ARCHIVES to a folder with the archives named in REAL, from
+tests/hwloc/linux in github.com/open-mpi/hwloc (commit 3b37b024aa3f).
+"""
+
 import json
 import os
 import tarfile
@@ -16,7 +22,7 @@ from kubestow.api.meta import convert
 from kubestow.api.topology import NodeResourceTopology
 from kubestow.cli import main
 
-ARCHIVES = Path(__file__).parents[3] / "shared/sysfs"
+ARCHIVES = os.environ.get("KUBESTOW_HWLOC_ARCHIVES")
 SPARSE = [0, 1, 2, 33, 34, 45, 72, 73]
 REAL = {
     "128arm-2pa2n8cluster4co": {
@@ -74,15 +80,8 @@ def write(root, files):
     return root
 
 
-@pytest.mark.skipif(not ARCHIVES.is_dir(), reason="the copies of real machines are not here")
-@pytest.mark.parametrize("name", REAL)
-def test_real_machines_are_read_correctly(name, tmp_path):
-    assert {path.name for path in ARCHIVES.glob("*.bz2")} == {f"{each}.tar.bz2" for each in REAL}
-    with tarfile.open(ARCHIVES / f"{name}.tar.bz2") as archive:
-        archive.extraction_filter = lambda member, _: None if "/cache/" in member.name else member
-        archive.extractall(tmp_path)
-    (sys,) = tmp_path.glob("*/sys")
-    machine, want = read_machine(sys), REAL[name]
+def assert_is_read_as(sys, want):
+    machine = read_machine(sys)
     assert machine.warnings == ()
     assert {
         "cpus": {node.id: len(node.cpus) for node in machine.numa_nodes},
@@ -103,6 +102,85 @@ def test_real_machines_are_read_correctly(name, tmp_path):
         assert [cost.name for cost in zone.costs] == [each.name for each in zones]
         assert min(zone.costs, key=lambda cost: cost.value).name == zone.name
     assert topology(sys).stdout.count("── NUMA node ") == len(zones)
+
+
+def machine_files(nodes, cards=()):
+    """`nodes` has a socket and the CPU list of each core, by NUMA id. `cards` has PCI classes and NUMA ids."""
+    files, online = {}, set()
+    for node, (socket, cores) in nodes.items():
+        cpus = parse_list(",".join(cores))
+        online |= cpus
+        distances = (10 if other == node else 12 if its == socket else 32 for other, (its, _) in nodes.items())
+        files[f"@node/node{node}/cpulist"] = f"{format_list(cpus)}\n"
+        files[f"@node/node{node}/distance"] = " ".join(map(str, distances)) + "\n"
+        files[f"@node/node{node}/meminfo"] = f"Node {node} MemTotal:   8000000 kB\nNode {node} MemFree:   7000 kB\n"
+        for core in cores:
+            for cpu in parse_list(core):
+                files[f"@cpu/cpu{cpu}/topology/physical_package_id"] = f"{socket}\n"
+                files[f"@cpu/cpu{cpu}/topology/thread_siblings_list"] = f"{core}\n"
+    for bus, (pci_class, node) in enumerate(cards):
+        files[f"bus/pci/devices/0000:{bus:02x}:00.0/class"] = f"{pci_class:#08x}\n"
+        files[f"bus/pci/devices/0000:{bus:02x}:00.0/numa_node"] = f"{node}\n"
+    return files | {"@cpu/online": f"{format_list(online)}\n"}
+
+
+@pytest.mark.parametrize(
+    ("files", "want"),
+    [
+        pytest.param(
+            machine_files(
+                {0: (0, ["0,4", "1,5"]), 1: (1, ["2,6", "3,7"])}, [(0x0B4000, 0), (0x020000, 1), (0x060400, 0)]
+            ),
+            {
+                "cpus": {0: 4, 1: 4},
+                "sockets": [0, 1],
+                "threads": 2,
+                "distances": [10, 32],
+                "devices": [("Accelerator", (0,)), ("NIC", (1,))],
+            },
+            id="two threads a core, and cards behind a bridge",
+        ),
+        pytest.param(
+            machine_files({0: (0, ["0-1", "2-3", "4", "5"])}, [(0x030000, -1)]),
+            {"cpus": {0: 6}, "sockets": [0], "threads": 1, "distances": [10], "devices": [("GPU", (0,))]},
+            id="cores with one thread beside cores with two",
+        ),
+        pytest.param(
+            machine_files({0: (40, ["0"]), 3: (40, ["1"]), 17: (900, ["2"]), 100: (900, ["3"])}),
+            {
+                "cpus": {0: 1, 3: 1, 17: 1, 100: 1},
+                "sockets": [40, 40, 900, 900],
+                "threads": 1,
+                "distances": [10, 12, 32, 32],
+                "devices": [],
+            },
+            id="sparse ids of NUMA nodes and sockets",
+        ),
+        pytest.param(
+            machine_files({0: (0, ["0-3"]), 4: (4, ["4-7"]), 200: (None, [])}, [(0x030200, 4)]),
+            {
+                "cpus": {0: 4, 4: 4, 200: 0},
+                "sockets": [0, 4, None],
+                "threads": 4,
+                "distances": [10, 32, 32],
+                "devices": [("GPU", (4,))],
+            },
+            id="GPU memory as a NUMA node without CPUs",
+        ),
+    ],
+)
+def test_machines_are_read_and_printed_correctly(tmp_path, files, want):
+    assert_is_read_as(write(tmp_path, files), want | {"kib": 8_000_000})
+
+
+@pytest.mark.skipif(not ARCHIVES, reason="KUBESTOW_HWLOC_ARCHIVES is not set")
+@pytest.mark.parametrize("name", REAL)
+def test_real_machines_are_read_correctly(name, tmp_path):
+    with tarfile.open(Path(ARCHIVES, f"{name}.tar.bz2")) as archive:
+        archive.extraction_filter = lambda member, _: None if "/cache/" in member.name else member
+        archive.extractall(tmp_path)
+    (sys,) = tmp_path.glob("*/sys")
+    assert_is_read_as(sys, REAL[name])
 
 
 @pytest.mark.parametrize(

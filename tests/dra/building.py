@@ -52,14 +52,14 @@ def in_zone(zone):
     return {"nodeSelectorTerms": [{"matchExpressions": [{"key": "zone", "operator": "In", "values": [zone]}]}]}
 
 
-def wish(count=1, *expressions, of="gpu", **fields):
+def subrequest(count=1, *expressions, of="gpu", **fields):
     """`count` may be "All"."""
     amount = {"allocationMode": "All"} if count == "All" else {"count": count}
     return {"deviceClassName": of, "selectors": selectors(*expressions), **amount, **fields}
 
 
 def claim(name, *requests, constraints=()):
-    """A request is a wish, or a list of them for firstAvailable. They are named r0, r1... and s0, s1..."""
+    """A request is a subrequest, or a list of them for firstAvailable. They are named r0, r1... and s0, s1..."""
     named = [
         {"name": f"r{index}"}
         | (
@@ -80,7 +80,7 @@ def allocated(name, pool, *devices, driver=DRIVER, consumers=1, selector=None, *
     results = [{"request": "r0", "driver": driver, "pool": pool, "device": each} | result for each in devices]
     allocation = {"devices": {"results": results}} | ({"nodeSelector": selector} if selector else {})
     reserved = [{"resource": "pods", "name": f"other-{n}", "uid": f"uid-{n}"} for n in range(consumers)]
-    return claim(name, wish(len(devices))) | {"status": {"allocation": allocation, "reservedFor": reserved}}
+    return claim(name, subrequest(len(devices))) | {"status": {"allocation": allocation, "reservedFor": reserved}}
 
 
 def pod(name, *claims, limits=None, **spec):

@@ -70,8 +70,8 @@ def faulty_scenario(r, pods):
     for index in range(pods):
         kind = r.choice(["gpu", "part", "shared"])
         rule = r.choice([None, None, None, "matchAttribute", "distinctAttribute"])
-        wishes = [_wish(r, kind, shares=True) for _ in range(r.choice([1, 1, 2]))]
-        items += b.asking(f"p{index}", *wishes, constraints=[{rule: f"{kind}.example.com/numa"}] if rule else [])
+        subrequests = [_subrequest(r, kind, shares=True) for _ in range(r.choice([1, 1, 2]))]
+        items += b.asking(f"p{index}", *subrequests, constraints=[{rule: f"{kind}.example.com/numa"}] if rule else [])
     return items
 
 
@@ -140,9 +140,9 @@ def _claim(r, name, shares):
         for _ in range(r.choice([1, 1, 2]))
     ]
     requests = [
-        [_wish(r, kind, shares) for _ in range(r.randint(2, 3))]
+        [_subrequest(r, kind, shares) for _ in range(r.randint(2, 3))]
         if r.random() < 0.25
-        else _wish(r, kind, shares) | ({"adminAccess": True} if r.random() < 0.15 else {})
+        else _subrequest(r, kind, shares) | ({"adminAccess": True} if r.random() < 0.15 else {})
         for kind in kinds
     ]
     named = [f"r{index}" for index, kind in enumerate(kinds) if kind == "gpu"]
@@ -152,7 +152,7 @@ def _claim(r, name, shares):
     return b.claim(name, *requests, constraints=constraints)
 
 
-def _wish(r, kind, shares):
+def _subrequest(r, kind, shares):
     count = "All" if not shares and r.random() < 0.08 else r.choice([1, 1, 1, 2, 2, 3])
     if kind == "shared":
         amount = (
@@ -160,13 +160,13 @@ def _wish(r, kind, shares):
             if r.random() < (0.8 if shares else 0.05)
             else {}
         )
-        return b.wish(1, of=kind, **amount)
+        return b.subrequest(1, of=kind, **amount)
     if kind == "part":
-        return b.wish(count, *[f"device.attributes[device.driver].size <= {r.choice([1, 2, 4])}"], of=kind)
+        return b.subrequest(count, *[f"device.attributes[device.driver].size <= {r.choice([1, 2, 4])}"], of=kind)
     if kind == "nic":
-        return b.wish(count, of=kind)
+        return b.subrequest(count, of=kind)
     expressions = r.sample(SELECTORS, r.choice([0, 0, 1, 2])) + [FAILING] * (r.random() < 0.05)
     tolerations = r.choice(
         [[], [], [{"operator": "Exists"}], [{"key": "hot", "operator": "Exists", "effect": "NoExecute"}]]
     )
-    return b.wish(count, *expressions, tolerations=tolerations)
+    return b.subrequest(count, *expressions, tolerations=tolerations)

@@ -75,7 +75,7 @@ def possible(world, claims, node):
     for devices in shuffles(inventory.shelf(snapshot.rows[node])):
         try:
             picks = Search(requests, devices, [each.key for each in claims]).run()
-            yield picks and [(wish.name, *devices.entries[position].id) for wish, position in picks]
+            yield picks and [(subrequest.name, *devices.entries[position].id) for subrequest, position in picks]
         except AllocationError as error:
             yield FAILURE + str(error)
 
@@ -183,7 +183,7 @@ def test_among_the_faults_of_the_alpha_features_no_wrong_prediction_is_silent(pl
 
 def test_the_table_of_selectors_is_what_kubernetes_answers(plane):
     items = [b.node("a"), b.device_class(), b.resource_slice("a", [DEVICE])]
-    items += [each for n, expression in enumerate(CASES) for each in b.asking(f"p{n}", b.wish(1, expression))]
+    items += [each for n, expression in enumerate(CASES) for each in b.asking(f"p{n}", b.subrequest(1, expression))]
     wrong = {}
     with both(plane, items, acting=False) as (oracle, _, pods):
         for (expression, want), pod in zip(CASES.items(), pods.values(), strict=True):
@@ -206,9 +206,11 @@ def test_the_consumer_limit_is_met_at_binding_and_not_in_the_filter(plane):
 
 def test_pods_that_are_stopped_before_any_node_get_the_same_message(plane):
     items = [b.node("a"), b.device_class(), b.resource_slice("a", b.gpus(2))]
-    items += b.asking("no-class", b.wish(of="none")) + b.asking("too-many", b.wish(20), b.wish(20))
-    items += b.asking("admin", b.wish(adminAccess=True)) + b.asking("alternatives", [b.wish(2), b.wish(1)])
-    items += b.asking("capacity", b.wish(1, capacity={"requests": {"memory": "1Gi"}}))
+    items += b.asking("no-class", b.subrequest(of="none")) + b.asking("too-many", b.subrequest(20), b.subrequest(20))
+    items += b.asking("admin", b.subrequest(adminAccess=True)) + b.asking(
+        "alternatives", [b.subrequest(2), b.subrequest(1)]
+    )
+    items += b.asking("capacity", b.subrequest(1, capacity={"requests": {"memory": "1Gi"}}))
     gates = {"DRAAdminAccess": False, "DRAPrioritizedList": False}
     with both(plane, items, gates, acting=False) as (oracle, world, pods):
         theirs = {name: oracle.ask(pod).message for name, pod in pods.items()}
@@ -228,12 +230,12 @@ def test_each_fault_of_the_alpha_features_that_is_not_copied_gets_a_warning(plan
         b.resource_slice("shared", shareable, driver="shared.example.com", nodeName="a"),
         b.resource_slice("twin", b.gpus(2, attributes={"numa": 0}), driver="twin.example.com", nodeName="a"),
         b.resource_slice("board", whole, nodeName="a", **board),
-        *b.asking("first", b.wish(of="shared")),
-        *b.asking("second", b.wish(of="shared")),
-        *b.asking("parts", b.wish(2), constraints=[b.same("numa")]),
-        *b.asking("twins", b.wish(2, of="twin"), constraints=[{"distinctAttribute": "twin.example.com/numa"}]),
-        *b.asking("holder", b.wish(1, "device.attributes[device.driver].n == 1", of="board")),
-        *b.asking("overdrawn", b.wish(of="board")),
+        *b.asking("first", b.subrequest(of="shared")),
+        *b.asking("second", b.subrequest(of="shared")),
+        *b.asking("parts", b.subrequest(2), constraints=[b.same("numa")]),
+        *b.asking("twins", b.subrequest(2, of="twin"), constraints=[{"distinctAttribute": "twin.example.com/numa"}]),
+        *b.asking("holder", b.subrequest(1, "device.attributes[device.driver].n == 1", of="board")),
+        *b.asking("overdrawn", b.subrequest(of="board")),
     ]
     with both(plane, items, b.ALPHA) as (oracle, world, pods):
         assert oracle.ask(pods["first"]).chosen == world.place("first").node == "a"
@@ -248,7 +250,7 @@ def test_each_fault_of_the_alpha_features_that_is_not_copied_gets_a_warning(plan
 @pytest.mark.usefixtures("faulty")
 def test_a_request_that_crashes_kube_scheduler_gets_a_warning(plane):
     slices = [b.resource_slice(name, b.gpus(1), nodeName="a") for name in ("one", "other")]
-    items = [b.node("a"), b.device_class(), *slices, *b.asking("p", b.wish(2))]
+    items = [b.node("a"), b.device_class(), *slices, *b.asking("p", b.subrequest(2))]
     with both(plane, items, b.ALPHA) as (oracle, world, pods):
         plane.api.create(pods["p"])
         wait_for(lambda: "index out of range" in oracle.scheduler.output(), "the crash")

@@ -23,7 +23,7 @@ def numa(*zones):
 
 
 def share(amount):
-    return b.wish(capacity={"requests": {"memory": amount}})
+    return b.subrequest(capacity={"requests": {"memory": amount}})
 
 
 @pytest.fixture
@@ -37,12 +37,12 @@ def searches(monkeypatch):
 @pytest.mark.parametrize(
     ("devices", "requests", "constraints"),
     [
-        (numa(*[0] * 32), [b.wish(16), b.wish(1, f"{A}.numa == 1")], []),
-        (numa(*[0] * 15, *[1] * 15, 2, 2), [b.wish(16)], [b.same("numa")]),
-        (numa(*[0] * 32), [b.wish(16)], [b.same("serial")]),
-        (numa(*[0] * 31), [b.wish(16), b.wish(16)], []),
-        (numa(*[0] * 16, *[1] * 16), [b.wish(16), b.wish(1)], [b.same("numa")]),
-        (b.gpus(32, consumesCounters=HALF), [b.wish(16)], []),
+        (numa(*[0] * 32), [b.subrequest(16), b.subrequest(1, f"{A}.numa == 1")], []),
+        (numa(*[0] * 15, *[1] * 15, 2, 2), [b.subrequest(16)], [b.same("numa")]),
+        (numa(*[0] * 32), [b.subrequest(16)], [b.same("serial")]),
+        (numa(*[0] * 31), [b.subrequest(16), b.subrequest(16)], []),
+        (numa(*[0] * 16, *[1] * 16), [b.subrequest(16), b.subrequest(1)], [b.same("numa")]),
+        (b.gpus(32, consumesCounters=HALF), [b.subrequest(16)], []),
     ],
     ids=["later request", "split", "serials", "two halves", "one too many", "counters"],
 )
@@ -55,20 +55,20 @@ def test_16_of_32_that_cannot_be_met_is_rejected_at_once(devices, requests, cons
 
 def test_a_search_that_hits_its_bound_is_reported(monkeypatch):
     monkeypatch.setattr(search, "MAX_STEPS", 3)
-    world = one_node(b.gpus(8), *b.asking("p", b.wish(2), b.wish(2)))
+    world = one_node(b.gpus(8), *b.asking("p", b.subrequest(2), b.subrequest(2)))
     assert world.devices("p") == "0/1 nodes are available: 1 timed out trying to allocate devices."
     assert world.warned("given up")
 
 
 def test_a_later_request_makes_an_earlier_one_choose_again():
-    assert one_node(numa(0, 1), *b.asking("p", b.wish(), b.wish(1, f"{A}.numa == 0"))).devices("p") == [
+    assert one_node(numa(0, 1), *b.asking("p", b.subrequest(), b.subrequest(1, f"{A}.numa == 0"))).devices("p") == [
         "gpu-1",
         "gpu-0",
     ]
 
 
 def test_a_later_subrequest_for_all_goes_on_with_the_first_as_in_kube_scheduler():
-    world = one_node(numa(0, 0, 1), *b.asking("p", [b.wish(2, f"{A}.numa == 1"), b.wish("All")]))
+    world = one_node(numa(0, 0, 1), *b.asking("p", [b.subrequest(2, f"{A}.numa == 1"), b.subrequest("All")]))
     assert [(each.request, each.device) for each in world.place("p").devices["p"]] == [
         ("r0/s1", "gpu-0"),
         ("r0/s0", "gpu-2"),
@@ -78,13 +78,17 @@ def test_a_later_subrequest_for_all_goes_on_with_the_first_as_in_kube_scheduler(
 
 def test_a_selector_fails_only_on_devices_that_the_search_reaches():
     devices = [b.device("gpu-0", {"ok": True}), b.device("gpu-1")]
-    world = one_node(devices, *b.asking("p", b.wish(1, f"{A}.ok")), *b.asking("q", b.wish(1, f"{A}.ok")))
+    world = one_node(devices, *b.asking("p", b.subrequest(1, f"{A}.ok")), *b.asking("q", b.subrequest(1, f"{A}.ok")))
     assert world.devices("p") == ["gpu-0"]
     assert world.devices("q").endswith("plugin: claim default/q: selector #0: CEL runtime error: no such key: ok")
 
 
 def test_a_selector_does_not_fail_on_a_node_that_an_earlier_filter_rejected():
-    items = [b.node("b"), b.resource_slice("b", [b.device("gpu-0", {"ok": True})]), b.claim("p", b.wish(1, f"{A}.ok"))]
+    items = [
+        b.node("b"),
+        b.resource_slice("b", [b.device("gpu-0", {"ok": True})]),
+        b.claim("p", b.subrequest(1, f"{A}.ok")),
+    ]
     assert one_node(b.gpus(1), *items, b.pod("p", nodeSelector={"kubernetes.io/hostname": "b"})).place("p").node == "b"
 
 
@@ -98,14 +102,14 @@ def test_a_selector_does_not_fail_on_a_node_that_an_earlier_filter_rejected():
     ],
 )
 def test_allocator_errors_end_the_attempt(devices, spec, count, want):
-    assert one_node(devices, *b.asking("p", b.wish(count)), **spec).devices("p").endswith(want)
+    assert one_node(devices, *b.asking("p", b.subrequest(count)), **spec).devices("p").endswith(want)
 
 
 def test_a_shared_claim_ties_its_pods_to_its_devices_until_the_last_has_left():
     items = [
         b.node("b"),
         b.resource_slice("b", b.gpus(1)),
-        b.claim("both", b.wish()),
+        b.claim("both", b.subrequest()),
         b.pod("p", "both"),
         b.pod("q", "both"),
     ]
@@ -126,7 +130,7 @@ def test_an_unused_allocation_that_keeps_a_pod_out_is_reported():
 
 
 def test_each_pod_gets_its_own_claim_from_a_template_and_replicas_share_one_filter():
-    template = b.make("ResourceClaimTemplate", "one", spec={"spec": b.claim("", b.wish())["spec"]})
+    template = b.make("ResourceClaimTemplate", "one", spec={"spec": b.claim("", b.subrequest())["spec"]})
     pods = [b.pod(name, resourceClaims=[{"name": "gpu", "resourceClaimTemplateName": "one"}]) for name in "pqr"]
     world, plugin = one_node(b.gpus(2), template, *pods), DynamicResources(PluginSettings())
     assert plugin.pre_filter(world.pod("p"), world.snapshot) is plugin.pre_filter(world.pod("q"), world.snapshot)
@@ -156,10 +160,11 @@ def test_a_claim_that_cannot_be_used_keeps_the_pod_off_every_node(items, want):
 
 
 @pytest.mark.parametrize(
-    ("claims", "doubt"), [([], True), ([b.claim("old", b.wish())], True), ([b.allocated("old", "a", "gpu-0")], False)]
+    ("claims", "doubt"),
+    [([], True), ([b.claim("old", b.subrequest())], True), ([b.allocated("old", "a", "gpu-0")], False)],
 )
 def test_a_bound_pod_whose_devices_are_unknown_is_reported(claims, doubt):
-    world = one_node(b.gpus(2), *claims, b.pod("old", nodeName="a"), *b.asking("p", b.wish()))
+    world = one_node(b.gpus(2), *claims, b.pod("old", nodeName="a"), *b.asking("p", b.subrequest()))
     assert world.place("p").node == "a"
     assert world.warned("count as free") is doubt
 
@@ -168,7 +173,7 @@ def test_a_bound_pod_whose_devices_are_unknown_is_reported(claims, doubt):
     ("claims", "stuck"),
     [
         ([], True),
-        ([b.claim("p", b.wish())], True),
+        ([b.claim("p", b.subrequest())], True),
         ([b.allocated("p", "z", "gpu-0", selector=b.in_zone("z"))], True),
         ([b.allocated("p", "a", "gpu-0")], False),
     ],
@@ -182,7 +187,7 @@ def test_a_pod_that_names_its_node_and_will_get_no_device_is_reported(claims, st
 
 
 def test_more_requests_than_the_search_can_hold_are_reported():
-    claims = [b.claim(f"c{n}", *[b.wish()] * 32) for n in range(16)]
+    claims = [b.claim(f"c{n}", *[b.subrequest()] * 32) for n in range(16)]
     pod = b.pod("p", *(f"c{n}" for n in range(16)))
     world = one_node(b.gpus(1, allowMultipleAllocations=True), *claims, pod, gates=b.ALPHA)
     assert "timed out" in world.devices("p")
@@ -200,33 +205,37 @@ def test_a_shared_partition_draws_its_counters_once():
 def test_nobody_is_preempted_for_a_device():
     low = b.pod("low", nodeName="a")
     world = one_node(
-        b.gpus(1), b.allocated("low", "a", "gpu-0", consumers=0), low, b.claim("p", b.wish()), b.pod("p", priority=9)
+        b.gpus(1),
+        b.allocated("low", "a", "gpu-0", consumers=0),
+        low,
+        b.claim("p", b.subrequest()),
+        b.pod("p", priority=9),
     )
     assert world.devices("p") == REJECTED
 
 
 @pytest.mark.parametrize(
-    ("gate", "device", "wish", "off", "on"),
+    ("gate", "device", "subrequest", "off", "on"),
     [
-        ("DynamicResourceAllocation", {}, b.wish(2), True, False),
-        ("DRAAdminAccess", {}, b.wish(adminAccess=True), False, True),
-        ("DRAPrioritizedList", {}, [b.wish(2), b.wish(1)], False, True),
-        ("DRAPartitionableDevices", {"consumesCounters": HALF}, b.wish(), False, True),
-        ("DRADeviceTaints", {"taints": [{"key": "hot", "effect": "NoSchedule"}]}, b.wish(), True, False),
+        ("DynamicResourceAllocation", {}, b.subrequest(2), True, False),
+        ("DRAAdminAccess", {}, b.subrequest(adminAccess=True), False, True),
+        ("DRAPrioritizedList", {}, [b.subrequest(2), b.subrequest(1)], False, True),
+        ("DRAPartitionableDevices", {"consumesCounters": HALF}, b.subrequest(), False, True),
+        ("DRADeviceTaints", {"taints": [{"key": "hot", "effect": "NoSchedule"}]}, b.subrequest(), True, False),
         ("DRAConsumableCapacity", {"capacity": {"memory": "2"}}, share("1"), False, True),
-        ("DRAConsumableCapacity", {"allowMultipleAllocations": True}, b.wish(2), False, True),
+        ("DRAConsumableCapacity", {"allowMultipleAllocations": True}, b.subrequest(2), False, True),
     ],
 )
-def test_a_feature_whose_gate_is_off_names_the_gate(gate, device, wish, off, on):
+def test_a_feature_whose_gate_is_off_names_the_gate(gate, device, subrequest, off, on):
     for state, fits in (False, off), (True, on):
-        world = one_node(b.gpus(1, **device), *b.asking("p", wish), gates={gate: state})
+        world = one_node(b.gpus(1, **device), *b.asking("p", subrequest), gates={gate: state})
         assert bool(world.place("p").node) is fits
         assert world.warned(gate) is not state
 
 
 def test_what_is_not_modelled_is_reported():
     extended = b.make("DeviceClass", "classic", spec={"extendedResourceName": "example.com/gpu"})
-    items = [*b.asking("p", b.wish()), *b.asking("q", b.wish(1, "[1].sum() == 1")), extended]
+    items = [*b.asking("p", b.subrequest()), *b.asking("q", b.subrequest(1, "[1].sum() == 1")), extended]
     world = one_node(b.gpus(1, bindingConditions=["attached"]), *items, b.objects.pod("r", {"example.com/gpu": 1}))
     assert world.place("p").node is world.place("r").node is None
     assert world.warned("binding conditions")
@@ -245,7 +254,7 @@ def test_what_is_not_modelled_is_reported():
     ],
 )
 def test_a_rejection_is_explained_in_numbers(zones, detail, remedy):
-    items = [b.allocated("held", "a", "gpu-0"), *b.asking("p", b.wish(2), constraints=[b.same("numa")])]
+    items = [b.allocated("held", "a", "gpu-0"), *b.asking("p", b.subrequest(2), constraints=[b.same("numa")])]
     failure = one_node(numa(*zones), *items, b.node("without-devices")).place("p").failure
     assert failure.obstacles[0].detail == f"claim p needs 2 devices of class gpu with the same numa; {detail}"
     assert failure.advice == [f"on a: {remedy}"]
@@ -259,7 +268,7 @@ def test_nodes_in_one_state_share_a_search(searches, monkeypatch, spare_states):
         *(each for n in range(20) for each in (b.node(f"n{n}"), b.resource_slice(f"n{n}", numa(0, 0)))),
     ]
     for name in (f"p{n}" for n in range(41)):
-        items.append(b.claim(name, b.wish(), constraints=[b.same("numa")]))
+        items.append(b.claim(name, b.subrequest(), constraints=[b.same("numa")]))
         items.append(b.pod(name, resourceClaims=[{"name": "gpu", "resourceClaimName": name}]))
     world = b.World(items)
     assert [bool(world.place(f"p{n}").node) for n in range(41)] == [True] * 40 + [False]
@@ -267,7 +276,7 @@ def test_nodes_in_one_state_share_a_search(searches, monkeypatch, spare_states):
 
 
 def test_nodes_added_in_a_fork_bring_their_devices_and_take_them_away():
-    world = one_node(b.gpus(1), *b.asking("p", b.wish(2)))
+    world = one_node(b.gpus(1), *b.asking("p", b.subrequest(2)))
     planned = b.World([each for n in range(40) for each in (b.node(f"n{n}"), b.resource_slice(f"n{n}", b.gpus(2)))])
     assert world.devices("p") == REJECTED
     with world.snapshot.trial():
@@ -279,8 +288,10 @@ def test_nodes_added_in_a_fork_bring_their_devices_and_take_them_away():
 
 
 def test_the_order_of_candidates_can_be_replaced():
-    world = one_node(b.gpus(3), *b.asking("p", b.wish()))
-    backwards = DynamicResources(PluginSettings(), lambda snapshot: lambda wish, slots, candidates: candidates[::-1])
+    world = one_node(b.gpus(3), *b.asking("p", b.subrequest()))
+    backwards = DynamicResources(
+        PluginSettings(), lambda snapshot: lambda subrequest, device_states, candidates: candidates[::-1]
+    )
     backwards.reserve(world.pod("p"), "a", world.snapshot)
     assert world.snapshot.cluster.claims["default/p"].status.allocation.devices.results[0].device == "gpu-2"
 
@@ -299,8 +310,8 @@ def test_pools_are_counted_by_their_newest_generation_and_shares_as_fractions():
 
 @pytest.mark.parametrize("version", ["v1beta1", "v1beta2"])
 def test_the_beta_shapes_are_read(version):
-    fields, wish = {"attributes": {"numa": {"int": 1}}}, b.wish(1, f"{A}.numa == 1")
-    device, request = ({"basic": fields}, wish) if version == "v1beta1" else (fields, {"exactly": wish})
+    fields, subrequest = {"attributes": {"numa": {"int": 1}}}, b.subrequest(1, f"{A}.numa == 1")
+    device, request = ({"basic": fields}, subrequest) if version == "v1beta1" else (fields, {"exactly": subrequest})
     old = {"apiVersion": f"resource.k8s.io/{version}"}
     claim = b.make("ResourceClaim", "p", version, spec={"devices": {"requests": [{"name": "r"} | request]}})
     items = [b.device_class() | old, b.resource_slice("a", [{"name": "gpu-0"} | device]) | old, claim]
@@ -318,4 +329,4 @@ def test_arguments_are_accepted_and_checked():
 
 def test_a_constraint_without_an_attribute_is_bad_input():
     with pytest.raises(InputError, match="matchAttribute"):
-        b.World([b.claim("p", b.wish(), constraints=[{}])])
+        b.World([b.claim("p", b.subrequest(), constraints=[{}])])

@@ -28,7 +28,7 @@ def small_case(r):
         for _ in range(r.randint(2, 6))
     ]
 
-    def wish(name, rank):
+    def subrequest(name, rank):
         count = "All" if rank == 0 and r.random() < 0.1 else r.choice([1, 1, 2, 3])
         tests = r.sample(sorted(TESTS), r.choice([0, 0, 1]))
         return {
@@ -41,8 +41,8 @@ def small_case(r):
 
     def request(name):
         if r.random() < 0.3:
-            return [wish(f"{name}/s{rank}", rank) | {"admin": False} for rank in range(2)]
-        return [wish(name, 0) | {"admin": r.random() < 0.15}]
+            return [subrequest(f"{name}/s{rank}", rank) | {"admin": False} for rank in range(2)]
+        return [subrequest(name, 0) | {"admin": r.random() < 0.15}]
 
     claims = []
     for sizes in r.choice([[1], [2], [3], [1, 1], [2, 1]]):
@@ -62,22 +62,26 @@ def small_case(r):
 
 
 def is_valid(devices, claims, picks):
-    """`picks` are (claim index, wish, device index), in the order of allocation."""
+    """`picks` are (claim index, subrequest, device index), in the order of allocation."""
     power = sum(each["power"] for each in devices if each["held"]) + sum(devices[n]["power"] for _, _, n in picks)
     if power > POWER and any(devices[n]["power"] for _, _, n in picks):
         return False
-    for at, (claim, wish, n) in enumerate(picks):
+    for at, (claim, subrequest, n) in enumerate(picks):
         device, earlier = devices[n], [each for each in picks[:at] if each[2] == n]
-        if (device["tainted"] and not wish["tolerant"]) or (device["held"] and not wish["admin"]):
+        if (device["tainted"] and not subrequest["tolerant"]) or (device["held"] and not subrequest["admin"]):
             return False
         if device["shared"]:
-            if wish["amount"] + sum(each[1]["amount"] for each in earlier) > SIZE:
+            if subrequest["amount"] + sum(each[1]["amount"] for each in earlier) > SIZE:
                 return False
-        elif any(not wish["admin"] or each[0] == claim for each in earlier):
+        elif any(not subrequest["admin"] or each[0] == claim for each in earlier):
             return False
     for index, (_, rules) in enumerate(claims):
         for kind, attribute, names in rules:
-            values = [devices[n][attribute] for claim, wish, n in picks if claim == index and wish["name"] in names]
+            values = [
+                devices[n][attribute]
+                for claim, subrequest, n in picks
+                if claim == index and subrequest["name"] in names
+            ]
             if values and len(set(values)) != (1 if kind == "match" else len(values)):
                 return False
     return True
@@ -87,20 +91,20 @@ def brute_force(devices, claims):
     """The first valid one of all combinations."""
 
     def ways(claim, request):
-        for wish in request:
-            matching = [n for n, each in enumerate(devices) if all(TESTS[test](each) for test in wish["tests"])]
+        for subrequest in request:
+            matching = [n for n, each in enumerate(devices) if all(TESTS[test](each) for test in subrequest["tests"])]
             sets = (
                 [matching]
-                if wish["count"] == "All"
-                else itertools.combinations_with_replacement(matching, wish["count"])
+                if subrequest["count"] == "All"
+                else itertools.combinations_with_replacement(matching, subrequest["count"])
             )
-            picked = ([(claim, wish, n) for n in each] for each in sets if each)
+            picked = ([(claim, subrequest, n) for n in each] for each in sets if each)
             yield from (each for each in picked if is_valid(devices, claims, each))
 
     every = (list(ways(index, request)) for index, (requests, _) in enumerate(claims) for request in requests)
     for combination in itertools.product(*every):
         if is_valid(devices, claims, picks := list(itertools.chain(*combination))):
-            return [(wish["name"], f"gpu-{n}") for _, wish, n in picks]
+            return [(subrequest["name"], f"gpu-{n}") for _, subrequest, n in picks]
     return None
 
 
@@ -121,15 +125,15 @@ def as_objects(devices, claims):
     yield b.resource_slice("a", listed, sharedCounters=[{"name": "board", "counters": b.counters(power=POWER)}])
     yield from (b.allocated(f"held-{n}", "a", f"gpu-{n}") for n, each in enumerate(devices) if each["held"])
 
-    def wish(each):
+    def subrequest(each):
         tolerations, capacity = [{"operator": "Exists"}] * each["tolerant"], {"requests": {"memory": each["amount"]}}
         admin = {"adminAccess": True} if each["admin"] else {}
-        return b.wish(each["count"], *each["tests"], tolerations=tolerations, capacity=capacity, **admin)
+        return b.subrequest(each["count"], *each["tests"], tolerations=tolerations, capacity=capacity, **admin)
 
     for index, (requests, rules) in enumerate(claims):
         constraints = [{f"{kind}Attribute": f"{b.DRIVER}/{name}", "requests": names} for kind, name, names in rules]
-        wishes = [list(map(wish, each)) if len(each) > 1 else wish(each[0]) for each in requests]
-        yield b.claim(f"c{index}", *wishes, constraints=constraints)
+        subrequests = [list(map(subrequest, each)) if len(each) > 1 else subrequest(each[0]) for each in requests]
+        yield b.claim(f"c{index}", *subrequests, constraints=constraints)
     yield b.pod("p", *(f"c{index}" for index in range(len(claims))))
 
 
@@ -149,7 +153,7 @@ class Unpruned(Search):
     def _is_hopeless(self):
         return False
 
-    def _are_enough(self, wish, candidates, wanted):
+    def _are_enough(self, subrequest, candidates, wanted):
         return True
 
     def _likeness(self, position):
@@ -161,20 +165,22 @@ def outcome(search):
         picks = search.run()
     except AllocationError as error:
         return str(error)
-    return picks and [(wish.name, position) for wish, position in picks]
+    return picks and [(subrequest.name, position) for subrequest, position in picks]
 
 
 def test_pruning_changes_neither_the_devices_nor_the_error():
-    def wish(rank):
+    def subrequest(rank):
         count = "All" if r.random() < 0.4 / (1 + rank) else r.choice([1, 1, 2])
-        return b.wish(count, *r.choice([[], [], [], [f"{A}.numa != 2"], [f"{A}.?numa.orValue(0) == 0"]]))
+        return b.subrequest(count, *r.choice([[], [], [], [f"{A}.numa != 2"], [f"{A}.?numa.orValue(0) == 0"]]))
 
     kinds = Counter()
     for seed in range(size(600, 5000)):
         r = random.Random(seed)
         values = [r.choice([{"numa": 0}] * 6 + [{"numa": 1}, {"numa": 2}, {}]) for _ in range(r.randint(3, 6))]
         devices = [b.device(f"gpu-{n}", each) for n, each in enumerate(values)]
-        requests = [[wish(0), wish(1)] if r.random() < 0.2 else wish(0) for _ in range(r.randint(2, 3))]
+        requests = [
+            [subrequest(0), subrequest(1)] if r.random() < 0.2 else subrequest(0) for _ in range(r.randint(2, 3))
+        ]
         rule = {r.choice(["matchAttribute"] * 3 + ["distinctAttribute"]): f"{b.DRIVER}/numa"}
         rule["requests"] = r.choice([[], ["r1"]])
         claim = b.claim("p", *requests, constraints=[rule])

@@ -103,7 +103,7 @@ def test_plan_takes_the_flag(strategy, tmp_path):
     assert placed == {"p": strategy, "large": "default" if strategy == "pack" else None}
 
 
-def test_leftovers_follow_the_pods_to_the_end():
+def test_fragmentation_follows_the_pods_to_the_end():
     """With pods of 2 and 3, a hole of 4 takes both sizes, but only two pods of 2 fill it."""
     left = by_size(np.array([2, 3]), np.ones(2), 4)
     of_two = 2 / (MEAN_MISSES + 1)
@@ -116,7 +116,7 @@ def world(devices, *objects, **options):
 
 
 def share(amount):
-    return b.wish(capacity={"requests": {"memory": str(amount)}})
+    return b.subrequest(capacity={"requests": {"memory": str(amount)}})
 
 
 def held(device, amount):
@@ -137,32 +137,32 @@ def zoned(count=8):
 
 
 def test_whole_devices_are_taken_from_the_numa_node_that_is_already_broken():
-    large = b.asking("large", b.wish(4), constraints=[b.same("numa")])
-    found = world(zoned(), b.allocated("old", "a", "gpu-4"), *b.asking("p", b.wish(2)), *large)
+    large = b.asking("large", b.subrequest(4), constraints=[b.same("numa")])
+    found = world(zoned(), b.allocated("old", "a", "gpu-4"), *b.asking("p", b.subrequest(2)), *large)
     assert found.devices("p") == ["gpu-5", "gpu-6"]
     assert found.devices("large") == ["gpu-0", "gpu-1", "gpu-2", "gpu-3"]
 
 
 def test_the_order_of_devices_never_costs_a_preferred_subrequest():
-    second = [b.wish(1, f'device.attributes["{b.DRIVER}"].numa == 1'), b.wish()]
-    large = b.asking("large", b.wish(4), constraints=[b.same("numa")])
-    assert world(zoned(5), *b.asking("p", b.wish(), second), *large).devices("p") == ["gpu-0", "gpu-4"]
+    second = [b.subrequest(1, f'device.attributes["{b.DRIVER}"].numa == 1'), b.subrequest()]
+    large = b.asking("large", b.subrequest(4), constraints=[b.same("numa")])
+    assert world(zoned(5), *b.asking("p", b.subrequest(), second), *large).devices("p") == ["gpu-0", "gpu-4"]
 
 
 def test_large_devices_are_left_to_the_claims_that_need_them():
     small = b.node("b"), b.resource_slice("b", b.gpus(2, capacity={"memory": "24Gi"}))
-    needy = b.wish(1, f'device.capacity["{b.DRIVER}"].memory.compareTo(quantity("40Gi")) >= 0')
-    claims = *b.asking("p", b.wish()), *b.asking("q", needy), *b.asking("r", needy)
+    needy = b.subrequest(1, f'device.capacity["{b.DRIVER}"].memory.compareTo(quantity("40Gi")) >= 0')
+    claims = *b.asking("p", b.subrequest()), *b.asking("q", needy), *b.asking("r", needy)
     assert world(b.gpus(2, capacity={"memory": "80Gi"}), *small, *claims).place("p").node == "b"
 
 
 def test_claims_that_cannot_be_met_do_not_disturb_the_others():
     odd = (
-        *b.asking("unknown", b.wish(of="none")),
-        *b.asking("broken", b.wish(1, "device.attributes.x.y")),
+        *b.asking("unknown", b.subrequest(of="none")),
+        *b.asking("broken", b.subrequest(1, "device.attributes.x.y")),
         b.pod("lost"),
     )
-    found = world(b.gpus(2), *odd, *b.asking("p", b.wish()))
+    found = world(b.gpus(2), *odd, *b.asking("p", b.subrequest()))
     assert found.devices("p") == ["gpu-0"]
     assert not any(found.place(name).node for name in ("unknown", "broken", "lost"))
 
@@ -170,6 +170,6 @@ def test_claims_that_cannot_be_met_do_not_disturb_the_others():
 def test_it_says_that_it_does_not_pack_partitions():
     devices = b.gpus(2, consumesCounters=[{"counterSet": "card", "counters": b.counters(memory=1)}])
     whole = b.resource_slice("a", devices, sharedCounters=[{"name": "card", "counters": b.counters(memory=2)}])
-    found = b.World([b.device_class(), b.node("a"), whole, *b.asking("p", b.wish())], b.ALPHA, strategy="pack")
+    found = b.World([b.device_class(), b.node("a"), whole, *b.asking("p", b.subrequest())], b.ALPHA, strategy="pack")
     assert found.devices("p") == ["gpu-0"]
     assert found.warned("leaves partitionable devices to the default order")

@@ -1,6 +1,11 @@
-"""The benchmark's claims at a small size, and the caches against a run without them."""
+"""The benchmark's claims at a small size, and the caches against a run without them.
 
+To test on the production trace too, set KUBESTOW_TRACE to the folder that `benchmarks/trace.py` describes.
+"""
+
+import os
 import random
+from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
@@ -10,6 +15,8 @@ from kubestow.engine.scheduling.handle import Handle
 from kubestow.engine.scheduling.placer import Placer
 from kubestow.engine.snapshot import NodeInfo, Snapshot
 from kubestow.manifests import from_objects
+
+TRACE = os.environ.get("KUBESTOW_TRACE")
 
 
 def results(name, scale, *strategies):
@@ -31,9 +38,21 @@ def test_it_ends_fuller_than_best_fit_and_rejects_no_sooner(name, scale):
     assert pack.at_first_rejection >= best_fit.at_first_rejection
 
 
-@pytest.mark.skipif(not trace.DEFAULT_FOLDER.is_dir(), reason="the trace is not there")
+def test_a_trace_gives_its_gpu_nodes_and_all_its_pods_and_then_copies_up_to_the_demand(tmp_path):
+    nodes = ["cpu-only,32000,65536,0", "small,32000,65536,2", "large,96000,262144,8"]
+    pods = ["plain,1000,1024,0,0", "share,2000,1024,1,250", "one,4000,1024,1,1000", "two,8000,1024,2,1000"]
+    (tmp_path / trace.NODES).write_text("\n".join(["sn,cpu_milli,memory_mib,gpu", *nodes]))
+    (tmp_path / trace.PODS).write_text("\n".join(["name,cpu_milli,memory_mib,num_gpu,gpu_milli", *pods]))
+    case = packing.production(0, 1, tmp_path)
+    assert sorted(case.has) == [2000, 8000]
+    assert sorted(case.asks[:4]) == [0, 250, 1000, 2000]
+    assert 13_000 - 2000 < sum(case.asks) <= 13_000
+
+
+@pytest.mark.skipif(not TRACE, reason="KUBESTOW_TRACE is not set")
 def test_on_a_part_of_the_trace_it_gains_more_on_best_fit_than_fgd_does():
-    best_fit, pack = results("trace", 0.15, "best-fit", "pack")
+    case = packing.production(0, 0.15, Path(TRACE))
+    best_fit, pack = (packing.fill(case, strategy) for strategy in ("best-fit", "pack"))
     assert pack.at_end - best_fit.at_end > 95.39 - 93.08
 
 

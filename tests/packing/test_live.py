@@ -36,8 +36,10 @@ def counted(name, scheduler):
 
 def claimed(name, scheduler):
     """`best` is the smaller node, but its CPUs are of no use to a GPU."""
-    rooms = {"gpus": {"cpu": "16"}, "best": {"cpu": "8"}}
-    nodes = [objects.node(f"{name}-{each}", room, labels={"pool": name}) for each, room in rooms.items()]
+    allocatables = {"gpus": {"cpu": "16"}, "best": {"cpu": "8"}}
+    nodes = [
+        objects.node(f"{name}-{each}", allocatable, labels={"pool": name}) for each, allocatable in allocatables.items()
+    ]
     own = {"nodeSelector": {"pool": name}, "schedulerName": scheduler}
     return [*nodes, b.resource_slice(f"{name}-gpus", b.gpus(2))], [objects.pod(name, {"cpu": "6500m"}, **own)]
 

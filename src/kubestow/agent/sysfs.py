@@ -74,7 +74,7 @@ def numa_node_of(device: os.stat_result, sys: Path = SYS) -> int | None:
 def _read(path: Path, parse: Callable[[str], T]) -> T | None:
     try:
         text = path.read_bytes().decode(errors="replace")
-    except OSError:  # the kernel also refuses to read attributes that do not apply
+    except OSError:  # the kernel also fails reads of attributes that do not apply
         return None
     try:
         return parse(text.strip("\0 \t\n"))

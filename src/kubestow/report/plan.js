@@ -10,7 +10,7 @@ const byId = (id) => document.getElementById(id);
 const number = new Intl.NumberFormat("en", { maximumFractionDigits: 1 }).format;
 const sum = (amounts) => amounts.reduce((total, each) => total + each, 0);
 const isGpu = (resource) => resource !== "cpu" && resource !== "memory";
-const gpus = (node, part) => sum(node.totals.map(([resource, room]) => (isGpu(resource) ? room[PARTS.indexOf(part)] : 0)));
+const gpus = (node, part) => sum(node.totals.map(([resource, occupancy]) => (isGpu(resource) ? occupancy[PARTS.indexOf(part)] : 0)));
 const hasGpus = (node) => node.totals.some(([resource]) => isGpu(resource));
 
 function make(tag, className, ...children) {
@@ -43,26 +43,26 @@ function amount(resource, value) {
   return resource === "memory" ? `${number(value / 2 ** 30)}Gi` : number(value);
 }
 
-function gauge(resource, room, name) {
-  const cells = isGpu(resource) && sum(room) <= MOST_CELLS;
+function gauge(resource, occupancy, name) {
+  const cells = isGpu(resource) && sum(occupancy) <= MOST_CELLS;
   const drawing = make("div", cells ? "cells" : "bar");
   PARTS.forEach((part, index) => {
-    for (let drawn = 0; drawn < (cells ? room[index] : Math.sign(room[index])); drawn++) {
+    for (let drawn = 0; drawn < (cells ? occupancy[index] : Math.sign(occupancy[index])); drawn++) {
       const piece = drawing.appendChild(make("i", part));
-      if (!cells) piece.style.flexGrow = (100 * room[index]) / sum(room);
+      if (!cells) piece.style.flexGrow = (100 * occupancy[index]) / sum(occupancy);
     }
   });
   drawing.role = "img";
-  drawing.title = `${resource}: ${PARTS.map((part, index) => `${amount(resource, room[index])} ${part}`).join(", ")}`;
-  const [, , free, stranded] = room;
-  const left = stranded && !free ? `${amount(resource, stranded)} stranded` : `${amount(resource, free)}/${amount(resource, sum(room))} free`;
+  drawing.title = `${resource}: ${PARTS.map((part, index) => `${amount(resource, occupancy[index])} ${part}`).join(", ")}`;
+  const [, , free, stranded] = occupancy;
+  const left = stranded && !free ? `${amount(resource, stranded)} stranded` : `${amount(resource, free)}/${amount(resource, sum(occupancy))} free`;
   return make("div", "gauge", make("div", "head", name, make("small", "", left)), drawing);
 }
 
-function zoneBox([id, rooms]) {
-  const kinds = rooms.filter(([resource]) => isGpu(resource)).length;
+function zoneBox([id, resources]) {
+  const kinds = resources.filter(([resource]) => isGpu(resource)).length;
   const name = (resource) => (resource === "cpu" ? "CPU" : kinds > 1 ? resource : "GPU");
-  const gauges = rooms.map(([resource, room]) => gauge(resource, room, name(resource)));
+  const gauges = resources.map(([resource, occupancy]) => gauge(resource, occupancy, name(resource)));
   return make("div", "zone", make("h4", "", `NUMA ${id}`), ...gauges);
 }
 
@@ -78,9 +78,9 @@ function details(node) {
 
 function nodeCard(node) {
   const badge = node.state && make("small", "badge", node.state);
-  const zones = node.zones.filter(([, rooms]) => rooms.length);
-  const inZones = (name) => sum(zones.flatMap(([, rooms]) => rooms.map(([each, room]) => (each === name ? sum(room) : 0))));
-  const totals = node.totals.filter(([resource, room]) => !isGpu(resource) || inZones(resource) !== sum(room));
+  const zones = node.zones.filter(([, resources]) => resources.length);
+  const inZones = (name) => sum(zones.flatMap(([, resources]) => resources.map(([each, occupancy]) => (each === name ? sum(occupancy) : 0))));
+  const totals = node.totals.filter(([resource, occupancy]) => !isGpu(resource) || inZones(resource) !== sum(occupancy));
   const names = { cpu: zones.length ? "CPU, pinned and shared" : "CPU", memory: "Memory" };
   const hidden = node.planned.length - PODS_SHOWN;
   return make(
@@ -88,7 +88,7 @@ function nodeCard(node) {
     node.state === "new" ? "new" : "",
     make("div", "head", make("h3", "", node.name), badge, make("small", "", node.policy)),
     zones.length && make("div", "zones", ...zones.map(zoneBox)),
-    ...totals.map(([resource, room]) => gauge(resource, room, isGpu(resource) ? resource : names[resource])),
+    ...totals.map(([resource, occupancy]) => gauge(resource, occupancy, isGpu(resource) ? resource : names[resource])),
     node.planned.length && list("pods", [...node.planned.slice(0, PODS_SHOWN), ...(hidden > 0 ? [`and ${number(hidden)} more`] : [])]),
     details(node),
   );

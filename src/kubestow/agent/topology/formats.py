@@ -7,6 +7,7 @@ from typing import Any
 from kubestow.agent.cpuset import format_list
 from kubestow.agent.topology.holdings import PodRef
 from kubestow.agent.topology.model import ManagerPolicies, NumaZone, Topology
+from kubestow.api import nrt_attributes
 from kubestow.api.crane import awareness
 from kubestow.api.fingerprint import FINGERPRINT, FINGERPRINT_METHOD, fingerprint
 from kubestow.api.quantity import quantity
@@ -27,21 +28,21 @@ def node_resource_topology(topology: Topology, *, with_pods: bool = True) -> Jso
     """`with_pods` is false for bare hardware, where nothing is known about pods."""
     policy = topology.policy
     attributes = {
-        "topologyManagerPolicy": policy.topology,
-        "topologyManagerScope": policy.scope,
-        "topologyManagerPolicyOptions": _options(policy.topology_options),
-        "topologyManagerMaxNUMANodes": policy.topology_options.get("max-allowable-numa-nodes"),
-        "cpuManagerPolicy": policy.cpu,
-        "cpuManagerPolicyOptions": _options(policy.cpu_options),
-        "memoryManagerPolicy": policy.memory,
-        "threadsPerCore": topology.machine.threads_per_core,
-        "unlocatedResources": ",".join(topology.unlocated),
+        nrt_attributes.TOPOLOGY_MANAGER_POLICY: policy.topology,
+        nrt_attributes.TOPOLOGY_MANAGER_SCOPE: policy.scope,
+        nrt_attributes.TOPOLOGY_MANAGER_POLICY_OPTIONS: _options(policy.topology_options),
+        nrt_attributes.TOPOLOGY_MANAGER_MAX_NUMA_NODES: policy.topology_options.get("max-allowable-numa-nodes"),
+        nrt_attributes.CPU_MANAGER_POLICY: policy.cpu,
+        nrt_attributes.CPU_MANAGER_POLICY_OPTIONS: _options(policy.cpu_options),
+        nrt_attributes.MEMORY_MANAGER_POLICY: policy.memory,
+        nrt_attributes.THREADS_PER_CORE: topology.machine.threads_per_core,
+        nrt_attributes.UNLOCATED_RESOURCES: ",".join(topology.unlocated),
     }
     if with_pods:
         attributes |= {
             FINGERPRINT: fingerprint((pod.namespace, pod.name) for pod in topology.pods),
             FINGERPRINT_METHOD: "all",
-            "podHoldings": _pod_holdings(topology),
+            nrt_attributes.POD_HOLDINGS: _pod_holdings(topology),
         }
     return {"attributes": _attributes(attributes), "zones": [_zone(zone) for zone in topology.zones]}
 
@@ -52,7 +53,12 @@ def _zone(zone: NumaZone) -> JsonBody:
         "name": f"node-{zone.node.id}",
         "type": "Node",
         "costs": _costs(zone, "node-"),
-        "attributes": _attributes({"socket": zone.node.socket, "memoryGroup": ",".join(map(str, zone.memory_group))}),
+        "attributes": _attributes(
+            {
+                nrt_attributes.SOCKET: zone.node.socket,
+                nrt_attributes.MEMORY_GROUP: ",".join(map(str, zone.memory_group)),
+            }
+        ),
         "resources": [
             {
                 "name": name,

@@ -121,8 +121,8 @@ class CostModel:
         self._states = inventory and inventory.states
         installed = snapshot.tracker(Usage).allocatable
         extended = [ExtendedResourceGpus(name, snapshot) for name in sorted(filter(is_extended_gpu, installed))]
-        device_types: list[ExtendedResourceGpus | DraGpus] = [*extended, *self._dra_gpus]
-        self.markets = [GpuType(gpus, sample, snapshot) for gpus in device_types if (gpus.installed > 0).any()]
+        all_gpus: list[ExtendedResourceGpus | DraGpus] = [*extended, *self._dra_gpus]
+        self.markets = [GpuType(gpus, sample, snapshot) for gpus in all_gpus if (gpus.installed > 0).any()]
         self.revisions = np.zeros(snapshot.size, np.int64)
         """How often each node's figures have been worked out."""
         self._version: int | None = None
