@@ -1,4 +1,4 @@
-"""Small machines and pods, stated by what matters."""
+"""Small NUMA states and pods, stated by what matters."""
 
 from kubestow.api.meta import convert
 from kubestow.api.node import Node
@@ -41,10 +41,10 @@ def node(**allocatable):
     return convert({"status": {"allocatable": {NAMES[name]: amount for name, amount in allocatable.items()}}}, Node)
 
 
-def machine(zones, *settings, pods=(), **more):
-    reading = read_topology(topology(zones, *settings, **more), node(), pods)
-    assert reading.warnings == []
-    return reading.machine
+def numa_state(zones, *settings, pods=(), **more):
+    topology_state = read_topology(topology(zones, *settings, **more), node(), pods)
+    assert topology_state.warnings == []
+    return topology_state.machine
 
 
 def container(name="main", cpu="500m", memory="1Gi", sidecar=False, **more):
@@ -66,14 +66,14 @@ def pod_request(**how):
     return pod_request_of(pod(**how).spec)
 
 
-def free(machine, resource="cpu"):
-    """(least, most) for each zone, in whole CPUs and devices and in GiB."""
+def free(state, resource="cpu"):
+    """(least, most) for each NUMA node, in whole CPUs and devices and in GiB."""
     resource = NAMES.get(resource, resource)
     unit = {"cpu": 1000, "memory": 1 << 30}.get(resource, 1)
-    stocks = [zone.resources[resource] for zone in machine.zones]
-    return [(stock.least_free // unit, stock.most_free // unit) for stock in stocks]
+    amounts = [zone.resources[resource] for zone in state.zones]
+    return [(amount.least_free // unit, amount.most_free // unit) for amount in amounts]
 
 
-def verdict(machine, pod_request):
-    admission = admit(machine, pod_request)
+def verdict(state, pod_request):
+    admission = admit(state, pod_request)
     return admission.admitted, admission.certainty

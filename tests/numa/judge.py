@@ -1,4 +1,4 @@
-"""Holds the model against a kubelet's recorded history."""
+"""Compares the model with a kubelet's recorded history."""
 
 from collections import Counter
 
@@ -11,12 +11,12 @@ from tests.recordings import Step
 
 
 def read(step, pod_holdings=False):
-    """The reading of the node before a step, and the demand of the step's pod."""
+    """The `TopologyState` of the node before a step, and the request of the step's pod."""
     node, topology, *pods = step.objects(pod_holdings)
     *running, pending = [convert(pod, Pod) for pod in pods]
-    reading = read_topology(convert(topology, NodeResourceTopology), convert(node, Node), running)
-    assert reading.warnings == []
-    return reading, pod_request_of(pending.spec) or PodRequest(())
+    topology_state = read_topology(convert(topology, NodeResourceTopology), convert(node, Node), running)
+    assert topology_state.warnings == []
+    return topology_state, pod_request_of(pending.spec) or PodRequest(())
 
 
 def managers_reason(step):
@@ -28,37 +28,37 @@ def managers_reason(step):
 def replay(recording, forget=lambda step: False):
     """Go through a history by `charge` and `release` alone, checking each exact verdict and all bounds.
 
-    The model is shown the empty machine once. It is shown the true state again only before the pods that `forget`
-    picks, and then without their zones. Returns how often each (certainty, whether it was right) occurred.
+    The model is shown the empty node once. It is shown the true state again only before the pods that `forget`
+    picks, and then without their NUMA nodes. Returns how often each (certainty, whether it was right) occurred.
     """
-    tally, running, held, machine = Counter(), {}, {}, None
+    tally, running, held, state = Counter(), {}, {}, None
     for step in recording["steps"]:
         if "delete" in step:
             del running[step["delete"]]
-            machine = release(machine, *held.pop(step["delete"]))
+            state = release(state, *held.pop(step["delete"]))
             continue
         now = Step(recording, list(running.values()), step)
         truth, pod_request = read(now)
-        if machine is None or forget(now):
-            machine, held = truth.machine, {name: (asked, None) for name, (asked, _) in held.items()}
-        assert_within(truth.machine, machine, now.name)
-        admission = admit(machine, pod_request)
+        if state is None or forget(now):
+            state, held = truth.machine, {name: (asked, None) for name, (asked, _) in held.items()}
+        assert_within(truth.machine, state, now.name)
+        admission = admit(state, pod_request)
         right = admission.admitted == (managers_reason(step) is None)
         assert right or admission.certainty == Certainty.UNCERTAIN, now.name
         tally[admission.certainty, right] += 1
         if step["admitted"]:
-            machine, holding = charge(machine, pod_request)
+            state, holding = charge(state, pod_request)
             running[now.name], held[now.name] = step, (pod_request, holding)
     for each in held.values():
-        machine = release(machine, *each)
-    for zone in machine.zones:
+        state = release(state, *each)
+    for zone in state.zones:
         assert zone.memory_group == []
-        assert all(stock.least_free == stock.allocatable for stock in zone.resources.values()), zone
+        assert all(amount.least_free == amount.allocatable for amount in zone.resources.values()), zone
     return tally
 
 
-def assert_within(truth, machine, where):
-    for real, zone in zip(truth.zones, machine.zones, strict=True):
-        for name, stock in zone.resources.items():
-            assert stock.least_free <= real.resources[name].free <= stock.most_free, (where, zone.id, name)
-            assert stock.least_free <= stock.free <= stock.most_free, (where, zone.id, name)
+def assert_within(truth, state, where):
+    for real, zone in zip(truth.zones, state.zones, strict=True):
+        for name, amount in zone.resources.items():
+            assert amount.least_free <= real.resources[name].free <= amount.most_free, (where, zone.id, name)
+            assert amount.least_free <= amount.free <= amount.most_free, (where, zone.id, name)

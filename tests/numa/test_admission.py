@@ -1,7 +1,7 @@
 import pytest
 
 from kubestow.engine.numa import admit, charge, pod_request_of, read_topology, release
-from tests.numa.builders import GPU, container, free, machine, node, pod, pod_request, topology, verdict, zone
+from tests.numa.builders import GPU, container, free, node, numa_state, pod, pod_request, topology, verdict, zone
 
 AFFINITY, SMT, UNEXPECTED = "TopologyAffinityError", "SMTAlignmentError", "UnexpectedAdmissionError"
 BURSTABLE = {"name": "main", "resources": {"requests": {"cpu": "2"}}}
@@ -29,59 +29,59 @@ def test_what_a_pod_can_hold(how, alignable):
 
 
 CASES = {
-    "unequal widths": (machine(BIG, "restricted"), pod_request(cpu=8, gpu=6), AFFINITY),
-    "equal widths": (machine(BIG, "restricted"), pod_request(cpu=40, gpu=6), {"main": [0, 1]}),
-    "best effort": (machine(BIG, "best-effort"), pod_request(cpu=8, gpu=6), {"main": [0, 1]}),
+    "unequal widths": (numa_state(BIG, "restricted"), pod_request(cpu=8, gpu=6), AFFINITY),
+    "equal widths": (numa_state(BIG, "restricted"), pod_request(cpu=40, gpu=6), {"main": [0, 1]}),
+    "best effort": (numa_state(BIG, "best-effort"), pod_request(cpu=8, gpu=6), {"main": [0, 1]}),
     "reserved CPUs count for the width": (
-        machine([zone(cpu=(16, 15, 15))] * 2, "restricted"),
+        numa_state([zone(cpu=(16, 15, 15))] * 2, "restricted"),
         pod_request(cpu=16),
         AFFINITY,
     ),
     "unhealthy devices count for the width": (
-        machine([zone(gpu=(2, 1, 1))] * 2, "restricted"),
+        numa_state([zone(gpu=(2, 1, 1))] * 2, "restricted"),
         pod_request(gpu=2),
         AFFINITY,
     ),
     "overhead is left out": (
-        machine(BIG, scope="pod"),
+        numa_state(BIG, scope="pod"),
         pod_request(cpu=32, spec={"overhead": {"cpu": "1"}}),
         {"main": [0]},
     ),
-    "sparse ids": (machine({0: zone(cpu=2), 72: zone(cpu=8)}), pod_request(cpu=4), {"main": [72]}),
-    "a NUMA node without CPUs": (machine([zone(gpu=1), zone(cpu=4)]), pod_request(cpu=1, gpu=1), AFFINITY),
-    "lowest pair": (machine(NEAR, "restricted"), pod_request(gpu=2), {"main": [0, 1]}),
+    "sparse ids": (numa_state({0: zone(cpu=2), 72: zone(cpu=8)}), pod_request(cpu=4), {"main": [72]}),
+    "a NUMA node without CPUs": (numa_state([zone(gpu=1), zone(cpu=4)]), pod_request(cpu=1, gpu=1), AFFINITY),
+    "lowest pair": (numa_state(NEAR, "restricted"), pod_request(gpu=2), {"main": [0, 1]}),
     "closest pair": (
-        machine(NEAR, "restricted", topologyManagerPolicyOptions="prefer-closest-numa-nodes=true"),
+        numa_state(NEAR, "restricted", topologyManagerPolicyOptions="prefer-closest-numa-nodes=true"),
         pod_request(gpu=2),
         {"main": [0, 2]},
     ),
     "half a core": (
-        machine(BIG, "none", cpuManagerPolicyOptions="full-pcpus-only=true", threadsPerCore=2),
+        numa_state(BIG, "none", cpuManagerPolicyOptions="full-pcpus-only=true", threadsPerCore=2),
         pod_request(cpu=3),
         SMT,
     ),
-    "an init container hands on": (
-        machine(BIG),
+    "an init container's devices are reused": (
+        numa_state(BIG),
         pod_request(init=[container("init", gpu=4)], gpu=4),
         {"init": [0], "main": [0]},
     ),
-    "a sidecar does not": (
-        machine(BIG),
+    "a sidecar's are not": (
+        numa_state(BIG),
         pod_request(init=[container("side", gpu=4, sidecar=True)], gpu=4),
         {"side": [0], "main": [1]},
     ),
-    "memory wider than a NUMA node": (machine([zone(memory="8Gi")] * 2), pod_request(memory="9Gi"), AFFINITY),
+    "memory wider than a NUMA node": (numa_state([zone(memory="8Gi")] * 2), pod_request(memory="9Gi"), AFFINITY),
     "no group around a single block": (
-        machine([zone(memory=("8Gi", "7Gi")), zone(memory="8Gi")], "best-effort"),
+        numa_state([zone(memory=("8Gi", "7Gi")), zone(memory="8Gi")], "best-effort"),
         pod_request(memory="9Gi"),
         UNEXPECTED,
     ),
     "huge pages beside their memory": (
-        machine([zone(memory="8Gi"), zone(memory="8Gi", pages="2Gi")]),
+        numa_state([zone(memory="8Gi"), zone(memory="8Gi", pages="2Gi")]),
         pod_request(pages="1Gi"),
         {"main": [1]},
     ),
-    "no manager is on": (machine(BIG, cpuManagerPolicy="none"), pod_request(cpu=64), {}),
+    "no manager is on": (numa_state(BIG, cpuManagerPolicy="none"), pod_request(cpu=64), {}),
 }
 
 
@@ -92,7 +92,7 @@ def test_verdicts(before, wanted, outcome):
     assert admission.certainty == "exact"
 
 
-def test_devices_in_no_zone_count_for_no_hint_and_go_last():
+def test_devices_without_numa_affinity_count_for_no_hint_and_go_last():
     def answer(policy, count):
         return admit(read_topology(topology([zone(gpu=2)], policy), node(gpu=4), []).machine, pod_request(gpu=count))
 
@@ -105,25 +105,25 @@ def test_devices_in_no_zone_count_for_no_hint_and_go_last():
 
 def test_a_group_that_a_single_block_has_broken_up_is_offered_no_more():
     zones = [zone("0", memory=("8Gi", "4Gi")), zone("0,1", memory="8Gi")]
-    assert verdict(machine(zones, "best-effort"), pod_request(memory="9Gi")) == (False, "exact")
+    assert verdict(numa_state(zones, "best-effort"), pod_request(memory="9Gi")) == (False, "exact")
 
 
-def test_machines_in_the_same_state_are_equal_however_they_got_there():
-    one, _ = charge(charge(machine(BIG), pod_request(cpu=2))[0], pod_request(cpu=6))
-    other, _ = charge(machine(BIG), pod_request(cpu=8))
+def test_nodes_in_the_same_state_are_equal_however_they_got_there():
+    one, _ = charge(charge(numa_state(BIG), pod_request(cpu=2))[0], pod_request(cpu=6))
+    other, _ = charge(numa_state(BIG), pod_request(cpu=8))
     assert one == other
     assert hash(one) == hash(other)
 
 
 def test_a_bound_pod_that_should_not_fit_is_charged_wherever_it_may_be():
-    before, wide = machine(BIG), pod_request(gpu=6)
+    before, wide = numa_state(BIG), pod_request(gpu=6)
     after, holding = charge(before, wide)
     assert free(after, "gpu") == [(0, 2), (0, 2)]
     assert release(after, wide, holding) == before
 
 
 def test_a_memory_group_lasts_until_its_last_block_goes():
-    empty = machine([zone(memory="8Gi")] * 2, "best-effort")
+    empty = numa_state([zone(memory="8Gi")] * 2, "best-effort")
     wide, small = pod_request(memory="9Gi"), pod_request(memory="1Gi")
     state, first = charge(empty, wide)
     state, second = charge(state, small)
@@ -133,35 +133,35 @@ def test_a_memory_group_lasts_until_its_last_block_goes():
 
 
 def test_an_init_containers_memory_may_be_free_again_but_its_cpus_are_not():
-    before = machine([zone(cpu=8, memory="8Gi")])
+    before = numa_state([zone(cpu=8, memory="8Gi")])
     after = admit(before, pod_request(init=[container("init", cpu=6, memory="6Gi")], cpu=2, memory="2Gi")).machine
     assert (free(after), free(after, "memory")) == ([(2, 2)], [(2, 6)])
 
 
-class TestLeavingFromUnknownZones:
+class TestLeavingFromUnknownNumaNodes:
     def test_frees_only_the_upper_bounds(self):
-        before = machine([zone(cpu=(8, 2))] * 2, pods=[pod(name, cpu=3) for name in "abcd"])
+        before = numa_state([zone(cpu=(8, 2))] * 2, pods=[pod(name, cpu=3) for name in "abcd"])
         after = release(before, pod_request(cpu=3), None)
         assert free(after) == [(2, 5), (2, 5)]
         assert verdict(after, pod_request(cpu=6)) == (False, "exact")
 
-    def test_frees_a_zone_that_alone_could_hold_the_pod(self):
+    def test_frees_a_numa_node_that_alone_could_hold_the_pod(self):
         pods = [pod("a", cpu=2, gpu=1), pod("b", cpu=4), pod("c", cpu=2)]
-        before = machine([zone(cpu=(8, 4), gpu=2), zone(cpu=(8, 4), gpu=(2, 1))], pods=pods)
+        before = numa_state([zone(cpu=(8, 4), gpu=2), zone(cpu=(8, 4), gpu=(2, 1))], pods=pods)
         assert free(release(before, pod_request(cpu=2, gpu=1), None)) == [(4, 4), (6, 6)]
 
     def test_frees_everything_with_the_last_pod_even_if_init_containers_blur_the_totals(self):
         pods = [pod("a", init=[container("init", cpu=3)], cpu=1), pod("b", cpu=2)]
-        state = machine([zone(cpu=(8, 5)), zone(cpu=(8, 6))], pods=pods)
+        state = numa_state([zone(cpu=(8, 5)), zone(cpu=(8, 6))], pods=pods)
         for each in pods:
             state = release(state, pod_request_of(each.spec), None)
         assert free(state) == [(8, 8), (8, 8)]
 
     def test_dissolves_a_memory_group(self):
         zones = [zone("0,1", memory=("8Gi", "0")), zone("0,1", memory=("8Gi", "7Gi"))]
-        after = release(machine(zones, "restricted", pods=[pod(memory="9Gi")]), pod_request(memory="9Gi"), None)
+        after = release(numa_state(zones, "restricted", pods=[pod(memory="9Gi")]), pod_request(memory="9Gi"), None)
         assert verdict(after, pod_request(memory="8Gi")) == (True, "exact")
 
     def test_frees_nothing_surely_when_the_report_does_not_show_the_pods(self):
-        before = machine([zone(cpu=(8, 6))], pods=[pod("a", cpu=2), pod("b", cpu=2)])
+        before = numa_state([zone(cpu=(8, 6))], pods=[pod("a", cpu=2), pod("b", cpu=2)])
         assert free(release(before, pod_request(cpu=2), None)) == [(6, 8)]

@@ -20,33 +20,31 @@ def test_the_converter_gives_the_documented_objects():
 def test_every_verdict_and_reason_agrees_with_the_kubelet(pod_holdings):
     verdicts, elsewhere = Counter(), []
     for step in kubelet_steps():
-        reading, pod_request = read(step, pod_holdings)
-        admission = admit(reading.machine, pod_request)
+        parsed, pod_request = read(step, pod_holdings)
+        admission = admit(parsed.machine, pod_request)
         assert admission.reason == managers_reason(step.step), step.name
         verdicts[admission.certainty] += 1
-        if reading.machine.policy == "single-numa-node" and step.step["admitted"] and admission.numa != step.numa():
+        if parsed.machine.policy == "single-numa-node" and step.step["admitted"] and admission.numa != step.numa():
             elsewhere.append(step.name)
     print(verdicts)
-    assert verdicts.total() == 3000
-    assert verdicts[Certainty.UNCERTAIN] <= 3
+    assert verdicts == {Certainty.EXACT: 2999, Certainty.UNCERTAIN: 1}
     assert elsewhere == ["s30-p48"]
 
 
 def test_the_one_other_numa_node_follows_once_an_earlier_init_container_has_given_back_its_memory():
     step = next(step for step in kubelet_steps() if step.name == "s30-p48")
     first, *others = step.running
-    reading, pod_request = read(step._replace(running=[first | {"holds": {"app0": first["holds"]["app0"]}}, *others]))
-    assert admit(reading.machine, pod_request).numa == step.numa()
+    parsed, pod_request = read(step._replace(running=[first | {"holds": {"app0": first["holds"]["app0"]}}, *others]))
+    assert admit(parsed.machine, pod_request).numa == step.numa()
 
 
 def test_exact_is_never_wrong_and_seldom_withheld_when_histories_are_replayed_from_empty():
     tally = sum(map(replay, kubelet_recordings()), Counter())
     print(tally)
-    assert tally.total() == 3000
-    assert tally[Certainty.EXACT, True] >= 2850
+    assert tally == {(Certainty.EXACT, True): 2956, (Certainty.UNCERTAIN, True): 43, (Certainty.UNCERTAIN, False): 1}
 
 
-def test_bounds_hold_when_pods_leave_from_unknown_zones():
+def test_bounds_hold_when_pods_leave_from_unknown_numa_nodes():
     tally = sum((replay(each, lambda step: step.name.endswith("5")) for each in kubelet_recordings()), Counter())
     print(tally)
-    assert tally[Certainty.EXACT, True] >= 2700
+    assert tally == {(Certainty.EXACT, True): 2895, (Certainty.UNCERTAIN, True): 89, (Certainty.UNCERTAIN, False): 16}

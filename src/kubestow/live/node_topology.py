@@ -1,7 +1,24 @@
-"""One node's pods against its topology reports: which pods a report covers, and what is still under way.
+"""Reconciles one node's pods with its topology reports, which lag behind them.
 
-A report becomes the base only once it is known which pods it covers: by the UIDs in `podHoldings`, else by its
-fingerprint, else because nothing has moved for a long time. Until then the last such report stays the base.
+    Node, NodeResourceTopology --> ReportTracker --+
+                                   (the baseline)  +--> NodeTopology.settle --> the predicted NumaState, and a BindGate
+    assumed and watched pods ----> PodTracker -----+
+
+`report_tracker` and `pod_tracker` draw the states of a report and of a pod. The predicted state is the baseline, less
+its departed pods, plus the unreported pods. A report becomes the baseline once it is known which pods it covers:
+
+1. by the UIDs in its `podHoldings`;
+2. else by its pod fingerprint, unless a name in it could mean another pod;
+3. else because no pod has come or gone for the report timeout, and its counts agree with the pods' requests.
+
+Assumptions, in the manner of kube-scheduler's pkg/scheduler/backend/cache/interface.go:
+
+- The watches of pods and of reports are not ordered against each other. A report may cover a pod that has not been
+  seen yet, or drop one that still seems to run.
+- Events may be missed. A pod may first be seen running or finished, and may come and go between two reports.
+- A pod's requests do not change, and a pod with a start time has been admitted.
+- A working exporter reports a change within the report timeout. If it does not, the report is stale.
+- Nothing is stored. After a restart there is no baseline until a report is matched.
 """
 
 import math
@@ -13,59 +30,46 @@ from kubestow.api.node import Node
 from kubestow.api.pod import Pod
 from kubestow.api.resources import MEMORY
 from kubestow.api.topology import NodeResourceTopology
-from kubestow.engine.numa import Holding, NumaState, PodRequest, TopologyState, charge, read_topology, release
+from kubestow.engine.numa import Holding, PodRequest, TopologyState, charge, read_topology, release
 from kubestow.engine.numa.admission import managed
 from kubestow.engine.numa.in_flight import InFlight
 from kubestow.engine.numa.nrt_state import Coverage, fingerprinted, has_fingerprint, read_covering, read_listed
 from kubestow.engine.numa.state import NumaLayout
-from kubestow.engine.snapshot.pod_resources import pod_resource
+from kubestow.live.pod_tracker import PodTracker, TrackedState
+from kubestow.live.report_tracker import ReportState, ReportTracker
 
 NUMA_REJECTIONS = ("TopologyAffinityError", "SMTAlignmentError", "UnexpectedAdmissionError")
-_NO_READING = TopologyState(None, {}, [])
 
 
 @dataclass(frozen=True)
 class TopologyRules:
-    """What to do where the kubelet's verdict cannot be proved."""
+    """What to do where it cannot be proved that the kubelet admits a pod."""
 
     patience: float = 90
-    """The seconds that an exporter may take to report a change."""
+    """The report timeout: the seconds that an exporter may take to report a change."""
     allow_missing: bool = True
     allow_stale: bool = False
     allow_uncertain: bool = False
 
 
 class BlockReason(IntEnum):
+    """Why a node is filtered out. The members' names are the values of a metric's label."""
+
     NONE = 0
     MISSING = 1
     STALE = 2
 
 
 class BindGate(NamedTuple):
-    """What a bind to a node must be checked against. Without a transit, pods that would hold something must wait."""
+    """The check before a bind to a node, for the pods that it `applies_to`."""
 
     layout: NumaLayout | None = None
-    transit: InFlight | None = None
-    bar: BlockReason = BlockReason.NONE
+    in_flight: InFlight | None = None
+    """The pod must be admitted in any order with these. None if the node's state is unknown: the pod must wait."""
+    block_reason: BlockReason = BlockReason.NONE
 
-    def concerns(self, pod_request: PodRequest) -> bool:
-        return bool(managed(self.layout, pod_request).asks) if self.layout else pod_request.alignable
-
-
-@dataclass(slots=True)
-class _TrackedPod:
-    pod_request: PodRequest
-    arrived: float
-    started: float | None = None
-    """Since when a report could have covered it."""
-    blind: bool = False
-    released: bool = False
-    """The kubelet has freed its share, though the pod is still there."""
-
-
-class _Departure(NamedTuple):
-    key: str
-    time: float
+    def applies_to(self, pod_request: PodRequest) -> bool:
+        return bool(managed(self.layout, pod_request).containers) if self.layout else pod_request.alignable
 
 
 def rejection_reason(pod: Pod) -> str | None:
@@ -78,201 +82,176 @@ def rejection_reason(pod: Pod) -> str | None:
 
 class NodeTopology:
     def __init__(self, rules: TopologyRules) -> None:
-        self.node: Node | None = None
-        self.topology: NodeResourceTopology | None = None
-        self.pods: dict[str, Pod] = {}
-        """By UID: bound, assumed and finished ones."""
+        self.report = ReportTracker()
+        self.tracker = PodTracker(self.report)
         self.distrusted = False
+        """The kubelet has rejected a pod, so binds wait until the report has been read again."""
         self.due = math.inf
-        """When `settle` may come to another result though nothing has happened."""
+        """When a timeout may change the result of `settle`, without any event."""
         self._rules = rules
-        self._tenants: dict[str, _TrackedPod] = {}
-        self._departures: dict[str, _Departure] = {}
-        self._bare: TopologyState | None = None
-        self._base: Coverage | None = None
-        self._base_is_newest = False
-        self._heard_at = self._moved_at = self._usable_at = -math.inf
+
+    @property
+    def node(self) -> Node | None:
+        return self.report.node
+
+    @property
+    def topology(self) -> NodeResourceTopology | None:
+        return self.report.topology
+
+    @property
+    def pods(self) -> dict[str, Pod]:
+        """Assumed, bound and finished pods, by UID."""
+        return self.tracker.pods
+
+    @property
+    def unreported(self) -> int:
+        return len(self.tracker.unreported()) if self.report.layout else 0
 
     def set_node(self, node: Node | None) -> None:
-        if not (node and self.node and node.allocatable == self.node.allocatable):
-            self._bare, self._base_is_newest = None, False
-        self.node = node
+        self.report.set_node(node)
 
     def set_topology(self, topology: NodeResourceTopology | None, now: float) -> None:
-        if self._bare and self._bare.machine:
-            self._usable_at = now
-        self.topology, self._heard_at = topology, now
-        self._bare, self._base_is_newest = None, False
+        self.report.set_topology(topology, now)
 
     def put(self, pod: Pod, now: float) -> None:
-        uid, started = pod.metadata.uid, pod.status.start_time
-        is_new, self.pods[uid] = uid not in self.pods, pod
         if pod.finished:
-            self._leave(pod, now, admitted=not rejection_reason(pod))
-            return
-        if is_new and (pod_request := pod_resource(pod).pod_request):
-            now = min(now, started.timestamp()) if started and not pod.terminating else now
-            self._tenants[uid] = _TrackedPod(pod_request, now)
-            if self._holds(pod_request):
-                self._moved_at = max(self._moved_at, now)
-            if self._covers(uid):
-                self._base_is_newest = False  # it was read without this pod's spec
-        if started and (tenant := self._tenants.get(uid)) and tenant.started is None:
-            tenant.started = now
+            self.pods[pod.metadata.uid] = pod
+            self.tracker.end(pod, now, admitted=not rejection_reason(pod))
+        else:
+            self.tracker.update(pod, now)
 
     def drop(self, uid: str, now: float, *, admitted: bool = True) -> None:
         """`admitted` is false for a pod that surely never reached the kubelet."""
         if pod := self.pods.pop(uid, None):
-            self._leave(pod, now, admitted)
-
-    @property
-    def unreported(self) -> int:
-        return len(self._arriving()) if self._layout else 0
+            self.tracker.end(pod, now, admitted=admitted)
 
     def settle(self, now: float, *, expected: bool) -> tuple[TopologyState, BindGate | None]:
-        """The best prediction, and the standing if there is anything to check. `expected`: other nodes have reports."""
-        node, topology, patience = self.node, self.topology, self._rules.patience
+        """The predicted state, and the gate if binds need a check. `expected`: other nodes have reports."""
+        report, node, topology = self.report, self.node, self.topology
         assert node
         self.due = math.inf
-        if self._bare is None:
-            self._bare = read_topology(topology, node, []) if topology else _NO_READING
-        if not (topology and (bare := self._bare.machine)):
-            self._base = None
-            return self._bare, self._without_topology(node, now, expected)
-        self._departures = {u: d for u, d in self._departures.items() if self._covers(u) or now < d.time + patience}
-        self._adopt(topology, node, bare, now)
-        if self._base:
-            machine, holdings, transit = self._on_top_of(self._base)
-            reading = TopologyState(machine, holdings, self._bare.warnings)
+        parsed = report.parse(node)
+        if not (topology and parsed.machine):
+            self._discard_outdated_baseline()
+            return parsed, self._gate_without_report(node, now, expected)
+        self.tracker.expire_departed(now, self._rules.patience)
+        self._update_baseline(topology, node, now)
+        if report.baseline:
+            predicted, in_flight = self._predict(report.baseline)
         else:
-            reading, transit = read_topology(topology, node, list(self.pods.values())), None
-        lags = [each.started for each in self._arriving().values() if each.started is not None]
-        lags += [each.time for uid, each in self._departures.items() if self._covers(uid)]
-        if lags or not self._base_is_newest:
-            moments = [*lags, self._moved_at, *(each.time for each in self._departures.values())]
-            moments += [each.started for each in self._tenants.values() if each.started is not None]
-            self.due = min((each + patience for each in moments if each + patience > now), default=math.inf)
-        # Without a base, a long-running pod is no sign of a dead exporter until the node has been quiet.
-        if lags and now >= (min(lags) if self._base else max(*lags, self._moved_at)) + patience:
+            predicted, in_flight = read_topology(topology, node, list(self.pods.values())), None
+        changes = self._unreported_changes()
+        if changes or report.state is ReportState.UNMATCHED:
+            self.due = self._next_timeout(now)
+        if self._is_stale(changes, now):
             if not self._rules.allow_stale:
-                return reading, BindGate(bare.layout, bar=BlockReason.STALE)
+                return predicted, BindGate(parsed.machine.layout, block_reason=BlockReason.STALE)
             if not self.distrusted:
-                return reading, None
-        return reading, BindGate(bare.layout, None if self.distrusted else transit)
+                return predicted, None
+        return predicted, BindGate(parsed.machine.layout, None if self.distrusted else in_flight)
 
-    def _without_topology(self, node: Node, now: float, expected: bool) -> BindGate | None:
+    def _gate_without_report(self, node: Node, now: float, expected: bool) -> BindGate | None:
+        """A new node, or one that has just lost its report, gets the report timeout to publish one."""
         if not self._rules.allow_missing:
-            return BindGate(bar=BlockReason.MISSING)
+            return BindGate(block_reason=BlockReason.MISSING)
         created = node.metadata.creation_timestamp
-        since = max(self._usable_at, created.timestamp() if created and expected else -math.inf)
+        since = max(self.report.usable_until, created.timestamp() if created and expected else -math.inf)
         if now < since + self._rules.patience:
             self.due = since + self._rules.patience
             return BindGate()
         return BindGate() if self.distrusted else None
 
-    def _on_top_of(self, base: Coverage) -> tuple[NumaState, dict[str, Holding], InFlight]:
-        machine, holdings, leaving = base.machine, {}, []
-        for uid, stay in base.stays.items():
-            pod = self.pods.get(uid)
-            if uid in self._departures or (pod and pod.finished):
-                machine = release(machine, *stay)
-            elif pod and stay.holding:
-                holdings[pod.key] = stay.holding
+    def _predict(self, baseline: Coverage) -> tuple[TopologyState, InFlight]:
+        """The baseline, less its departed pods, plus the unreported pods."""
+        tracker, pods = self.tracker, self.pods
+        numa_state, holdings, leaving = baseline.state, {}, []
+        for uid, reported in baseline.pods.items():
+            pod = pods.get(uid)
+            if uid in tracker.departed or (pod and pod.finished):
+                numa_state = release(numa_state, *reported)
+            elif pod and reported.holding:
+                holdings[pod.key] = reported.holding
             if not pod or pod.finished or pod.terminating:
-                leaving.append(stay)
-        holdings |= {self.pods[uid].key: Holding() for uid, each in self._tenants.items() if each.released}
-        arriving = self._arriving()
-        for uid, tenant in arriving.items():
-            machine, holdings[self.pods[uid].key] = charge(machine, tenant.pod_request)
-        demands = sorted(
-            (managed(machine.layout, each.pod_request) for each in arriving.values()), key=lambda d: d.asks
-        )
-        blind = any(each.blind for each in arriving.values())
-        return machine, holdings, InFlight(base.machine, tuple(demands), tuple(leaving), blind)
+                leaving.append(reported)
+        released = TrackedState.RELEASED
+        holdings |= {pods[uid].key: Holding() for uid, each in tracker.tracked.items() if each.state is released}
+        unreported = tracker.unreported()
+        for uid, tracked in unreported.items():
+            numa_state, holdings[pods[uid].key] = charge(numa_state, tracked.pod_request)
+        arriving = [managed(numa_state.layout, each.pod_request) for each in unreported.values()]
+        arriving.sort(key=lambda each: each.containers)  # so that nodes with equal pods share cached answers
+        affinity_unknown = any(each.affinity_unknown for each in unreported.values())
+        in_flight = InFlight(baseline.state, tuple(arriving), tuple(leaving), affinity_unknown)
+        return TopologyState(numa_state, holdings, self.report.parsed.warnings), in_flight
 
-    def _adopt(self, topology: NodeResourceTopology, node: Node, bare: NumaState, now: float) -> None:
-        if self._base_is_newest and not (self._arriving() and self._is_quiet(now)):
-            return
-        old, pods = self._base, list(self.pods.values())
-        new = read_listed(topology, node, pods) or self._matched(topology, node, pods, now)
-        if not new:
-            if old and _supply(old.machine) != _supply(bare):
-                self._base = None
-            return
-        self._base, self._base_is_newest = new, True
-        # A pod that was on its way before a departure may have been admitted before it, or after.
-        last_departure = math.inf if old is None else -math.inf
-        for uid in old.stays.keys() - new.stays.keys() if old else ():
-            departure = self._departures.pop(uid, None)
-            last_departure = max(last_departure, departure.time if departure else math.inf)
-            if tenant := self._tenants.get(uid):  # a report can be quicker than the pod's status
-                tenant.released, tenant.started = self.pods[uid].terminating, now
-        for uid in new.stays.keys() & self._tenants.keys():
-            self._tenants[uid].released = False
-        for tenant in self._arriving().values():
-            tenant.blind |= tenant.arrived <= last_departure
+    # Which pods the newest report covers
 
-    def _matched(self, topology: NodeResourceTopology, node: Node, pods: list[Pod], now: float) -> Coverage | None:
-        """For a report without `podHoldings`."""
+    def _update_baseline(self, topology: NodeResourceTopology, node: Node, now: float) -> None:
+        report = self.report
+        if report.state is ReportState.MATCHED and not (self.tracker.unreported() and self._is_quiet(now)):
+            return
+        old, pods = report.baseline, list(self.pods.values())
+        if new := read_listed(topology, node, pods) or self._infer_coverage(topology, node, pods, now):
+            report.match(new)
+            self.tracker.baseline_replaced(old, new, now)
+        else:
+            self._discard_outdated_baseline()
+
+    def _discard_outdated_baseline(self) -> None:
+        if self.report.discard_outdated_baseline():
+            self.tracker.baseline_discarded()
+
+    def _infer_coverage(
+        self, topology: NodeResourceTopology, node: Node, pods: list[Pod], now: float
+    ) -> Coverage | None:
+        """For a report without `podHoldings`: by its fingerprint, or else because the node is quiet."""
         if (named := fingerprinted(topology, node, pods)) is not None:
-            doubtful = any(self._may_be_another(pod, now) for pod in named)
-            return None if doubtful else read_covering(topology, node, named)
-        alive = self._heard_at >= self._moved_at or not has_fingerprint(topology)
-        if not (alive and self._is_quiet(now)):
+            ambiguous = any(self._is_name_ambiguous(pod, now) for pod in named)
+            return None if ambiguous else read_covering(topology, node, named)
+        # A fingerprint changes with the pods, so a working exporter would have published since the last change.
+        exporter_alive = self.report.received_at >= self.tracker.changed_at or not has_fingerprint(topology)
+        if not (exporter_alive and self._is_quiet(now)):
             return None
         coverage = read_covering(topology, node, pods)
         # Exporters list memory even where the kubelet pins none, so its counts prove nothing.
-        borne_out = all(account.claimed for name, account in coverage.machine.accounts if name != MEMORY)
-        return coverage if borne_out else None
+        consistent = all(account.requested for name, account in coverage.state.accounts if name != MEMORY)
+        return coverage if consistent else None
 
-    def _may_be_another(self, pod: Pod, now: float) -> bool:
-        """Whether a report with this pod's name may have been made before its admission, or of a namesake."""
-        tenant, patience = self._tenants.get(pod.metadata.uid), self._rules.patience
-        if not tenant or not self._holds(tenant.pod_request) or self._covers(pod.metadata.uid):
+    def _is_name_ambiguous(self, pod: Pod, now: float) -> bool:
+        """Whether a fingerprint with this pod's name may predate its admission, or mean an earlier pod of that name."""
+        tracked, timeout = self.tracker.tracked.get(pod.metadata.uid), self._rules.patience
+        if not tracked or tracked.state is TrackedState.REPORTED or not self.report.may_manage(tracked.pod_request):
             return False
-        if tenant.started is None:
+        if tracked.started_at is None:
             return True
-        if self._base is None and now < tenant.started + patience:
+        if self.report.baseline is None and now < tracked.started_at + timeout:
             owner = pod.metadata.controller
             if not pod.metadata.generate_name or (owner and owner.kind == "StatefulSet"):
                 return True
-        return any(key == pod.key and now < time + patience for key, time in self._departures.values())
+        return any(key == pod.key and now < time + timeout for key, time in self.tracker.departed.values())
+
+    # Timeouts
 
     def _is_quiet(self, now: float) -> bool:
-        starts = [each.started for each in self._tenants.values() if self._holds(each.pod_request)]
-        return all(each is not None and now >= each + self._rules.patience for each in (self._moved_at, *starts))
+        """Whether every pod has started, and none has come, started or gone within the report timeout."""
+        tracker = self.tracker
+        starts = [each.started_at for each in tracker.tracked.values() if self.report.may_manage(each.pod_request)]
+        return all(each is not None and now >= each + self._rules.patience for each in (tracker.changed_at, *starts))
 
-    def _leave(self, pod: Pod, now: float, admitted: bool) -> None:
-        uid = pod.metadata.uid
-        tenant = self._tenants.pop(uid, None)
-        if self._covers(uid):
-            self._departures.setdefault(uid, _Departure(pod.key, now))
-        elif tenant and admitted and not tenant.released and self._layout and self._holds(tenant.pod_request):
-            self._departures[uid] = _Departure(pod.key, now)
-            for other in self._arriving().values():
-                other.blind = True
-        else:
-            return
-        self._moved_at = now
+    def _unreported_changes(self) -> list[float]:
+        """The times of the starts and departures that the baseline does not show."""
+        times = [each.started_at for each in self.tracker.unreported().values() if each.started_at is not None]
+        return times + [each.departed_at for uid, each in self.tracker.departed.items() if self.report.covers(uid)]
 
-    def _arriving(self) -> dict[str, _TrackedPod]:
-        tenants = self._tenants.items()
-        return {
-            u: each for u, each in tenants if not (each.released or self._covers(u)) and self._holds(each.pod_request)
-        }
+    def _is_stale(self, changes: list[float], now: float) -> bool:
+        if not changes:
+            return False
+        # Without a baseline even old pods are unreported, so the timeout counts from the last change, not the first.
+        since = min(changes) if self.report.baseline else max(*changes, self.tracker.changed_at)
+        return now >= since + self._rules.patience
 
-    def _covers(self, uid: str) -> bool:
-        return self._base is not None and uid in self._base.stays
-
-    def _holds(self, pod_request: PodRequest) -> bool:
-        layout = self._layout
-        return layout is None or bool(managed(layout, pod_request).asks)
-
-    @property
-    def _layout(self) -> NumaLayout | None:
-        machine = (self._bare and self._bare.machine) or (self._base and self._base.machine)
-        return machine.layout if machine else None
-
-
-def _supply(machine: NumaState) -> object:
-    return machine.layout, [account.allocatable for _, account in machine.accounts]
+    def _next_timeout(self, now: float) -> float:
+        tracker, timeout = self.tracker, self._rules.patience
+        times = [tracker.changed_at, *(each.departed_at for each in tracker.departed.values())]
+        times += [each.started_at for each in tracker.tracked.values() if each.started_at is not None]
+        return min((each + timeout for each in times if each + timeout > now), default=math.inf)

@@ -1,8 +1,15 @@
 """The pods that the API server or an exporter has yet to confirm, and which binds are safe meanwhile.
 
-A pod is *assumed* from the decision until the watch shows it bound, and *unreported* from the decision until its
-node's topology covers it. Pods that others bind are unreported too. Nothing is stored: after a restart, the bound pods
-and the reports tell the same.
+               assume              confirm: the watch shows it bound
+    pending ----------> assumed -------------------------------------> bound
+       ^                   |
+       +-------------------+
+        forget: the bind failed, or the assumption expired
+
+A pod is also *unreported* from `assume` until its node's topology report covers it, as are pods that others bind.
+`node_topology` follows that for each node. Nothing is stored: after a restart, pods and reports tell the same.
+
+Upstream's counterpart for assumed pods: pkg/scheduler/backend/cache/interface.go.
 """
 
 import logging
@@ -20,17 +27,18 @@ from kubestow.api.pod import Pod
 from kubestow.api.topology import NodeResourceTopology
 from kubestow.engine.arrays import Integers, Mask, Rows
 from kubestow.engine.framework.interface import Filter, Invalidates, Plugin, Status
-from kubestow.engine.numa import PodRequest, TopologyState, admit
+from kubestow.engine.numa import PodRequest, admit
 from kubestow.engine.numa.in_flight import surely_admits
 from kubestow.engine.plugins.kubelet_admission import KubeletAdmission
 from kubestow.engine.snapshot import PodInfo, Snapshot
 from kubestow.engine.snapshot.numa_states import ByState
 from kubestow.live.node_topology import BindGate, BlockReason, NodeTopology, TopologyRules
+from kubestow.live.report_tracker import NO_TOPOLOGY
 
 log = logging.getLogger(__name__)
 
-HELD = "node(s) may reject the pod, as far as their topology reports tell yet"
-_BARS = {
+HELD = "node(s) had no topology report confirming that the kubelet would admit the pod"
+_BLOCK_MESSAGES = {
     BlockReason.MISSING: "node(s) had no usable topology report",
     BlockReason.STALE: "node(s) had a stale topology report",
 }
@@ -43,7 +51,7 @@ class Assumption:
     numa: dict[str, list[int]]
     """The NUMA nodes that each container is predicted to get."""
     expires: float = math.inf
-    """Set when the bind is over: one that is under way may yet succeed."""
+    """Set when the bind call has returned. Until then the assumption never expires."""
 
 
 class TopologyCache:
@@ -53,18 +61,18 @@ class TopologyCache:
         self.rules, self.clock = rules, clock
         self.books: defaultdict[str, NodeTopology] = defaultdict(partial(NodeTopology, rules))
         self.plugin: Plugin = _TopologyReports(self)
-        self.standings: list[BindGate | None] = [None]
+        self.gates: list[BindGate | None] = [None]
         self.numbers = np.zeros(0, np.int64)
-        """For each row, an index into `standings`."""
+        """For each row, an index into `gates`."""
         self._snapshot = snapshot
         self._assumed: dict[str, Assumption] = {}
         self._number_of: dict[BindGate | None, int] = {None: 0}
         self._changed: set[str] = set()
         self._due: dict[str, float] = {}
-        self._topologies = 0
+        self._report_count = 0
         self._unreported: dict[str, int] = {}
-        self._bars: dict[str, BlockReason] = {}
-        self._clearances = lru_cache(maxsize=128)(lambda pod_request: ByState(partial(self._clears, pod_request)))
+        self._block_reasons: dict[str, BlockReason] = {}
+        self._gate_results = lru_cache(maxsize=128)(lambda pod_request: ByState(partial(self._passes, pod_request)))
 
     # Assumed pods
 
@@ -82,7 +90,7 @@ class TopologyCache:
         return assumption
 
     def confirm(self, uid: str) -> Assumption | None:
-        """The watch has taken over."""
+        """The watch has shown the pod bound or deleted, so it is no longer assumed."""
         return self._assumed.pop(uid, None)
 
     def lookup(self, uid: str) -> Assumption | None:
@@ -96,118 +104,119 @@ class TopologyCache:
     def assumed(self) -> int:
         return len(self._assumed)
 
-    # Metrics read these while another thread may be settling, so each is one call over a plain map.
+    # Metrics read these while another thread may be settling, so each reads its dict in one call.
 
     @property
     def unreported(self) -> int:
         return sum(self._unreported.values())
 
-    def barred(self, bar: BlockReason) -> int:
-        """How many nodes are barred for this cause."""
-        return list(self._bars.values()).count(bar)
+    def barred(self, block_reason: BlockReason) -> int:
+        """How many nodes are filtered out for this reason."""
+        return list(self._block_reasons.values()).count(block_reason)
 
     # What the API server says
 
     def put(self, pod: Pod) -> None:
-        self._book_for(pod).put(pod, self.clock())
+        self._node_of(pod).put(pod, self.clock())
 
     def drop(self, pod: Pod, *, admitted: bool = True) -> None:
-        self._book_for(pod).drop(pod.metadata.uid, self.clock(), admitted=admitted)
+        self._node_of(pod).drop(pod.metadata.uid, self.clock(), admitted=admitted)
 
     def set_node(self, name: str, node: Node | None) -> None:
         self.books[name].set_node(node)
         self._changed.add(name)
 
     def set_topology(self, name: str, topology: NodeResourceTopology | None) -> None:
-        book, expected = self.books[name], bool(self._topologies)
-        self._topologies += (topology is not None) - (book.topology is not None)
-        book.set_topology(topology, self.clock())
-        self._changed.update([name] if expected == bool(self._topologies) else self.books)
+        node_topology, expected = self.books[name], bool(self._report_count)
+        self._report_count += (topology is not None) - (node_topology.topology is not None)
+        node_topology.set_topology(topology, self.clock())
+        self._changed.update([name] if expected == bool(self._report_count) else self.books)
 
     def set_distrusted(self, name: str, distrusted: bool) -> None:
         self.books[name].distrusted = distrusted
         self._changed.add(name)
 
     def due(self) -> list[str]:
-        """The nodes for which time has run out."""
+        """The nodes on which a report timeout has passed."""
         now = self.clock()
         return [name for name, due in self._due.items() if due <= now]
 
     def mark_due(self) -> None:
-        """Have the next `settle` look at them."""
+        """Have the next `settle` look at the nodes that are `due`."""
         self._changed.update(self.due())
 
     def settle(self) -> bool:
-        """Work the changes into the snapshot. Returns whether any node's state or standing is another."""
-        snapshot, now, events = self._snapshot, self.clock(), False
+        """Apply the changes to the snapshot. Returns whether any node's NUMA state or gate changed."""
+        snapshot, now, changed = self._snapshot, self.clock(), False
         if len(self.numbers) < snapshot.size:
             self.numbers = np.pad(self.numbers, (0, snapshot.size - len(self.numbers)))
         while self._changed:
-            book = self.books[name := self._changed.pop()]
-            for table in (self._due, self._unreported, self._bars):
+            node_topology = self.books[name := self._changed.pop()]
+            for table in (self._due, self._unreported, self._block_reasons):
                 table.pop(name, None)
-            if not book.node:
-                if not (book.pods or book.topology):
+            if not node_topology.node:
+                if not (node_topology.pods or node_topology.topology):
                     del self.books[name]
                 continue
             row = snapshot.rows[name]
             try:
-                reading, standing = book.settle(now, expected=bool(self._topologies))
+                predicted, gate = node_topology.settle(now, expected=bool(self._report_count))
             except Exception:  # one node's strange report must not stop the whole cluster's scheduling
                 log.exception("Cannot reconcile a topology report", extra={"node": name})
-                reading, standing = TopologyState(None, {}, []), BindGate(bar=BlockReason.MISSING)
-            if book.due < math.inf:
-                self._due[name] = book.due
-            self._unreported[name], self._bars[name] = book.unreported, standing.bar if standing else BlockReason.NONE
-            for warning in reading.warnings:
+                predicted, gate = NO_TOPOLOGY, BindGate(block_reason=BlockReason.MISSING)
+            if node_topology.due < math.inf:
+                self._due[name] = node_topology.due
+            self._unreported[name] = node_topology.unreported
+            self._block_reasons[name] = gate.block_reason if gate else BlockReason.NONE
+            for warning in predicted.warnings:
                 snapshot.warn(warning, name)
-            before, machine = self.standings[self.numbers[row]], snapshot.numa_states[row]
-            if standing and standing.bar is BlockReason.STALE and not (before and before.bar):
+            before, numa_state = self.gates[self.numbers[row]], snapshot.numa_states[row]
+            if gate and gate.block_reason is BlockReason.STALE and not (before and before.block_reason):
                 log.warning("The topology report is stale", extra={"node": name})
-            events = events or standing != before or reading.machine != machine
-            number = self._number(standing)
+            changed = changed or gate != before or predicted.machine != numa_state
+            number = self._number(gate)
             self.numbers[row] = number
-            snapshot.at(row).topology = book.topology
-            snapshot.set_reading(name, reading.machine, reading.holdings)
-        return events
+            snapshot.at(row).topology = node_topology.topology
+            snapshot.set_reading(name, predicted.machine, predicted.holdings)
+        return changed
 
     # Questions
 
     def cleared(self, pod: PodInfo, rows: Integers) -> Mask:
-        """For each of these nodes, whether binding the pod there now can make no kubelet reject anything."""
+        """For each of these nodes, whether its gate lets the pod be bound now: no kubelet rejection is foreseen."""
         if not (pod_request := pod.resources.pod_request):
             return np.ones(len(rows), bool)
-        return self._clearances(pod_request).of(self.standings, self.numbers[rows]).astype(bool)
+        return self._gate_results(pod_request).of(self.gates, self.numbers[rows]).astype(bool)
 
-    def _clears(self, pod_request: PodRequest, standing: BindGate | None) -> bool:
-        if standing is None or not standing.concerns(pod_request):
+    def _passes(self, pod_request: PodRequest, gate: BindGate | None) -> bool:
+        if gate is None or not gate.applies_to(pod_request):
             return True
-        if not (transit := standing.transit):
+        if not (in_flight := gate.in_flight):
             return False
-        if self.rules.allow_uncertain and not (transit.arriving or transit.leaving):
-            return admit(transit.machine, pod_request).admitted
-        return surely_admits(transit, pod_request)
+        if self.rules.allow_uncertain and not (in_flight.arriving or in_flight.leaving):
+            return admit(in_flight.state, pod_request).admitted
+        return surely_admits(in_flight, pod_request)
 
-    def _book_for(self, pod: Pod) -> NodeTopology:
-        book = self.books[name := pod.spec.node_name]
-        if book.topology or not book.node:
+    def _node_of(self, pod: Pod) -> NodeTopology:
+        node_topology = self.books[name := pod.spec.node_name]
+        if node_topology.topology or not node_topology.node:
             self._changed.add(name)
-        return book
+        return node_topology
 
-    def _number(self, standing: BindGate | None) -> int:
-        if standing not in self._number_of:
-            if len(self.standings) > 2 * len(self.numbers) + 2000:
+    def _number(self, gate: BindGate | None) -> int:
+        if gate not in self._number_of:
+            if len(self.gates) > 2 * len(self.numbers) + 2000:
                 current = np.union1d(self.numbers, [0])
                 self.numbers = np.searchsorted(current, self.numbers)
-                self.standings = [self.standings[number] for number in current]
-                self._number_of = {each: number for number, each in enumerate(self.standings)}
-            self._number_of[standing] = len(self.standings)
-            self.standings.append(standing)
-        return self._number_of[standing]
+                self.gates = [self.gates[number] for number in current]
+                self._number_of = {each: number for number, each in enumerate(self.gates)}
+            self._number_of[gate] = len(self.gates)
+            self.gates.append(gate)
+        return self._number_of[gate]
 
 
 class _TopologyReports(Plugin):
-    """Rejects the nodes that the rules bar, and keeps preemption off those whose pods are not all reported."""
+    """Filters out nodes with a missing or stale report, and keeps preemption off those with unreported pods."""
 
     name = "TopologyReports"
     reads = KubeletAdmission.reads
@@ -216,25 +225,26 @@ class _TopologyReports(Plugin):
         self._topology_cache = topology_cache
 
     def pre_filter(self, pod: PodInfo, snapshot: Snapshot) -> Filter | None:
-        return _Reported(self._topology_cache, pod.resources.pod_request) if pod.resources.pod_request else None
+        pod_request = pod.resources.pod_request
+        return _TopologyReportsFilter(self._topology_cache, pod_request) if pod_request else None
 
 
-class _Reported(Filter):
+class _TopologyReportsFilter(Filter):
     invalidates = Invalidates.NODE
 
     def __init__(self, topology_cache: TopologyCache, pod_request: PodRequest) -> None:
-        self._topology_cache, self._demand = topology_cache, pod_request
-        self._bars = ByState[BindGate | None](
-            lambda each: each.bar if each and each.bar and each.concerns(pod_request) else 0
+        self._topology_cache, self._pod_request = topology_cache, pod_request
+        self._block_reasons = ByState[BindGate | None](
+            lambda each: each.block_reason if each and each.block_reason and each.applies_to(pod_request) else 0
         )
 
     def statuses(self, rows: Rows) -> Iterator[Status]:
-        bars = self._bars.of(self._topology_cache.standings, self._topology_cache.numbers[rows])
-        for bar, reason in _BARS.items():
-            yield Status(reason, bars == bar.value, resolvable=False)
+        block_reasons = self._block_reasons.of(self._topology_cache.gates, self._topology_cache.numbers[rows])
+        for block_reason, reason in _BLOCK_MESSAGES.items():
+            yield Status(reason, block_reasons == block_reason.value, resolvable=False)
 
     def doubts(self, row: int) -> bool:
-        standing = self._topology_cache.standings[self._topology_cache.numbers[row]]
-        if standing is None or not standing.concerns(self._demand):
+        gate = self._topology_cache.gates[self._topology_cache.numbers[row]]
+        if gate is None or not gate.applies_to(self._pod_request):
             return False
-        return standing.transit is None or bool(standing.transit.arriving)
+        return gate.in_flight is None or bool(gate.in_flight.arriving)

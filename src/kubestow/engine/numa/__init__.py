@@ -1,7 +1,9 @@
-"""The kubelet's admission: its topology, CPU, memory and device managers, on counts per NUMA node.
+"""The kubelet's admission: its Topology Manager, CPU Manager, Memory Manager and Device Manager, on counts.
 
 `read_topology` turns a NodeResourceTopology into a `NumaState`, and `pod_request_of` a pod into a `PodRequest`.
 `admit`, `charge` and `release` lead from one state to the next. Values are immutable, so equal states share answers.
+
+Upstream: KEP-693 (keps/sig-node/693-topology-manager) and pkg/kubelet/cm in kubernetes/kubernetes.
 """
 
 from kubestow.engine.numa.admission import Certainty, PodAdmitResult, admit, charge

@@ -1,17 +1,17 @@
-"""An amount of one resource in each zone, as far as it is known."""
+"""An amount of one resource in each NUMA node, as far as it is known."""
 
 from collections.abc import Iterable, Sequence
 from operator import add, sub
 from typing import NamedTuple
 
-from kubestow.engine.numa.masks import holding, nonzero, total, zones_of
+from kubestow.engine.numa.masks import masks_with, nonzero, numa_nodes_of, total
 
 Counts = tuple[int, ...]
-"""One number for each zone, and a last one for devices that are in no zone."""
+"""One number for each NUMA node, and a last one for devices without NUMA affinity."""
 
 
 class Bounds(NamedTuple):
-    """Limits for each zone, and for sums over zones: "6 GPUs, somewhere in these two" says more than "2 to 4 each"."""
+    """Limits for each NUMA node, and for sums over several: "6 GPUs in these two" says more than "2 to 4 each"."""
 
     low: Counts
     high: Counts
@@ -23,30 +23,30 @@ class Bounds(NamedTuple):
         return (1 << len(self.low)) - 1
 
     @property
-    def doubtful(self) -> int:
-        """The zones whose amount is not known exactly."""
+    def uncertain(self) -> int:
+        """The NUMA nodes whose amount is not known exactly."""
         return 0 if self.low == self.high else nonzero(minus(self.high, self.low))
 
     def least(self, mask: int = -1) -> int:
         mask &= (1 << len(self.low)) - 1
-        best = plain = total(self.low, mask)
+        best = simple = total(self.low, mask)
         for over, least, _ in self.sums:
-            best = max(best, plain - total(self.low, mask & over) + least - total(self.high, over & ~mask))
+            best = max(best, simple - total(self.low, mask & over) + least - total(self.high, over & ~mask))
         return best
 
     def most(self, mask: int = -1) -> int:
         mask &= (1 << len(self.low)) - 1
-        best = plain = total(self.high, mask)
+        best = simple = total(self.high, mask)
         for over, _, most in self.sums:
-            best = min(best, plain - total(self.high, mask & over) + most - total(self.low, over & ~mask))
+            best = min(best, simple - total(self.high, mask & over) + most - total(self.low, over & ~mask))
         return best
 
     def enough(self, need: int) -> tuple[int, int]:
-        """The families of masks that surely hold `need`, and that possibly do."""
-        sure, possible = holding(self.low[:-1], need), holding(self.high[:-1], need)
+        """Two mask sets: the masks that surely have `need`, and those that possibly do."""
+        sure, possible = masks_with(self.low[:-1], need), masks_with(self.high[:-1], need)
         for over, least, most in self.sums:
-            sure |= holding(_mixed(self.high, over, self.low), need - least + total(self.high, over))
-            possible &= holding(_mixed(self.low, over, self.high), need - most + total(self.low, over))
+            sure |= masks_with(_mixed(self.high, over, self.low), need - least + total(self.high, over))
+            possible &= masks_with(_mixed(self.low, over, self.high), need - most + total(self.low, over))
         return sure, possible
 
     def given(self, mask: int, least: int = 0, most: int | None = None) -> "Bounds | None":
@@ -82,10 +82,10 @@ class Bounds(NamedTuple):
             return self.low
         counts = [min(max(each, low), high) for each, low, high in zip(wanted, self.low, self.high, strict=True)]
         for mask, least, most in self.sums:
-            for zone in zones_of(mask):
+            for numa_node in numa_nodes_of(mask):
                 now = total(counts, mask)
-                moved = counts[zone] + min(max(now, least), most) - now
-                counts[zone] = min(max(moved, self.low[zone]), self.high[zone])
+                moved = counts[numa_node] + min(max(now, least), most) - now
+                counts[numa_node] = min(max(moved, self.low[numa_node]), self.high[numa_node])
         return tuple(counts)
 
 
@@ -107,8 +107,8 @@ def nothing(slots: int) -> Bounds:
 
 
 def somewhere(slots: int, mask: int, least: int, most: int) -> Bounds:
-    """An amount that is split over the zones of `mask` in an unknown way."""
-    high = tuple([most if mask >> zone & 1 else 0 for zone in range(slots)])
+    """An amount that is split over the NUMA nodes of `mask` in an unknown way."""
+    high = tuple([most if mask >> numa_node & 1 else 0 for numa_node in range(slots)])
     return tightened((0,) * slots, high, [(mask, least, most)]) or nothing(slots)
 
 
@@ -122,7 +122,7 @@ def summed(parts: Sequence[Bounds]) -> Bounds:
 
 
 def either(options: Sequence[Bounds]) -> Bounds:
-    """Bounds that cover every option. Their one sum is over the doubtful zones, which lets a ledger add them up."""
+    """Bounds that cover every option. Their one sum is over the uncertain NUMA nodes, as `ShareSum` needs."""
     if len(options) == 1 and options[0].low == options[0].high:
         return options[0]
     low = tuple(map(min, zip(*[option.low for option in options], strict=True)))
@@ -134,7 +134,7 @@ def either(options: Sequence[Bounds]) -> Bounds:
 
 
 def tightened(low: Counts, high: Counts, sums: Iterable[tuple[int, int, int]]) -> Bounds | None:
-    """Let the sums narrow the zones' limits, and drop those that add nothing. None if they contradict each other."""
+    """Narrow the limits by the sums, and drop the sums that add nothing. None if they contradict each other."""
     lows, highs = list(low), list(high)
     ranges: dict[int, tuple[int, int]] = {}
     for mask, least, most in sums:
@@ -145,9 +145,9 @@ def tightened(low: Counts, high: Counts, sums: Iterable[tuple[int, int, int]]) -
             floor, ceiling = total(lows, mask), total(highs, mask)
             if max(least, floor) > min(most, ceiling):
                 return None
-            for zone in zones_of(mask):
-                lowest, highest = least - ceiling + highs[zone], most - floor + lows[zone]
-                lows[zone], highs[zone] = max(lows[zone], lowest), min(highs[zone], highest)
+            for numa_node in numa_nodes_of(mask):
+                lowest, highest = least - ceiling + highs[numa_node], most - floor + lows[numa_node]
+                lows[numa_node], highs[numa_node] = max(lows[numa_node], lowest), min(highs[numa_node], highest)
     if any(lowest > highest for lowest, highest in zip(lows, highs, strict=True)):
         return None
     kept = []
@@ -161,7 +161,7 @@ def tightened(low: Counts, high: Counts, sums: Iterable[tuple[int, int, int]]) -
 
 
 def drawn(pool: Bounds, tiers: Iterable[int], amount: int) -> Bounds:
-    """Where `amount` may come from when each tier of zones is used up before the next. The pool must hold it."""
+    """Where `amount` may come from when each tier (a mask) is used up before the next. The pool must have enough."""
     low, high = [0] * len(pool.low), [0] * len(pool.low)
     sums = []
     reached = least_before = most_before = 0
@@ -169,9 +169,9 @@ def drawn(pool: Bounds, tiers: Iterable[int], amount: int) -> Bounds:
         tier &= pool.everywhere & ~reached
         reached |= tier
         least, most = min(amount, pool.least(reached)), min(amount, pool.most(reached))
-        for zone in zones_of(tier):
-            high[zone] = min(pool.high[zone], most - least_before)
-            low[zone] = max(0, min(pool.low[zone], amount - pool.most(reached & ~(1 << zone))))
+        for numa_node in numa_nodes_of(tier):
+            high[numa_node] = min(pool.high[numa_node], most - least_before)
+            low[numa_node] = max(0, min(pool.low[numa_node], amount - pool.most(reached & ~(1 << numa_node))))
         if low == high and sum(low) == amount:
             return exactly(low)
         sums.append((reached, least, most))
@@ -183,11 +183,11 @@ def drawn(pool: Bounds, tiers: Iterable[int], amount: int) -> Bounds:
 
 
 def filled(free: Counts, order: Iterable[int], amount: int) -> Counts:
-    """`amount` taken from the zones in this order, each as far as it goes."""
+    """`amount` taken from the NUMA nodes in this order, each as far as it goes."""
     taken = [0] * len(free)
-    for zone in order:
-        part = min(amount, free[zone] - taken[zone])
-        taken[zone] += part
+    for numa_node in order:
+        part = min(amount, free[numa_node] - taken[numa_node])
+        taken[numa_node] += part
         amount -= part
     return tuple(taken)
 
@@ -197,4 +197,4 @@ def _masks(parts: Sequence[Bounds]) -> set[int]:
 
 
 def _mixed(inside: Counts, mask: int, outside: Counts) -> Counts:
-    return tuple([(inside if mask >> zone & 1 else outside)[zone] for zone in range(len(inside) - 1)])
+    return tuple([(inside if mask >> numa_node & 1 else outside)[numa_node] for numa_node in range(len(inside) - 1)])

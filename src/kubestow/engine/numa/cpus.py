@@ -1,41 +1,52 @@
-"""What counts can tell about the CPU manager's picks, which really go by CPU ids."""
+"""What counts can tell about the CPUs that the CPU Manager picks, which really depend on CPU ids.
+
+Upstream: pkg/kubelet/cm/cpumanager/cpu_assignment.go.
+"""
 
 from kubestow.api.resources import CPU
 from kubestow.engine.numa.bounds import Bounds, Counts, filled, minus, plus, tightened
-from kubestow.engine.numa.masks import nonzero, total, zones_of
+from kubestow.engine.numa.masks import nonzero, numa_nodes_of, total
 from kubestow.engine.numa.state import NumaLayout
 
 
 def predicted_split(layout: NumaLayout, free: Counts, mask: int, amount: int) -> Counts:
     inside = min(amount, total(free, mask))
     taken = _packed(layout, free, mask, inside)
-    return plus(taken, _packed(layout, minus(free, taken), layout.all_zones, amount - inside))
+    return plus(taken, _packed(layout, minus(free, taken), layout.all_numa_nodes, amount - inside))
 
 
 def _packed(layout: NumaLayout, free: Counts, mask: int, amount: int) -> Counts:
-    """Whole sockets and zones, then whole cores, then threads, each from the fullest socket and zone first."""
-    left = [each if mask >> zone & 1 else 0 for zone, each in enumerate(free)]
+    """Whole sockets and NUMA nodes, then whole cores, then threads; the fullest socket and NUMA node first."""
+    left = [each if mask >> numa_node & 1 else 0 for numa_node, each in enumerate(free)]
     before, capacity = tuple(left), layout.capacity_of[CPU]
     socket_of = [nonzero([other == socket for other in layout.sockets]) for socket in layout.sockets]
 
     def fullest_first() -> list[int]:
-        return sorted(zones_of(mask), key=lambda z: (total(left, socket_of[z]), layout.sockets[z], left[z], z))
+        return sorted(
+            numa_nodes_of(mask),
+            key=lambda numa_node: (
+                total(left, socket_of[numa_node]),
+                layout.sockets[numa_node],
+                left[numa_node],
+                numa_node,
+            ),
+        )
 
-    for units in socket_of, [1 << zone for zone in range(layout.size)]:
-        for whole in [units[zone] for zone in fullest_first()]:
+    for units in socket_of, [1 << numa_node for numa_node in range(layout.size)]:
+        for whole in [units[numa_node] for numa_node in fullest_first()]:
             if total(left, whole) == total(capacity, whole) <= amount:
                 amount -= total(left, whole)
-                left = [0 if whole >> zone & 1 else each for zone, each in enumerate(left)]
+                left = [0 if whole >> numa_node & 1 else each for numa_node, each in enumerate(left)]
     for step in layout.threads, 1:
         taken = filled(tuple([each - each % step for each in left]), fullest_first(), amount - amount % step)
         left, amount = list(minus(tuple(left), taken)), amount - sum(taken)
     return minus(before, tuple(left))
 
 
-def predicted_leftover(layout: NumaLayout, usable: Counts, spare: Counts, share: Counts) -> Counts:
-    """The init containers' CPUs that a container leaves. Odd threads come from a broken core if there is one."""
+def predicted_leftover(layout: NumaLayout, usable: Counts, reusable: Counts, share: Counts) -> Counts:
+    """The init containers' CPUs that a container leaves. Odd threads come from a split core, if there is one."""
     left = []
-    for pool, old, new in zip(usable, spare, share, strict=True):
+    for pool, old, new in zip(usable, reusable, share, strict=True):
         broken = pool % layout.threads
         old_odd, new_odd = min(old % layout.threads, broken), min(new % layout.threads, broken)
         reused = min(old - old_odd, new - new_odd) + min(old_odd, new_odd)
@@ -43,17 +54,19 @@ def predicted_leftover(layout: NumaLayout, usable: Counts, spare: Counts, share:
     return tuple(left)
 
 
-def leftover(layout: NumaLayout, usable: Bounds, spare: Bounds, share: Bounds, ragged: bool) -> Bounds:
-    """Bounds on the same. The kubelet does not prefer those CPUs: it only tends to pick the same ones again."""
-    amount, zones = share.most(), nonzero(share.high)
-    low = tuple([max(0, each) for each in minus(spare.low, share.high)])
-    high = list(map(min, spare.high, minus(usable.high, share.low)))
-    most = min(spare.most(), usable.most() - amount)
-    if zones.bit_count() == 1 and nonzero(spare.high) | zones == zones:
-        # Within a zone both pick the lowest whole cores, and only the threads of a broken core can differ.
-        zone = zones.bit_length() - 1
-        high[zone] = min(high[zone], max(0, spare.high[zone] - amount) + (layout.threads - 1 if ragged else 0))
-    return tightened(low, tuple(high), [(spare.everywhere, spare.least() - amount, most)]) or spare
+def leftover(layout: NumaLayout, usable: Bounds, reusable: Bounds, share: Bounds, split_core: bool) -> Bounds:
+    """Bounds on `predicted_leftover`. The CPU Manager does not prefer reusable CPUs, but tends to pick them again."""
+    amount, numa_nodes = share.most(), nonzero(share.high)
+    low = tuple([max(0, each) for each in minus(reusable.low, share.high)])
+    high = list(map(min, reusable.high, minus(usable.high, share.low)))
+    most = min(reusable.most(), usable.most() - amount)
+    if numa_nodes.bit_count() == 1 and nonzero(reusable.high) | numa_nodes == numa_nodes:
+        # Within a NUMA node both pick the lowest whole cores, and only the threads of a split core can differ.
+        numa_node = numa_nodes.bit_length() - 1
+        high[numa_node] = min(
+            high[numa_node], max(0, reusable.high[numa_node] - amount) + (layout.threads - 1 if split_core else 0)
+        )
+    return tightened(low, tuple(high), [(reusable.everywhere, reusable.least() - amount, most)]) or reusable
 
 
 def beside_reserved(layout: NumaLayout, allocatable: Counts) -> tuple[int, int]:

@@ -1,4 +1,7 @@
-"""The settings, zones and attributes of a NodeResourceTopology."""
+"""Parses the settings, zones and attributes of a NodeResourceTopology. Each zone of type Node is a NUMA node.
+
+Upstream: pkg/apis/topology/v1alpha2/types.go in k8stopologyawareschedwg/noderesourcetopology-api.
+"""
 
 import re
 from collections.abc import Iterable
@@ -13,7 +16,7 @@ from kubestow.api.quantity import Quantity
 from kubestow.api.resources import CPU, MEMORY, is_extended
 from kubestow.api.topology import Attribute, Zone
 from kubestow.engine.numa.bounds import Counts, minus
-from kubestow.engine.numa.masks import MOST_ZONES
+from kubestow.engine.numa.masks import MAX_NUMA_NODES
 from kubestow.engine.numa.pod_request import is_memory
 from kubestow.engine.numa.state import UNGROUPED, NumaLayout, TopologyPolicy
 
@@ -41,7 +44,7 @@ class ParsedTopology(NamedTuple):
 
     @property
     def spans(self) -> tuple[int, ...]:
-        """How far each zone's blocks may reach: beyond its group, if a single-zone block has broken a larger one."""
+        """The NUMA nodes that each one's memory blocks may span: more than its group, if that was broken up."""
         return _spans(self.groups)
 
 
@@ -72,7 +75,7 @@ def parse(
         managed.update(filter(is_memory, capacity))
         unlisted = [name for name, amount in offered if amount and name not in managed]
         warnings += [f"no zone lists the node's {name}, so its alignment is not checked" for name in unlisted]
-    full_cores = CPU in managed and _has_option(settings, "cpuManagerPolicyOptions", _FULL_CORES, warnings)
+    full_pcpus_only = CPU in managed and _has_option(settings, "cpuManagerPolicyOptions", _FULL_CORES, warnings)
     closest = policy != TopologyPolicy.NONE and _has_option(
         settings, "topologyManagerPolicyOptions", _CLOSEST, warnings
     )
@@ -85,14 +88,14 @@ def parse(
         policy=policy,
         pod_scope=pod_scope,
         threads=max(1, _number(settings, "threadsPerCore", 1, warnings)),
-        full_cores=full_cores,
+        full_pcpus_only=full_pcpus_only,
         distances=_distances(zones, warnings) if closest and policy != TopologyPolicy.SINGLE_NUMA_NODE else (),
     )
     in_use = [any(used[name][zone] for name in managed if is_memory(name)) for zone in range(len(ids))]
     groups = [_group(each, zone, ids, in_use[zone], warnings) for zone, each in enumerate(zone_settings)]
     if MEMORY not in managed:
         groups = [UNGROUPED] * len(ids)
-    return ParsedTopology(_shared(layout), allocatable, used, tuple(groups), tuple(dict.fromkeys(warnings)))
+    return ParsedTopology(_interned(layout), allocatable, used, tuple(groups), tuple(dict.fromkeys(warnings)))
 
 
 def parse_holdings(text: str, layout: NumaLayout) -> dict[str, dict[str, Counts]]:
@@ -114,7 +117,7 @@ def parse_holdings(text: str, layout: NumaLayout) -> dict[str, dict[str, Counts]
 
 
 @lru_cache(maxsize=1 << 10)
-def _shared(layout: NumaLayout) -> NumaLayout:
+def _interned(layout: NumaLayout) -> NumaLayout:
     return layout
 
 
@@ -180,8 +183,8 @@ def _numa_zones(all_zones: tuple[Zone, ...]) -> tuple[tuple[int, ...], list[Zone
                 raise UnusableError(f"the zone {zone.name!r} is listed twice")
     if not zones:
         raise UnusableError("it has no zone of type Node")
-    if len(zones) > MOST_ZONES:
-        raise UnusableError(f"more than {MOST_ZONES} NUMA nodes are not modelled")
+    if len(zones) > MAX_NUMA_NODES:
+        raise UnusableError(f"more than {MAX_NUMA_NODES} NUMA nodes are not modelled")
     ids = tuple(sorted(zones))
     return ids, [zones[numa_id] for numa_id in ids]
 
@@ -189,7 +192,7 @@ def _numa_zones(all_zones: tuple[Zone, ...]) -> tuple[tuple[int, ...], list[Zone
 def _counts(
     zones: list[Zone], devices: dict[str, int], warnings: list[str]
 ) -> tuple[dict[str, Counts], dict[str, Counts], dict[str, Counts]]:
-    """Capacity, allocatable and used. What the node has of a device beyond its zones is in no zone."""
+    """Capacity, allocatable and used. Devices that the node has and no zone lists have no NUMA affinity."""
     listed = [{resource.name: resource for resource in zone.resources} for zone in zones]
     capacity, allocatable, used = {}, {}, {}
     for name in sorted({name for each in listed for name in each} | devices.keys()):
@@ -201,8 +204,10 @@ def _counts(
                 warnings.append(f"a zone's available {name} is not between 0 and its allocatable, and is cut to that")
             offered = max(0, offered)
             rows.append((max(whole, offered), offered, min(max(0, free), offered)))
-        loose = max(0, devices.get(name, 0) - sum(offered for _, offered, _ in rows))
-        capacity[name], allocatable[name], available = zip(*rows, (loose, loose, loose), strict=True)
+        without_affinity = max(0, devices.get(name, 0) - sum(offered for _, offered, _ in rows))
+        capacity[name], allocatable[name], available = zip(
+            *rows, (without_affinity, without_affinity, without_affinity), strict=True
+        )
         used[name] = minus(allocatable[name], available)
     return capacity, allocatable, used
 

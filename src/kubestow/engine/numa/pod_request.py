@@ -1,4 +1,4 @@
-"""What a pod asks of the kubelet's CPU, memory and device managers."""
+"""What a pod requests from the kubelet's CPU Manager, Memory Manager and Device Manager."""
 
 from collections.abc import Callable, Mapping
 from functools import cached_property, lru_cache
@@ -15,20 +15,20 @@ class ContainerRequest(NamedTuple):
 
     name: str
     amounts: tuple[tuple[str, int], ...]
-    passing: bool = False
-    """An ordinary init container, which hands what it got on to the containers after it."""
-    sidecar: bool = False
+    is_init: bool = False
+    """An init container that is not a sidecar. Later containers can reuse its resources."""
+    is_sidecar: bool = False
 
 
 class PodRequest(msgspec.Struct, frozen=True, cache_hash=True, dict=True):
-    """The containers that may hold something, in the order in which the kubelet serves them."""
+    """The containers that may hold something, in the order in which the kubelet allocates them."""
 
-    asks: tuple[ContainerRequest, ...]
+    containers: tuple[ContainerRequest, ...]
 
     @property
     def alignable(self) -> bool:
-        """Whether the pod asks for pinned CPUs, huge pages or devices."""
-        return any(name != MEMORY for ask in self.asks for name, _ in ask.amounts)
+        """Whether the pod requests exclusive CPUs, huge pages or devices."""
+        return any(name != MEMORY for container in self.containers for name, _ in container.amounts)
 
     def peak(self) -> Mapping[str, int]:
         """The most that the containers need at one time."""
@@ -38,17 +38,20 @@ class PodRequest(msgspec.Struct, frozen=True, cache_hash=True, dict=True):
     def _peak(self) -> dict[str, int]:
         running: dict[str, int] = {}
         highest: dict[str, int] = {}
-        for ask in self.asks:
-            for name, amount in ask.amounts:
+        for container in self.containers:
+            for name, amount in container.amounts:
                 together = running.get(name, 0) + amount
                 highest[name] = max(highest.get(name, 0), together)
-                if not ask.passing:
+                if not container.is_init:
                     running[name] = together
         return highest
 
     def only(self, wanted: Callable[[str], bool]) -> "PodRequest":
-        asks = [ask._replace(amounts=tuple([each for each in ask.amounts if wanted(each[0])])) for ask in self.asks]
-        return PodRequest(tuple([ask for ask in asks if ask.amounts]))
+        containers = [
+            container._replace(amounts=tuple([each for each in container.amounts if wanted(each[0])]))
+            for container in self.containers
+        ]
+        return PodRequest(tuple([container for container in containers if container.amounts]))
 
 
 def is_memory(name: str) -> bool:
@@ -62,14 +65,14 @@ def pod_request_of(spec: PodSpec) -> PodRequest | None:
     """None when the pod can hold nothing under any kubelet."""
     pod_level = spec.resources and any(map(is_pod_level, (*spec.resources.requests, *spec.resources.limits)))
     pinned = not pod_level and is_guaranteed(spec)
-    asks = []
+    containers = []
     for container in spec.init_containers:
         if amounts := _amounts(container, pinned):
-            asks.append(ContainerRequest(container.name, amounts, not container.is_sidecar, container.is_sidecar))
+            containers.append(ContainerRequest(container.name, amounts, not container.is_sidecar, container.is_sidecar))
     for container in spec.containers:
         if amounts := _amounts(container, pinned):
-            asks.append(ContainerRequest(container.name, amounts))
-    return PodRequest(tuple(asks)) if asks else None
+            containers.append(ContainerRequest(container.name, amounts))
+    return PodRequest(tuple(containers)) if containers else None
 
 
 def _amounts(container: Container, pinned: bool) -> tuple[tuple[str, int], ...]:

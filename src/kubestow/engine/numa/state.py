@@ -1,4 +1,4 @@
-"""A machine as the kubelet's managers see it: settings, zones, and an account of each resource."""
+"""A node as the kubelet's resource managers see it: their settings, and each resource's use on each NUMA node."""
 
 from collections.abc import Mapping
 from enum import StrEnum
@@ -9,13 +9,13 @@ import msgspec
 
 from kubestow.api.resources import CPU
 from kubestow.engine.numa.bounds import Bounds, Counts, exactly, minus, plus
-from kubestow.engine.numa.masks import zones_of
+from kubestow.engine.numa.masks import numa_nodes_of
 
 UNGROUPED = 0
 ANY_GROUP = -1
 
 Groups = tuple[frozenset[int], ...]
-"""For each zone, the masks that its pinned memory may span."""
+"""For each NUMA node, the masks that may be its Memory Manager group: the NUMA nodes that its pinned memory spans."""
 
 
 class TopologyPolicy(StrEnum):
@@ -31,28 +31,28 @@ class Value(msgspec.Struct, frozen=True, cache_hash=True, dict=True):
 
 
 class NumaLayout(Value, frozen=True):
-    """What pods do not change."""
+    """The hardware and the kubelet's settings: the part of a `NumaState` that pods do not change."""
 
     ids: tuple[int, ...]
     sockets: tuple[int, ...]
     capacity: tuple[tuple[str, Counts], ...]
     managed: frozenset[str]
-    """The resources that the kubelet hands out by zone."""
+    """The resources that the kubelet allocates by NUMA node."""
     policy: TopologyPolicy = TopologyPolicy.NONE
     pod_scope: bool = False
     threads: int = 1
-    full_cores: bool = False
+    full_pcpus_only: bool = False
     distances: tuple[tuple[int, ...], ...] = ()
-    """Empty unless the closest zones are preferred."""
+    """Empty unless the policy option prefer-closest-numa-nodes applies."""
     assumed: bool = False
-    """The node did not publish this itself."""
+    """It comes from a node group's template, not from the node's own report."""
 
     @cached_property
     def size(self) -> int:
         return len(self.ids)
 
     @cached_property
-    def all_zones(self) -> int:
+    def all_numa_nodes(self) -> int:
         return (1 << self.size) - 1
 
     @cached_property
@@ -60,7 +60,7 @@ class NumaLayout(Value, frozen=True):
         return dict(self.capacity)
 
     def numa_ids(self, mask: int) -> list[int]:
-        return [self.ids[zone] for zone in zones_of(mask & self.all_zones)]
+        return [self.ids[numa_node] for numa_node in numa_nodes_of(mask & self.all_numa_nodes)]
 
 
 class Share(NamedTuple):
@@ -71,66 +71,66 @@ class Share(NamedTuple):
 
 
 class Holding(NamedTuple):
-    """What one pod holds. It is only to be handed back to `release`."""
+    """The CPUs, memory and devices allocated to one pod. Callers only keep it for `release`."""
 
     shares: tuple[tuple[str, Share], ...] = ()
     pins: Share | None = None
-    """1 for each zone that its memory blocks span."""
+    """1 for each NUMA node that its memory blocks span."""
     maybe_reported: bool = False
     """It was charged on top of a report that may count it already."""
 
 
 class ShareSum(NamedTuple):
-    """Shares added up so that taking one out again undoes it exactly, however doubtful the others are."""
+    """A sum of shares from which one can be subtracted exactly, however uncertain the others are."""
 
     guess: Counts
     entries: tuple[Bounds, ...] = ()
-    """One for each set of doubtful zones."""
+    """One for each set of uncertain NUMA nodes."""
 
-    def posted(self, share: Share, sign: int) -> "ShareSum":
+    def adjusted(self, share: Share, sign: int) -> "ShareSum":
         if not any(share.bounds.high):
             return self
         move = plus if sign > 0 else minus
-        entry, doubtful = share.bounds, share.bounds.doubtful
-        entries = [each for each in self.entries if each.doubtful != doubtful]
+        entry, uncertain = share.bounds, share.bounds.uncertain
+        entries = [each for each in self.entries if each.uncertain != uncertain]
         for old in self.entries:
-            if old.doubtful == doubtful:
-                least, most = old.least(doubtful), old.most(doubtful)
-                sums = ((doubtful, least + sign * entry.least(doubtful), most + sign * entry.most(doubtful)),)
-                entry = Bounds(move(old.low, entry.low), move(old.high, entry.high), sums if doubtful else ())
+            if old.uncertain == uncertain:
+                least, most = old.least(uncertain), old.most(uncertain)
+                sums = ((uncertain, least + sign * entry.least(uncertain), most + sign * entry.most(uncertain)),)
+                entry = Bounds(move(old.low, entry.low), move(old.high, entry.high), sums if uncertain else ())
                 break
         else:
             if sign < 0:
-                raise ValueError("this holding was not charged to this machine")
+                raise ValueError("this holding was not charged to this state")
         if any(entry.high):
             entries.append(entry)
         return ShareSum(move(self.guess, share.guess), tuple(sorted(entries)))
 
 
-class Account(Value, frozen=True):
-    """One resource: what is free is `allocatable` less `reported` and `ledger`."""
+class ResourceAccount(Value, frozen=True):
+    """One resource: what is free is `allocatable` less `reported` and `charged`."""
 
     allocatable: Counts
     reported: Share
-    """In use by pods whose zones are unknown."""
-    claimed: tuple[int, int] | None
-    """The least and most that those pods hold by their specs; None when the report does not bear that out."""
-    ledger: ShareSum
+    """In use by pods whose NUMA nodes are unknown."""
+    requested: tuple[int, int] | None
+    """The least and most that those pods hold by their specs; None if the report contradicts that."""
+    charged: ShareSum
     """In use by pods that have a Holding."""
 
     @cached_property
     def free(self) -> Bounds:
-        return exactly(self.allocatable).less(self.reported.bounds, *self.ledger.entries)
+        return exactly(self.allocatable).less(self.reported.bounds, *self.charged.entries)
 
     @cached_property
     def predicted(self) -> Counts:
         if self.free.low == self.free.high:
             return self.free.low
-        return self.free.nearest(minus(self.allocatable, plus(self.reported.guess, self.ledger.guess)))
+        return self.free.nearest(minus(self.allocatable, plus(self.reported.guess, self.charged.guess)))
 
 
-class ZoneAmount(NamedTuple):
-    """One resource of one zone, in the units of `api.resources`: millicores for CPU."""
+class NumaNodeAmount(NamedTuple):
+    """One resource of one NUMA node, in the units of `api.resources`: millicores for CPU."""
 
     capacity: int
     allocatable: int
@@ -139,10 +139,10 @@ class ZoneAmount(NamedTuple):
     most_free: int
 
 
-class NumaZoneState(NamedTuple):
+class NumaNodeState(NamedTuple):
     id: int
     socket: int
-    resources: Mapping[str, ZoneAmount]
+    resources: Mapping[str, NumaNodeAmount]
     memory_group: list[int]
     """The NUMA ids that its pinned memory is predicted to span."""
 
@@ -151,16 +151,16 @@ class NumaState(Value, frozen=True):
     """A node's NUMA state. It names no node and no pod, so nodes in the same state are equal."""
 
     layout: NumaLayout
-    accounts: tuple[tuple[str, Account], ...]
+    accounts: tuple[tuple[str, ResourceAccount], ...]
     groups: Groups
     predicted_groups: tuple[int, ...]
     reported_groups: tuple[int, ...]
-    """The groups that pods with unknown zones keep alive."""
+    """The memory groups that are in use by pods whose NUMA nodes are unknown."""
     pins: ShareSum
-    """How many pods with a Holding keep each zone in its group."""
+    """How many pods with a Holding keep each NUMA node in its memory group."""
 
     @cached_property
-    def account_of(self) -> dict[str, Account]:
+    def account_of(self) -> dict[str, ResourceAccount]:
         return dict(self.accounts)
 
     @property
@@ -172,42 +172,45 @@ class NumaState(Value, frozen=True):
         return "pod" if self.layout.pod_scope else "container"
 
     @property
-    def zones(self) -> list[NumaZoneState]:
+    def zones(self) -> list[NumaNodeState]:
         layout = self.layout
         return [
-            NumaZoneState(
-                numa_id, layout.sockets[zone], self._stocks(zone), layout.numa_ids(self.predicted_groups[zone])
+            NumaNodeState(
+                numa_id,
+                layout.sockets[numa_node],
+                self._amounts_on(numa_node),
+                layout.numa_ids(self.predicted_groups[numa_node]),
             )
-            for zone, numa_id in enumerate(layout.ids)
+            for numa_node, numa_id in enumerate(layout.ids)
         ]
 
-    def _stocks(self, zone: int) -> dict[str, ZoneAmount]:
-        stocks = {}
+    def _amounts_on(self, numa_node: int) -> dict[str, NumaNodeAmount]:
+        amounts = {}
         for name, account in self.accounts:
             capacity = self.layout.capacity_of[name]
             columns = capacity, account.allocatable, account.predicted, account.free.low, account.free.high
-            if capacity[zone]:
-                stocks[name] = ZoneAmount(*[column[zone] * unit(name) for column in columns])
-        return stocks
+            if capacity[numa_node]:
+                amounts[name] = NumaNodeAmount(*[column[numa_node] * unit(name) for column in columns])
+        return amounts
 
-    def posted(self, holding: Holding, sign: int) -> "NumaState":
-        """With the holding added to the ledgers (+1) or taken out (-1). Groups are left to the caller."""
+    def adjusted(self, holding: Holding, sign: int) -> "NumaState":
+        """With the holding added to `charged` (+1) or subtracted (-1). Groups are left to the caller."""
         accounts = dict(self.accounts)
         for name, share in holding.shares:
-            accounts[name] = _posted(accounts[name], share, sign)
-        pins = self.pins.posted(holding.pins, sign) if holding.pins else self.pins
+            accounts[name] = _adjusted(accounts[name], share, sign)
+        pins = self.pins.adjusted(holding.pins, sign) if holding.pins else self.pins
         return self.replace(accounts=tuple(accounts.items()), pins=pins)
 
 
 @lru_cache(maxsize=1 << 12)
-def _posted(account: Account, share: Share, sign: int) -> Account:
-    return account.replace(ledger=account.ledger.posted(share, sign))
+def _adjusted(account: ResourceAccount, share: Share, sign: int) -> ResourceAccount:
+    return account.replace(charged=account.charged.adjusted(share, sign))
 
 
 @lru_cache(maxsize=1 << 14)
-def shared(machine: NumaState) -> NumaState:
+def interned(state: NumaState) -> NumaState:
     """The one instance of a state, so that caches find it by identity."""
-    return machine
+    return state
 
 
 def unit(name: str) -> int:

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from kubestow.api.fingerprint import FINGERPRINT, FINGERPRINT_METHOD, fingerprint
 from kubestow.engine.numa import admit, pod_request_of, read_topology, release, replay_topology
-from tests.numa.builders import container, free, machine, node, pod, pod_request, topology, verdict, zone
+from tests.numa.builders import container, free, node, numa_state, pod, pod_request, topology, verdict, zone
 
 TWO = [zone(cpu=8, memory="8Gi")] * 2
 ONE_USED = [zone(cpu=(8, 6)), zone(cpu=8)]
@@ -31,20 +31,20 @@ def covering(*names):
     ],
 )
 def test_attributes_override_the_older_list_of_policies(policy, old, wanted):
-    found = machine(TWO, policy, old=old)
+    found = numa_state(TWO, policy, old=old)
     assert (found.policy, found.scope) == wanted
 
 
 def test_a_manager_is_on_when_zones_have_its_resource_allocatable():
     off = [zone(cpu=(8, 0, 0), memory=("8Gi", 0, 0))] * 2
-    assert admit(machine(off), pod_request(cpu=9, memory="9Gi")).admitted
-    assert not admit(machine(TWO), pod_request(cpu=9)).admitted
-    assert not admit(machine(TWO), pod_request(memory="9Gi")).admitted
+    assert admit(numa_state(off), pod_request(cpu=9, memory="9Gi")).admitted
+    assert not admit(numa_state(TWO), pod_request(cpu=9)).admitted
+    assert not admit(numa_state(TWO), pod_request(memory="9Gi")).admitted
 
 
-def test_zones_show_their_amounts_under_their_own_ids_and_other_types_are_passed_over():
+def test_zones_show_their_amounts_under_their_own_ids_and_other_types_are_ignored():
     zones = {8: zone(cpu=(8, 7, 3)), 2: zone(memory=("2", "1")), 0: zone(cpu=99) | {"type": "Socket"}}
-    first, second = machine(zones).zones
+    first, second = numa_state(zones).zones
     assert first == (2, 2, {"memory": (2, 2, 1, 1, 1)}, [2])
     assert second == (8, 8, {"cpu": (8000, 7000, 3000, 3000, 3000)}, [])
 
@@ -63,10 +63,10 @@ def test_zones_show_their_amounts_under_their_own_ids_and_other_types_are_passed
         ([zone(cpu=1)] * 21, {}, "more than 20 NUMA nodes"),
     ],
 )
-def test_an_unusable_object_gives_no_machine_and_says_why(zones, settings, words):
-    reading = read(zones, **settings)
-    assert reading.machine is None
-    assert [words in warning for warning in reading.warnings] == [True]
+def test_an_unusable_object_gives_no_state_and_says_why(zones, settings, words):
+    parsed = read(zones, **settings)
+    assert parsed.machine is None
+    assert [words in warning for warning in parsed.warnings] == [True]
 
 
 @pytest.mark.parametrize(
@@ -84,14 +84,14 @@ def test_an_unusable_object_gives_no_machine_and_says_why(zones, settings, words
     ],
 )
 def test_what_is_ignored_is_named(zones, settings, words):
-    reading = read(zones, [OLD], **settings)
-    assert reading.machine
-    assert [words in warning for warning in reading.warnings] == [True]
+    parsed = read(zones, [OLD], **settings)
+    assert parsed.machine
+    assert [words in warning for warning in parsed.warnings] == [True]
 
 
 def test_huge_pages_that_no_zone_lists_are_named():
-    reading = read_topology(topology(TWO), node(pages="4Gi"), [])
-    assert reading.warnings == ["no zone lists the node's hugepages-1Gi, so its alignment is not checked"]
+    parsed = read_topology(topology(TWO), node(pages="4Gi"), [])
+    assert parsed.warnings == ["no zone lists the node's hugepages-1Gi, so its alignment is not checked"]
 
 
 ATTRIBUTES = ["podHoldings", "threadsPerCore", "cpuManagerPolicyOptions", "topologyManagerPolicyOptions", FINGERPRINT]
@@ -102,23 +102,23 @@ values = st.recursive(
 
 
 @given(st.dictionaries(st.sampled_from(ATTRIBUTES), st.text() | values.map(json.dumps)), st.text("012,- ²"))
-def test_no_attribute_breaks_reading(attributes, group):
+def test_no_attribute_breaks_parsing(attributes, group):
     zones = [zone(group, cpu=(8, 2), memory=("8Gi", "2Gi"))] * 2
-    reading = read(zones, [OLD], "restricted", **attributes)
-    after = release(reading.machine, pod_request_of(OLD.spec), reading.holdings.get(OLD.key))
+    parsed = read(zones, [OLD], "restricted", **attributes)
+    after = release(parsed.machine, pod_request_of(OLD.spec), parsed.holdings.get(OLD.key))
     assert not admit(after, pod_request(cpu=17)).admitted
 
 
 def test_without_holdings_or_fingerprint_the_report_covers_every_pod():
-    reading = read(ONE_USED, [OLD, NEW])
-    assert (free(reading.machine), reading.holdings) == ([(6, 6), (8, 8)], {})
+    parsed = read(ONE_USED, [OLD, NEW])
+    assert (free(parsed.machine), parsed.holdings) == ([(6, 6), (8, 8)], {})
 
 
 def test_pods_missing_from_the_holdings_are_charged_on_top_and_listed_ones_leave_exactly():
     done = pod("done", cpu=8, phase="Succeeded")
-    reading = read(ONE_USED, [NEW, OLD, done], podHoldings=json.dumps({"old": {"0": {"cpu": "2"}}}))
-    assert free(reading.machine) == [(2, 2), (8, 8)]
-    assert free(release(reading.machine, pod_request_of(OLD.spec), reading.holdings[OLD.key])) == [(4, 4), (8, 8)]
+    parsed = read(ONE_USED, [NEW, OLD, done], podHoldings=json.dumps({"old": {"0": {"cpu": "2"}}}))
+    assert free(parsed.machine) == [(2, 2), (8, 8)]
+    assert free(release(parsed.machine, pod_request_of(OLD.spec), parsed.holdings[OLD.key])) == [(4, 4), (8, 8)]
 
 
 def test_a_listed_pod_that_is_not_known_keeps_what_it_holds():
@@ -137,16 +137,16 @@ def test_a_fingerprint_of_the_older_pods_shows_which_are_missing():
 
 
 def test_on_any_other_fingerprint_the_newest_pods_are_charged_to_the_lower_bounds():
-    reading = read(ONE_USED, [NEW, OLD], **covering("other"))
-    assert free(reading.machine) == [(2, 6), (8, 8)]
-    assert admit(reading.machine, pod_request(apps=[container("a", 6), container("b", 6)])).certainty == "uncertain"
-    assert free(release(reading.machine, pod_request_of(NEW.spec), reading.holdings[NEW.key])) == [(6, 8), (8, 8)]
+    parsed = read(ONE_USED, [NEW, OLD], **covering("other"))
+    assert free(parsed.machine) == [(2, 6), (8, 8)]
+    assert admit(parsed.machine, pod_request(apps=[container("a", 6), container("b", 6)])).certainty == "uncertain"
+    assert free(release(parsed.machine, pod_request_of(NEW.spec), parsed.holdings[NEW.key])) == [(6, 8), (8, 8)]
 
 
 def test_a_template_replays_pods_in_start_order_and_is_never_exact():
     pods = [pod("second", 2, cpu=6), pod("first", 1, cpu=4)]
-    reading = replay_topology(topology([zone(cpu=(8, 1))] * 2), node(), pods)
-    assert free(reading.machine) == [(4, 4), (2, 2)]
-    assert reading.holdings.keys() == {"default/first", "default/second"}
-    assert verdict(reading.machine, pod_request(cpu=1)) == (True, "uncertain")
-    assert verdict(reading.machine, pod_request(cpu="500m")) == (True, "exact")
+    parsed = replay_topology(topology([zone(cpu=(8, 1))] * 2), node(), pods)
+    assert free(parsed.machine) == [(4, 4), (2, 2)]
+    assert parsed.holdings.keys() == {"default/first", "default/second"}
+    assert verdict(parsed.machine, pod_request(cpu=1)) == (True, "uncertain")
+    assert verdict(parsed.machine, pod_request(cpu="500m")) == (True, "exact")

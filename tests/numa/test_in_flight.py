@@ -1,4 +1,4 @@
-"""`surely_admits` against plainly trying every order."""
+"""`surely_admits` against a brute-force search of every order of admission."""
 
 from itertools import permutations
 
@@ -15,7 +15,7 @@ from tests.scheduler.support import topology
 
 GPU = "nvidia.com/gpu"
 amounts = st.tuples(st.integers(1, 5), st.integers(0, 2)).map(lambda n: (("cpu", n[0]), (GPU, n[1]))[: 1 + bool(n[1])])
-demands = st.builds(
+pod_requests = st.builds(
     lambda first, others: PodRequest(
         tuple(ContainerRequest(f"c{n}", each, first and n == 0 and len(others) > 1) for n, each in enumerate(others))
     ),
@@ -24,11 +24,11 @@ demands = st.builds(
 )
 
 
-def admitted_in_turn(machine, order):
+def admitted_in_order(state, order):
     for pod_request in order:
-        if not (admission := admit(machine, pod_request)).admitted or admission.certainty != "exact":
+        if not (admission := admit(state, pod_request)).admitted or admission.certainty != "exact":
             return False
-        machine = admission.machine
+        state = admission.machine
     return True
 
 
@@ -37,12 +37,12 @@ def admitted_in_turn(machine, order):
     st.lists(st.tuples(st.integers(2, 16), st.integers(0, 4)), min_size=2, max_size=3),
     st.sampled_from(["single-numa-node", "restricted"]),
     st.sampled_from(["container", "pod"]),
-    st.lists(demands, min_size=1, max_size=3),
+    st.lists(pod_requests, min_size=1, max_size=3),
 )
 def test_a_bind_is_safe_exactly_if_every_order_admits_all(free, policy, scope, pods):
     report = topology("n", [cpus for cpus, _ in free], cpus=16, policy=policy, topologyManagerScope=scope)
     for zone, (_, gpus) in zip(report["zones"], free, strict=True):
         zone["resources"].append({"name": GPU, "capacity": "4", "allocatable": "4", "available": str(gpus)})
-    machine = read_topology(convert(report, NodeResourceTopology), Node(), []).machine
-    safe = all(admitted_in_turn(machine, order) for order in permutations(pods))
-    assert surely_admits(InFlight(machine, tuple(pods[1:])), pods[0]) == safe
+    state = read_topology(convert(report, NodeResourceTopology), Node(), []).machine
+    safe = all(admitted_in_order(state, order) for order in permutations(pods))
+    assert surely_admits(InFlight(state, tuple(pods[1:])), pods[0]) == safe
