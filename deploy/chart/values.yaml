@@ -1,4 +1,4 @@
-# docs/install.md explains each value, and where the resource requests come from.
+# docs/reference/chart.md explains each value, and where the resource requests come from.
 image:
   # No image is published. Build the Containerfile, and name it here.
   repository: kubestow
