@@ -24,8 +24,8 @@ def test_the_committed_schemas_are_current():
 def test_the_examples_and_the_manual_pass(kind):
     Draft7Validator.check_schema(SCHEMAS[kind])
     texts = [path.read_text() for path in DEPLOY.parent.glob("examples/*/*.yaml")]
-    for page in DEPLOY.parent.glob("docs/*.md"):
-        texts += re.findall(r"```yaml\n(apiVersion: kubestow.*?)```", page.read_text(), re.DOTALL)
+    for page in DEPLOY.parent.glob("docs/**/*.md"):
+        texts += re.findall(r"```yaml\n( *apiVersion: kubestow.*?)```", page.read_text(), re.DOTALL)
     found = [each for text in texts for each in yaml.safe_load_all(text) if each and each.get("kind") == kind]
     assert found
     assert [fault for each in found for fault in faults(each)] == []

@@ -22,7 +22,7 @@ def test_python_example(example, monkeypatch, capsys):
 
 
 def test_each_public_name_is_there_and_documented():
-    manual = (ROOT / "docs" / "python.md").read_text()
+    manual = (ROOT / "docs" / "reference" / "python.md").read_text()
     assert dir(kubestow) == sorted(kubestow.__all__)
     assert [name for name in kubestow.__all__ if not getattr(kubestow, name) or f"`{name}" not in manual] == []
 

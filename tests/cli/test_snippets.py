@@ -3,6 +3,7 @@
 import re
 import sys
 from pathlib import Path
+from textwrap import dedent
 
 import pytest
 from click.testing import CliRunner
@@ -15,23 +16,27 @@ ROOT = Path(__file__).parents[2]
 
 
 def blocks(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
+    found = re.findall(rf"```{language}\n(.*?) *```", (ROOT / "docs" / page).read_text(), re.DOTALL)
+    return [dedent(each) for each in found]
 
 
 def test_the_python_api_plans_the_example(monkeypatch, capsys):
     monkeypatch.chdir(ROOT)
-    [code] = blocks("python.md", "python")
+    [code] = blocks("reference/python.md", "python")
     exec(code, {})
     assert "ml/chat-0 h100-2 {'chat': [1]} exact" in capsys.readouterr().out
 
 
-def test_the_planning_commands_succeed(monkeypatch):
+@pytest.mark.parametrize(("page", "count"), [("tasks/plan.md", 4), ("tasks/plan-nodes.md", 3)])
+def test_the_planning_commands_succeed(page, count, monkeypatch):
     monkeypatch.chdir(ROOT)
-    [commands] = blocks("planning.md", "sh")
-    assert [CliRunner().invoke(main, line.split()[1:]).exit_code for line in commands.splitlines()] == [0] * 4
+    commands = blocks(page, "sh")
+    assert [CliRunner().invoke(main, line.split()[1:]).exit_code for line in commands] == [0] * count
 
 
-@pytest.mark.parametrize("page", ["scheduling.md", "scheduler.md", "cpu-policy.md"])
+@pytest.mark.parametrize(
+    "page", ["reference/kube-scheduler.md", "concepts/live-scheduling.md", "tasks/enforce-cpu-policies.md"]
+)
 def test_a_scheduler_configuration_is_whole(page, tmp_path):
     [text] = [each for each in blocks(page, "yaml") if "profiles:" in each]
     (file := tmp_path / "scheduler.yaml").write_text(text)
@@ -48,7 +53,8 @@ def test_the_labs_sample_tests_pass(cluster, code):
 def test_the_device_plugin_and_the_adapter_run_on_a_node(cluster):
     machine = Kubelet(cluster, "a", Hardware.uniform(2, cores=4), pinning()).start()
     _, adapter = (
-        machine.spawn(sys.executable, "-uc", *blocks(page, "python"), name=page) for page in ("devices.md", "agent.md")
+        machine.spawn(sys.executable, "-uc", code, name=name)
+        for name, code in zip(("plugin", "adapter"), blocks("reference/agent-library.md", "python"), strict=True)
     )
     wait_for(lambda: cluster.api.get("Node", "a")["status"]["allocatable"].get("example.com/licence") == "2")
     machine.verdict(objects.pod("licensed", {"example.com/licence": 1}))

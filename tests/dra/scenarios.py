@@ -8,7 +8,7 @@ FAMILIES = {
     "partitions-and-taints": {"DRAPartitionableDevices": True, "DRADeviceTaints": True},
     "all-alpha": b.ALPHA,
 }
-"""Their scenarios keep clear of the faults of 1.34's alpha features that docs/dra.md lists."""
+"""Their scenarios keep clear of the faults of 1.34's alpha features that docs/reference/dra.md lists."""
 
 SELECTORS = [
     f"{A}.model == 'a100'",
