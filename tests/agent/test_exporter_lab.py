@@ -150,7 +150,7 @@ def test_checkpoints_serve_alone_while_the_pod_resources_api_is_down(machine):
     socket = machine.path("/var/lib/kubelet/pod-resources/kubelet.sock")
     moved = socket.rename(socket.with_name("elsewhere"))
     try:
-        machine.agent.wait_for(lambda: "checkpoints serve alone" in machine.agent.output())
+        machine.agent.wait_for(lambda: "only the checkpoints are used" in machine.agent.output())
         assert machine.verdict(objects.pod("unseen", guaranteed(7, **{GPU: 1})))
         wait_for_amounts(machine, "cpu", {0: (8, 6, 6), 1: (8, 8, 1)})
         assert Published(machine).amounts(GPU) == {0: (2, 2, 2), 1: (1, 1, 0)}
