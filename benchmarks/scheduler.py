@@ -22,20 +22,20 @@ from tests.lab.programs import VERSION
 from tests.scheduler import support
 
 PARTS = ["basic", "mixed", "filter", "memory"]
-# Running pods as the API server sends them, through the cache and into the mirror. 100 are alike, as replicas are.
+# Running pods as the API server sends them, through the cache and into the scheduler_cache. 100 are alike, as replicas are.
 MEMORY = """
 import msgspec, sys, uuid
 from benchmarks import workload
-from kubestow.kube.client import Change
-from kubestow.live import LiveCache
-from kubestow.live.node_topology import Rules
-from kubestow.live.scheduler_cache import Mirror
+from kubestow.kube.client import WatchEvent
+from kubestow.api.kinds import BY_NAME, NODE, POD
+from kubestow.live import LiveCache, SchedulerCache
+from kubestow.live.node_topology import TopologyRules
 
-cache, (nodes, pods), when = LiveCache(None), map(int, sys.argv[1:]), "2026-01-01T00:00:00Z"
+cache, (nodes, pods), when = LiveCache(None, [NODE, POD]), map(int, sys.argv[1:]), "2026-01-01T00:00:00Z"
 def hear(body):
     body["metadata"] |= {"uid": str(uuid.uuid4()), "resourceVersion": "123456789", "creationTimestamp": when}
     event = msgspec.json.encode({"type": "ADDED", "object": body})
-    cache._followers[body["kind"]]._apply(msgspec.json.decode(event, type=Change))
+    cache._informers[BY_NAME[body["kind"]]]._apply(msgspec.json.decode(event, type=WatchEvent))
 for n in range(nodes):
     hear(workload.node(n, 2))
 stages = ("PodReadyToStartContainers", "Initialized", "Ready", "ContainersReady", "PodScheduled")
@@ -47,9 +47,9 @@ for n in range(pods):
     owner = {"kind": "ReplicaSet", "name": f"app-{n // 100}", "uid": str(n // 100), "controller": True}
     pod["metadata"]["ownerReferences"] = [owner]
     hear(pod | {"status": status})
-mirror = Mirror(cache, Rules())
-mirror.update(cache.apply())
-assert len(mirror.snapshot.pod_rows) == pods
+scheduler_cache = SchedulerCache(cache, TopologyRules())
+scheduler_cache.update(cache.apply())
+assert len(scheduler_cache.snapshot.pod_rows) == pods
 """
 
 

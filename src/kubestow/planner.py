@@ -35,7 +35,10 @@ class Answer(Generic[T]):
 
 
 class Planner:
-    """No question changes the cluster. Without `options`, the defaults hold and the time is the snapshot's, or now."""
+    """No question changes the cluster or a plugin.
+
+    Without `options`, the defaults hold and the time is the snapshot's, or now.
+    """
 
     def __init__(self, cluster: Cluster, handle: Handle | None = None, options: ScalingOptions | None = None) -> None:
         self.cluster = cluster
@@ -109,5 +112,5 @@ class Planner:
 
     @contextmanager
     def _as_it_is(self) -> Iterator[Handle]:
-        with self._handle.using(self._fleet.snapshot(with_upcoming=False)):
+        with self._handle.simulating(self._fleet.snapshot(with_upcoming=False)):
             yield self._handle

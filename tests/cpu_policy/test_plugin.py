@@ -128,9 +128,8 @@ def test_a_failed_bind_holds_nothing_and_unreserve_may_be_repeated():
                 raise Unschedulable(pod.pod.metadata.annotations[crane.RESULT])
 
     using = handle().with_plugins(Veto())
-    place, snapshot, [p, q, r] = placer(*machine("a", 4), *(pod(name, 4) for name in "pqr"), using=using)
+    place, _, [p, q, r] = placer(*machine("a", 4), *(pod(name, 4) for name in "pqr"), using=using)
     assert place.place(p).message == result(node0=4)
-    using.framework(p).unreserve(p, "a", snapshot)
     assert (place.place(q).node, place.place(r).node) == ("a", None)
 
 
@@ -157,7 +156,7 @@ def test_capacity_and_new_nodes_follow_the_zones():
 
 def test_only_a_working_plugin_has_the_live_roles_follow_cranes_objects():
     handles = Handle(), handle(topologyAwareResources=["memory"]), handle()
-    assert [each.cpu_policies for each in handles] == [False, False, True]
+    assert [each.kinds for each in handles] == [[], [], [crane.KIND]]
 
 
 def test_by_default_neither_objects_nor_annotations_change_an_answer():

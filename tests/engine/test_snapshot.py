@@ -129,7 +129,7 @@ def state(handle, probes):
         for node in [snapshot.node(name)]
     }
     free = {name: column[snapshot.alive].tolist() for name, column in usage.free.items() if np.any(column)}
-    tables = [dict(table) for table in (cluster.claims, cluster.volumes, cluster.volume_claims, cluster.budgets)]
+    tables = [dict(table) for table in (cluster.claims, cluster.volumes, cluster.volume_claims, cluster.pdbs)]
     answers = [explain(handle, snapshot.pod_info(pod)) for pod in probes]
     return nodes, free, tables, dict(snapshot.numa_states.holdings), dict(snapshot.pod_rows), answers
 

@@ -6,10 +6,11 @@ from pathlib import Path
 import msgspec
 import yaml
 
-from kubestow.api.kinds import KINDS
-from kubestow.api.pod import Pod
+from kubestow.api.kind import ReadBy
+from kubestow.api.kinds import BY_NAME
 from kubestow.live import LiveCache
 from kubestow.live.decoding import Decoding
+from kubestow.manifests.registry import read_by
 from tests.kube.support import connect, running, until
 from tests.lab import objects
 
@@ -19,7 +20,9 @@ TOPOLOGY_CRD = Path(__file__).parents[2] / "deploy/crds/noderesourcetopologies.t
 @asynccontextmanager
 async def following(cluster, *kinds):
     async with connect(cluster) as client:
-        cache = LiveCache(client, kinds) if kinds else LiveCache(client)
+        cache = LiveCache(
+            client, map(BY_NAME.get, kinds) if kinds else [*read_by(ReadBy.AUTOSCALER), BY_NAME["NodeGroup"]]
+        )
         async with running(cache.run()):
             await cache.synced()
             cache.apply()
@@ -65,7 +68,7 @@ async def test_the_cluster_holds_stored_objects_and_expands_no_workload(shared_c
     }
     daemon = cluster.daemon_sets["default/logs"].pod_for(cluster.nodes["a"])
     assert daemon.spec.containers[0].resources.requests["cpu"].milli == 200
-    assert cluster.budgets["default/all"].status.disruptions_allowed == 0
+    assert cluster.pdbs["default/all"].status.disruptions_allowed == 0
     assert cluster.warnings == []
 
 
@@ -74,7 +77,7 @@ async def test_changes_wait_until_they_are_applied_and_a_bad_object_fails_alone(
         shared_cluster.api.create(objects.pod("vast", {"memory": "7Ei"}))
         shared_cluster.api.create(objects.pod("late"))
         await cache.changed()
-        pods = cache.objects("Pod", Pod)
+        pods = cache.objects(BY_NAME["Pod"])
         assert "default/late" not in pods
         assert cache.apply() == [("Pod", None, pods["default/late"])]
         assert cache.cluster().warnings[0].startswith("Pod default/vast: cannot be read: spec.containers[0]")
@@ -91,10 +94,10 @@ async def test_a_kind_is_picked_up_when_it_is_installed_later_and_only_in_an_old
         topology = {"apiVersion": "topology.node.k8s.io/v1alpha1", "kind": "NodeResourceTopology", "zones": []}
         shared_cluster.api.create(topology | {"metadata": {"name": "a"}})
         await seen(cache, lambda cluster: "a" in cluster.topologies)
-        assert cache.resource("NodeResourceTopology").api_version == topology["apiVersion"]
+        assert cache.resource(BY_NAME["NodeResourceTopology"]).api_version == topology["apiVersion"]
 
 
 def test_an_older_wire_format_is_upgraded():
     device = {"name": "gpu-0", "basic": {"attributes": {"model": {"string": "h100"}}, "taints": None}}
     raw = msgspec.Raw(msgspec.json.encode({"spec": {"driver": "gpu.example.com", "devices": [device]}}))
-    assert Decoding(KINDS["ResourceSlice"])(raw, "v1beta1").spec.devices[0].attributes["model"].string == "h100"
+    assert Decoding(BY_NAME["ResourceSlice"])(raw, "v1beta1").spec.devices[0].attributes["model"].string == "h100"

@@ -1,10 +1,10 @@
 """Manifests as plain values, so that a case states only what matters."""
 
-from kubestow.api.kinds import KINDS
+from kubestow.api.kinds import BY_NAME
 
 
 def make(kind, name, meta=None, **body):
-    header = {"apiVersion": KINDS[kind].api_version, "kind": KINDS[kind].written}
+    header = {"apiVersion": BY_NAME[kind].api_version, "kind": kind}
     return {**header, "metadata": {"name": name, **(meta or {})}, **body}
 
 

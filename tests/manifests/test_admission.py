@@ -6,7 +6,7 @@ import re
 import pytest
 
 from kubestow.api.errors import InputError
-from kubestow.api.kinds import KINDS
+from kubestow.api.kinds import BY_NAME
 from kubestow.api.meta import convert
 from kubestow.api.pod import PodSpec
 from kubestow.api.quantity import quantity
@@ -225,7 +225,7 @@ def test_no_field_that_the_real_server_knows_is_called_misspelt(shared_cluster):
 
     served = shared_cluster.api.request("GET", "/")["paths"]
     for kind in sorted(unknown_fields.CHECKED_KINDS - {"NodeGroup"}):
-        group = KINDS[kind].group
+        group = BY_NAME[kind].group
         path = f"apis/{group}/v1" if group else "api/v1"
         if group == "resource.k8s.io" and f"/{path}" not in served:
             continue  # before Kubernetes 1.34

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from kubestow.api.cluster import Cluster
 from kubestow.api.errors import InputError
-from kubestow.api.kinds import KINDS
+from kubestow.api.kinds import BY_NAME
 from kubestow.api.resources import pod_requests
 from kubestow.manifests import from_objects
 from tests.manifests.builders import cron_job, make, names, node, pod, running, workload
@@ -24,7 +24,9 @@ def claim_spec(request):
 
 
 def test_every_field_of_the_cluster_is_filled_by_some_kind():
-    plain = [make(name, "x", {"namespace": "team"}, spec=SPECS.get(name)) for name, kind in KINDS.items() if kind.field]
+    plain = [
+        make(name, "x", {"namespace": "team"}, spec=SPECS.get(name)) for name, kind in BY_NAME.items() if kind.field
+    ]
     cluster = from_objects([*plain, running("p"), workload("DaemonSet"), workload("Job")])
     empty = [field.name for field in dataclasses.fields(Cluster) if not getattr(cluster, field.name)]
     assert empty == ["rollouts", "surges", "replaced", "applied", "time", "has_all_controllers"]

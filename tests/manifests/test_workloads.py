@@ -176,4 +176,4 @@ def test_a_new_budget_gets_its_status_from_four_running_replicas_of_five(spec, s
     budget = make("PodDisruptionBudget", "b", spec={"selector": {"matchLabels": {"app": "web"}}} | spec, status=status)
     replicas = [running(f"r{n}", "ReplicaSet/web-abc", HASHED) for n in range(4)]
     cluster = from_objects([budget, workload("Deployment", replicas=5), *replicas])
-    assert cluster.budgets["default/b"].status.disruptions_allowed == allowed
+    assert cluster.pdbs["default/b"].status.disruptions_allowed == allowed

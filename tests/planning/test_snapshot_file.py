@@ -40,7 +40,7 @@ def test_a_snapshot_of_version_1_still_gives_its_answers():
     assert placed == {"fits": ("a", {"main": [0]}), "too-wide": (None, {})}
     assert any("nodegroups.kubestow.io: not installed" in each for each in plan["warnings"])
     cluster = load([VERSION_1])
-    assert cluster.budgets["default/guard"].status.disruptions_allowed == 0
+    assert cluster.pdbs["default/guard"].status.disruptions_allowed == 0
     assert cluster.controllers["ReplicationController/default/old"].selector.match_labels == {"app": "old"}
 
 

@@ -2,10 +2,13 @@
 
 from dataclasses import dataclass, field
 from datetime import datetime
+from typing import TypeVar, cast
 
-from kubestow.api.crane import CraneTopology
 from kubestow.api.daemons import DaemonSet
 from kubestow.api.dra import DeviceClass, DeviceTaintRule, ResourceClaim, ResourceClaimTemplate, ResourceSlice
+from kubestow.api.kind import Kind
+from kubestow.api.kinds import BUILT_IN
+from kubestow.api.meta import Object
 from kubestow.api.node import Node
 from kubestow.api.node_group import NodeGroup
 from kubestow.api.pod import Pod
@@ -23,6 +26,8 @@ from kubestow.api.storage import (
 )
 from kubestow.api.topology import NodeResourceTopology
 
+T = TypeVar("T", bound=Object)
+
 
 @dataclass(kw_only=True)
 class Cluster:
@@ -30,7 +35,6 @@ class Cluster:
 
     nodes: dict[str, Node] = field(default_factory=dict)
     topologies: dict[str, NodeResourceTopology] = field(default_factory=dict)
-    crane_topologies: dict[str, CraneTopology] = field(default_factory=dict)
     node_groups: dict[str, NodeGroup] = field(default_factory=dict)
 
     bound: dict[str, Pod] = field(default_factory=dict)
@@ -39,7 +43,7 @@ class Cluster:
     controllers: dict[str, Controller] = field(default_factory=dict)
     namespaces: dict[str, Namespace] = field(default_factory=dict)
     services: dict[str, Service] = field(default_factory=dict)
-    budgets: dict[str, PodDisruptionBudget] = field(default_factory=dict)
+    pdbs: dict[str, PodDisruptionBudget] = field(default_factory=dict)
     quotas: dict[str, ResourceQuota] = field(default_factory=dict)
 
     rollouts: list[Rollout] = field(default_factory=list)
@@ -68,7 +72,21 @@ class Cluster:
     csi_nodes: dict[str, CSINode] = field(default_factory=dict)
     csi_drivers: dict[str, CSIDriver] = field(default_factory=dict)
 
+    custom: dict[Kind[Object], dict[str, Object]] = field(default_factory=dict)
+    """The objects of the kinds that plugins declare."""
+    kept_annotations: frozenset[str] | None = None
+    """The only annotations that objects still have, if they were read live or from a snapshot file."""
+
     warnings: list[str] = field(default_factory=list)
+
+    def objects(self, kind: Kind[T]) -> dict[str, T]:
+        """The objects of a kind that has a `field`, or that a plugin declares."""
+        return cast(dict[str, T], getattr(self, kind.field) if kind.field else self.custom.setdefault(kind, {}))
+
+    def of_node(self, name: str) -> dict[Kind[Object], Object]:
+        """The node's objects of the kinds that are `per_node`."""
+        per_node = (kind for kind in (*BUILT_IN, *self.custom) if kind.per_node)
+        return {kind: found for kind in per_node if (found := self.objects(kind).get(name))}
 
     def is_applied(self, pod: Pod) -> bool:
         """Whether the pod is one of the manifests', or of their workloads'. Without a live cluster, all are."""

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import msgspec
 
+from kubestow.api.kind import Kind, ReadBy
 from kubestow.api.meta import Object, Struct, decode_hook
 from kubestow.api.pod import Container, Pod
 from kubestow.api.quantity import Quantity
@@ -74,6 +75,18 @@ class CraneTopology(Object, frozen=True):
         return {zone.name: amounts(zone.resources.allocatable) for zone in self.zones if zone.type == _NUMA_NODE}
 
 
+KIND = Kind(
+    "topology.crane.io",
+    "NodeResourceTopology",
+    "noderesourcetopologies",
+    CraneTopology,
+    versions={"v1alpha1": None},
+    read_by=ReadBy.PLANNER,  # a snapshot may be asked with the plugin on; the live roles know whether it is
+    optional=True,
+    per_node=True,
+)
+
+
 class TopologyRequest(NamedTuple):
     """What a pod's target containers ask for together."""
 
@@ -112,12 +125,6 @@ def topology_request(pod: Pod) -> TopologyRequest | None:
     return TopologyRequest(requests, awareness(pod.metadata.annotations))
 
 
-def wording(pod: Pod) -> tuple[str | None, str | None]:
-    """The annotations that change where a pending pod fits."""
-    annotations = pod.metadata.annotations
-    return annotations.get(POLICY), annotations.get(AWARENESS)
-
-
 def topology_result(pod: Pod) -> tuple[CraneZone, ...]:
     """Empty if it is absent or malformed."""
     return _zones(pod.metadata.annotations.get(RESULT, "")) or ()
@@ -132,7 +139,7 @@ def numa_result(pod: Pod) -> Shares:
 
 
 def invalid_annotations(pod: Pod) -> list[str]:
-    """The annotations that are passed over."""
+    """The annotations that are ignored."""
     annotations = pod.metadata.annotations
     found = {
         UNKNOWN_POLICY: POLICY in annotations and not cpu_policy(annotations),

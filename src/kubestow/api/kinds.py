@@ -1,11 +1,8 @@
-"""The kinds that kubestow reads."""
-
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+"""The kinds of Kubernetes itself, and of kubestow. `manifests.registry` adds those of plugins and workload adapters."""
 
 from kubestow.api import conversion, dra, policy, storage, workloads
-from kubestow.api.crane import CraneTopology
 from kubestow.api.daemons import DaemonSet
+from kubestow.api.kind import Kind, ReadBy, Versions
 from kubestow.api.meta import Object
 from kubestow.api.node import Node
 from kubestow.api.node_group import NodeGroup
@@ -13,98 +10,231 @@ from kubestow.api.pod import Pod
 from kubestow.api.quota import ResourceQuota
 from kubestow.api.topology import NodeResourceTopology
 
-Conversion = Callable[[conversion.JsonObject], None]
-Versions = Mapping[str, Conversion | None]
+_DRA, _STORAGE = "resource.k8s.io", "storage.k8s.io"
 
-
-@dataclass(frozen=True, eq=False, slots=True)
-class Kind:
-    name: str
-    group: str
-    versions: Versions
-    """The preferred version first, each with what rewrites it for the struct."""
-    plural: str
-    namespaced: bool
-    struct: type[Object]
-    field: str = ""
-    """The field of Cluster that takes these objects one for one, if there is one."""
-    namesake: str = ""
-    """What the objects call their kind, if another group's kind has that name here."""
-
-    @property
-    def written(self) -> str:
-        return self.namesake or self.name
-
-    @property
-    def api_version(self) -> str:
-        """Of the preferred version."""
-        return self.api_version_of(next(iter(self.versions)))
-
-    def api_version_of(self, version: str) -> str:
-        return f"{self.group}/{version}".removeprefix("/")
-
-
-_V1: Versions = {"v1": None}
 _V1_AND_BETA: Versions = {"v1": None, "v1beta1": None}
 _DRA_VERSIONS: Versions = {"v1": None, "v1beta2": None, "v1beta1": None}
-_SLICE_VERSIONS: Versions = {**_DRA_VERSIONS, "v1beta1": conversion.flat_devices}
 _CLAIM_VERSIONS: Versions = {**_DRA_VERSIONS, "v1beta1": conversion.exact_requests}
-_BUDGET_VERSIONS: Versions = dict.fromkeys(_V1_AND_BETA, conversion.real_status)
-_NRT_VERSIONS: Versions = {"v1alpha2": None, "v1alpha1": None}
-_DRA, _STORAGE, _NRT = "resource.k8s.io", "storage.k8s.io", "topology.node.k8s.io"
 
-# fmt: off
-KINDS = {kind.name: kind for kind in (
-    Kind("Pod", "", _V1, "pods", True, Pod),
-    Kind("Node", "", _V1, "nodes", False, Node, "nodes"),
-    Kind("NodeResourceTopology", _NRT, _NRT_VERSIONS, "noderesourcetopologies", False, NodeResourceTopology,
-         "topologies"),
-    Kind("CraneTopology", "topology.crane.io", {"v1alpha1": None}, "noderesourcetopologies", False, CraneTopology,
-         "crane_topologies", "NodeResourceTopology"),
-    Kind("NodeGroup", "kubestow.io", {"v1alpha1": None}, "nodegroups", False, NodeGroup, "node_groups"),
-    Kind("Namespace", "", _V1, "namespaces", False, policy.Namespace, "namespaces"),
-    Kind("Service", "", _V1, "services", True, policy.Service, "services"),
-    Kind("PodDisruptionBudget", "policy", _BUDGET_VERSIONS, "poddisruptionbudgets", True, policy.PodDisruptionBudget,
-         "budgets"),
+_NO_WORKLOADS = "their missing pods are not planned, and a changed template is judged by the running pods"
+_NO_DRA = "pods that claim DRA devices cannot be judged"
+_NO_VOLUMES = "pods with persistent volumes cannot be judged"
+_NO_CSI = "attach limits and storage capacity are not fully checked"
 
-    Kind("Deployment", "apps", _V1, "deployments", True, workloads.Replicated),
-    Kind("ReplicaSet", "apps", _V1, "replicasets", True, workloads.Replicated),
-    Kind("StatefulSet", "apps", _V1, "statefulsets", True, workloads.Replicated),
-    Kind("ReplicationController", "", {"v1": conversion.label_selector}, "replicationcontrollers", True,
-         workloads.Replicated),
-    Kind("DaemonSet", "apps", _V1, "daemonsets", True, DaemonSet),
-    Kind("Job", "batch", _V1, "jobs", True, workloads.Job),
-    Kind("CronJob", "batch", _V1_AND_BETA, "cronjobs", True, workloads.CronJob),
+NODE = Kind("", "Node", "nodes", Node, field="nodes")
+POD = Kind("", "Pod", "pods", Pod, namespaced=True)
+NODE_RESOURCE_TOPOLOGY = Kind(
+    "topology.node.k8s.io",
+    "NodeResourceTopology",
+    "noderesourcetopologies",
+    NodeResourceTopology,
+    versions={"v1alpha2": None, "v1alpha1": None},
+    field="topologies",
+    optional=True,
+    if_missing="placements are judged by node totals alone, without NUMA",
+)
+NODE_GROUP = Kind(
+    "kubestow.io",
+    "NodeGroup",
+    "nodegroups",
+    NodeGroup,
+    versions={"v1alpha1": None},
+    field="node_groups",
+    read_by=ReadBy.PLANNER,
+    optional=True,
+    if_missing="only node groups from files or --infer-groups can grow",
+)
+NAMESPACE = Kind(
+    "",
+    "Namespace",
+    "namespaces",
+    policy.Namespace,
+    field="namespaces",
+    if_missing="namespace selectors see only the namespaces' names",
+)
+SERVICE = Kind(
+    "",
+    "Service",
+    "services",
+    policy.Service,
+    namespaced=True,
+    field="services",
+    if_missing="pods are not spread by their Service",
+)
+POD_DISRUPTION_BUDGET = Kind(
+    "policy",
+    "PodDisruptionBudget",
+    "poddisruptionbudgets",
+    policy.PodDisruptionBudget,
+    versions=dict.fromkeys(_V1_AND_BETA, conversion.real_status),
+    namespaced=True,
+    field="pdbs",
+    if_missing="evictions and preemption disregard PodDisruptionBudgets",
+)
 
-    Kind("LimitRange", "", _V1, "limitranges", True, workloads.LimitRange),
-    Kind("ResourceQuota", "", _V1, "resourcequotas", True, ResourceQuota, "quotas"),
-    Kind("PriorityClass", "scheduling.k8s.io", _V1, "priorityclasses", False, workloads.PriorityClass),
-    Kind("RuntimeClass", "node.k8s.io", _V1_AND_BETA, "runtimeclasses", False, workloads.RuntimeClass),
+DEPLOYMENT = Kind(
+    "apps",
+    "Deployment",
+    "deployments",
+    workloads.Replicated,
+    read_by=ReadBy.PLANNER,
+    namespaced=True,
+    if_missing=_NO_WORKLOADS,
+)
+REPLICA_SET = Kind("apps", "ReplicaSet", "replicasets", workloads.Replicated, namespaced=True, if_missing=_NO_WORKLOADS)
+STATEFUL_SET = Kind(
+    "apps", "StatefulSet", "statefulsets", workloads.Replicated, namespaced=True, if_missing=_NO_WORKLOADS
+)
+REPLICATION_CONTROLLER = Kind(
+    "",
+    "ReplicationController",
+    "replicationcontrollers",
+    workloads.Replicated,
+    versions={"v1": conversion.label_selector},
+    namespaced=True,
+    if_missing=_NO_WORKLOADS,
+)
+JOB = Kind("batch", "Job", "jobs", workloads.Job, read_by=ReadBy.PLANNING, namespaced=True, if_missing=_NO_WORKLOADS)
+# A run that has not begun waits for nothing.
+CRON_JOB = Kind(
+    "batch", "CronJob", "cronjobs", workloads.CronJob, versions=_V1_AND_BETA, namespaced=True, read_by=ReadBy.NOBODY
+)
+DAEMON_SET = Kind(
+    "apps",
+    "DaemonSet",
+    "daemonsets",
+    DaemonSet,
+    namespaced=True,
+    read_by=ReadBy.PLANNING,
+    if_missing="new nodes get only the DaemonSet pods that their group's members show",
+)
 
-    Kind("DeviceClass", _DRA, _DRA_VERSIONS, "deviceclasses", False, dra.DeviceClass, "device_classes"),
-    Kind("DeviceTaintRule", _DRA, {"v1alpha3": None}, "devicetaintrules", False, dra.DeviceTaintRule,
-         "device_taint_rules"),
-    Kind("ResourceSlice", _DRA, _SLICE_VERSIONS, "resourceslices", False, dra.ResourceSlice, "slices"),
-    Kind("ResourceClaim", _DRA, _CLAIM_VERSIONS, "resourceclaims", True, dra.ResourceClaim, "claims"),
-    Kind("ResourceClaimTemplate", _DRA, _CLAIM_VERSIONS, "resourceclaimtemplates", True, dra.ResourceClaimTemplate,
-         "claim_templates"),
+LIMIT_RANGE = Kind(
+    "",
+    "LimitRange",
+    "limitranges",
+    workloads.LimitRange,
+    namespaced=True,
+    read_by=ReadBy.PLANNING,
+    if_missing="new pods get no default requests or limits",
+)
+RESOURCE_QUOTA = Kind(
+    "",
+    "ResourceQuota",
+    "resourcequotas",
+    ResourceQuota,
+    namespaced=True,
+    field="quotas",
+    read_by=ReadBy.PLANNER,
+    if_missing="quotas are not checked",
+)
+PRIORITY_CLASS = Kind(
+    "scheduling.k8s.io",
+    "PriorityClass",
+    "priorityclasses",
+    workloads.PriorityClass,
+    read_by=ReadBy.PLANNING,
+    if_missing="new pods get a priority only from running pods of their class",
+)
+RUNTIME_CLASS = Kind(
+    "node.k8s.io",
+    "RuntimeClass",
+    "runtimeclasses",
+    workloads.RuntimeClass,
+    versions=_V1_AND_BETA,
+    read_by=ReadBy.PLANNING,
+    if_missing="new pods get no overhead or node selector from their runtime",
+)
 
-    Kind("PersistentVolume", "", _V1, "persistentvolumes", False, storage.PersistentVolume, "volumes"),
-    Kind("PersistentVolumeClaim", "", _V1, "persistentvolumeclaims", True, storage.PersistentVolumeClaim,
-         "volume_claims"),
-    Kind("VolumeAttachment", _STORAGE, _V1, "volumeattachments", False, storage.VolumeAttachment, "volume_attachments"),
-    Kind("StorageClass", _STORAGE, _V1, "storageclasses", False, storage.StorageClass, "storage_classes"),
-    Kind("CSIStorageCapacity", _STORAGE, _V1_AND_BETA, "csistoragecapacities", True, storage.CSIStorageCapacity,
-         "storage_capacities"),
-    Kind("CSINode", _STORAGE, _V1, "csinodes", False, storage.CSINode, "csi_nodes"),
-    Kind("CSIDriver", _STORAGE, _V1, "csidrivers", False, storage.CSIDriver, "csi_drivers"),
-)}
-# fmt: on
+DEVICE_CLASS = Kind(
+    _DRA,
+    "DeviceClass",
+    "deviceclasses",
+    dra.DeviceClass,
+    versions=_DRA_VERSIONS,
+    field="device_classes",
+    optional=True,
+    if_missing=_NO_DRA,
+)
+RESOURCE_SLICE = Kind(
+    _DRA,
+    "ResourceSlice",
+    "resourceslices",
+    dra.ResourceSlice,
+    versions={**_DRA_VERSIONS, "v1beta1": conversion.flat_devices},
+    field="slices",
+    optional=True,
+    if_missing=_NO_DRA,
+)
+RESOURCE_CLAIM = Kind(
+    _DRA,
+    "ResourceClaim",
+    "resourceclaims",
+    dra.ResourceClaim,
+    versions=_CLAIM_VERSIONS,
+    namespaced=True,
+    field="claims",
+    optional=True,
+    if_missing=_NO_DRA,
+)
+RESOURCE_CLAIM_TEMPLATE = Kind(
+    _DRA,
+    "ResourceClaimTemplate",
+    "resourceclaimtemplates",
+    dra.ResourceClaimTemplate,
+    versions=_CLAIM_VERSIONS,
+    namespaced=True,
+    field="claim_templates",
+    read_by=ReadBy.PLANNING,
+    optional=True,
+    if_missing=_NO_DRA,
+)
+DEVICE_TAINT_RULE = Kind(
+    _DRA,
+    "DeviceTaintRule",
+    "devicetaintrules",
+    dra.DeviceTaintRule,
+    versions={"v1alpha3": None},
+    field="device_taint_rules",
+    optional=True,
+    if_missing="devices that a rule has tainted count as usable",
+)
 
-POD = KINDS["Pod"]
+PERSISTENT_VOLUME = Kind(
+    "", "PersistentVolume", "persistentvolumes", storage.PersistentVolume, field="volumes", if_missing=_NO_VOLUMES
+)
+PERSISTENT_VOLUME_CLAIM = Kind(
+    "",
+    "PersistentVolumeClaim",
+    "persistentvolumeclaims",
+    storage.PersistentVolumeClaim,
+    namespaced=True,
+    field="volume_claims",
+    if_missing=_NO_VOLUMES,
+)
+STORAGE_CLASS = Kind(
+    _STORAGE, "StorageClass", "storageclasses", storage.StorageClass, field="storage_classes", if_missing=_NO_VOLUMES
+)
+VOLUME_ATTACHMENT = Kind(
+    _STORAGE,
+    "VolumeAttachment",
+    "volumeattachments",
+    storage.VolumeAttachment,
+    field="volume_attachments",
+    if_missing=_NO_CSI,
+)
+CSI_STORAGE_CAPACITY = Kind(
+    _STORAGE,
+    "CSIStorageCapacity",
+    "csistoragecapacities",
+    storage.CSIStorageCapacity,
+    versions=_V1_AND_BETA,
+    namespaced=True,
+    field="storage_capacities",
+    if_missing=_NO_CSI,
+)
+CSI_NODE = Kind(_STORAGE, "CSINode", "csinodes", storage.CSINode, field="csi_nodes", if_missing=_NO_CSI, per_node=True)
+CSI_DRIVER = Kind(_STORAGE, "CSIDriver", "csidrivers", storage.CSIDriver, field="csi_drivers", if_missing=_NO_CSI)
 
-BY_API_VERSION = {
-    (kind.api_version_of(version), kind.written): (kind, upgrade)
-    for kind in KINDS.values()
-    for version, upgrade in kind.versions.items()
-}
+BUILT_IN: tuple[Kind[Object], ...] = tuple(each for each in list(globals().values()) if isinstance(each, Kind))
+BY_NAME = {kind.name: kind for kind in BUILT_IN}

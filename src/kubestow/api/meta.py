@@ -1,6 +1,7 @@
 """What all objects share, and how they are converted from and to JSON values."""
 
 import hashlib
+from collections.abc import Iterable
 from datetime import datetime
 from typing import Annotated, Any, Self, TypeVar
 
@@ -59,6 +60,9 @@ class Object(Struct, frozen=True):
     @property
     def labels(self) -> dict[str, str]:
         return self.metadata.labels
+
+    def annotation_values(self, keys: Iterable[str]) -> list[str | None]:
+        return list(map(self.metadata.annotations.get, keys))
 
     @property
     def key(self) -> str:

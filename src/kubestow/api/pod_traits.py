@@ -1,6 +1,7 @@
-"""Pods as scaling sees them: which belong to their node, which are alike, and what replaces an evicted one."""
+"""Which pods belong to their node, which are alike, and what replaces an evicted one."""
 
-from kubestow.api.crane import wording
+from collections.abc import Iterable
+
 from kubestow.api.meta import signature
 from kubestow.api.pod import MIRRORED_UID, Affinity, Pod
 
@@ -23,9 +24,9 @@ def needs_rescheduling(pod: Pod) -> bool:
     return not (is_mirror(pod) or is_daemon(pod) or pod.terminating)
 
 
-def equivalence_key(pod: Pod) -> bytes:
-    """Equal for pods that every node judges alike."""
-    return signature((pod.metadata.namespace, pod.metadata.labels, pod.spec, wording(pod)))
+def equivalence_key(pod: Pod, annotations: Iterable[str] = ()) -> bytes:
+    """Equal for pods that every node judges alike, if plugins read only these annotations."""
+    return signature((pod.metadata.namespace, pod.metadata.labels, pod.spec, pod.annotation_values(annotations)))
 
 
 def without_pod_affinity(pod: Pod) -> Pod:

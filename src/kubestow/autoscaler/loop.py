@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
+from kubestow.api import kinds
 from kubestow.api.cluster import Cluster
 from kubestow.api.errors import InputError
 from kubestow.api.node_group import NodeGroup
@@ -102,7 +103,7 @@ class Loop:
             why, first = str(error) or repr(error), not self.report.document["halted"]
             await self._removals.halt(why)
             self._ripe = []
-            self.report.halted(why, filter(engine_input.is_unschedulable, self._cache.objects("Pod", Pod).values()))
+            self.report.halted(why, filter(engine_input.is_unschedulable, self._cache.objects(kinds.POD).values()))
             return first or "groups" not in self.report.document
 
     async def _pass(self) -> bool:

@@ -3,6 +3,7 @@
 import asyncio
 from contextlib import AsyncExitStack
 
+from kubestow.api.kind import ReadBy
 from kubestow.autoscaler.context import AutoscalingContext
 from kubestow.autoscaler.groups.node_group_store import NodeGroupStore
 from kubestow.autoscaler.loop import Loop
@@ -15,7 +16,8 @@ from kubestow.kube.events import Recorder
 from kubestow.kube.leader import Election
 from kubestow.kube.login import log_in
 from kubestow.kube.probes import Probes
-from kubestow.live import PLANNING_KINDS, LiveCache
+from kubestow.live import LiveCache
+from kubestow.manifests.registry import read_by
 
 NAME = "kubestow-autoscaler"
 _STUCK_SECONDS = 600
@@ -38,8 +40,7 @@ async def run(
         client = await stack.enter_async_context(Client(log_in(cloud.kubeconfig, cloud.context), name=NAME))
         provider = await stack.enter_async_context(connect(cloud))
         tasks = await stack.enter_async_context(asyncio.TaskGroup())
-        kinds = [kind for kind in PLANNING_KINDS if kind != "NodeGroup"]
-        cache = LiveCache(client, [*kinds, "CraneTopology"] if handle.cpu_policies else kinds)
+        cache = LiveCache(client, [*read_by(ReadBy.AUTOSCALER), *handle.kinds])
         election = Election(client, NAME, namespace or client.namespace) if elect and not settings.dry_run else None
 
         def objection() -> str:

@@ -1,6 +1,6 @@
 """The cluster as the API server holds it now.
 
-cache = LiveCache(client)                 # or LiveCache(client, ["Node", "Pod"])
+cache = LiveCache(client, [kinds.NODE, kinds.POD])
 tasks.create_task(cache.run())
 await cache.synced()
 while True:
@@ -10,6 +10,12 @@ while True:
     await cache.changed()
 """
 
-from kubestow.live.informers import PLANNING_KINDS, SCHEDULING_KINDS, Change, LiveCache
+from kubestow.live.informers import Change, LiveCache
+from kubestow.live.scheduler_cache import SchedulerCache
+from kubestow.live.topology_cache import Assumption, TopologyCache
 
-__all__ = ["PLANNING_KINDS", "SCHEDULING_KINDS", "Change", "LiveCache"]
+# Their released names.
+Ledger = TopologyCache
+Mirror = SchedulerCache
+
+__all__ = ["Assumption", "Change", "Ledger", "LiveCache", "Mirror", "SchedulerCache", "TopologyCache"]

@@ -1,11 +1,15 @@
-"""Claims and volumes as a scheduler has decided them, until the watch shows the same."""
+"""Claims and volumes as a scheduler has decided them, until the watch shows the same.
+
+It does the job of kube-scheduler's pkg/scheduler/util/assumecache.
+"""
 
 import math
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from kubestow.api import kinds
 from kubestow.api.dra import ResourceClaim
-from kubestow.api.kinds import KINDS
+from kubestow.api.kind import Kind
 from kubestow.api.meta import Object
 from kubestow.api.storage import PersistentVolume, PersistentVolumeClaim
 from kubestow.engine.plugins.volumes.binding import SELECTED_NODE
@@ -13,7 +17,7 @@ from kubestow.engine.snapshot import PodInfo, Snapshot
 from kubestow.engine.snapshot.volumes import claims_of
 from kubestow.live.informers import LiveCache
 
-ASSUMED_KINDS = ("ResourceClaim", "PersistentVolume", "PersistentVolumeClaim")
+ASSUMED_KINDS = (kinds.RESOURCE_CLAIM, kinds.PERSISTENT_VOLUME, kinds.PERSISTENT_VOLUME_CLAIM)
 
 # A write whose answer was lost may still land, and devices that looked free meanwhile would be given out twice.
 LINGER_SECONDS = 60
@@ -28,7 +32,7 @@ class Reservation(NamedTuple):
 
 @dataclass(slots=True)
 class _Assumed:
-    promised: Object
+    object: Object
     pods: set[str] = field(default_factory=set)
     expires: float = math.inf
 
@@ -36,70 +40,70 @@ class _Assumed:
 class AssumeCache:
     def __init__(self, cache: LiveCache, snapshot: Snapshot) -> None:
         self._cache, self._snapshot = cache, snapshot
-        self._open: dict[tuple[str, str], _Assumed] = {}
-        self._of_pod: dict[str, list[tuple[str, str]]] = {}
+        self._assumed: dict[tuple[Kind[Object], str], _Assumed] = {}
+        self._of_pod: dict[str, list[tuple[Kind[Object], str]]] = {}
 
     def __len__(self) -> int:
-        return len(self._open)
+        return len(self._assumed)
 
-    def is_open(self, kind: str, key: str) -> bool:
-        return (kind, key) in self._open
+    def is_assumed(self, kind: Kind[Object], key: str) -> bool:
+        return (kind, key) in self._assumed
 
-    def make(self, pod: PodInfo) -> Reservation:
-        """Note what placing the pod has changed in the snapshot. `pod` is as it sits on its node."""
+    def assume(self, pod: PodInfo) -> Reservation:
+        """Note what placing the pod has changed in the snapshot. `pod` is as it is on its node."""
         if not (pod.claims or pod.spec.volumes):
             return Reservation()
         cluster, uid = self._snapshot.cluster, pod.pod.metadata.uid
         volume_claims = tuple(claim for _, claim in claims_of(pod.pod, cluster) if claim)
-        needed: list[tuple[str, Object | None]] = [("ResourceClaim", claim) for claim in pod.claims]
+        needed: list[tuple[Kind[Object], Object | None]] = [(kinds.RESOURCE_CLAIM, claim) for claim in pod.claims]
         for claim in volume_claims:
-            needed += [("PersistentVolumeClaim", claim)]
-            needed += [("PersistentVolume", cluster.volumes.get(claim.spec.volume_name))]
+            needed += [(kinds.PERSISTENT_VOLUME_CLAIM, claim)]
+            needed += [(kinds.PERSISTENT_VOLUME, cluster.volumes.get(claim.spec.volume_name))]
         self._of_pod[uid] = [(kind, each.key) for kind, each in needed if each]
         for kind, each in needed:
             if each and _is_taken(each) and not _is_taken(self._stored(kind, each.key)):
-                promise = self._open.setdefault((kind, each.key), _Assumed(each))
-                promise.pods.add(uid)
-                promise.expires = math.inf
+                assumed = self._assumed.setdefault((kind, each.key), _Assumed(each))
+                assumed.pods.add(uid)
+                assumed.expires = math.inf
         return Reservation(pod.claims, volume_claims)
 
     def end(self, uid: str, now: float, *, bound: bool) -> None:
         """The pod is no longer assumed."""
         for kind, key in self._of_pod.pop(uid, ()):
-            if promise := self._open.get((kind, key)):
-                promise.pods.discard(uid)
-                if not promise.pods:
-                    promise.expires = now + LINGER_SECONDS
-                    if kind != "ResourceClaim":  # the server guards a volume against a second claim
-                        del self._open[kind, key]
-            if not bound or kind != "ResourceClaim":
-                self.show(kind, key)
+            if assumed := self._assumed.get((kind, key)):
+                assumed.pods.discard(uid)
+                if not assumed.pods:
+                    assumed.expires = now + LINGER_SECONDS
+                    if kind is not kinds.RESOURCE_CLAIM:  # the server guards a volume against a second claim
+                        del self._assumed[kind, key]
+            if not bound or kind is not kinds.RESOURCE_CLAIM:
+                self.refresh(kind, key)
 
     def expire(self, now: float) -> bool:
-        expired = [subject for subject, promise in self._open.items() if promise.expires <= now]
+        expired = [subject for subject, assumed in self._assumed.items() if assumed.expires <= now]
         for subject in expired:
-            del self._open[subject]
-            self.show(*subject)
+            del self._assumed[subject]
+            self.refresh(*subject)
         return bool(expired)
 
-    def show(self, kind: str, key: str) -> None:
-        """Put the stored object in the snapshot, unless the promised one is still ahead of it."""
-        shown = self._stored(kind, key)
-        if promise := self._open.get((kind, key)):
-            if shown and shown.metadata.uid == promise.promised.metadata.uid and not _is_taken(shown):
-                shown = promise.promised
+    def refresh(self, kind: Kind[Object], key: str) -> None:
+        """Put the stored object in the snapshot, unless the assumed one is newer."""
+        current = self._stored(kind, key)
+        if assumed := self._assumed.get((kind, key)):
+            if current and current.metadata.uid == assumed.object.metadata.uid and not _is_taken(current):
+                current = assumed.object
             else:
-                del self._open[kind, key]
-        if isinstance(shown, ResourceClaim):
-            self._snapshot.set_claim(shown)
-        elif kind == "ResourceClaim":
+                del self._assumed[kind, key]
+        if isinstance(current, ResourceClaim):
+            self._snapshot.set_claim(current)
+        elif kind is kinds.RESOURCE_CLAIM:
             self._snapshot.drop_claim(key)
-        elif (table := getattr(self._snapshot.cluster, KINDS[kind].field)).get(key) is not shown:
-            self._snapshot.journal.put(table, key, shown)
-            self._snapshot.forget(KINDS[kind].field)
+        elif self._snapshot.cluster.objects(kind).get(key) is not current:
+            self._snapshot.put_object(kind, key, current)
+            self._snapshot.invalidate(kind)
 
-    def _stored(self, kind: str, key: str) -> Object | None:
-        return self._cache.objects(kind, Object).get(key)
+    def _stored(self, kind: Kind[Object], key: str) -> Object | None:
+        return self._cache.objects(kind).get(key)
 
 
 def _is_taken(found: Object | None) -> bool:

@@ -3,7 +3,8 @@
 import msgspec
 from msgspec import Raw
 
-from kubestow.api.kinds import Kind
+from kubestow.api import kinds
+from kubestow.api.kind import Kind
 from kubestow.api.meta import Object, Struct, convert
 from kubestow.api.pod import Pod
 from kubestow.api.policy import Controller
@@ -13,7 +14,7 @@ from kubestow.manifests.apiserver.validation import InvalidObject, check_stored
 from kubestow.manifests.decode.decoder import without_nulls
 from kubestow.manifests.decode.interning import Interner, without_last_applied
 
-CONTROLLER_KINDS = ("ReplicaSet", "StatefulSet", "ReplicationController", "Job")
+CONTROLLER_KINDS = (kinds.REPLICA_SET, kinds.STATEFUL_SET, kinds.REPLICATION_CONTROLLER, kinds.JOB)
 """These are read as `Controller`s, without their pod templates."""
 
 
@@ -28,9 +29,9 @@ class _Workload(Object, frozen=True):
 class Decoding:
     """Reads one kind. An object that cannot be used raises ValueError or msgspec.DecodeError."""
 
-    def __init__(self, kind: Kind) -> None:
+    def __init__(self, kind: Kind[Object]) -> None:
         self._kind = kind
-        self._struct = _Workload if kind.name in CONTROLLER_KINDS else kind.struct
+        self._struct = _Workload if kind in CONTROLLER_KINDS else kind.struct
         self._decode = decoder(self._struct)
         self._sharing = Interner()
 
@@ -49,7 +50,7 @@ class Decoding:
 
     def _typed(self, raw: Raw, version: str) -> Object:
         # A stored budget's status is real even when it is all zeros.
-        upgrade = None if self._kind.name == "PodDisruptionBudget" else self._kind.versions[version]
+        upgrade = None if self._kind is kinds.POD_DISRUPTION_BUDGET else self._kind.versions[version]
         if not upgrade:
             try:
                 return self._decode(raw)

@@ -1,15 +1,16 @@
 """Informers over many kinds, behind one view that changes only when its reader says so."""
 
 import asyncio
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from typing import NamedTuple, NoReturn, TypeVar, cast
 
+from kubestow.api import kinds
 from kubestow.api.cluster import Cluster
 from kubestow.api.daemons import DaemonSet
-from kubestow.api.kinds import KINDS, Kind
+from kubestow.api.kind import Kind
 from kubestow.api.meta import Object
-from kubestow.api.pod import Pod
 from kubestow.api.policy import Controller
 from kubestow.kube.client import Client
 from kubestow.kube.errors import NotFound
@@ -23,35 +24,23 @@ from kubestow.manifests.warnings import Warnings
 
 T = TypeVar("T", bound=Object)
 
-SCHEDULING_KINDS = (
-    *("Pod", "Node", "NodeResourceTopology", "Namespace", "Service", "PodDisruptionBudget"),
-    *("ReplicaSet", "StatefulSet", "ReplicationController"),
-    *("DeviceClass", "DeviceTaintRule", "ResourceSlice", "ResourceClaim"),
-    *("PersistentVolume", "PersistentVolumeClaim", "VolumeAttachment", "StorageClass"),
-    *("CSIStorageCapacity", "CSINode", "CSIDriver"),
-)
-"""What placing a stored pod on an existing node reads."""
-
-_ADMISSION_KINDS = ("LimitRange", "PriorityClass", "RuntimeClass")
-
-PLANNING_KINDS = (*SCHEDULING_KINDS, "NodeGroup", "DaemonSet", "Job", "ResourceClaimTemplate", *_ADMISSION_KINDS)
-"""Those, and what planning new nodes and draining old ones reads."""
-
-_OPTIONAL_GROUPS = ("topology.node.k8s.io", "topology.crane.io", "kubestow.io", "resource.k8s.io")
+_ADMISSION_KINDS: tuple[Kind[Object], ...] = (kinds.LIMIT_RANGE, kinds.PRIORITY_CLASS, kinds.RUNTIME_CLASS)
 
 
 class Change(NamedTuple):
     """An arrival has no `old` and a removal no `new`. An object made anew under its old name is one of each."""
 
-    kind: str
+    kind: Kind[Object]
     old: Object | None
     new: Object | None
 
 
-class _Follower(Informer[Object]):
+class _KindInformer(Informer[Object]):
     """Follows one kind, in the newest of its versions that the server has."""
 
-    def __init__(self, client: Client, kind: Kind, on_change: Callable[[Object | None, Object | None], object]) -> None:
+    def __init__(
+        self, client: Client, kind: Kind[Object], on_change: Callable[[Object | None, Object | None], object]
+    ) -> None:
         decode = Decoding(kind)
         self._versions = [Resource(kind.api_version_of(version), kind.name, kind.plural) for version in kind.versions]
         super().__init__(
@@ -59,7 +48,7 @@ class _Follower(Informer[Object]):
             self._versions[0],
             lambda raw: decode(raw, self.resource.api_version.rpartition("/")[2]),
             on_change=on_change,
-            optional=kind.group in _OPTIONAL_GROUPS,
+            optional=kind.optional,
         )
 
     async def _list(self) -> str:
@@ -74,48 +63,50 @@ class _Follower(Informer[Object]):
 
 
 class LiveCache:
-    """Changes wait in a queue until `apply`. `kinds` are names in `manifests.kinds.KINDS`.
+    """Changes wait in a queue until `apply`.
 
-    Custom resources and the DRA kinds count as empty until they are installed. Call the methods on the event loop's
+    Optional kinds count as empty until they are installed. Call the methods on the event loop's
     thread; a Cluster, once made, can go to any other.
     """
 
-    def __init__(self, client: Client, kinds: Iterable[str] = PLANNING_KINDS) -> None:
-        self._followers = {name: _Follower(client, KINDS[name], partial(self._enqueue, name)) for name in kinds}
-        self._tables: dict[str, dict[str, Object]] = {name: {} for name in KINDS}
+    def __init__(self, client: Client, watched: Iterable[Kind[Object]]) -> None:
+        self._informers = {kind: _KindInformer(client, kind, partial(self._enqueue, kind)) for kind in watched}
+        self._tables: defaultdict[Kind[Object], dict[str, Object]] = defaultdict(dict)
         self._queue: list[Change] = []
         self._waiting = asyncio.Event()
 
     async def run(self) -> NoReturn:
         """Follow the server until cancelled."""
         async with asyncio.TaskGroup() as tasks:
-            for follower in self._followers.values():
-                tasks.create_task(follower.run())
+            for informer in self._informers.values():
+                tasks.create_task(informer.run())
         raise AssertionError("an informer has ended")
 
     @property
     def in_sync(self) -> bool:
         """Whether the applied and the queued changes together are the server's state, but for the watches' delay."""
-        return all(follower.in_sync for follower in self._followers.values())
+        return all(informer.in_sync for informer in self._informers.values())
 
     @property
     def out_of_sync(self) -> dict[str, str]:
         """The kinds that are not in sync, each with the reason."""
-        return {name: str(each.error or "listing") for name, each in self._followers.items() if not each.in_sync}
+        return {kind.name: str(each.error or "listing") for kind, each in self._informers.items() if not each.in_sync}
 
     @property
     def unreadable(self) -> dict[str, str]:
         """Why objects could not be decoded, by `Kind namespace/name`. Each keeps its last readable version, if any."""
-        return {f"{name} {key}": why for name, each in self._followers.items() for key, why in each.unreadable.items()}
+        return {
+            f"{kind.name} {key}": why for kind, each in self._informers.items() for key, why in each.unreadable.items()
+        }
 
-    def resource(self, kind: str) -> Resource:
+    def resource(self, kind: Kind[Object]) -> Resource:
         """Where the kind is served, in the version that is followed."""
-        return self._followers[kind].resource
+        return self._informers[kind].resource
 
     async def synced(self) -> None:
         while not self.in_sync:
-            for follower in self._followers.values():
-                await follower.synced()
+            for informer in self._informers.values():
+                await informer.synced()
 
     async def changed(self) -> None:
         """Return as soon as there is something to apply."""
@@ -132,18 +123,20 @@ class LiveCache:
                 del self._tables[kind][old.key]
         return changes
 
-    def objects(self, kind: str, struct: type[T]) -> Mapping[str, T]:
+    def objects(self, kind: Kind[T]) -> Mapping[str, T]:
         """One kind by `key`, as of the last `apply`, finished pods included. The map follows later calls."""
-        assert issubclass(Controller if kind in CONTROLLER_KINDS else KINDS[kind].struct, struct)
+        assert kind not in CONTROLLER_KINDS
         return cast(Mapping[str, T], self._tables[kind])
 
     def cluster(self) -> Cluster:
         """The stored objects as of the last `apply`. No pods are made for workloads that lack some."""
         cluster, notes = Cluster(), Warnings()
-        for name in self._followers:
-            if field := "controllers" if name in CONTROLLER_KINDS else KINDS[name].field:
-                getattr(cluster, field).update(self._tables[name])
-        for key, pod in self.objects("Pod", Pod).items():
+        for kind in self._informers:
+            if kind in CONTROLLER_KINDS:
+                cluster.controllers.update(cast(dict[str, Controller], self._tables[kind]))
+            elif kind.field or kind not in kinds.BUILT_IN:
+                cluster.objects(kind).update(self._tables[kind])
+        for key, pod in self.objects(kinds.POD).items():
             if pod.finished:
                 continue
             if pod.spec.node_name:
@@ -159,11 +152,11 @@ class LiveCache:
     def _daemon_sets(self, notes: Warnings) -> dict[str, DaemonSet]:
         """Each with the template as the server would store a pod of it: a template alone has had no defaults."""
         store = Store()
-        for name in _ADMISSION_KINDS:
-            for each in self._tables[name].values():
-                store.put(KINDS[name], each, "the cluster")
+        for kind in _ADMISSION_KINDS:
+            for each in self._tables[kind].values():
+                store.put(kind, each, "the cluster")
         admission, found = Admission(store, notes), {}
-        for key, daemon_set in self.objects("DaemonSet", DaemonSet).items():
+        for key, daemon_set in self.objects(kinds.DAEMON_SET).items():
             if daemon_set.metadata.deletion_timestamp:
                 continue
             template = daemon_set.spec.template
@@ -175,6 +168,6 @@ class LiveCache:
                 found[key] = daemon_set.replace(spec=daemon_set.spec.replace(template=template))
         return found
 
-    def _enqueue(self, kind: str, old: Object | None, new: Object | None) -> None:
+    def _enqueue(self, kind: Kind[Object], old: Object | None, new: Object | None) -> None:
         self._queue.append(Change(kind, old, new))
         self._waiting.set()

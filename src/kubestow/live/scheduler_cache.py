@@ -1,20 +1,35 @@
-"""One long-lived Snapshot, kept in step with the cache and with what its owner has decided since."""
+"""One long-lived Snapshot, kept in step with the informers and with what the scheduler has decided since.
+
+It does the job of kube-scheduler's pkg/scheduler/backend/cache. A pod is in one of these states:
+
+                 assume                        the watch shows it bound
+    Pending ----------------> Assumed ------------------------------------> Bound
+     ^   |                       |                                          ^   |
+     |   |                       | forget: the bind failed, another         |   | it finishes,
+     +---|-----------------------+ node got it, or the assumption expired   |   | or is deleted
+         |                                                                  |   v
+         +------------------- another scheduler binds it -------------------+  Gone
+
+A Pending pod is in the snapshot only as a nominated pod. An Assumed or Bound one is on its node. The claims and volumes
+of an Assumed pod are in the `AssumeCache`. Whether the node's topology report covers a pod yet is a further question,
+which `node_topology` answers.
+"""
 
 import time
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from enum import Flag, auto
 from typing import Any, cast
 
-from kubestow.api.crane import RESULT
+from kubestow.api import kinds
 from kubestow.api.dra import ResourceSlice
-from kubestow.api.kinds import KINDS
+from kubestow.api.kind import Kind
 from kubestow.api.meta import Object
 from kubestow.api.node import Node
 from kubestow.api.pod import Pod
+from kubestow.api.policy import Controller
 from kubestow.api.topology import NodeResourceTopology
-from kubestow.engine.framework.runtime import Framework
-from kubestow.engine.plugins.kubelet_admission import admission
+from kubestow.engine.scheduling.cycle import ScheduleResult
 from kubestow.engine.snapshot import NodeInfo, PodInfo, Snapshot
 from kubestow.live.assume_cache import ASSUMED_KINDS, AssumeCache, Reservation
 from kubestow.live.decoding import CONTROLLER_KINDS
@@ -24,39 +39,40 @@ from kubestow.live.topology_cache import TopologyCache
 
 
 class ClusterEvent(Flag):
-    """What has happened that may let a waiting pod in."""
+    """What has happened that may make a pending pod schedulable."""
 
     NONE = 0
-    ROOM = auto()
-    NEIGHBOURS = auto()
+    NODE_RESOURCES = auto()
+    ASSIGNED_POD = auto()
     TOPOLOGY = auto()
     DEVICES = auto()
     STORAGE = auto()
 
 
-# What plugins read of these kinds, where that is less than all. Other changes must not void their caches.
-_READ: dict[str, Callable[[Any], object]] = {
-    "Namespace": lambda namespace: namespace.labels,
-    "Service": lambda service: service.spec,
-    "PodDisruptionBudget": lambda budget: True,
+# What plugins read of these kinds, where that is less than all. Other changes must not invalidate their caches.
+_READ: dict[Kind[Object], Callable[[Any], object]] = {
+    kinds.NAMESPACE: lambda namespace: namespace.labels,
+    kinds.SERVICE: lambda service: service.spec,
+    kinds.POD_DISRUPTION_BUDGET: lambda budget: True,
     **dict.fromkeys(CONTROLLER_KINDS, lambda controller: controller.selector),
-}
-_NEWS_OF_GROUP = {"resource.k8s.io": ClusterEvent.DEVICES, "storage.k8s.io": ClusterEvent.STORAGE}
-_NEWS_OF_KIND = {
-    "PersistentVolume": ClusterEvent.STORAGE,
-    "PersistentVolumeClaim": ClusterEvent.STORAGE,
-    "CraneTopology": ClusterEvent.ROOM,
 }
 
 
 class SchedulerCache:
-    """Its methods are for between cycles."""
+    """Its methods are for between cycles. `annotations` are those that plugins read."""
 
-    def __init__(self, cache: LiveCache, rules: TopologyRules, clock: Callable[[], float] = time.time) -> None:
-        self.cache = cache
+    def __init__(
+        self,
+        informers: LiveCache,
+        rules: TopologyRules,
+        clock: Callable[[], float] = time.time,
+        annotations: Sequence[str] = (),
+    ) -> None:
+        self._informers = informers
+        self._annotations = annotations
         self.snapshot = Snapshot()
         self.topology_cache = TopologyCache(self.snapshot, rules, clock)
-        self.assume_cache = AssumeCache(cache, self.snapshot)
+        self.assume_cache = AssumeCache(informers, self.snapshot)
         self._events = ClusterEvent.NONE
         self._slices: defaultdict[str, dict[str, ResourceSlice]] = defaultdict(dict)
         self._new_slices: set[str] = set()
@@ -64,13 +80,13 @@ class SchedulerCache:
         """By UID: our own, which the pods' status follows with a delay."""
 
     def update(self, changes: list[Change]) -> None:
-        """Follow what the cache's `apply` has just returned."""
+        """Follow what the informers' `apply` has just returned."""
         for kind, old, new in changes:
-            if kind == "Pod":
+            if kind is kinds.POD:
                 self._pod(cast(Pod | None, old), cast(Pod | None, new))
-            elif kind == "Node":
+            elif kind is kinds.NODE:
                 self._node(cast(Node | None, old), cast(Node | None, new))
-            elif kind == "NodeResourceTopology":
+            elif kind is kinds.NODE_RESOURCE_TOPOLOGY:
                 self.topology_cache.set_topology(cast(Object, new or old).name, cast(NodeResourceTopology | None, new))
             else:
                 self._other(kind, old, new)
@@ -85,7 +101,7 @@ class SchedulerCache:
             self._events |= ClusterEvent.TOPOLOGY
 
     def expire(self) -> list[Pod]:
-        """Let go of what the watch should have confirmed by now. Call it only in sync. Returns the freed pods."""
+        """Forget what the watch should have confirmed by now, and return those pods. Call it only in sync."""
         pods = [each.pod for each in self.topology_cache.expired()]
         for pod in pods:
             self.forget(pod.metadata.uid)
@@ -104,43 +120,65 @@ class SchedulerCache:
         return self.snapshot.pod_info(self._as_nominated(pod))
 
     def nominate(self, pod: Pod, node: str) -> None:
-        """Keep room on the node for the pod; with an empty name, no longer."""
+        """Set the pod's nominated node, or with an empty name clear it."""
         self._nominations[pod.metadata.uid] = node
-        self._show_nomination(pod)
+        self._update_nomination(pod)
 
-    def assume(self, pod: PodInfo, node: str, framework: Framework) -> Reservation:
-        """Reserve the node and all else for the pod. If a plugin raises, nothing has changed."""
-        snapshot = self.snapshot
-        _, numa = admission(pod, snapshot, snapshot.rows[node])
-        framework.bind(pod, node, snapshot)
-        seated = snapshot.node(node).by_key[pod.key]
-        self.topology_cache.assume(seated.pod, node, numa)
+    def assume(self, result: ScheduleResult) -> Reservation:
+        """The cycle has put the pod on its node in the snapshot. Keep it there until the watch shows it bound."""
+        assert result.assignment
+        self.topology_cache.assume(result.pod.pod, result.assignment.node, result.assignment.numa)
         self.topology_cache.settle()
-        self._events |= ClusterEvent.NEIGHBOURS
-        return self.assume_cache.make(seated)
+        self._events |= ClusterEvent.ASSIGNED_POD
+        return self.assume_cache.assume(result.pod)
+
+    def assumed_pod(self, uid: str) -> Pod | None:
+        """With its node, and the annotations that plugins gave it."""
+        return assumption.pod if (assumption := self.topology_cache.lookup(uid)) else None
+
+    def is_claim_assumed(self, key: str) -> bool:
+        """Whether this scheduler has allocated the ResourceClaim, and the watch has yet to show that."""
+        return self.assume_cache.is_assumed(kinds.RESOURCE_CLAIM, key)
+
+    def expire_in(self, uid: str, seconds: float) -> None:
+        """The bind is over, so the assumption can expire."""
+        if assumption := self.topology_cache.lookup(uid):
+            assumption.expires = self.topology_cache.clock() + seconds
 
     def forget(self, uid: str) -> None:
-        """Give back all that `assume` took. Safe to repeat."""
+        """Undo an assumption. Safe to repeat."""
         if assumption := self.topology_cache.forget(uid):
+            self.snapshot.reservations.unreserve(assumption.pod.key)
             self._remove_pod(assumption.pod)
             self.assume_cache.end(uid, self.topology_cache.clock(), bound=False)
             self.settle()
+
+    def topology_version(self, node: str) -> str | None:
+        """The resourceVersion of the node's NodeResourceTopology."""
+        topology = self._informers.objects(kinds.NODE_RESOURCE_TOPOLOGY).get(node)
+        return topology.metadata.resource_version if topology else None
+
+    def set_distrusted(self, node: str, distrusted: bool) -> None:
+        self.topology_cache.set_distrusted(node, distrusted)
+        self.settle()
 
     def _pod(self, old: Pod | None, new: Pod | None) -> None:
         pod = cast(Pod, new or old)
         uid = pod.metadata.uid
         if new and not new.spec.node_name:
             if not self.topology_cache.lookup(uid):
-                self._show_nomination(new)
+                self._update_nomination(new)
             return
         self._nominations.pop(uid, None)
-        if self.snapshot.nominated.pop(pod.key, None):
-            self._events |= ClusterEvent.ROOM
+        if self.snapshot.clear_nomination(pod.key):
+            self._events |= ClusterEvent.NODE_RESOURCES
         if assumption := self.topology_cache.lookup(uid):
             if new and new.spec.node_name != assumption.pod.spec.node_name:
                 self.forget(uid)
             else:
                 self.topology_cache.confirm(uid)
+                reservations = self.snapshot.reservations
+                (reservations.confirm if new else reservations.unreserve)(pod.key)
                 self.assume_cache.end(uid, self.topology_cache.clock(), bound=new is not None)
                 old = assumption.pod
         if old and not old.spec.node_name:
@@ -150,12 +188,12 @@ class SchedulerCache:
         elif old:
             self.topology_cache.drop(old)
         if old and new and not new.finished and pod.key in self.snapshot.pod_rows:
-            if _read_of_pod(old) != _read_of_pod(new):
+            annotated = old.annotation_values(self._annotations) != new.annotation_values(self._annotations)
+            if annotated or _read_of_pod(old) != _read_of_pod(new):
                 before = self.snapshot.remove_pod(pod.key, keep_claims=True)
                 self._add_pod(new)
-                rezoned = old.metadata.annotations.get(RESULT) != new.metadata.annotations.get(RESULT)
-                if rezoned or before.resources.requests != PodInfo(new).resources.requests:
-                    self._events |= ClusterEvent.ROOM
+                if annotated or before.resources.requests != PodInfo(new).resources.requests:
+                    self._events |= ClusterEvent.NODE_RESOURCES
             return
         if old:
             self._remove_pod(old)
@@ -163,15 +201,15 @@ class SchedulerCache:
             self._add_pod(new)
 
     def _add_pod(self, pod: Pod) -> None:
-        # Without its claims: what they hold is for the stored claims to say.
+        # Without its claims: the stored ResourceClaims say which devices are allocated.
         if not pod.finished and pod.spec.node_name in self.snapshot.rows:
             self.snapshot.add_pod(PodInfo(pod), pod.spec.node_name)
-            self._events |= ClusterEvent.NEIGHBOURS
+            self._events |= ClusterEvent.ASSIGNED_POD
 
     def _remove_pod(self, pod: Pod) -> None:
         if pod.key in self.snapshot.pod_rows:
             self.snapshot.remove_pod(pod.key, keep_claims=True)
-            self._events |= ClusterEvent.ROOM
+            self._events |= ClusterEvent.NODE_RESOURCES
 
     def _as_nominated(self, pod: Pod) -> Pod:
         node = self._nominations.get(pod.metadata.uid, pod.status.nominated_node_name)
@@ -179,21 +217,21 @@ class SchedulerCache:
             return pod
         return pod.replace(status=pod.status.replace(nominated_node_name=node))
 
-    def _show_nomination(self, pod: Pod) -> None:
-        before, pod = self.snapshot.nominated.pop(pod.key, None), self._as_nominated(pod)
+    def _update_nomination(self, pod: Pod) -> None:
+        before, pod = self.snapshot.clear_nomination(pod.key), self._as_nominated(pod)
         node = "" if pod.terminating or pod.finished else pod.status.nominated_node_name
         if node:
-            self.snapshot.nominated[pod.key] = PodInfo(pod)
+            self.snapshot.nominate(PodInfo(pod))
         if before and before.pod.status.nominated_node_name != node:
-            self._events |= ClusterEvent.ROOM
+            self._events |= ClusterEvent.NODE_RESOURCES
 
     def _node(self, old: Node | None, new: Node | None) -> None:
         snapshot, name = self.snapshot, cast(Node, new or old).name
         if old and new and _read_of_node(old) == _read_of_node(new):
-            snapshot.node(name).node = new
+            snapshot.refresh_node(new)
             return
         self.topology_cache.set_node(name, new)
-        self._events |= ClusterEvent.ROOM
+        self._events |= ClusterEvent.NODE_RESOURCES
         if old and new:
             snapshot.set_node(new)
         elif new:
@@ -205,11 +243,11 @@ class SchedulerCache:
                 self._remove_pod(info.pod)
             snapshot.remove_node(name)
 
-    def _other(self, kind: str, old: Object | None, new: Object | None) -> None:
-        key, events = cast(Object, new or old).key, _NEWS_OF_KIND.get(kind) or _NEWS_OF_GROUP.get(KINDS[kind].group)
+    def _other(self, kind: Kind[Object], old: Object | None, new: Object | None) -> None:
+        key = cast(Object, new or old).key
         if kind in ASSUMED_KINDS:
-            self.assume_cache.show(kind, key)
-        elif kind == "ResourceSlice":
+            self.assume_cache.refresh(kind, key)
+        elif kind is kinds.RESOURCE_SLICE:
             if isinstance(old, ResourceSlice):
                 del self._slices[old.spec.node_name][key]
                 self._new_slices.add(old.spec.node_name)
@@ -217,12 +255,14 @@ class SchedulerCache:
                 self._slices[new.spec.node_name][key] = new
                 self._new_slices.add(new.spec.node_name)
         else:
-            table = "controllers" if kind in CONTROLLER_KINDS else KINDS[kind].field
-            self.snapshot.journal.put(getattr(self.snapshot.cluster, table), key, new)
+            if kind in CONTROLLER_KINDS:
+                self.snapshot.put_controller(key, cast(Controller | None, new))
+            else:
+                self.snapshot.put_object(kind, key, new)
             if old and new and kind in _READ and _READ[kind](old) == _READ[kind](new):
                 return
-            self.snapshot.forget(table)
-        self._events |= events or ClusterEvent.NEIGHBOURS
+            self.snapshot.invalidate(kind)
+        self._events |= _event_of(kind)
 
     def _slices_of(self, node: str) -> list[ResourceSlice]:
         if not self._slices[node]:
@@ -231,11 +271,19 @@ class SchedulerCache:
         return [each for _, each in sorted(self._slices[node].items())]
 
 
+def _event_of(kind: Kind[Object]) -> ClusterEvent:
+    if kind.group == kinds.RESOURCE_CLAIM.group:
+        return ClusterEvent.DEVICES
+    if kind.group == kinds.STORAGE_CLASS.group or kind in ASSUMED_KINDS:
+        return ClusterEvent.STORAGE
+    return ClusterEvent.NODE_RESOURCES if kind.per_node else ClusterEvent.ASSIGNED_POD
+
+
 def _read_of_pod(pod: Pod) -> object:
     status = pod.status
     ending = pod.terminating and (True, status.conditions)
     containers = status.container_statuses, status.init_container_statuses
-    return pod.labels, pod.spec, ending, status.start_time, containers, pod.metadata.annotations.get(RESULT)
+    return pod.labels, pod.spec, ending, status.start_time, containers
 
 
 def _read_of_node(node: Node) -> object:

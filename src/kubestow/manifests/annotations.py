@@ -4,6 +4,7 @@ from typing import Any, TypeVar
 
 from kubestow.api.meta import Object, ObjectMeta, Struct
 from kubestow.api.pod import Pod
+from kubestow.engine import plugins
 
 T = TypeVar("T", bound=Object)
 
@@ -19,9 +20,7 @@ _READ = frozenset(
         "pv.kubernetes.io/bind-completed",
         "storageclass.beta.kubernetes.io/is-default-class",
         "storageclass.kubernetes.io/is-default-class",
-        "topology.crane.io/cpu-policy",
-        "topology.crane.io/topology-awareness",
-        "topology.crane.io/topology-result",
+        *plugins.ANNOTATIONS,
         "topology.node.k8s.io/fingerprint",
         "volume.beta.kubernetes.io/storage-class",
         "volume.kubernetes.io/selected-node",

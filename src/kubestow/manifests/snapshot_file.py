@@ -10,7 +10,7 @@ from datetime import datetime
 
 import msgspec
 
-from kubestow.api.kinds import Kind
+from kubestow.api.kind import Kind
 from kubestow.api.meta import Object, Struct, Time, encode_hook, to_builtins
 from kubestow.api.policy import PodDisruptionBudget
 from kubestow.manifests.read.documents import Unreadable
@@ -23,7 +23,7 @@ _encode = msgspec.json.Encoder(enc_hook=encode_hook).encode
 @dataclass
 class SnapshotFile:
     time: datetime
-    objects: list[tuple[Kind, Object]]
+    objects: list[tuple[Kind[Object], Object]]
     warnings: list[str]
 
 
@@ -54,7 +54,7 @@ def encoded(capture: SnapshotFile) -> Iterator[bytes]:
     stamp = SnapshotHeader(FORMAT_VERSION, capture.time, tuple(capture.warnings))
     yield b'{"apiVersion":"v1","kind":"List","items":[\n' + _typed("kubestow.io/v1alpha1", "Snapshot", stamp)
     for kind, found in capture.objects:
-        yield b",\n" + _typed(kind.api_version, kind.written, _as_on_the_wire(kind, found))
+        yield b",\n" + _typed(kind.api_version, kind.name, _as_on_the_wire(kind, found))
     yield b"\n]}\n"
 
 
@@ -62,7 +62,7 @@ def _typed(api_version: str, kind: str, body: object) -> bytes:
     return _encode({"apiVersion": api_version, "kind": kind})[:-1] + b"," + _encode(body)[1:]
 
 
-def _as_on_the_wire(kind: Kind, found: Object) -> object:
+def _as_on_the_wire(kind: Kind[Object], found: Object) -> object:
     """Undoes what `upgrades` does to the preferred versions."""
     if isinstance(found, PodDisruptionBudget) and found.status:
         value = to_builtins(found)

@@ -5,12 +5,13 @@ import logging
 import time
 from contextlib import suppress
 
+from kubestow.api import kinds
 from kubestow.api.pod import Pod
 from kubestow.engine.numa import admit, pod_request_of
 from kubestow.kube.backoff import Backoff
 from kubestow.kube.client import Client
 from kubestow.kube.errors import KubeError, NotFound
-from kubestow.live import Change
+from kubestow.live import Change, LiveCache
 from kubestow.live.node_topology import NUMA_REJECTIONS, rejection_reason
 from kubestow.live.scheduler_cache import SchedulerCache
 from kubestow.scheduler import metrics
@@ -18,13 +19,15 @@ from kubestow.scheduler.lock import CacheLock
 
 log = logging.getLogger(__name__)
 
-_LOOK_SECONDS = 0.25
+_POLL_SECONDS = 0.25
 _REMEMBERED_BINDS = 20_000
 
 
 class KubeletRejections:
-    def __init__(self, client: Client, mirror: SchedulerCache, writer: CacheLock, tasks: asyncio.TaskGroup) -> None:
-        self._client, self._mirror, self._writer, self._tasks = client, mirror, writer, tasks
+    def __init__(
+        self, client: Client, informers: LiveCache, cache: SchedulerCache, lock: CacheLock, tasks: asyncio.TaskGroup
+    ) -> None:
+        self._client, self._informers, self._cache, self._lock, self._tasks = client, informers, cache, lock, tasks
         self._ours: dict[str, None] = {}
         self._rereads: dict[str, asyncio.Task[None]] = {}
 
@@ -33,8 +36,8 @@ class KubeletRejections:
         if len(self._ours) > _REMEMBERED_BINDS:
             self._ours = dict.fromkeys(list(self._ours)[_REMEMBERED_BINDS // 2 :])
 
-    def heed(self, changes: list[Change]) -> None:
-        """The mirror has followed these changes, and the caller holds the turn."""
+    def observe(self, changes: list[Change]) -> None:
+        """The cache has applied these changes, and the caller holds the lock."""
         for _, old, new in changes:
             if (
                 isinstance(new, Pod)
@@ -44,7 +47,7 @@ class KubeletRejections:
                 self._rejected(new, reason)
 
     def _rejected(self, pod: Pod, reason: str) -> None:
-        snapshot, ours, node = self._mirror.snapshot, pod.metadata.uid in self._ours, pod.spec.node_name
+        snapshot, ours, node = self._cache.snapshot, pod.metadata.uid in self._ours, pod.spec.node_name
         metrics.REJECTIONS.labels(
             reason if reason in NUMA_REJECTIONS else "OutOfResource", "us" if ours else "other"
         ).inc()
@@ -52,42 +55,34 @@ class KubeletRejections:
         log.log(logging.WARNING if ours else logging.INFO, "A kubelet rejected a pod", extra=fields)
         if reason not in NUMA_REJECTIONS or (row := snapshot.rows.get(node)) is None:
             return
-        machine, pod_request = snapshot.numa_states[row], pod_request_of(pod.spec)
-        # If we would send the same pod again, the report is wrong, and reading it at once would teach nothing.
-        misled = ours and machine is not None and pod_request is not None and admit(machine, pod_request).admitted
+        numa_state, pod_request = snapshot.numa_states[row], pod_request_of(pod.spec)
+        # If we would send the same pod again, the report is wrong, so wait for a new one.
+        misled = ours and numa_state is not None and pod_request is not None and admit(numa_state, pod_request).admitted
         if earlier := self._rereads.get(node):
             if not misled:
                 return
             earlier.cancel()
-        self._distrust(node, True)
-        patience = self._mirror.topology_cache.rules.patience if misled else 0
+        self._cache.set_distrusted(node, True)
+        patience = self._cache.topology_cache.rules.patience if misled else 0
         self._rereads[node] = self._tasks.create_task(self._read_again(node, patience))
 
     async def _read_again(self, node: str, patience: float) -> None:
         """Wait up to `patience` for a new report, and then make sure that the cache has the server's."""
-        before, deadline, backoff = self._cached_version(node), time.monotonic() + patience, Backoff()
-        while self._cached_version(node) == before and time.monotonic() < deadline:
-            await asyncio.sleep(_LOOK_SECONDS)
+        before, deadline, backoff = self._cache.topology_version(node), time.monotonic() + patience, Backoff()
+        while self._cache.topology_version(node) == before and time.monotonic() < deadline:
+            await asyncio.sleep(_POLL_SECONDS)
         while True:
             await backoff.sleep()
             with suppress(KubeError):
-                if await self._stored_version(node) == self._cached_version(node):
+                if await self._stored_version(node) == self._cache.topology_version(node):
                     break
-        async with self._writer.turn:
+        async with self._lock:
             del self._rereads[node]
-            self._distrust(node, False)
-
-    def _cached_version(self, node: str) -> str | None:
-        book = self._mirror.topology_cache.books.get(node)
-        return book.topology.metadata.resource_version if book and book.topology else None
+            self._cache.set_distrusted(node, False)
 
     async def _stored_version(self, node: str) -> str | None:
         try:
-            stored = await self._client.get(self._mirror.cache.resource("NodeResourceTopology"), node)
+            stored = await self._client.get(self._informers.resource(kinds.NODE_RESOURCE_TOPOLOGY), node)
         except NotFound:
             return None
         return str(stored["metadata"]["resourceVersion"])
-
-    def _distrust(self, node: str, distrusted: bool) -> None:
-        self._mirror.topology_cache.set_distrusted(node, distrusted)
-        self._mirror.settle()

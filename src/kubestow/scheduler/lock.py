@@ -1,4 +1,4 @@
-"""The mirror has one writer at a time, and long work runs off the event loop, so that leases and probes answer."""
+"""The scheduler cache has one writer at a time. Long work runs off the event loop, so that leases and probes answer."""
 
 import asyncio
 from collections.abc import Callable
@@ -9,29 +9,30 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 
-class CacheLock:
+class CacheLock(asyncio.Lock):
+    """Hold it to change the cache, or to read more of it than one entry of a map."""
+
     def __init__(self) -> None:
-        self.turn = asyncio.Lock()
-        """Hold it to change the mirror, or to read more of it than one entry of a map."""
+        super().__init__()
         self._deferred: list[Callable[[], object]] = []
 
     async def run(self, work: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
-        async with self.turn:
+        async with self:
             return await self.to_thread(work, *args, **kwargs)
 
-    async def run_here(self, work: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
+    async def run_inline(self, work: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
         """For work of about a millisecond, which going to another thread and back would double."""
-        async with self.turn:
+        async with self:
             return work(*args, **kwargs)
 
     async def to_thread(self, work: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
-        """Do the work on another thread. The caller holds the turn."""
-        assert self.turn.locked()
+        """Do the work on another thread. The caller holds the lock."""
+        assert self.locked()
         working = asyncio.get_running_loop().run_in_executor(None, partial(work, *args, **kwargs))
         try:
             result = await asyncio.shield(working)
         except asyncio.CancelledError:
-            await asyncio.wait([working])  # a thread cannot be stopped, and the turn is its own until it ends
+            await asyncio.wait([working])  # a thread cannot be stopped, and keeps the lock until it ends
             raise
         finally:
             deferred, self._deferred = self._deferred, []
@@ -39,6 +40,6 @@ class CacheLock:
             action()
         return result
 
-    def afterwards(self, action: Callable[P, object], *args: P.args, **kwargs: P.kwargs) -> None:
-        """For work that is aside: have this called on the event loop, before the turn passes on."""
+    def defer(self, action: Callable[P, object], *args: P.args, **kwargs: P.kwargs) -> None:
+        """From the worker thread: have this called on the event loop, before the lock is released."""
         self._deferred.append(partial(action, *args, **kwargs))

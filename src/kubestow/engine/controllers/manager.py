@@ -5,7 +5,6 @@ from collections import defaultdict, deque
 
 from kubestow.api.cluster import Cluster
 from kubestow.api.pod import Pod
-from kubestow.api.pod_traits import equivalence_key
 from kubestow.api.text import some
 from kubestow.engine.controllers.resource_quota import Quotas, is_stored
 from kubestow.engine.controllers.rollouts import RolloutController, RolloutResult
@@ -107,7 +106,7 @@ class _Queue:
         placements, placer = self._placements, Placer(self._handle, diagnose=False)
         for index in range(self._seen, len(placements)):
             if not placements[index].node:
-                self._alike[equivalence_key(placements[index].pod)].append(index)
+                self._alike[self._handle.equivalence_key(placements[index].pod)].append(index)
         self._seen = len(placements)
         heads = sorted(map(self._head, self._alike))
         while heads:

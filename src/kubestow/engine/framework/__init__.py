@@ -1,1 +1,1 @@
-"""The scheduling cycle and its extension points."""
+"""The scheduling framework: the plugin interface, and the runtime that runs a profile's plugins."""

@@ -8,48 +8,52 @@ from typing import NamedTuple
 import numpy as np
 
 from kubestow.engine.arrays import Integers, Mask
-from kubestow.engine.framework.cache import PreparedFilter
+from kubestow.engine.framework.prepared import PreparedFilter
 from kubestow.engine.snapshot import PodInfo, Snapshot
 
 
 class Rejection(NamedTuple):
+    """A reason, the rows that have it, and the filter that gave it."""
+
     reason: str
     rows: Integers
     resolvable: bool
-    check: PreparedFilter | None
+    prepared: PreparedFilter | None
 
 
 class FilterResult:
     """Reasons are worked out on request, from the snapshot as it is then: ask before changing it."""
 
-    def __init__(self, pod: PodInfo, snapshot: Snapshot, checks: list[PreparedFilter]) -> None:
+    def __init__(self, pod: PodInfo, snapshot: Snapshot, filters: list[PreparedFilter]) -> None:
         self.pod = pod
         self.snapshot = snapshot
-        self.checks = checks
+        self.filters = filters
         self.general_reason: str | None = None
         """Set when the pod was stopped before any node was looked at, or by a plugin's failure."""
         self.failed = False
-        self._nominated_checks = checks
+        self._filters_with_nominated = filters
         self.feasible = self._candidates()
-        for check in checks:
-            if (rejected := check.rejected(self.feasible)) is not None:
+        for prepared in filters:
+            if (rejected := prepared.rejected(self.feasible)) is not None:
                 self.feasible = self.feasible > rejected
         if snapshot.nominated:
-            self._nominated_checks = [check for check in checks if not check.filter.overlooks_nominated_pods()]
+            self._filters_with_nominated = [
+                prepared for prepared in filters if not prepared.filter.overlooks_nominated_pods()
+            ]
             for row in self._nominated_pods:
                 self.feasible[row] = self.feasible[row] and self._passes_with_nominated_pods(row)
 
     @classmethod
     def stopped(cls, pod: PodInfo, snapshot: Snapshot, reason: str, *, failed: bool = False) -> "FilterResult":
-        verdict = cls(pod, snapshot, [])
-        verdict.feasible = np.zeros(snapshot.size, bool)
-        verdict.general_reason, verdict.failed = reason, failed
-        return verdict
+        filtered = cls(pod, snapshot, [])
+        filtered.feasible = np.zeros(snapshot.size, bool)
+        filtered.general_reason, filtered.failed = reason, failed
+        return filtered
 
     def surely_fits(self, row: int) -> bool:
         """Judge one node again, after pods have come or gone."""
-        passes = self._passes(row, self.checks) and self._passes_with_nominated_pods(row)
-        return passes and not any(check.filter.doubts(row) for check in self.checks)
+        passes = self._passes(row, self.filters) and self._passes_with_nominated_pods(row)
+        return passes and not any(prepared.filter.doubts(row) for prepared in self.filters)
 
     def suppose_gone(self, pod: PodInfo) -> None:
         """Take a victim off its node, within a fork."""
@@ -70,10 +74,10 @@ class FilterResult:
             if candidates[row] and not self._passes_with_nominated_pods(row):
                 candidates[row] = False
                 with self.snapshot.trial():
-                    self._seat_nominated_pods(row)
-                    found += self._first_rejections(np.array([row]), self._nominated_checks)
-        found += self._first_rejections((candidates > self.feasible).nonzero()[0], self.checks)
-        return [self._set_aside(outside, found), *found] if outside.size else found
+                    self._add_nominated_pods(row)
+                    found += self._first_rejections(np.array([row]), self._filters_with_nominated)
+        found += self._first_rejections((candidates > self.feasible).nonzero()[0], self.filters)
+        return [self._pre_filtered_out(outside, found), *found] if outside.size else found
 
     @property
     def message(self) -> str:
@@ -97,39 +101,39 @@ class FilterResult:
 
     def _candidates(self) -> Mask:
         candidates = self.snapshot.alive.copy()
-        for check in self.checks:
-            if check.filter.only is not None:
-                candidates &= check.filter.only
+        for prepared in self.filters:
+            if prepared.filter.only is not None:
+                candidates &= prepared.filter.only
                 if (row := self.snapshot.rows.get(self.pod.pod.status.nominated_node_name)) is not None:
                     candidates[row] = True  # it is tried first, whatever the narrowing
         return candidates
 
-    def _set_aside(self, rows: Integers, others: list[Rejection]) -> Rejection:
+    def _pre_filtered_out(self, rows: Integers, others: list[Rejection]) -> Rejection:
         """kube-scheduler names the plugins that narrowed the nodes, and the one that rejected the nominated node."""
-        narrowing = [check for check in self.checks if check.filter.only is not None]
+        narrowing = [prepared for prepared in self.filters if prepared.filter.only is not None]
         nominated = self.snapshot.rows.get(self.pod.pod.status.nominated_node_name, -1)
-        named = narrowing + [each.check for each in others if each.check and nominated in each.rows]
-        names = " ".join(sorted({check.plugin for check in named}))
+        named = narrowing + [each.prepared for each in others if each.prepared and nominated in each.rows]
+        names = " ".join(sorted({prepared.plugin for prepared in named}))
         return Rejection(f"node(s) didn't satisfy plugin(s) [{names}]", rows, False, narrowing[0])
 
-    def _first_rejections(self, rows: Integers, checks: list[PreparedFilter]) -> Iterator[Rejection]:
-        for check in checks:
+    def _first_rejections(self, rows: Integers, filters: list[PreparedFilter]) -> Iterator[Rejection]:
+        for prepared in filters:
             if not rows.size:
                 return
             rejected = np.zeros(rows.size, bool)
-            for reason, nodes, resolvable in check.filter.statuses(rows):
-                named = nodes if check.filter.lists_all_reasons else nodes > rejected
+            for reason, nodes, resolvable in prepared.filter.statuses(rows):
+                named = nodes if prepared.filter.lists_all_reasons else nodes > rejected
                 if named.any():
-                    yield Rejection(reason, rows[named], resolvable, check)
+                    yield Rejection(reason, rows[named], resolvable, prepared)
                     rejected |= nodes
             rows = rows[~rejected]
 
-    def _passes(self, row: int, checks: list[PreparedFilter]) -> bool:
+    def _passes(self, row: int, filters: list[PreparedFilter]) -> bool:
         rows = np.array([row])
-        return not any((rejected := check.rejected_among(rows)) is not None and rejected[0] for check in checks)
+        return not any((rejected := prepared.rejected_among(rows)) is not None and rejected[0] for prepared in filters)
 
-    # Room that is being made for a pod of at least this one's priority is not to be taken. That pod may yet go
-    # elsewhere, so a node must pass both with it and without it.
+    # A nominated pod of at least this priority keeps its resources. It may yet go elsewhere, so a node must pass both
+    # with it and without it, as in RunFilterPluginsWithNominatedPods.
 
     @cached_property
     def _nominated_pods(self) -> dict[int, list[PodInfo]]:
@@ -140,18 +144,18 @@ class FilterResult:
                 nominated_pods.setdefault(row, []).append(nominated)
         return nominated_pods
 
-    def _seat_nominated_pods(self, row: int) -> None:
+    def _add_nominated_pods(self, row: int) -> None:
         for nominated in self._nominated_pods[row]:
             self.snapshot.add_pod(nominated, self.snapshot.at(row).name)
             self._suppose(nominated, row, 1)
 
     def _suppose(self, pod: PodInfo, row: int, sign: int) -> None:
-        for check in self.checks:
-            check.filter.suppose(pod, row, sign)
+        for prepared in self.filters:
+            prepared.filter.suppose(pod, row, sign)
 
     def _passes_with_nominated_pods(self, row: int) -> bool:
         if row not in self._nominated_pods:
             return True
         with self.snapshot.trial():
-            self._seat_nominated_pods(row)
-            return self._passes(row, self._nominated_checks)
+            self._add_nominated_pods(row)
+            return self._passes(row, self._filters_with_nominated)

@@ -47,7 +47,7 @@ def build_framework(
     mentioned = [*args, *(entry.name for each in profile.plugins.values() for entry in each.enabled + each.disabled)]
     for name in dict.fromkeys(mentioned):
         if name not in plugins and name not in _INERT_PLUGINS and name != "*":
-            warn(f"{where}: plugin {name} is not modelled, and is left out")
+            warn(f"{where}: plugin {name} is not modelled, and is ignored")
 
     standard = {kind.name: kind.weight for kind in defaults} | {plugin.name: plugin.weight for plugin in own}
     everywhere = _multi_point(standard, profile.plugins.get("multiPoint", PluginSet()))

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kubestow.engine.arrays import ALL_ROWS, Rows
-from kubestow.engine.framework.interface import Invalidates
+from kubestow.engine.framework.types import Invalidates
 from kubestow.engine.snapshot import Snapshot
 
 
@@ -33,7 +33,7 @@ class RowCache:
         if self._version == snapshot.version or (self._invalidates is Invalidates.NOTHING and self._version >= 0):
             return values
         if self._first_use:
-            # Many pods are one of a kind. Arrays kept for them would only push others out of the processor's cache.
+            # Many pods are unique, and arrays kept for them would only push others out of the CPU cache.
             self._first_use = False
             return self._compute(ALL_ROWS)
         # Picking rows out costs several times as much a row as sweeping all of them.

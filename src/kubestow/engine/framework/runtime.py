@@ -1,13 +1,22 @@
-"""The scheduling cycle of one profile."""
+"""Runs one profile's plugins at each extension point, as pkg/scheduler/framework/runtime/framework.go does."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 
 import numpy as np
 
 from kubestow.engine.arrays import Mask
-from kubestow.engine.framework.cache import PluginCache, PodSignature, PreparedFilter, PreparedScore
+from kubestow.engine.framework.cache import PluginCache, PodSignature
 from kubestow.engine.framework.filter_result import FilterResult
-from kubestow.engine.framework.interface import Nomination, Plugin, PluginFailure, Scores, Unschedulable
+from kubestow.engine.framework.interface import (
+    Plugin,
+    PluginFailure,
+    PluginResult,
+    PostFilterResult,
+    Scores,
+    Unschedulable,
+)
+from kubestow.engine.framework.prepared import PreparedFilter, PreparedScore
 from kubestow.engine.snapshot import PodInfo, Snapshot
 
 POINTS = {
@@ -22,7 +31,22 @@ POINTS = {
 
 
 def serves(plugin: Plugin, point: str) -> bool:
-    return any(getattr(type(plugin), method) is not getattr(Plugin, method) for method in POINTS[point])
+    return any(_overrides(plugin, method) for method in POINTS[point])
+
+
+def _overrides(plugin: Plugin, method: str) -> bool:
+    return getattr(type(plugin), method) is not getattr(Plugin, method)
+
+
+def _prepare_filter(plugin: Plugin, pod: PodInfo, snapshot: Snapshot) -> PreparedFilter | None:
+    try:
+        filter = plugin.pre_filter(pod, snapshot)
+    except PluginFailure as failure:
+        raise PluginFailure(f'running PreFilter plugin "{plugin.name}": {failure}') from None
+    if filter is None:
+        return None
+    prepared = PreparedFilter(plugin.name, filter, snapshot)
+    return None if prepared.passes_all(snapshot.alive) else prepared
 
 
 class Framework:
@@ -30,12 +54,15 @@ class Framework:
         self, points: Mapping[str, Sequence[Plugin]], weights: Mapping[str, int], *, cached: bool = True
     ) -> None:
         self.points = {point: list(points.get(point, ())) for point in POINTS}
+        self.plugins = list({plugin.name: plugin for each in self.points.values() for plugin in each}.values())
         self._weights = weights
-        likeness = PodSignature(self.points["filter"] + self.points["score"])
-        self._checks = PluginCache(self.points["filter"], PreparedFilter.prepare, likeness, cached=cached)
-        self._ratings = PluginCache(self.points["score"], self._rating, likeness, cached=cached)
+        self._stateful = [plugin for plugin in self.points["reserve"] if _overrides(plugin, "unreserve")]
+        self._with_results = [plugin for plugin in self.plugins if _overrides(plugin, "placement_result")]
+        pod_signature = PodSignature(self.points["filter"] + self.points["score"])
+        self._filters = PluginCache(self.points["filter"], _prepare_filter, pod_signature, cached=cached)
+        self._scorers = PluginCache(self.points["score"], self._prepare_score, pod_signature, cached=cached)
 
-    def gate(self, pod: PodInfo) -> str | None:
+    def pre_enqueue(self, pod: PodInfo) -> str | None:
         """Why the pod is kept out of the queue, if it is."""
         for plugin in self.points["preEnqueue"]:
             if reason := plugin.pre_enqueue(pod):
@@ -44,47 +71,54 @@ class Framework:
 
     def filter(self, pod: PodInfo, snapshot: Snapshot) -> FilterResult:
         try:
-            return FilterResult(pod, snapshot, self._checks(pod, snapshot))
+            return FilterResult(pod, snapshot, self._filters(pod, snapshot))
         except Unschedulable as rejection:
             return FilterResult.stopped(pod, snapshot, str(rejection))
         except PluginFailure as failure:
             return FilterResult.stopped(pod, snapshot, str(failure), failed=True)
 
-    def post_filter(self, verdict: FilterResult) -> Nomination | None:
-        for plugin in () if verdict.general_reason else self.points["postFilter"]:
-            if nomination := plugin.post_filter(verdict):
-                return nomination
+    def post_filter(self, filtered: FilterResult) -> PostFilterResult | None:
+        for plugin in () if filtered.general_reason else self.points["postFilter"]:
+            if result := plugin.post_filter(filtered):
+                return result
         return None
 
-    def scores(self, verdict: FilterResult) -> dict[str, Scores]:
+    def scores(self, filtered: FilterResult) -> dict[str, Scores]:
         """Each plugin's weighted score for each row. A plugin with no opinion on the pod is absent."""
         scores = {}
-        for rating in self._ratings(verdict.pod, verdict.snapshot):
-            if rating.constant is not None:
-                scores[rating.plugin] = np.full(verdict.snapshot.size, rating.constant)
-            elif (weighted := rating.weighted(verdict.feasible)) is not None:
-                scores[rating.plugin] = weighted
+        for scoring in self._scorers(filtered.pod, filtered.snapshot):
+            if scoring.constant is not None:
+                scores[scoring.plugin] = np.full(filtered.snapshot.size, scoring.constant)
+            elif (weighted := scoring.weighted(filtered.feasible)) is not None:
+                scores[scoring.plugin] = weighted
         return scores
 
-    def choose(self, verdict: FilterResult, among: Mask | None = None) -> int | None:
+    def select_host(self, filtered: FilterResult, among: Mask | None = None) -> int | None:
         """The row of the best feasible node; of equals, the lowest. A nominated node that fits wins unscored."""
-        pod, snapshot = verdict.pod, verdict.snapshot
-        feasible = verdict.feasible if among is None else verdict.feasible & among
+        pod, snapshot = filtered.pod, filtered.snapshot
+        feasible = filtered.feasible if among is None else filtered.feasible & among
         if not feasible.size or not feasible[first := int(feasible.argmax())]:
             return None
         if (nominated := snapshot.rows.get(pod.pod.status.nominated_node_name)) is not None and feasible[nominated]:
             return nominated
         total = None
-        for rating in self._ratings(pod, snapshot):
-            if rating.constant is None and (weighted := rating.weighted(feasible)) is not None:
+        for scoring in self._scorers(pod, snapshot):
+            if scoring.constant is None and (weighted := scoring.weighted(feasible)) is not None:
                 total = weighted if total is None else total + weighted
         if total is None:
             return first
         best = int(total.argmax())
         return best if feasible[best] else int(((total + 1) * feasible).argmax())
 
-    def bind(self, pod: PodInfo, node: str, snapshot: Snapshot) -> None:
-        """Reserve, pre-bind and put the pod on the node. If a plugin raises, nothing has changed."""
+    def results(self, pod: PodInfo, node: str, snapshot: Snapshot) -> list[PluginResult]:
+        """What the plugins would give the pod on this feasible node."""
+        return [found for each in self._with_results if (found := each.placement_result(pod, node, snapshot))]
+
+    def assume(self, pod: PodInfo, node: str, snapshot: Snapshot) -> PodInfo:
+        """Run Reserve, put the pod on the node, and run PreBind. Returns the pod as it is there.
+
+        If a plugin raises, nothing has changed.
+        """
         snapshot.fork()
         try:
             for plugin in self.points["reserve"]:
@@ -98,12 +132,22 @@ class Framework:
             self.unreserve(pod, node, snapshot)
             snapshot.revert()
             raise
+        if self._stateful:
+            reserve, unreserve = (partial(step, pod, node, snapshot) for step in (self._reserve_again, self.unreserve))
+            snapshot.reservations.add(pod.key, reserve, unreserve)
         snapshot.commit()
+        return snapshot.node(node).by_key[pod.key]
+
+    bind = assume  # its released name
 
     def unreserve(self, pod: PodInfo, node: str, snapshot: Snapshot) -> None:
         for plugin in reversed(self.points["reserve"]):
             plugin.unreserve(pod, node, snapshot)
 
-    def _rating(self, plugin: Plugin, pod: PodInfo, snapshot: Snapshot) -> PreparedScore | None:
+    def _reserve_again(self, pod: PodInfo, node: str, snapshot: Snapshot) -> None:
+        for plugin in self._stateful:
+            plugin.reserve(pod, node, snapshot)
+
+    def _prepare_score(self, plugin: Plugin, pod: PodInfo, snapshot: Snapshot) -> PreparedScore | None:
         scorer = plugin.pre_score(pod, snapshot)
         return PreparedScore(plugin.name, self._weights[plugin.name], scorer, snapshot) if scorer else None

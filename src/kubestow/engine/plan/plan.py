@@ -7,7 +7,7 @@ from itertools import islice
 from typing import TYPE_CHECKING
 
 from kubestow.api.pod import Pod
-from kubestow.api.pod_traits import equivalence_key, is_daemon, needs_rescheduling
+from kubestow.api.pod_traits import is_daemon, needs_rescheduling
 from kubestow.api.text import counted, some
 from kubestow.engine.numa import Certainty
 from kubestow.engine.scaling.down.repacking import Repacking, repack
@@ -68,7 +68,7 @@ def plan(
 ) -> Plan:
     """Pods first take the room that there is, as the scheduler will not wait for new nodes."""
     snapshot = fleet.snapshot(with_upcoming=True)
-    with handle.using(snapshot):
+    with handle.simulating(snapshot):
         applying = _applying(fleet, handle)
         pending = applying.admitted if applying else fleet.cluster.pending.values()
         result = Plan(Placer(handle, diagnose=not fleet.groups).place_all(pending, progress), upcoming=fleet.upcoming)
@@ -100,6 +100,12 @@ def all_warnings(handle: Handle, verdicts: Iterable[tuple[str, str | None, Certa
     snapshot = handle.snapshot
     pairs = [(pod, node) for pod, node, certainty in verdicts if node and certainty is Certainty.UNVERIFIED]
     warnings = [*snapshot.cluster.warnings, *handle.warnings, *snapshot.warnings]
+    kept = snapshot.cluster.kept_annotations
+    if dropped := [key for key in handle.annotations if kept is not None and key not in kept]:
+        warnings.append(
+            f"plugins read annotations that were left out when the cluster was read: {some(dropped)}; "
+            "use `kubestow snapshot --keep-annotation`"
+        )
     if pairs:
         pods, nodes = {pod for pod, _ in pairs}, sorted({node for _, node in pairs})
         warnings.append(
@@ -139,7 +145,7 @@ def _repack(result: Plan, fleet: NodeGroups, handle: Handle) -> None:
     result.repackings = []
     hopeless: set[bytes] = set()
     for index, each in enumerate(result.placements):
-        if each.node or (likeness := equivalence_key(each.pod)) in hopeless:
+        if each.node or (likeness := handle.equivalence_key(each.pod)) in hopeless:
             continue
         # An earlier repacking may have made room for this pod too.
         placement = Placer(handle, preempt=False).place(handle.snapshot.pod_info(each.pod))
@@ -161,7 +167,7 @@ def _scale_up(result: Plan, fleet: NodeGroups, limits: Limits, handle: Handle, b
     snapshot, buyer = handle.snapshot, ScaleUp(fleet, limits, handle)
     pods = [result.placements[index].pod for index in waiting.values()]
     causes: dict[bytes, FitError] = {}
-    for likeness, pod in islice({equivalence_key(pod): pod for pod in pods}.items(), _MOST_DIAGNOSES):
+    for likeness, pod in islice({handle.equivalence_key(pod): pod for pod in pods}.items(), _MOST_DIAGNOSES):
         causes[likeness] = fit_error(handle.filter(snapshot.pod_info(pod)))
     outcome = buyer.buy([pod for pod in pods if not _no_purchase_reason(pod, fleet, handle)])
     placed = [each for each in outcome.placements if each.node]
@@ -169,7 +175,7 @@ def _scale_up(result: Plan, fleet: NodeGroups, limits: Limits, handle: Handle, b
     for each in placed + Placer(handle, preempt=False).place_all(left):
         offering = outcome.nodes.get(each.node or "")
         if offering:
-            each.group, each.cause = offering.group.name, causes.get(equivalence_key(each.pod))
+            each.group, each.cause = offering.group.name, causes.get(handle.equivalence_key(each.pod))
         if not each.node and result.placements[waiting[each.pod.key]].certainty is Certainty.UNCERTAIN:
             each.certainty = Certainty.UNCERTAIN  # in its turn it might have been admitted
         result.placements[waiting[each.pod.key]] = each
@@ -192,7 +198,7 @@ def _no_purchase_reason(pod: Pod, fleet: NodeGroups, handle: Handle) -> str | No
     if is_daemon(pod) or pod.spec.node_name:
         return "the pod is meant for one particular node"
     info = PodInfo(pod)
-    return handle.framework(info).gate(info)
+    return handle.framework(info).pre_enqueue(info)
 
 
 def _purchases(nodes: dict[str, Offering]) -> list[ScaleUpOption]:

@@ -44,3 +44,6 @@ DEFAULT: list[type[BuiltIn]] = [
 """In kube-scheduler's order, which decides the reason that a node is given."""
 
 OPTIONAL: list[type[BuiltIn]] = [NUMAScoring, TopologyMatch]
+
+KINDS = tuple(kind for plugin in (*DEFAULT, *OPTIONAL) for kind in plugin.reads_kinds)
+ANNOTATIONS = tuple(key for plugin in (*DEFAULT, *OPTIONAL) for key in plugin.reads_annotations)

@@ -1,13 +1,14 @@
 """DynamicResources: a node must have devices for the pod's pending claims, and reach those of its allocated ones."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from kubestow.api.dra import ResourceClaim
 from kubestow.api.meta import signature
 from kubestow.api.selectors import NodeSelector
-from kubestow.engine.arrays import Integers, Rows
+from kubestow.engine.arrays import Integers, Mask, Rows
 from kubestow.engine.dra.allocator import AllocationStatus, Allocator
 from kubestow.engine.dra.inventory import Inventory, PartitionedInventory
 from kubestow.engine.dra.requests import RequestContext, alternatives, resolve
@@ -16,8 +17,8 @@ from kubestow.engine.dra.shortfall import Shortfall, shortfall
 from kubestow.engine.framework.filter_result import FilterResult
 from kubestow.engine.framework.interface import (
     BuiltIn,
+    Deallocation,
     Filter,
-    Nomination,
     PluginFailure,
     PluginSettings,
     Status,
@@ -65,13 +66,18 @@ class DynamicResources(BuiltIn):
         needed = self._claims(pod, snapshot)
         return self._filter(needed, snapshot) if needed else None
 
-    def post_filter(self, verdict: FilterResult) -> Nomination | None:
-        if any(each.reason == _UNAVAILABLE for each in verdict.rejections if verdict.pod.claims):
-            for claim in self._claims(verdict.pod, verdict.snapshot).values():
-                if claim.status.allocation and not claims.released(claim, verdict.pod.pod).status.allocation:
-                    doubt = "the scheduler would deallocate these unused claims and try again, which is not modelled"
-                    verdict.snapshot.warn(doubt, claim.key)
-        return None
+    def post_filter(self, filtered: FilterResult) -> Deallocation | None:
+        pod, snapshot = filtered.pod, filtered.snapshot
+        if not (pod.claims and any(each.reason == _UNAVAILABLE for each in filtered.rejections)):
+            return None
+        unused = tuple(
+            claim
+            for claim in self._claims(pod, snapshot).values()
+            if claim.status.allocation
+            and claim.status.allocation.node_selector
+            and not claims.released(claim, pod.pod).status.allocation
+        )
+        return Deallocation(unused) if unused else None
 
     def reserve(self, pod: PodInfo, node: str, snapshot: Snapshot) -> None:
         if not (needed := self._claims(pod, snapshot)):
@@ -96,8 +102,7 @@ class DynamicResources(BuiltIn):
             return None
         if not devices or not devices.pending:
             return None
-        devices.order = self._order(snapshot)
-        return devices.picks_on
+        return _Picker(devices.allocator, list(devices.pending.values()), self._order(snapshot))
 
     def _claims(self, pod: PodInfo, snapshot: Snapshot) -> PodClaims:
         """As they are now, each once."""
@@ -121,28 +126,27 @@ class DynamicResources(BuiltIn):
         return dict(found.values())
 
     def _filter(self, needed: PodClaims, snapshot: Snapshot) -> "_Devices":
-        """One object for all pods whose claims differ only by name."""
+        """Pods whose claims differ only by name share the allocator, and with it the results for each node."""
         inventory = self.inventory(snapshot)
         pending = {name: claim for name, claim in needed.items() if not claim.status.allocation}
-        ties = {
+        selectors = {
             name: allocation.node_selector
             for name, claim in needed.items()
             if (allocation := claim.status.allocation) and allocation.node_selector
         }
-        key = self, signature(([(name, claim.spec) for name, claim in pending.items()], ties))
-        devices: _Devices | None = inventory.verdicts.pop(key, None)
-        if devices is None:
+        key = self, signature(([(name, claim.spec) for name, claim in pending.items()], selectors))
+        shared: tuple[Allocator, _Reach] | None = inventory.verdicts.pop(key, None)
+        if shared is None:
             context = self._context(snapshot)
             _check_requests(pending, context)
             _note_skipped_slices(snapshot, context)
             requests = resolve(list(pending.values()), context)
             allocator = Allocator(requests, inventory, consumable=context.gates["DRAConsumableCapacity"])
-            devices = _Devices(allocator, ties, inventory)
+            shared = allocator, _Reach(selectors, snapshot)
             if len(inventory.verdicts) >= _REMEMBERED_FILTERS:
                 del inventory.verdicts[next(iter(inventory.verdicts))]
-        inventory.verdicts[key] = devices
-        devices.pending = pending
-        return devices
+        inventory.verdicts[key] = shared
+        return _Devices(pending, *shared, inventory)
 
     def _context(self, snapshot: Snapshot) -> RequestContext:
         return RequestContext(snapshot.cluster.device_classes, self.settings.gates, snapshot.warn)
@@ -160,9 +164,9 @@ def _check_requests(pending: PodClaims, context: RequestContext) -> None:
                 )
             if any(each.allocation_mode == "All" for each in request.first_available[1:]):
                 context.warn(_LATE_ALL, claim.key)
-            for name, wish in alternatives(request):
-                if wish.device_class_name not in context.classes:
-                    raise Unschedulable(f"request {name}: device class {wish.device_class_name} does not exist")
+            for name, subrequest in alternatives(request):
+                if subrequest.device_class_name not in context.classes:
+                    raise Unschedulable(f"request {name}: device class {subrequest.device_class_name} does not exist")
         if any(each.distinct_attribute for each in claim.spec.devices.constraints):
             context.warn(_DISTINCT, claim.key)
             context.gate("DRAConsumableCapacity", "the API server accepts no distinctAttribute", claim.key)
@@ -185,52 +189,71 @@ def _note_extended_resources(pod: PodInfo, snapshot: Snapshot) -> None:
             )
 
 
+@dataclass(frozen=True)
+class _Picker:
+    allocator: Allocator
+    claims: list[ResourceClaim] = field(compare=False)
+    order: DeviceOrder = field(compare=False)
+
+    def __call__(self, row: int) -> list[Pick]:
+        try:
+            return self.allocator.picks(row, self.claims, self.order) or []
+        except AllocationError:
+            return []
+
+
+class _Reach:
+    """The nodes that can use the pod's allocated claims."""
+
+    def __init__(self, selectors: dict[str, NodeSelector], snapshot: Snapshot) -> None:
+        self.selectors = selectors
+        self._snapshot = snapshot
+        self._epoch: object = None
+        self._excluded = np.zeros(0, bool)
+
+    def excluded(self) -> Mask:
+        if self._epoch is not self._snapshot.epoch:
+            matching = map(self._snapshot.tracker(NodeIndex).matching, self.selectors.values())
+            self._epoch, self._excluded = self._snapshot.epoch, ~np.logical_and.reduce(list(matching))
+        return self._excluded
+
+    def unavailable_claim(self, row: int) -> str | None:
+        node = self._snapshot.at(row).node
+        return next((name for name, each in self.selectors.items() if not each.matches(node.name, node.labels)), None)
+
+
 class _Devices(Filter):
-    """No rejection is resolvable, since kube-scheduler does not preempt for devices."""
+    """One pod's. No rejection is resolvable, since kube-scheduler does not preempt for devices."""
 
     costly = True
 
-    def __init__(self, allocator: Allocator, ties: dict[str, NodeSelector], inventory: Inventory) -> None:
-        self._allocator = allocator
-        self._ties = ties
+    def __init__(self, pending: PodClaims, allocator: Allocator, reach: _Reach, inventory: Inventory) -> None:
+        self.pending = pending
+        self.allocator = allocator
+        self._reach = reach
         self._inventory = inventory
-        self._snapshot = inventory.snapshot
-        self._epoch: object = None
-        self._out_of_reach = np.zeros(0, bool)
-        self.pending: PodClaims = {}
-        """Of the pod that asked last."""
-        self.order: DeviceOrder = listed_order
 
     def statuses(self, rows: Rows) -> Iterator[Status]:
         if self.pending:
             try:
-                outcomes = self._allocator.outcomes(rows, list(self.pending.values()))
+                outcomes = self.allocator.outcomes(rows, list(self.pending.values()))
             except AllocationError as error:
                 raise PluginFailure(str(error)) from None
             yield Status(_CANNOT_ALLOCATE, outcomes == AllocationStatus.REJECTED.value, resolvable=False)
             yield Status(
                 "timed out trying to allocate devices", outcomes == AllocationStatus.GAVE_UP.value, resolvable=False
             )
-        if self._ties:
-            if self._epoch is not self._snapshot.epoch:
-                matching = map(self._snapshot.tracker(NodeIndex).matching, self._ties.values())
-                self._epoch, self._out_of_reach = self._snapshot.epoch, ~np.logical_and.reduce(list(matching))
-            yield Status(_UNAVAILABLE, self._out_of_reach[rows], resolvable=False)
-
-    def picks_on(self, row: int) -> list[Pick]:
-        try:
-            return self._allocator.picks(row, list(self.pending.values()), self.order) or []
-        except AllocationError:
-            return []
+        if self._reach.selectors:
+            yield Status(_UNAVAILABLE, self._reach.excluded()[rows], resolvable=False)
 
     def allocated_on(self, row: int, order: DeviceOrder) -> list[ResourceClaim]:
         """The pending claims with this node's devices."""
         pending = list(self.pending.values())
         try:
-            allocations = self._allocator.allocate(row, pending, order) if pending else []
+            allocations = self.allocator.allocate(row, pending, order) if pending else []
         except AllocationError as error:
             raise PluginFailure(str(error)) from None
-        if allocations is None or self._unreachable_claim(row):
+        if allocations is None or self._reach.unavailable_claim(row):
             raise Unschedulable(_CANNOT_ALLOCATE if allocations is None else _UNAVAILABLE)
         return [
             claim.replace(status=claim.status.replace(allocation=allocation))
@@ -249,14 +272,10 @@ class _Devices(Filter):
         return min(examples, key=lambda row: self._shortfall(row).lacking)
 
     def _shortfall(self, row: int) -> Shortfall:
-        outcome = self._allocator.outcomes(np.array([row]), list(self.pending.values()))[0]
+        outcome = self.allocator.outcomes(np.array([row]), list(self.pending.values()))[0]
         if outcome == AllocationStatus.GAVE_UP:
             return Shortfall(0, "there are too many ways to combine the devices", "narrow the claims' selectors")
-        if outcome == AllocationStatus.FITS and (name := self._unreachable_claim(row)):
+        if outcome == AllocationStatus.FITS and (name := self._reach.unavailable_claim(row)):
             detail = f"claim {name} is already allocated, on devices that this node cannot reach"
             return Shortfall(0, detail, f"give the pod a claim of its own in place of {name}")
-        return shortfall(self._allocator.requests, self._inventory.shelf(row), list(self.pending))
-
-    def _unreachable_claim(self, row: int) -> str | None:
-        node = self._snapshot.at(row).node
-        return next((name for name, tie in self._ties.items() if not tie.matches(node.name, node.labels)), None)
+        return shortfall(self.allocator.requests, self._inventory.shelf(row), list(self.pending))

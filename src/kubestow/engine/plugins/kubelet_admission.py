@@ -32,14 +32,14 @@ def admission(pod: PodInfo, snapshot: Snapshot, row: int) -> tuple[Certainty, di
     return result.certainty, result.numa
 
 
-def rejection_certainty(verdict: FilterResult) -> Certainty:
+def rejection_certainty(filtered: FilterResult) -> Certainty:
     """A pod without a place is uncertain if a kubelet that was the last to object may yet admit it."""
-    snapshot = verdict.snapshot
-    for rejection in verdict.rejections:
-        if rejection.check and isinstance(rejection.check.filter, _Admits):
+    snapshot = filtered.snapshot
+    for rejection in filtered.rejections:
+        if rejection.prepared and isinstance(rejection.prepared.filter, _Admits):
             _, first_of_state = np.unique(snapshot.numa_states.numbers[rejection.rows], return_index=True)
             for row in rejection.rows[first_of_state].tolist():
-                if admission(verdict.pod, snapshot, row)[0] is Certainty.UNCERTAIN:
+                if admission(filtered.pod, snapshot, row)[0] is Certainty.UNCERTAIN:
                     return Certainty.UNCERTAIN
     return Certainty.EXACT
 

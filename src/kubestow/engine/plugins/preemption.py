@@ -38,22 +38,22 @@ class DefaultPreemption(BuiltIn):
         if not (self._arguments.min_candidate_nodes_percentage or self._arguments.min_candidate_nodes_absolute):
             raise InputError("minCandidateNodesPercentage and minCandidateNodesAbsolute cannot both be 0")
 
-    def post_filter(self, verdict: FilterResult) -> Nomination | None:
-        pod, snapshot = verdict.pod, verdict.snapshot
+    def post_filter(self, filtered: FilterResult) -> Nomination | None:
+        pod, snapshot = filtered.pod, filtered.snapshot
         history = snapshot.tracker(_History)
         if pod.spec.preemption_policy == "Never" or pod.priority <= history.lowest_priority():
             return None
-        rows = _resolvable_rows(verdict)
-        if leaving := _awaited(verdict):
+        rows = _resolvable_rows(filtered)
+        if leaving := _awaited(filtered):
             row = snapshot.pod_rows[leaving[0].key]
-            return _nomination(verdict, row, leaving, 0) if _fits_without(verdict, row, leaving) else None
+            return _nomination(filtered, row, leaving, 0) if _fits_without(filtered, row, leaving) else None
 
         # kube-scheduler stops at this many candidates, counted from a random node. This counts from the first.
         share = len(rows) * self._arguments.min_candidate_nodes_percentage // 100
         enough = max(share, self._arguments.min_candidate_nodes_absolute)
         candidates: list[Nomination] = []
         harmless = False
-        for candidate in history.nominations(verdict, rows):
+        for candidate in nominations(filtered, rows):
             candidates.append(candidate)
             harmless = harmless or not candidate.budget_violations
             if harmless and len(candidates) >= enough:
@@ -61,44 +61,46 @@ class DefaultPreemption(BuiltIn):
         return min(candidates, key=_harm, default=None)
 
 
-def nominations(verdict: FilterResult) -> Iterator[Nomination]:
-    """Each node where preemption would make room, with its victims."""
-    return verdict.snapshot.tracker(_History).nominations(verdict, _resolvable_rows(verdict))
+def nominations(filtered: FilterResult, rows: list[int] | None = None) -> Iterator[Nomination]:
+    """Each node where preemption would let the pod fit, with its victims."""
+    return filtered.snapshot.tracker(_History).nominations(
+        filtered, _resolvable_rows(filtered) if rows is None else rows
+    )
 
 
 def displaced(pod: PodInfo, node: str, snapshot: Snapshot) -> list[PodInfo]:
-    """The pods that lose the room kept for them when this one preempts on the node."""
-    rivals = snapshot.nominated.values()
-    return [each for each in rivals if each.pod.status.nominated_node_name == node and each.priority < pod.priority]
+    """The pods that lose their nomination when this one preempts on the node."""
+    nominated = snapshot.nominated.values()
+    return [each for each in nominated if each.pod.status.nominated_node_name == node and each.priority < pod.priority]
 
 
-def loses_nomination(verdict: FilterResult, framework: Framework) -> bool:
-    """Of a pod that found no place: the room kept for it is given up once preemption has searched in vain."""
-    if verdict.general_reason:
-        return verdict.failed
+def loses_nomination(filtered: FilterResult, framework: Framework) -> bool:
+    """An unschedulable pod loses its nomination when preemption has run and found no node."""
+    if filtered.general_reason:
+        return filtered.failed
     preempts = any(isinstance(each, DefaultPreemption) for each in framework.points["postFilter"])
-    return preempts and verdict.pod.spec.preemption_policy != "Never" and not _awaited(verdict)
+    return preempts and filtered.pod.spec.preemption_policy != "Never" and not _awaited(filtered)
 
 
-def _awaited(verdict: FilterResult) -> list[PodInfo]:
-    """The victims still on the pod's nominated node. It has had its turn, and waits for them."""
-    row = verdict.snapshot.rows.get(verdict.pod.pod.status.nominated_node_name)
-    if row is None or row not in _resolvable_rows(verdict):
+def _awaited(filtered: FilterResult) -> list[PodInfo]:
+    """The victims that are still terminating on the pod's nominated node. It may not preempt again until they go."""
+    row = filtered.snapshot.rows.get(filtered.pod.pod.status.nominated_node_name)
+    if row is None or row not in _resolvable_rows(filtered):
         return []
-    return [each for each in _potential_victims(verdict, row) if is_being_preempted(each.pod)]
+    return [each for each in _potential_victims(filtered, row) if is_being_preempted(each.pod)]
 
 
-def _resolvable_rows(verdict: FilterResult) -> list[int]:
-    resolvable = verdict.snapshot.alive.copy()
-    for _, rejected, may_help, check in verdict.rejections:
-        resolvable[rejected] &= ~check.filter.beyond_help(rejected) if check and may_help else False
+def _resolvable_rows(filtered: FilterResult) -> list[int]:
+    resolvable = filtered.snapshot.alive.copy()
+    for _, rejected, may_help, prepared in filtered.rejections:
+        resolvable[rejected] &= ~prepared.filter.beyond_help(rejected) if prepared and may_help else False
     rows: list[int] = np.flatnonzero(resolvable).tolist()
     return rows
 
 
-def _potential_victims(verdict: FilterResult, row: int) -> list[PodInfo]:
-    pods = verdict.snapshot.at(row).by_key.values()
-    return sorted((each for each in pods if each.priority < verdict.pod.priority), key=_most_important_first)
+def _potential_victims(filtered: FilterResult, row: int) -> list[PodInfo]:
+    pods = filtered.snapshot.at(row).by_key.values()
+    return sorted((each for each in pods if each.priority < filtered.pod.priority), key=_most_important_first)
 
 
 def is_being_preempted(pod: Pod) -> bool:
@@ -124,41 +126,41 @@ def _harm(nomination: Nomination) -> tuple[float, ...]:
     return nomination.budget_violations, victims[0].priority, total, len(victims), -_started(victims[0])
 
 
-def _nomination(verdict: FilterResult, row: int, victims: list[PodInfo], violations: int) -> Nomination:
-    return Nomination(verdict.snapshot.at(row).name, tuple(sorted(victims, key=_most_important_first)), violations)
+def _nomination(filtered: FilterResult, row: int, victims: list[PodInfo], violations: int) -> Nomination:
+    return Nomination(filtered.snapshot.at(row).name, tuple(sorted(victims, key=_most_important_first)), violations)
 
 
-def _fits_without(verdict: FilterResult, row: int, victims: list[PodInfo]) -> bool:
-    with verdict.snapshot.trial():
+def _fits_without(filtered: FilterResult, row: int, victims: list[PodInfo]) -> bool:
+    with filtered.snapshot.trial():
         for victim in victims:
-            verdict.suppose_gone(victim)
-        return verdict.surely_fits(row)
+            filtered.suppose_gone(victim)
+        return filtered.surely_fits(row)
 
 
-def nomination_on(verdict: FilterResult, row: int) -> Nomination | None:
-    """Take all pods of lower priority away, then let back each that leaves room: first those under a budget."""
-    snapshot = verdict.snapshot
-    if not (inferiors := _potential_victims(verdict, row)):
+def nomination_on(filtered: FilterResult, row: int) -> Nomination | None:
+    """Remove all pods of lower priority, then reprieve each that the pod still fits with: first those under a PDB."""
+    snapshot = filtered.snapshot
+    if not (potential_victims := _potential_victims(filtered, row)):
         return None
-    if verdict.pod.resources.pod_request and any(
-        snapshot.numa_states.holds_unknown_zones(row, each) for each in inferiors
+    if filtered.pod.resources.pod_request and any(
+        snapshot.numa_states.holds_unknown_zones(row, each) for each in potential_victims
     ):
         snapshot.warn(_UNKNOWN_ZONES, snapshot.at(row).name)
-    protected = snapshot.tracker(DisruptionBudgets).beyond_budget(inferiors)
-    order = sorted(inferiors, key=lambda each: each.key not in protected)
+    protected = snapshot.tracker(DisruptionBudgets).beyond_budget(potential_victims)
+    order = sorted(potential_victims, key=lambda each: each.key not in protected)
     victims: list[PodInfo] = []
     with snapshot.trial():
         # A revert gives a pod back exactly the zones that it had, which adding it again would not.
         for pod in reversed(order):
             snapshot.fork()
-            verdict.suppose_gone(pod)
-        if not verdict.surely_fits(row):
+            filtered.suppose_gone(pod)
+        if not filtered.surely_fits(row):
             return None
         for pod in order:
             snapshot.revert()
-            if not _fits_without(verdict, row, victims):
+            if not _fits_without(filtered, row, victims):
                 victims.append(pod)
-    return _nomination(verdict, row, victims, sum(each.key in protected for each in victims)) if victims else None
+    return _nomination(filtered, row, victims, sum(each.key in protected for each in victims)) if victims else None
 
 
 class _History(Tracker):
@@ -180,20 +182,22 @@ class _History(Tracker):
     def lowest_priority(self) -> float:
         return min(+self._priorities, default=float("inf"))
 
-    def nominations(self, verdict: FilterResult, rows: list[int]) -> Iterator[Nomination]:
-        budgets = tuple(self.snapshot.cluster.budgets.values())
-        question = verdict.pod.priority, verdict.checks, budgets, self.snapshot.epoch
-        if question != self._question or not _is_local(verdict):
-            self._question, self._answers = question if _is_local(verdict) else None, {}
+    def nominations(self, filtered: FilterResult, rows: list[int]) -> Iterator[Nomination]:
+        budgets = tuple(self.snapshot.cluster.pdbs.values())
+        question = filtered.pod.priority, filtered.filters, budgets, self.snapshot.epoch
+        if question != self._question or not _is_local(filtered):
+            self._question, self._answers = question if _is_local(filtered) else None, {}
         for row in rows:
             if row not in self._answers:
-                self._answers[row] = nomination_on(verdict, row)
+                self._answers[row] = nomination_on(filtered, row)
             if nomination := self._answers[row]:
                 yield nomination
 
 
-def _is_local(verdict: FilterResult) -> bool:
+def _is_local(filtered: FilterResult) -> bool:
     """Whether each node's verdict depends on that node's pods alone."""
-    far_reaching = [check.filter for check in verdict.checks if check.filter.invalidates is Invalidates.CLUSTER]
+    far_reaching = [
+        prepared.filter for prepared in filtered.filters if prepared.filter.invalidates is Invalidates.CLUSTER
+    ]
     idle = not any(each.costly or list(each.statuses(ALL_ROWS)) for each in far_reaching)
-    return idle and not verdict.snapshot.nominated
+    return idle and not filtered.snapshot.nominated

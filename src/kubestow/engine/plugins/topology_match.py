@@ -1,24 +1,27 @@
 """NodeResourceTopologyMatch: as Crane's plugin of that name, picks a pod's NUMA nodes. It is off unless enabled."""
 
 from collections.abc import Iterator, Mapping
+from typing import Any
 
 from kubestow.api import crane
 from kubestow.api.crane import Shares, TopologyRequest
+from kubestow.api.kind import Kind
+from kubestow.api.meta import Object
 from kubestow.api.pod import Pod
 from kubestow.api.resources import CPU, format_amount
-from kubestow.engine.arrays import Integers, Rows
+from kubestow.engine.arrays import Integers, Mask, Rows
 from kubestow.engine.framework.interface import (
     MAX_SCORE,
     BuiltIn,
     Filter,
     Invalidates,
+    PluginResult,
     PluginSettings,
     Scorer,
     Scores,
     Status,
     Unschedulable,
 )
-from kubestow.engine.framework.runtime import Framework
 from kubestow.engine.plugins.arguments import Arguments
 from kubestow.engine.plugins.topology_match_zones import FreeZones, Unmanaged, Zones, ZoneState, usable
 from kubestow.engine.snapshot import PodInfo, Snapshot
@@ -29,7 +32,7 @@ NO_TOPOLOGY = "node(s) failed to get NRT"
 
 # scheduler-plugins has another plugin of the same name, and only the arguments tell the two apart.
 _NAMESAKES_ARGUMENTS = {"scoringStrategy", "cacheResyncPeriodSeconds", "cache", "discardReservedNodes"}
-_NAMESAKE = "NodeResourceTopologyMatch has the arguments of scheduler-plugins, not of Crane, and is left out"
+_NAMESAKE = "NodeResourceTopologyMatch has the arguments of scheduler-plugins, not of Crane, and is ignored"
 _NO_TOPOLOGIES = "NodeResourceTopologyMatch is on, but no NodeResourceTopology of topology.crane.io could be read"
 
 # An outcome is a score, or one of these.
@@ -42,16 +45,15 @@ class _Arguments(Arguments, frozen=True):
 
 class TopologyMatch(BuiltIn):
     name = "NodeResourceTopologyMatch"
-    reads = ("cpu_wish", "cpu_wording")
+    reads = ("spec.containers", "pod.metadata.owner_references")
+    reads_annotations: tuple[str, ...] = (crane.POLICY, crane.AWARENESS, crane.RESULT)
+    reads_kinds: tuple[Kind[Object], ...] = (crane.KIND,)
 
     def __init__(self, settings: PluginSettings) -> None:
         self._is_namesake = not _NAMESAKES_ARGUMENTS.isdisjoint(settings.args)
         self._resources = () if self._is_namesake else _Arguments.of(settings).topology_aware_resources or (CPU,)
-
-    @classmethod
-    def of(cls, framework: Framework) -> "TopologyMatch | None":
-        """The framework's instance, if it is at work there."""
-        return next((each for each in framework.points["filter"] if isinstance(each, cls) and each.active), None)
+        if not self.active:
+            self.reads_annotations = self.reads_kinds = ()
 
     @property
     def active(self) -> bool:
@@ -60,67 +62,77 @@ class TopologyMatch(BuiltIn):
     def pre_filter(self, pod: PodInfo, snapshot: Snapshot) -> Filter | None:
         if self._is_namesake:
             snapshot.warn(_NAMESAKE)
-        if not (wish := self._wish(pod)):
+        if not (request := self._request(pod)):
             return None
-        if not snapshot.cluster.crane_topologies:
+        if not snapshot.cluster.objects(crane.KIND):
             snapshot.warn(_NO_TOPOLOGIES)
         if crane.UNKNOWN_POLICY in crane.invalid_annotations(pod.pod):
             snapshot.warn(crane.UNKNOWN_POLICY, pod.key)
-        return _Match(wish, snapshot.tracker(Zones))
+        return _Match(request, snapshot.tracker(Zones))
 
     def pre_score(self, pod: PodInfo, snapshot: Snapshot) -> Scorer | None:
-        return _Match(wish, snapshot.tracker(Zones)) if (wish := self._wish(pod)) else None
+        return _Match(request, snapshot.tracker(Zones)) if (request := self._request(pod)) else None
 
     def annotate(self, pod: PodInfo, node: str, snapshot: Snapshot) -> Mapping[str, str]:
-        if shares := self.result(pod, node, snapshot):
+        if shares := self._shares(pod, node, snapshot):
             return {crane.RESULT: crane.encode_result(shares)}
         # A result that was copied along with the pod speaks of another node.
         return {crane.RESULT: ""} if self.active and pod.pod.metadata.annotations.get(crane.RESULT) else {}
 
-    def result(self, pod: PodInfo, node: str, snapshot: Snapshot) -> Shares:
+    def placement_result(self, pod: PodInfo, node: str, snapshot: Snapshot) -> PluginResult | None:
+        if not (shares := self._shares(pod, node, snapshot)):
+            return None
+        ids = sorted(each for each in map(crane.numa_id, shares) if each is not None)
+        numa = {each.name: ids for each in crane.target_containers(pod.pod).values()} if ids else {}
+        return PluginResult(numa, {"cpuZones": _whole_cpus(shares)})
+
+    def explain_result(self, pod: PodInfo, feasible: Mask, snapshot: Snapshot) -> Mapping[str, Any]:
+        if not (self._request(pod) and snapshot.rows):
+            return {}
+        zones = snapshot.tracker(Zones)
+        shares = {name: self._shares(pod, name, snapshot) for name in snapshot.names(feasible)}
+        return {
+            "cpusDecidedBy": {
+                name: "kubelet" if zones[row] is Unmanaged.KUBELETS else self.name
+                for name, row in snapshot.rows.items()
+            },
+            "cpuZones": {name: _whole_cpus(each) for name, each in shares.items() if each},
+        }
+
+    def assigns_numa_nodes(self, pod: PodInfo) -> bool:
+        return self._request(pod) is not None
+
+    def warning_events(self, pod: Pod) -> list[tuple[str, str]]:
+        return [(crane.INVALID_REASON, message) for message in crane.invalid_annotations(pod)] if self.active else []
+
+    def _shares(self, pod: PodInfo, node: str, snapshot: Snapshot) -> Shares:
         """What the pod would be given there: nothing if the kubelet decides. Raises Unschedulable."""
         if (
-            not (wish := self._wish(pod))
+            not (request := self._request(pod))
             or (state := snapshot.tracker(Zones)[snapshot.rows[node]]) is Unmanaged.KUBELETS
         ):
             return {}
-        if isinstance(state, FreeZones) and (shares := state.assign(wish)):
+        if isinstance(state, FreeZones) and (shares := state.assign(request)):
             return shares
         raise Unschedulable(NO_TOPOLOGY if state is Unmanaged.UNKNOWN else NOT_ENOUGH)
 
-    def deciders(self, pod: PodInfo, snapshot: Snapshot) -> dict[str, str]:
-        """For each node, who decides about this pod's CPUs: this plugin or `kubelet`."""
-        if not self._wish(pod):
-            return {}
-        zones = snapshot.tracker(Zones)
-        return {
-            name: "kubelet" if zones[row] is Unmanaged.KUBELETS else self.name for name, row in snapshot.rows.items()
-        }
-
-    def _wish(self, pod: PodInfo) -> TopologyRequest | None:
-        if not (self.active and (wish := pod.cpu_wish)):
+    def _request(self, pod: PodInfo) -> TopologyRequest | None:
+        if not (self.active and (request := crane.topology_request(pod.pod))):
             return None
-        return wish._replace(requests={name: n for name, n in wish.requests.items() if n and name in self._resources})
+        return request._replace(
+            requests={name: n for name, n in request.requests.items() if n and name in self._resources}
+        )
 
 
-def cpu_zones(shares: Shares) -> dict[str, int]:
-    """Whole CPUs by zone."""
+def _whole_cpus(shares: Shares) -> dict[str, int]:
     return {zone: share[CPU] // 1000 for zone, share in sorted(shares.items()) if share.get(CPU)}
-
-
-def with_zones(numa: dict[str, list[int]], pod: Pod, shares: Shares) -> dict[str, list[int]]:
-    """The kubelet's NUMA nodes of each container, and those of the result."""
-    if not (ids := {each for each in map(crane.numa_id, shares) if each is not None}):
-        return numa
-    targets = crane.target_containers(pod).values()
-    return numa | {each.name: sorted(ids.union(numa.get(each.name, ()))) for each in targets}
 
 
 class _Match(Filter, Scorer):
     invalidates = Invalidates.NODE
 
-    def __init__(self, wish: TopologyRequest, zones: Zones) -> None:
-        self._wish, self._zones = wish, zones
+    def __init__(self, request: TopologyRequest, zones: Zones) -> None:
+        self._request, self._zones = request, zones
         self._by_state = ByState[ZoneState](self._outcome)
 
     def statuses(self, rows: Rows) -> Iterator[Status]:
@@ -135,15 +147,17 @@ class _Match(Filter, Scorer):
     def detail(self, row: int) -> str | None:
         if not isinstance(room := self._zones[row], FreeZones):
             return "it has no NodeResourceTopology of topology.crane.io"
-        asked = self._wish.requests
+        asked = self._request.requests
         free = "; ".join(f"{zone}: {_listed({n: usable(left, n) for n in asked})}" for zone, left in room.zones())
-        where = "one zone" if room.keeps_together(self._wish) else "any zones"
+        where = "one zone" if room.keeps_together(self._request) else "any zones"
         return f"needs {_listed(asked)} in {where}; free in {free or 'no zone'}"
 
     def remedy(self, row: int) -> str | None:
         if not isinstance(room := self._zones[row], FreeZones):
             return "run the node's agent with --publish crane"
-        return f'annotate the pod {crane.AWARENESS}: "false"' if room.assign(self._wish._replace(aware=False)) else None
+        return (
+            f'annotate the pod {crane.AWARENESS}: "false"' if room.assign(self._request._replace(aware=False)) else None
+        )
 
     def _outcomes(self, rows: Rows) -> Integers:
         self._zones.settle()
@@ -152,7 +166,7 @@ class _Match(Filter, Scorer):
     def _outcome(self, state: ZoneState) -> int:
         if not isinstance(state, FreeZones):
             return _UNKNOWN if state is Unmanaged.UNKNOWN else 0
-        return MAX_SCORE // len(shares) if (shares := state.assign(self._wish)) else _SHORT
+        return MAX_SCORE // len(shares) if (shares := state.assign(self._request)) else _SHORT
 
 
 def _listed(amounts: Mapping[str, int]) -> str:

@@ -15,7 +15,7 @@ _BOTH_PIN = "Crane's topology says Static, but the kubelet pins CPUs too, so the
 
 
 class Unmanaged(Enum):
-    """A node whose zones are not ours to give."""
+    """A node whose CPUs this plugin does not assign."""
 
     UNKNOWN = auto()
     KUBELETS = auto()
@@ -29,17 +29,17 @@ class FreeZones(NamedTuple):
         """From the most free CPU to the least; equals stay in the node's order."""
         return sorted(((name, dict(free)) for name, free in self.free), key=lambda zone: -zone[1].get(CPU, 0))
 
-    def keeps_together(self, wish: TopologyRequest) -> bool:
-        return self.aware if wish.aware is None else wish.aware
+    def keeps_together(self, request: TopologyRequest) -> bool:
+        return self.aware if request.aware is None else request.aware
 
-    def assign(self, wish: TopologyRequest) -> Shares:
+    def assign(self, request: TopologyRequest) -> Shares:
         """Empty if the zones cannot hold all of it."""
-        if self.keeps_together(wish):
+        if self.keeps_together(request):
             for name, free in self.zones():
-                if all(amount <= free.get(resource, 0) for resource, amount in wish.requests.items()):
-                    return {name: wish.requests}
+                if all(amount <= free.get(resource, 0) for resource, amount in request.requests.items()):
+                    return {name: request.requests}
             return {}
-        left, shares = dict(wish.requests), {}
+        left, shares = dict(request.requests), {}
         for name, free in self.zones():
             taken = {resource: min(amount, usable(free, resource)) for resource, amount in left.items()}
             if any(taken.values()):
@@ -62,7 +62,7 @@ class Zones(Tracker):
     What a pod holds is its result annotation and nothing else, so it is given back whenever the pod leaves.
     """
 
-    tables = ("crane_topologies",)
+    kinds = (crane.KIND,)
 
     def __init__(self, snapshot: Snapshot) -> None:
         super().__init__(snapshot)
@@ -74,7 +74,7 @@ class Zones(Tracker):
         self._changed: set[int] = set()
 
     def on_node(self, row: int, node: NodeInfo, sign: int) -> None:
-        self._topologies[row] = self.snapshot.cluster.crane_topologies.get(node.name)
+        self._topologies[row] = self.snapshot.cluster.objects(crane.KIND).get(node.name)
         self._changed.add(row)
 
     def on_pod(self, row: int, pod: PodInfo, sign: int) -> None:

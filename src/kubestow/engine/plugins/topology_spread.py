@@ -8,6 +8,7 @@ from typing import Literal
 import numpy as np
 
 from kubestow.api.errors import InputError
+from kubestow.api.kinds import SERVICE
 from kubestow.api.node import HOSTNAME, ZONE
 from kubestow.api.pod import TopologySpreadConstraint
 from kubestow.api.scheduler_config import repeated
@@ -105,7 +106,7 @@ def _siblings(pod: PodInfo, snapshot: Snapshot) -> Requirements:
 
 
 class _Services(Tracker):
-    tables = ("services",)
+    kinds = (SERVICE,)
 
     def __init__(self, snapshot: Snapshot) -> None:
         super().__init__(snapshot)

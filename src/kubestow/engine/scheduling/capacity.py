@@ -71,14 +71,20 @@ def capacity(pod: Pod, handle: Handle, progress: Callable[[int], None] | None = 
 def _fill_at_once(pod: PodInfo, handle: Handle, result: Capacity) -> None:
     """Where the filters can tell how many copies a node takes, one pod of that many times the size stands for them."""
     snapshot, framework = handle.snapshot, handle.framework(pod)
-    verdict = framework.filter(pod, snapshot)
-    rooms = [room for check in verdict.checks if (room := check.filter.room()) is not None]
-    if verdict.feasible.any() and all(each.name != NodeResourcesFit.name for each in framework.points["filter"]):
+    filtered = framework.filter(pod, snapshot)
+    rooms = [room for prepared in filtered.filters if (room := prepared.filter.room()) is not None]
+    if filtered.feasible.any() and all(each.name != NodeResourcesFit.name for each in framework.points["filter"]):
         raise InputError("capacity has no bound, as the scheduler configuration switches NodeResourcesFit off")
-    if len(rooms) < len(verdict.checks) or snapshot.nominated or pod.claims or handle.plugins or framework.gate(pod):
+    if (
+        len(rooms) < len(filtered.filters)
+        or snapshot.nominated
+        or pod.claims
+        or handle.plugins
+        or framework.pre_enqueue(pod)
+    ):
         return
     counts = reduce(np.minimum, rooms, np.full(snapshot.size, np.inf))
-    for row in np.flatnonzero(verdict.feasible).tolist():
+    for row in np.flatnonzero(filtered.feasible).tolist():
         copies, node = int(counts[row]), snapshot.at(row).name
         result.copies[node], result.certainties[node] = copies, admission(pod, snapshot, row)[0]
         needs = {name: amount * copies for name, amount in pod.resources.requests.items()} | {PODS: copies - 1}

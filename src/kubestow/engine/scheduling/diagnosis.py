@@ -7,9 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from kubestow.engine.arrays import Integers, Mask
-from kubestow.engine.framework.cache import PreparedFilter
 from kubestow.engine.framework.filter_result import FilterResult, Rejection
 from kubestow.engine.framework.interface import PluginFailure
+from kubestow.engine.framework.prepared import PreparedFilter
 
 _SUGGESTIONS = 3
 
@@ -24,26 +24,26 @@ class Obstacle:
     detail: str | None
 
 
-def obstacles(verdict: FilterResult) -> list[Obstacle]:
+def obstacles(filtered: FilterResult) -> list[Obstacle]:
     """The last plugin to reject comes first, as its nodes passed all the others."""
     alike: defaultdict[tuple[PreparedFilter, str], list[Rejection]] = defaultdict(list)
-    for each in reversed(verdict.rejections):
-        if each.check:
-            alike[each.check, "" if each.check.filter.lists_all_reasons else each.reason].append(each)
+    for each in reversed(filtered.rejections):
+        if each.prepared:
+            alike[each.prepared, "" if each.prepared.filter.lists_all_reasons else each.reason].append(each)
     found = []
-    for (check, _), rejections in alike.items():
+    for (prepared, _), rejections in alike.items():
         rows = np.unique(np.concatenate([each.rows for each in rejections]))
-        reason, row = ", ".join(sorted({each.reason for each in rejections})), check.filter.nearest(rows)
-        found.append(Obstacle(reason, len(rows), verdict.snapshot.at(row).name, check.filter.detail(row)))
+        reason, row = ", ".join(sorted({each.reason for each in rejections})), prepared.filter.nearest(rows)
+        found.append(Obstacle(reason, len(rows), filtered.snapshot.at(row).name, prepared.filter.detail(row)))
     return found
 
 
-def advice(verdict: FilterResult) -> list[str]:
+def advice(filtered: FilterResult) -> list[str]:
     """What would help, on the nodes where fewest plugins object."""
-    snapshot = verdict.snapshot
-    if verdict.general_reason or not verdict.checks or not snapshot.rows:
+    snapshot = filtered.snapshot
+    if filtered.general_reason or not filtered.filters or not snapshot.rows:
         return []
-    rejecting = np.array([_rejected(check, snapshot.alive) for check in verdict.checks])
+    rejecting = np.array([_rejected(prepared, snapshot.alive) for prepared in filtered.filters])
     rows = (snapshot.alive & rejecting.any(axis=0)).nonzero()[0]
     if not rows.size:
         return []
@@ -54,22 +54,26 @@ def advice(verdict: FilterResult) -> list[str]:
     fewest = rejecting[:, alike[0][0]].sum()
     suggestions = []
     for each in alike[:_SUGGESTIONS]:
-        objecting = [check for check, rejected in zip(verdict.checks, rejecting, strict=True) if rejected[each[0]]]
-        if len(objecting) == fewest and (suggestion := _suggestion(verdict, objecting, each)):
+        objecting = [
+            prepared for prepared, rejected in zip(filtered.filters, rejecting, strict=True) if rejected[each[0]]
+        ]
+        if len(objecting) == fewest and (suggestion := _suggestion(filtered, objecting, each)):
             suggestions.append(suggestion)
             if objecting[0].filter.costly:  # such a node lacks only the right NUMA node or device
                 break
     return suggestions
 
 
-def _rejected(check: PreparedFilter, alive: Mask) -> Mask:
+def _rejected(prepared: PreparedFilter, alive: Mask) -> Mask:
     with contextlib.suppress(PluginFailure):
-        if (rejected := check.rejected(alive)) is not None:
+        if (rejected := prepared.rejected(alive)) is not None:
             return rejected
     return np.zeros_like(alive)
 
 
-def _suggestion(verdict: FilterResult, objecting: list[PreparedFilter], rows: Integers) -> str | None:
+def _suggestion(filtered: FilterResult, objecting: list[PreparedFilter], rows: Integers) -> str | None:
     row = objecting[-1].filter.nearest(rows)
-    remedies = [remedy for check in objecting if (remedy := check.filter.remedy(row))]
-    return f"on {verdict.snapshot.at(row).name}: {'; and '.join(remedies)}" if len(remedies) == len(objecting) else None
+    remedies = [remedy for prepared in objecting if (remedy := prepared.filter.remedy(row))]
+    return (
+        f"on {filtered.snapshot.at(row).name}: {'; and '.join(remedies)}" if len(remedies) == len(objecting) else None
+    )

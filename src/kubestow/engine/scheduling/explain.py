@@ -1,11 +1,12 @@
 """Judging one pod against the unchanged cluster."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 from kubestow.api.pod import Pod
+from kubestow.engine.framework.interface import Deallocation, Nomination
 from kubestow.engine.numa import Certainty
-from kubestow.engine.plugins.kubelet_admission import admission
-from kubestow.engine.plugins.topology_match import TopologyMatch, cpu_zones, with_zones
+from kubestow.engine.scheduling.cycle import SchedulingCycle, assignment
 from kubestow.engine.scheduling.diagnosis import Obstacle, obstacles
 from kubestow.engine.scheduling.handle import Handle
 from kubestow.engine.scheduling.placer import FitError, fit_error
@@ -28,10 +29,16 @@ class Explanation:
     nominated_node: str | None = None
     """With no feasible node: the one that preemption would clear, of its `victims`."""
     victims: tuple[Pod, ...] = ()
-    cpus_decided_by: dict[str, str] = field(default_factory=dict)
-    """Under per-pod CPU policies: `NodeResourceTopologyMatch` or `kubelet`."""
-    cpu_zones: dict[str, dict[str, int]] = field(default_factory=dict)
-    """The CPUs that the former would keep for the pod, by zone."""
+    results: dict[str, Any] = field(default_factory=dict)
+    """The plugins' own, by their keys in the JSON output."""
+
+    @property
+    def cpus_decided_by(self) -> dict[str, str]:
+        return dict(self.results.get("cpusDecidedBy", {}))
+
+    @property
+    def cpu_zones(self) -> dict[str, dict[str, int]]:
+        return dict(self.results.get("cpuZones", {}))
 
     @property
     def message(self) -> str | None:
@@ -44,28 +51,29 @@ class Explanation:
 
 
 def explain(handle: Handle, pod: PodInfo) -> Explanation:
-    snapshot, framework = handle.snapshot, handle.framework(pod)
-    if reason := framework.gate(pod):
-        return Explanation(pod.pod, failure=FitError(reason))
-    verdict = framework.filter(pod, snapshot)
-    result = Explanation(pod.pod, snapshot.names(verdict.feasible), rejected=verdict.reasons_by_node())
-    if match := TopologyMatch.of(framework):
-        result.cpus_decided_by = match.deciders(pod, snapshot)
-    if (best := framework.choose(verdict)) is None:
-        result.failure = fit_error(verdict)
-        result.obstacles = result.failure.obstacles
-        if nomination := framework.post_filter(verdict):
-            result.nominated_node = nomination.node
-            result.victims = tuple(victim.pod for victim in nomination.victims)
-        return result
-    result.best = snapshot.at(best).name
-    result.obstacles = obstacles(verdict)
-    scores = {plugin: column.astype(int).tolist() for plugin, column in framework.scores(verdict).items()}
-    for name in result.feasible:
+    snapshot, result = handle.snapshot, SchedulingCycle(handle).select(pod)
+    if result.reason:
+        return Explanation(pod.pod, failure=FitError(result.reason))
+    filtered, framework = result.filtered, result.framework
+    found = Explanation(pod.pod, snapshot.names(filtered.feasible), rejected=filtered.reasons_by_node())
+    for plugin in framework.plugins:
+        found.results |= plugin.explain_result(pod, filtered.feasible, snapshot)
+    if not result.assignment:
+        found.failure = fit_error(filtered)
+        found.obstacles = found.failure.obstacles
+        match result.post_filter():
+            case Nomination(node, victims):
+                found.nominated_node, found.victims = node, tuple(victim.pod for victim in victims)
+            case Deallocation(claims):
+                for claim in claims:
+                    snapshot.warn("the scheduler would deallocate these unused claims and try again", claim.key)
+        return found
+    found.best = result.assignment.node
+    found.obstacles = obstacles(filtered)
+    scores = {plugin: column.astype(int).tolist() for plugin, column in framework.scores(filtered).items()}
+    for name in found.feasible:
         row = snapshot.rows[name]
-        result.scores[name] = {plugin: column[row] for plugin, column in scores.items()}
-        result.certainties[name], result.numa[name] = admission(pod, snapshot, row)
-        if match and (shares := match.result(pod, name, snapshot)):
-            result.numa[name] = with_zones(result.numa[name], pod.pod, shares)
-            result.cpu_zones[name] = cpu_zones(shares)
-    return result
+        there = assignment(pod, row, framework, snapshot)
+        found.scores[name] = {plugin: column[row] for plugin, column in scores.items()}
+        found.certainties[name], found.numa[name] = there.certainty, there.numa
+    return found

@@ -5,14 +5,24 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 
 from kubestow.api.errors import InputError
-from kubestow.api.pod import DEFAULT_SCHEDULER, OWN_SCHEDULER
-from kubestow.api.scheduler_config import DEFAULT_GATES, STRATEGIES, PluginEntry, PluginSet, Profile, SchedulerConfig
+from kubestow.api.kind import Kind
+from kubestow.api.meta import Object
+from kubestow.api.pod import DEFAULT_SCHEDULER, OWN_SCHEDULER, Pod
+from kubestow.api.pod_traits import equivalence_key
+from kubestow.api.scheduler_config import (
+    DEFAULT_GATES,
+    STRATEGIES,
+    PluginEntry,
+    PluginSet,
+    Profile,
+    SchedulerConfig,
+    repeated,
+)
 from kubestow.engine import plugins as built_in
 from kubestow.engine.framework.filter_result import FilterResult
 from kubestow.engine.framework.interface import Plugin
 from kubestow.engine.framework.profiles import build_framework
 from kubestow.engine.framework.runtime import Framework
-from kubestow.engine.plugins.topology_match import TopologyMatch
 from kubestow.engine.scheduling.profile_edits import with_first_say, with_kubelet, with_numa_scoring
 from kubestow.engine.snapshot import Lister, PodInfo, Snapshot
 
@@ -51,6 +61,7 @@ class Handle:
         self._cached = cached
         self._choose_devices = choose_devices
         self._packing = self._pack() if strategy == "pack" else ()
+        self._check_plugin_names()
         self.frameworks: dict[str, Framework] = {}
         for profile in self.config.effective_profiles():
             if profile.scheduler_name in self.frameworks:
@@ -58,15 +69,28 @@ class Handle:
             self.frameworks[profile.scheduler_name] = self._scheduling(with_kubelet(profile))
         self._fallback = self.frameworks.get(DEFAULT_SCHEDULER) or self._scheduling(Profile())
         self._kubelet_only = self._build(_KUBELET_ONLY, ())
+        self._enabled = [plugin for each in self.frameworks.values() for plugin in each.plugins]
 
     @property
     def snapshot(self) -> Snapshot:
         return self.lister.snapshot
 
-    @property
-    def cpu_policies(self) -> bool:
-        """Whether a profile follows per-pod CPU policies, and so needs Crane's topologies."""
-        return any(map(TopologyMatch.of, self.frameworks.values()))
+    @cached_property
+    def kinds(self) -> list[Kind[Object]]:
+        """The further kinds that the enabled plugins read."""
+        return list(dict.fromkeys(kind for plugin in self._enabled for kind in plugin.reads_kinds))
+
+    @cached_property
+    def annotations(self) -> list[str]:
+        """The annotations that the enabled plugins read."""
+        return list(dict.fromkeys(key for plugin in self._enabled for key in plugin.reads_annotations))
+
+    def equivalence_key(self, pod: Pod) -> bytes:
+        """Equal for pods that every node judges alike."""
+        return equivalence_key(pod, self.annotations)
+
+    def assigns_numa_nodes(self, pod: PodInfo) -> bool:
+        return any(plugin.assigns_numa_nodes(pod) for plugin in self._enabled)
 
     @contextlib.contextmanager
     def using(self, snapshot: Snapshot) -> Iterator[None]:
@@ -75,6 +99,15 @@ class Handle:
             yield
         finally:
             self.lister.delegate = before
+
+    @contextlib.contextmanager
+    def simulating(self, snapshot: Snapshot) -> Iterator[None]:
+        """Use a snapshot that is thrown away afterwards, and leave stateful plugins as they were."""
+        with self.using(snapshot):
+            try:
+                yield
+            finally:
+                snapshot.reservations.unreserve_all()
 
     def with_plugins(self, *plugins: Plugin) -> "Handle":
         return Handle(
@@ -104,6 +137,14 @@ class Handle:
         """What `kubestow scheduler` runs when it has this configuration, and no profile of its own in it."""
         profiles = {each.scheduler_name: each for each in self.config.effective_profiles()}
         return self._scheduling(with_kubelet(with_numa_scoring(profiles.get(DEFAULT_SCHEDULER, Profile()))))
+
+    def _check_plugin_names(self) -> None:
+        names = [plugin.name for plugin in self.plugins]
+        if twice := repeated(names):
+            raise InputError(f"there are two plugins named {twice}")
+        taken = {plugin.name for plugins in (built_in.DEFAULT, built_in.OPTIONAL, self._packing) for plugin in plugins}
+        for name in filter(taken.__contains__, names):
+            self._warn(f"plugin {name} replaces the built-in plugin of that name, whose rules no longer apply")
 
     def _pack(self) -> tuple[Plugin, ...]:
         from kubestow.engine.plugins.pack import Pack

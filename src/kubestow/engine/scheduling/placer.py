@@ -1,37 +1,43 @@
-"""Placing pods one after another."""
+"""Runs the scheduling cycle for pod after pod, and simulates what follows from it: evictions, and further attempts."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
+from typing import Any
 
-from kubestow.api.crane import numa_result
 from kubestow.api.dra import AllocatedDevice
 from kubestow.api.pod import Pod
 from kubestow.engine.arrays import Mask
 from kubestow.engine.framework.filter_result import FilterResult
-from kubestow.engine.framework.interface import Invalidates, Nomination, PluginFailure, Unschedulable
+from kubestow.engine.framework.interface import (
+    Deallocation,
+    Invalidates,
+    Nomination,
+    PostFilterResult,
+)
 from kubestow.engine.numa import Certainty
-from kubestow.engine.plugins.kubelet_admission import admission, rejection_certainty
-from kubestow.engine.plugins.preemption import displaced, loses_nomination
-from kubestow.engine.plugins.topology_match import cpu_zones, with_zones
+from kubestow.engine.plugins.kubelet_admission import rejection_certainty
+from kubestow.engine.plugins.preemption import displaced
+from kubestow.engine.scheduling.cycle import ScheduleResult, SchedulingCycle
 from kubestow.engine.scheduling.diagnosis import Obstacle, advice, obstacles
 from kubestow.engine.scheduling.handle import Handle
 from kubestow.engine.snapshot import PodInfo
+from kubestow.engine.snapshot.claims import released
 from kubestow.engine.snapshot.disruption_budgets import DisruptionBudgets
 
 _MOST_DIAGNOSES = 200
-_IN_VAIN = "the scheduler would preempt these pods for one that still gets no place, and the plan lets them stay"
+_IN_VAIN = "the scheduler would preempt these pods for one that stays unschedulable, and the plan lets them stay"
 
 
 @dataclass(frozen=True)
 class FitError:
-    """Why a pod has no place."""
+    """Why a pod is unschedulable."""
 
     message: str
     certainty: Certainty = Certainty.EXACT
     obstacles: list[Obstacle] = field(default_factory=list)
     advice: list[str] = field(default_factory=list)
     may_pass_later: bool = False
-    """Other pods' arrival could make room for it, as with pod affinity."""
+    """It may fit once other pods have been placed, as with pod affinity."""
 
 
 @dataclass(slots=True)
@@ -49,8 +55,12 @@ class Placement:
     cause: FitError | None = None
     """On a planned node: why no node that exists would do."""
     failure: FitError | None = None
-    cpu_zones: dict[str, int] | None = None
-    """The CPUs that NodeResourceTopologyMatch keeps for it, by zone."""
+    results: dict[str, Any] = field(default_factory=dict)
+    """The plugins' own, by their keys in the JSON output."""
+
+    @property
+    def cpu_zones(self) -> dict[str, int] | None:
+        return self.results.get("cpuZones")
 
     @property
     def message(self) -> str | None:
@@ -72,6 +82,7 @@ class Placer:
 
     def __init__(self, handle: Handle, *, preempt: bool = True, diagnose: bool = True) -> None:
         self._handle = handle
+        self._cycle = SchedulingCycle(handle)
         self._preempt = preempt
         self._diagnose = diagnose
         self._failures: dict[tuple[object, ...], FitError] = {}
@@ -80,18 +91,14 @@ class Placer:
 
     def place(self, pod: PodInfo, among: Mask | None = None) -> Placement:
         """Put the pod on the best node that takes it; with `among`, on the best of those rows."""
-        snapshot, framework = self._handle.snapshot, self._handle.framework(pod)
-        if reason := framework.gate(pod):
-            return Placement(pod.pod, failure=FitError(reason))
-        verdict = framework.filter(pod, snapshot)
-        if (row := framework.choose(verdict, among)) is not None:
-            return self._bind(pod, row)
-        nomination = framework.post_filter(verdict) if self._preempt else None
-        if nomination and (placement := self._by_preempting(pod, nomination)):
+        [result] = self._cycle.schedule([pod], among)
+        if result.assignment or result.reason:
+            return _placement(pod, result)
+        if self._preempt and (remedy := result.post_filter()) and (placement := self._retry(pod, remedy)):
             return placement
-        failure = self._failure(verdict)
-        if self._preempt and pod.key in snapshot.nominated and loses_nomination(verdict, framework):
-            snapshot.journal.put(snapshot.nominated, pod.key, None)
+        snapshot, failure = self._handle.snapshot, self._failure(result.filtered)
+        if self._preempt and pod.key in snapshot.nominated and result.loses_nomination():
+            snapshot.clear_nomination(pod.key)
         return Placement(pod.pod, certainty=failure.certainty, failure=failure)
 
     def place_all(self, pods: Iterable[Pod], progress: Callable[[int], None] | None = None) -> list[Placement]:
@@ -102,38 +109,36 @@ class Placer:
             placements.append(self.place(snapshot.pod_info(pod)))
             if progress and done % 256 == 0:
                 progress(done)
-        news = placements
-        while any(each.node for each in news) or len(snapshot.nominated) < nominated:
-            freed = any(each.victims for each in news) or len(snapshot.nominated) < nominated
-            news, nominated = [], len(snapshot.nominated)
+        latest = placements
+        while any(each.node for each in latest) or len(snapshot.nominated) < nominated:
+            freed = any(each.victims for each in latest) or len(snapshot.nominated) < nominated
+            latest, nominated = [], len(snapshot.nominated)
             for index, each in enumerate(placements):
                 if each.failure and (each.failure.may_pass_later or freed):
                     placements[index] = self.place(snapshot.pod_info(each.pod))
-                    news.append(placements[index])
+                    latest.append(placements[index])
                     if placements[index].victims:
                         unplan_victims(placements[index], placements)
         return placements
 
-    def _by_preempting(self, pod: PodInfo, nomination: Nomination | None) -> Placement | None:
-        """As in kube-scheduler, the pod is judged anew once its victims have left, and may have to preempt again.
+    def _retry(self, pod: PodInfo, remedy: PostFilterResult | None) -> Placement | None:
+        """As in kube-scheduler, the pod gets a new cycle once its victims have left, and may have to preempt again.
 
-        If it gets no place in the end, the victims stay.
+        If it stays unschedulable, nothing changes.
         """
-        snapshot, framework = self._handle.snapshot, self._handle.framework(pod)
+        snapshot, attempt = self._handle.snapshot, pod
         victims: list[Pod] = []
-        row = None
+        placement = None
         snapshot.fork()
-        while nomination:
-            for victim in nomination.victims:
-                snapshot.tracker(DisruptionBudgets).evict(victim)
-                victims.append(victim.pod)
-            for rival in displaced(pod, nomination.node, snapshot):
-                snapshot.journal.put(snapshot.nominated, rival.key, None)
-            status = pod.pod.status.replace(nominated_node_name=nomination.node)
-            verdict = framework.filter(PodInfo(pod.pod.replace(status=status), pod.claims), snapshot)
-            row = framework.choose(verdict)
-            nomination = framework.post_filter(verdict) if row is None and nomination.victims else None
-        placement = None if row is None else self._bind(pod, row)
+        while remedy:
+            attempt = self._carry_out(remedy, attempt)
+            victims += [each.pod for each in remedy.victims] if isinstance(remedy, Nomination) else []
+            [result] = self._cycle.schedule([attempt])
+            if result.assignment or result.reason:
+                placement = _placement(pod, result)
+                break
+            changed = isinstance(remedy, Deallocation) or remedy.victims
+            remedy = result.post_filter() if changed else None
         if placement and placement.node:
             placement.victims = tuple(victims)
             snapshot.commit()
@@ -143,43 +148,50 @@ class Placer:
             snapshot.warn(_IN_VAIN, each.key)
         return placement
 
-    def _bind(self, pod: PodInfo, row: int) -> Placement:
+    def _carry_out(self, remedy: PostFilterResult, pod: PodInfo) -> PodInfo:
+        """Returns the pod as the next cycle sees it."""
         snapshot = self._handle.snapshot
-        node = snapshot.at(row)
-        certainty, numa = admission(pod, snapshot, row)
-        try:
-            self._handle.framework(pod).bind(pod, node.name, snapshot)
-        except (Unschedulable, PluginFailure) as error:
-            return Placement(pod.pod, failure=FitError(str(error)))
-        claims = node.by_key[pod.key].claims if pod.claims else ()
-        devices = {each.name: each.status.allocation.devices.results for each in claims if each.status.allocation}
-        placement = Placement(pod.pod, node.name, certainty, numa, devices)
-        if (seated := node.by_key[pod.key].pod) is not pod.pod and (shares := numa_result(seated)):
-            placement.numa, placement.cpu_zones = with_zones(numa, seated, shares), cpu_zones(shares)
-        return placement
+        if isinstance(remedy, Deallocation):
+            for claim in remedy.claims:
+                snapshot.set_claim(released(claim, pod.pod))
+            return pod
+        for victim in remedy.victims:
+            snapshot.tracker(DisruptionBudgets).evict(victim)
+        for other in displaced(pod, remedy.node, snapshot):
+            snapshot.clear_nomination(other.key)
+        return PodInfo(pod.pod.replace(status=pod.pod.status.replace(nominated_node_name=remedy.node)), pod.claims)
 
-    def _failure(self, verdict: FilterResult) -> FitError:
-        """Replicas share their checks, and while nothing changes they share one answer."""
-        state = verdict.snapshot.epoch, verdict.snapshot.version
+    def _failure(self, filtered: FilterResult) -> FitError:
+        """Replicas share their filters, so while nothing changes they share one answer."""
+        state = filtered.snapshot.epoch, filtered.snapshot.version
         if state != self._failures_state:
             self._failures, self._failures_state = {}, state
         key = (
-            verdict.general_reason,
-            verdict.pod.priority,
-            verdict.pod.pod.status.nominated_node_name,
-            *verdict.checks,
+            filtered.general_reason,
+            filtered.pod.priority,
+            filtered.pod.pod.status.nominated_node_name,
+            *filtered.filters,
         )
         if key not in self._failures:
-            self._failures[key] = self._diagnosed(fit_error(verdict, diagnose=False), key, verdict)
+            self._failures[key] = self._diagnosed(fit_error(filtered, diagnose=False), key, filtered)
         return self._failures[key]
 
-    def _diagnosed(self, failure: FitError, key: tuple[object, ...], verdict: FilterResult) -> FitError:
-        """A diagnosis is slow and meant for people, so only the first pod of each of the first kinds gets one."""
+    def _diagnosed(self, failure: FitError, key: tuple[object, ...], filtered: FilterResult) -> FitError:
+        """A diagnosis is slow and meant for people, so equal pods share one, and there is a limit to their number."""
         if self._diagnose and key not in self._diagnoses and len(self._diagnoses) < _MOST_DIAGNOSES:
-            self._diagnoses[key] = obstacles(verdict), advice(verdict)
+            self._diagnoses[key] = obstacles(filtered), advice(filtered)
         if found := self._diagnoses.get(key):
             return replace(failure, obstacles=found[0], advice=found[1])
         return failure
+
+
+def _placement(pod: PodInfo, result: ScheduleResult) -> Placement:
+    if not (found := result.assignment):
+        return Placement(pod.pod, failure=FitError(result.reason))
+    devices = {
+        each.name: each.status.allocation.devices.results for each in result.pod.claims if each.status.allocation
+    }
+    return Placement(pod.pod, found.node, found.certainty, found.numa, devices, results=found.results)
 
 
 def unplan_victims(preemptor: Placement, placements: list[Placement]) -> None:
@@ -192,12 +204,12 @@ def unplan_victims(preemptor: Placement, placements: list[Placement]) -> None:
     preemptor.victims = tuple(victims.values())
 
 
-def fit_error(verdict: FilterResult, *, diagnose: bool = True) -> FitError:
-    rejecting = [each.check.filter for each in verdict.rejections if each.check]
+def fit_error(filtered: FilterResult, *, diagnose: bool = True) -> FitError:
+    rejecting = [each.prepared.filter for each in filtered.rejections if each.prepared]
     return FitError(
-        verdict.message,
-        rejection_certainty(verdict),
-        obstacles(verdict) if diagnose else [],
-        advice(verdict) if diagnose else [],
+        filtered.message,
+        rejection_certainty(filtered),
+        obstacles(filtered) if diagnose else [],
+        advice(filtered) if diagnose else [],
         any(each.invalidates is Invalidates.CLUSTER and not each.costly for each in rejecting),
     )

@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 
+from kubestow.api.kinds import POD_DISRUPTION_BUDGET
 from kubestow.api.policy import PodDisruptionBudget
 from kubestow.engine.snapshot import PodInfo, Snapshot, Tracker
 
@@ -12,17 +13,17 @@ def allowed(budget: PodDisruptionBudget) -> int:
 
 
 class DisruptionBudgets(Tracker):
-    tables = ("budgets",)
+    kinds = (POD_DISRUPTION_BUDGET,)
 
     def __init__(self, snapshot: Snapshot) -> None:
         super().__init__(snapshot)
         self._keys: defaultdict[str, list[str]] = defaultdict(list)
-        for key, budget in snapshot.cluster.budgets.items():
+        for key, budget in snapshot.cluster.pdbs.items():
             self._keys[budget.namespace].append(key)
 
     def covering(self, pod: PodInfo) -> list[PodDisruptionBudget]:
         """The budgets that evicting the pod would draw on. One that has counted its eviction already is left out."""
-        budgets = (self.snapshot.cluster.budgets[key] for key in self._keys.get(pod.namespace, ()))
+        budgets = (self.snapshot.cluster.pdbs[key] for key in self._keys.get(pod.namespace, ()))
         return [
             each
             for each in budgets
@@ -53,4 +54,4 @@ class DisruptionBudgets(Tracker):
         for budget in () if pod.pod.terminating else self.covering(pod):
             if budget.status and allowed(budget) > 0:
                 status = budget.status.replace(disruptions_allowed=allowed(budget) - 1)
-                snapshot.journal.put(snapshot.cluster.budgets, budget.key, budget.replace(status=status))
+                snapshot.put_object(POD_DISRUPTION_BUDGET, budget.key, budget.replace(status=status))

@@ -3,7 +3,6 @@
 import copy
 from collections.abc import Iterable, Mapping
 
-from kubestow.api import crane
 from kubestow.api.dra import ResourceClaim, ResourceSlice
 from kubestow.api.node import Node
 from kubestow.api.pod import Pod
@@ -33,15 +32,6 @@ class PodInfo:
             if owner.controller:
                 return owner.kind, owner.name
         return None
-
-    @property
-    def cpu_wish(self) -> crane.TopologyRequest | None:
-        """What it would ask of a node's zones under a per-pod CPU policy."""
-        return crane.topology_request(self.pod)
-
-    @property
-    def cpu_wording(self) -> tuple[str | None, str | None]:
-        return crane.wording(self.pod)
 
     def annotated(self, annotations: Mapping[str, str]) -> "PodInfo":
         meta = self.pod.metadata

@@ -11,8 +11,7 @@ from kubestow.api.selectors import NodeSelector, NodeSelectorTerm, Requirement, 
 from kubestow.api.taints import Taint, Toleration, blocking
 from kubestow.engine.arrays import Integers, Mask
 from kubestow.engine.snapshot.infos import NodeInfo
-from kubestow.engine.snapshot.snapshot import Snapshot
-from kubestow.engine.snapshot.tracker import Tracker
+from kubestow.engine.snapshot.snapshot import Snapshot, Tracker
 
 V = TypeVar("V", bound=Hashable)
 

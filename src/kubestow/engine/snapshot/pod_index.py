@@ -11,12 +11,12 @@ from typing import Generic, Literal, NamedTuple, TypeVar
 
 import numpy as np
 
+from kubestow.api.kinds import NAMESPACE
 from kubestow.api.pod import PodAffinityTerm
 from kubestow.api.selectors import Requirements, satisfies
 from kubestow.engine.arrays import Integers
 from kubestow.engine.snapshot.infos import PodInfo
-from kubestow.engine.snapshot.snapshot import Snapshot
-from kubestow.engine.snapshot.tracker import Tracker
+from kubestow.engine.snapshot.snapshot import Snapshot, Tracker
 
 T = TypeVar("T")
 
@@ -119,7 +119,7 @@ def _demanded_labels(query: PodQuery) -> set[tuple[str, str]]:
 
 
 class PodIndex(Tracker):
-    tables = ("namespaces",)
+    kinds = (NAMESPACE,)
 
     def __init__(self, snapshot: Snapshot) -> None:
         super().__init__(snapshot)

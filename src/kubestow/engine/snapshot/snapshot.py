@@ -9,14 +9,18 @@ import copy
 import heapq
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import TypeVar, cast
+from typing import ClassVar, TypeVar, cast
 
 import numpy as np
 
+from kubestow.api import kinds
 from kubestow.api.cluster import Cluster
 from kubestow.api.dra import ResourceClaim, ResourceSlice
+from kubestow.api.kind import Kind
+from kubestow.api.meta import Object
 from kubestow.api.node import Node
 from kubestow.api.pod import Pod
+from kubestow.api.policy import Controller
 from kubestow.api.text import some
 from kubestow.api.topology import NodeResourceTopology
 from kubestow.engine.arrays import Mask
@@ -25,11 +29,47 @@ from kubestow.engine.snapshot import claims
 from kubestow.engine.snapshot.infos import NodeInfo, PodInfo
 from kubestow.engine.snapshot.journal import Journal
 from kubestow.engine.snapshot.numa_states import NumaStates
-from kubestow.engine.snapshot.tracker import Tracker
+from kubestow.engine.snapshot.reservations import Reservations
 
-T = TypeVar("T", bound=Tracker)
+T = TypeVar("T", bound="Tracker")
 
 _REMEMBERED_CHANGES = 1 << 14
+_CHANGING_KINDS = (
+    kinds.RESOURCE_CLAIM,
+    kinds.PERSISTENT_VOLUME,
+    kinds.PERSISTENT_VOLUME_CLAIM,
+    kinds.CSI_NODE,
+    kinds.POD_DISRUPTION_BUDGET,
+)
+
+
+class Tracker:
+    """An index over a snapshot, built when first asked for and kept up to date from then on.
+
+    Get one with `snapshot.tracker(cls)`, and do not keep it beyond the snapshot's `epoch`.
+
+    `sign` is 1 for an arrival and -1 for a departure. A revert plays the opposite change, so a tracker needs no undo
+    log, and a new one is shown all that is already there: nodes, then pods, then claims. A node is empty when it comes
+    and when it goes. Arrays have `snapshot.size` rows.
+    """
+
+    kinds: ClassVar[tuple[Kind[Object], ...]] = ()
+    """The kinds that it reads only once. When an object of one changes, the tracker is built anew."""
+
+    def __init__(self, snapshot: "Snapshot") -> None:
+        self.snapshot = snapshot
+
+    def on_node(self, row: int, node: NodeInfo, sign: int) -> None:
+        pass
+
+    def on_pod(self, row: int, pod: PodInfo, sign: int) -> None:
+        pass
+
+    def on_reading(self, row: int) -> None:
+        """The node's NUMA state has been replaced, though its pods are the same."""
+
+    def on_claim(self, claim: ResourceClaim, sign: int) -> None:
+        """A changed claim departs in its old form and arrives in its new one."""
 
 
 class Snapshot:
@@ -42,20 +82,22 @@ class Snapshot:
         given = cluster or Cluster()
         self.cluster = copy.copy(given)
         """The other objects. Claims, volumes and budgets follow the placements; nodes, pods and slices do not."""
-        for table in ("claims", "volumes", "volume_claims", "csi_nodes", "crane_topologies", "budgets"):
-            setattr(self.cluster, table, dict(getattr(given, table)))
+        for kind in _CHANGING_KINDS:
+            setattr(self.cluster, kind.field, dict(given.objects(kind)))
+        self.cluster.custom = {kind: dict(objects) for kind, objects in given.custom.items()}
 
         self.journal = Journal()
+        self.reservations = Reservations(self.journal)
         self.numa_states = NumaStates(self.journal)
         self.infos: list[NodeInfo | None] = []
         self.alive: Mask = np.zeros(0, bool)
         self.rows: dict[str, int] = {}
         self.pod_rows: dict[str, int] = {}
         self.nominated: dict[str, PodInfo] = {}
-        """Pending pods, by key, for which room is being made on their `nominatedNodeName`."""
+        """The pending pods that have a `nominatedNodeName`, by key."""
         self.shared_slices = [each for each in given.slices.values() if not each.spec.node_name]
         self.epoch = object()
-        """Replaced when the nodes change, which voids all that was worked out from them."""
+        """Replaced when the nodes change, which invalidates all that was computed from them."""
         self.version = 0
         """Counts the changes to the pods of a node."""
         self._changed_rows: list[int] = []
@@ -141,7 +183,11 @@ class Snapshot:
 
     @property
     def warnings(self) -> list[str]:
-        return [text if "" in named else f"{text}: {some(list(named))}" for text, named in self._warnings.items()]
+        return list(self.warnings_by_message.values())
+
+    @property
+    def warnings_by_message(self) -> dict[str, str]:
+        return {text: text if "" in on else f"{text}: {some(list(on))}" for text, on in self._warnings.items()}
 
     # Forking
 
@@ -182,7 +228,7 @@ class Snapshot:
         for warning in self.numa_states.add_node(row, node):
             self.warn(warning, node.name)
         for pod in node.by_key.values():
-            self._seat(row, pod)
+            self._attach(row, pod)
 
     def remove_node(self, name: str) -> NodeInfo:
         """Remove a node with its slices and pods, and return it as it was."""
@@ -208,11 +254,14 @@ class Snapshot:
         row = self.rows[node]
         self.numa_states.add_pod(row, pod)
         if pod.key in self.nominated:
-            self.journal.put(self.nominated, pod.key, None)
-        self._seat(row, pod)
+            self.clear_nomination(pod.key)
+        self._attach(row, pod)
 
     def remove_pod(self, key: str, *, keep_claims: bool = False) -> PodInfo:
-        """Take a pod off its node. Claims that were its own, or that have no other consumer, are deallocated."""
+        """Take a pod off its node. Claims that were its own, or that have no other consumer, are deallocated.
+
+        With `keep_claims`, as in a preemption dry run, its claims and what plugins reserved for it stay.
+        """
         if key not in self.pod_rows:
             raise KeyError(f"pod {key} is on no node")
         row = self.pod_rows[key]
@@ -224,7 +273,22 @@ class Snapshot:
         # Restoring the whole map brings back the pods' order too.
         self.journal.record(setattr, node, "by_key", dict(node.by_key))
         self._change(self._set_pod, row, pod, -1)
+        if not keep_claims:
+            self.reservations.unreserve(key)
         return pod
+
+    def nominate(self, pod: PodInfo) -> None:
+        """Keep the pod's resources free on its `nominatedNodeName`."""
+        self.journal.put(self.nominated, pod.key, pod)
+
+    def clear_nomination(self, key: str) -> PodInfo | None:
+        before = self.nominated.get(key)
+        self.journal.put(self.nominated, key, None)
+        return before
+
+    def put_object(self, kind: Kind[Object], key: str, new: Object | None) -> None:
+        """Set an object of `cluster`, or with None delete it. Trackers that have read its kind need `invalidate`."""
+        self.journal.put(self.cluster.objects(kind), key, new)
 
     def set_claim(self, claim: ResourceClaim) -> None:
         before = self.cluster.claims.get(claim.key)
@@ -253,22 +317,35 @@ class Snapshot:
             self._swap_node(self.node(name), self.node(name).node)
         else:
             self.shared_slices = list(slices)
-            self.forget("slices")
+            self.invalidate(kinds.RESOURCE_SLICE)
+
+    def refresh_node(self, node: Node) -> None:
+        """Replace a Node object that has changed in nothing that plugins read."""
+        self.node(node.name).node = node
+
+    def put_controller(self, key: str, new: Controller | None) -> None:
+        self.journal.put(self.cluster.controllers, key, new)
 
     def drop_claim(self, key: str) -> None:
         self._swap_claim(self.cluster.claims.get(key), None)
 
-    def forget(self, table: str | None = None) -> None:
-        """Void what was worked out from a field of `cluster` that has changed; without one, all of it.
+    def invalidate(self, kind: Kind[Object] | None = None) -> None:
+        """Drop what was computed from objects of a kind that has changed; without a kind, everything.
 
-        Trackers and warnings keep something of every pod that they have seen, so call that now and then.
+        Trackers and warnings keep something of every pod that they have seen, so a live role does that now and then.
         """
         self.epoch = object()
-        self._trackers = {kind: each for kind, each in self._trackers.items() if table and table not in kind.tables}
-        if not table:
+        self._trackers = {
+            cls: each
+            for cls, each in self._trackers.items()
+            if kind and kind not in cls.kinds and kind.field not in getattr(cls, "tables", ())
+        }
+        if not kind:
             self._warnings.clear()
 
-    def _seat(self, row: int, pod: PodInfo) -> None:
+    forget = invalidate
+
+    def _attach(self, row: int, pod: PodInfo) -> None:
         if pod.claims:
             known = self.cluster.claims
             pod = PodInfo(pod.pod, [claims.reserved(known.get(claim.key, claim), pod.pod) for claim in pod.claims])

@@ -7,8 +7,7 @@ import numpy as np
 from kubestow.api.resources import CPU, MEMORY, PODS, amounts
 from kubestow.engine.arrays import Integers
 from kubestow.engine.snapshot.infos import NodeInfo, PodInfo
-from kubestow.engine.snapshot.snapshot import Snapshot
-from kubestow.engine.snapshot.tracker import Tracker
+from kubestow.engine.snapshot.snapshot import Snapshot, Tracker
 
 
 class Usage(Tracker):

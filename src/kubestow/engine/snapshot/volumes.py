@@ -8,8 +8,7 @@ from kubestow.api.pod import Pod, Volume
 from kubestow.api.storage import PersistentVolumeClaim, StorageClass
 from kubestow.engine.snapshot.claims import as_owner
 from kubestow.engine.snapshot.infos import PodInfo
-from kubestow.engine.snapshot.snapshot import Snapshot
-from kubestow.engine.snapshot.tracker import Tracker
+from kubestow.engine.snapshot.snapshot import Snapshot, Tracker
 
 _BETA_CLASS = "volume.beta.kubernetes.io/storage-class"
 _DEFAULT_CLASS = ("storageclass.kubernetes.io/is-default-class", "storageclass.beta.kubernetes.io/is-default-class")

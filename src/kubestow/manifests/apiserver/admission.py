@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
+from kubestow.api import kinds
 from kubestow.api.meta import Object, ObjectMeta
 from kubestow.api.pod import (
     Container,
@@ -18,7 +19,7 @@ from kubestow.api.quantity import Quantity
 from kubestow.api.resources import CPU, MEMORY, is_huge_pages, peak_limits, peak_requests, quantities
 from kubestow.api.selectors import LabelSelector, Requirement
 from kubestow.api.taints import OUTAGE_TOLERATIONS, Toleration
-from kubestow.api.workloads import LimitRange, PriorityClass, RuntimeClass
+from kubestow.api.workloads import LimitRange, PriorityClass
 from kubestow.manifests.apiserver.store import Store
 from kubestow.manifests.apiserver.validation import InvalidObject, check_limit, check_pod
 from kubestow.manifests.warnings import Warnings
@@ -36,12 +37,12 @@ _NO_DEFAULTS = Resources()
 class Admission:
     def __init__(self, store: Store, notes: Warnings) -> None:
         self._notes = notes
-        self._runtimes = store.all("RuntimeClass", RuntimeClass)
-        self._priorities = _classes_in_use(store) | _SYSTEM_CLASSES | store.all("PriorityClass", PriorityClass)
+        self._runtimes = store.all(kinds.RUNTIME_CLASS)
+        self._priorities = _classes_in_use(store) | _SYSTEM_CLASSES | store.all(kinds.PRIORITY_CLASS)
         defaults = [each for each in self._priorities.values() if each.global_default]
         self._priorities[""] = min(defaults, key=lambda each: each.value, default=_NO_CLASS)
         self._ranges: dict[str, list[LimitRange]] = {}
-        for limit_range in store.all("LimitRange", LimitRange).values():
+        for limit_range in store.all(kinds.LIMIT_RANGE).values():
             self._ranges.setdefault(limit_range.namespace, []).append(limit_range)
         # The written spec is held too, so that its id is not reused.
         self._admitted: dict[tuple[int, str], tuple[PodSpec, list[str], PodSpec]] = {}
@@ -122,7 +123,7 @@ class Admission:
 
 def _classes_in_use(store: Store) -> dict[str, PriorityClass]:
     """A dump often lacks its PriorityClasses, but each stored pod shows the values of its own."""
-    specs = (pod.spec for pod in store.all("Pod", Pod).values() if pod.metadata.uid)
+    specs = (pod.spec for pod in store.all(kinds.POD).values() if pod.metadata.uid)
     return {
         name: PriorityClass(
             ObjectMeta(name), spec.priority or 0, False, spec.preemption_policy or "PreemptLowerPriority"

@@ -1,11 +1,12 @@
 """The second stage: the objects by kind and name, where a later one replaces an earlier one."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import TypeVar
 
 from kubestow.api.daemons import DaemonSet
 from kubestow.api.dra import ResourceClaim
-from kubestow.api.kinds import KINDS, Kind
+from kubestow.api.kind import Kind
 from kubestow.api.meta import Object
 from kubestow.api.node import Node, NodeStatus
 from kubestow.api.quota import ResourceQuota
@@ -17,37 +18,36 @@ T = TypeVar("T", bound=Object)
 
 class Store:
     def __init__(self) -> None:
-        self._objects: dict[Kind, dict[str, Object]] = {kind: {} for kind in KINDS.values()}
-        self._sources: dict[tuple[Kind, str], str] = {}
-        self._replaced: dict[tuple[str, str], Object] = {}
+        self._objects: dict[Kind[Object], dict[str, Object]] = defaultdict(dict)
+        self._sources: dict[tuple[Kind[Object], str], str] = {}
+        self._replaced: dict[tuple[Kind[Object], str], Object] = {}
 
-    def put(self, kind: Kind, new: Object, source: str) -> None:
+    def put(self, kind: Kind[Object], new: Object, source: str) -> None:
         objects, key = self._objects[kind], new.key
         old = objects.get(key)
-        stored = old if old and old.metadata.uid else self._replaced.get((kind.name, key))
+        stored = old if old and old.metadata.uid else self._replaced.get((kind, key))
         if stored and _is_edited(new, stored):
             new = new.replace(metadata=new.metadata.replace(uid=""))
         if stored and not new.metadata.uid:
-            self._replaced[kind.name, key] = stored
+            self._replaced[kind, key] = stored
             new = _applied(new, stored)
         objects[key] = new
         self._sources[kind, key] = source
 
-    def all(self, kind: str, struct: type[T]) -> dict[str, T]:
+    def all(self, kind: Kind[T]) -> dict[str, T]:
         """The objects of one kind by key, not to be changed."""
-        assert issubclass(KINDS[kind].struct, struct)
-        return self._objects[KINDS[kind]]  # type: ignore[return-value]
+        return self._objects[kind]  # type: ignore[return-value]
 
-    def replaced(self, kind: str, key: str) -> Object | None:
+    def replaced(self, kind: Kind[Object], key: str) -> Object | None:
         """The stored object that a manifest has taken the place of."""
         return self._replaced.get((kind, key))
 
-    def __iter__(self) -> Iterator[tuple[Kind, str, Object]]:
+    def __iter__(self) -> Iterator[tuple[Kind[Object], str, Object]]:
         """Every object with its kind and key, in order of first appearance."""
         objects = self._objects
         return ((kind, key, objects[kind][key]) for kind, key in self._sources)
 
-    def source(self, kind: Kind, key: str) -> str:
+    def source(self, kind: Kind[Object], key: str) -> str:
         return self._sources[kind, key]
 
 

@@ -3,9 +3,10 @@
 from collections.abc import Iterator
 from itertools import count, islice
 
+from kubestow.api import kinds
 from kubestow.api.cluster import Cluster
 from kubestow.api.daemons import DaemonSet
-from kubestow.api.kinds import KINDS
+from kubestow.api.kinds import BY_NAME
 from kubestow.api.meta import Object, ObjectMeta, OwnerReference
 from kubestow.api.pod import Pod, PodTemplate
 from kubestow.api.policy import Controller
@@ -30,8 +31,8 @@ class ControllerContext:
         self.admission = admission
         self.owners = Owners(store)
         self._notes = notes
-        self._pods = store.all("Pod", Pod)
-        self._stateful_sets = store.all("StatefulSet", Replicated)
+        self._pods = store.all(kinds.POD)
+        self._stateful_sets = store.all(kinds.STATEFUL_SET)
         self._revisions = Revisions(store, self.owners, admission)
         self._named: set[str] = set()
         self._made = 0
@@ -112,7 +113,7 @@ class ControllerContext:
 
 
 def reference(kind: str, meta: ObjectMeta) -> OwnerReference:
-    return OwnerReference(kind, meta.name, KINDS[kind].api_version, meta.uid, controller=True)
+    return OwnerReference(kind, meta.name, BY_NAME[kind].api_version, meta.uid, controller=True)
 
 
 def is_index(text: str) -> bool:

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 
+from kubestow.api import kinds
 from kubestow.api.meta import ObjectMeta
 from kubestow.api.pod import Pod
 from kubestow.api.rollout import Rollout, pods_in
@@ -35,7 +36,7 @@ def deployment_pods(context: ControllerContext, deployment: Replicated) -> Itera
         digest = template_hash(spec.template)
         name = f"{deployment.name}-{digest}"
     labels = {TEMPLATE_HASH: digest} if digest else {}
-    replica_set = context.store.all("ReplicaSet", Replicated).get(f"{namespace}/{name}")
+    replica_set = context.store.all(kinds.REPLICA_SET).get(f"{namespace}/{name}")
     meta = ObjectMeta(name, namespace=namespace, owner_references=(reference("Deployment", deployment.metadata),))
     selector = selector.replace(match_labels=selector.match_labels | labels)
     owner = context.register("ReplicaSet", replica_set.metadata if replica_set else meta, selector)
@@ -55,7 +56,7 @@ def deployment_pods(context: ControllerContext, deployment: Replicated) -> Itera
 def replica_set_pods(context: ControllerContext, kind: str, workload: Replicated) -> Iterator[Pod]:
     spec, me = workload.spec, (kind, workload.namespace, workload.name)
     parent = context.owners.parent(me)
-    managed = parent and f"{parent[1]}/{parent[2]}" in context.store.all("Deployment", Replicated)
+    managed = parent and f"{parent[1]}/{parent[2]}" in context.store.all(kinds.DEPLOYMENT)
     if managed and f"{kind}/{workload.key}" in context.cluster.controllers:
         return iter(())
     owner = context.register(kind, workload.metadata, workload.selector)

@@ -2,15 +2,17 @@
 
 import re
 
+from kubestow.api import kinds
 from kubestow.api.pod import Pod
 from kubestow.api.policy import PodDisruptionBudget, PodDisruptionBudgetStatus
 from kubestow.api.rollout import pods_in
-from kubestow.api.workloads import Replicated
 from kubestow.manifests.apiserver.store import Store
 from kubestow.manifests.apiserver.validation import InvalidObject
 from kubestow.manifests.controllers.owners import Owner, Owners, SelectorIndex, owner_of
 
-_SCALED = ("Deployment", "ReplicaSet", "ReplicationController", "StatefulSet")
+_SCALED = {
+    each.name: each for each in (kinds.DEPLOYMENT, kinds.REPLICA_SET, kinds.STATEFUL_SET, kinds.REPLICATION_CONTROLLER)
+}
 
 
 def with_status(budget: PodDisruptionBudget, index: SelectorIndex, store: Store, owners: Owners) -> PodDisruptionBudget:
@@ -45,7 +47,7 @@ def _scale(pods: list[Pod], store: Store, owners: Owners) -> int:
         if owner[0] in ("Job", "DaemonSet"):
             return 0  # these have no scale, so the controller gives up and allows nothing
         for kind, namespace, name in (owners.parent(owner) or owner, owner):
-            if kind in _SCALED and (workload := store.all(kind, Replicated).get(f"{namespace}/{name}")):
+            if kind in _SCALED and (workload := store.all(_SCALED[kind]).get(f"{namespace}/{name}")):
                 scales[kind, namespace, name] = workload.spec.replicas
                 break
         else:

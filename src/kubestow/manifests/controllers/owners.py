@@ -3,10 +3,11 @@
 from collections import defaultdict
 from collections.abc import Iterable
 
+from kubestow.api import kinds
 from kubestow.api.meta import ObjectMeta
 from kubestow.api.pod import Pod
 from kubestow.api.selectors import LabelSelector
-from kubestow.api.workloads import CronJob, Job, Replicated
+from kubestow.api.workloads import CronJob, Replicated
 from kubestow.manifests.apiserver.store import Store
 
 TEMPLATE_HASH = "pod-template-hash"
@@ -45,15 +46,15 @@ class Owners:
         self._store = store
         self._owned: dict[Owner, list[Pod]] = defaultdict(list)
         orphans = []
-        for pod in store.all("Pod", Pod).values():
+        for pod in store.all(kinds.POD).values():
             if owner := owner_of(pod.metadata):
                 self._owned[owner].append(pod)
             else:
                 orphans.append(pod)
         self._orphans = SelectorIndex(orphans)
         self._children: dict[Owner, list[Owner]] = defaultdict(list)
-        sets = [("ReplicaSet", each.namespace, each.name) for each in store.all("ReplicaSet", Replicated).values()]
-        jobs = [("Job", each.namespace, each.name) for each in store.all("Job", Job).values()]
+        sets = [("ReplicaSet", each.namespace, each.name) for each in store.all(kinds.REPLICA_SET).values()]
+        jobs = [("Job", each.namespace, each.name) for each in store.all(kinds.JOB).values()]
         for child in dict.fromkeys([*sets, *jobs, *self._owned]):
             if parent := self.parent(child):
                 self._children[parent].append(child)
@@ -64,7 +65,7 @@ class Owners:
         if kind not in ("ReplicaSet", "Job"):
             return None
         key = f"{namespace}/{name}"
-        found = self._store.all("Job", Job).get(key) if kind == "Job" else self.replica_set(child)
+        found = self._store.all(kinds.JOB).get(key) if kind == "Job" else self.replica_set(child)
         if found and (found.metadata.owner_references or found.metadata.uid or kind == "Job"):
             return owner_of(found.metadata)
         stem, _, suffix = name.rpartition("-")
@@ -73,7 +74,7 @@ class Owners:
         return ("Deployment", namespace, stem) if not found or TEMPLATE_HASH in found.labels else None
 
     def replica_set(self, owner: Owner) -> Replicated | None:
-        return self._store.all("ReplicaSet", Replicated).get(f"{owner[1]}/{owner[2]}")
+        return self._store.all(kinds.REPLICA_SET).get(f"{owner[1]}/{owner[2]}")
 
     def children(self, parent: Owner) -> list[Owner]:
         return self._children.get(parent, [])
@@ -84,7 +85,7 @@ class Owners:
         return self._owned.get(owner, []) + adopted
 
     def is_running(self, cron_job: CronJob) -> bool:
-        jobs = self._store.all("Job", Job)
+        jobs = self._store.all(kinds.JOB)
         return bool(cron_job.status.active) or any(
             not job.finished if (job := jobs.get(f"{run[1]}/{run[2]}")) else bool(active(self.pods(run)))
             for run in self.children(("CronJob", cron_job.namespace, cron_job.name))

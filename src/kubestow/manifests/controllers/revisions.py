@@ -3,6 +3,7 @@
 from zlib import crc32
 
 from kubestow.api.daemons import DaemonSet
+from kubestow.api.kinds import BY_NAME
 from kubestow.api.meta import signature
 from kubestow.api.pod import Container, EmptyDir, Pod, PodSpec, PodTemplate
 from kubestow.api.resources import pod_requests
@@ -25,7 +26,7 @@ class Revisions:
         """The pods that have the workload's template, and those that a manifest would replace."""
         if workload.metadata.uid or not running:
             return running, []
-        template, before = workload.spec.template, self._store.replaced(kind, workload.key)
+        template, before = workload.spec.template, self._store.replaced(BY_NAME[kind], workload.key)
         wanted = self._admission.of_template(kind, workload, template)
         verdicts: dict[int, bool] = {}
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from kubestow.api import kinds
 from kubestow.api.pod import PersistentVolumeClaimSource, Pod, PodTemplate, Volume
 from kubestow.api.rollout import Rollout
 from kubestow.api.storage import PersistentVolumeClaim
@@ -23,7 +24,7 @@ def stateful_set_pods(context: ControllerContext, workload: Replicated) -> Itera
     template = context.template(kind, workload, spec.template, owner, {REVISION: revision})
     context.count(spec.replicas - len(current))
     outdated, missing, pairs = {pod.key for pod in old}, [], []
-    stored, partition = context.store.all("Pod", Pod), spec.update_strategy.rolling_update.partition
+    stored, partition = context.store.all(kinds.POD), spec.update_strategy.rolling_update.partition
     for ordinal in spec.indexes:
         existing = stored.get(f"{workload.namespace}/{workload.name}-{ordinal}")
         if not existing or existing.finished or (existing.terminating and not existing.spec.node_name):

@@ -8,13 +8,15 @@ from typing import Any, TypeVar
 import msgspec
 from msgspec import Raw
 
-from kubestow.api.kinds import BY_API_VERSION, KINDS, POD, Conversion, Kind
+from kubestow.api.kind import Conversion, Kind
+from kubestow.api.kinds import POD
 from kubestow.api.meta import Object, ObjectMeta, Struct, decode_hook
 from kubestow.api.pod import Pod, PodSpec, PodStatus
 from kubestow.manifests.decode import errors, unknown_fields, unknown_kinds
 from kubestow.manifests.decode.interning import Interner, without_last_applied
 from kubestow.manifests.read import limits
 from kubestow.manifests.read.documents import Head, RawDocument, Unreadable
+from kubestow.manifests.registry import BY_API_VERSION, KINDS
 from kubestow.manifests.warnings import Warnings
 
 T = TypeVar("T")
@@ -54,7 +56,7 @@ class Decoder:
         self._specs: dict[bytes, PodSpec] = {}
         self._generated = 0
 
-    def objects(self, pieces: Iterable[RawDocument], source: str) -> Iterator[tuple[Kind, Object]]:
+    def objects(self, pieces: Iterable[RawDocument], source: str) -> Iterator[tuple[Kind[Object], Object]]:
         """The objects of the kinds that kubestow reads. Raises Unreadable."""
         waiting: list[RawDocument] = []
         for piece in pieces:
@@ -68,7 +70,7 @@ class Decoder:
                 yield from self._decode([piece], source)
         yield from self._decode(waiting, source)
 
-    def _decode(self, pieces: Iterable[RawDocument], source: str) -> Iterator[tuple[Kind, Object]]:
+    def _decode(self, pieces: Iterable[RawDocument], source: str) -> Iterator[tuple[Kind[Object], Object]]:
         for data, place, head in pieces:
             self.seen += 1
             if self.seen > limits.OBJECTS:
@@ -104,7 +106,7 @@ class Decoder:
         self._snapshots.add(source)
 
     def _object(
-        self, kind: Kind, upgrade: Conversion | None, header: _Header, data: Raw, place: str, source: str
+        self, kind: Kind[Object], upgrade: Conversion | None, header: _Header, data: Raw, place: str, source: str
     ) -> Object:
         try:
             try:
@@ -115,7 +117,7 @@ class Decoder:
         except (msgspec.DecodeError, RecursionError, errors.Nameless) as error:
             raise errors.invalid(kind, data, place, error, lambda: _rewritten(data, upgrade)) from None
 
-    def _typed(self, kind: Kind, header: _Header, data: Raw, original: Raw, source: str) -> Object:
+    def _typed(self, kind: Kind[Object], header: _Header, data: Raw, original: Raw, source: str) -> Object:
         if kind is POD:
             return self._pod(header, data, source)
         found: Object = _decoder(kind.struct)(data)
@@ -141,7 +143,7 @@ class Decoder:
         self._specs[written] = spec
         return pod
 
-    def _complete(self, meta: ObjectMeta, kind: Kind) -> ObjectMeta:
+    def _complete(self, meta: ObjectMeta, kind: Kind[Object]) -> ObjectMeta:
         if not meta.name:
             if not meta.generate_name:
                 raise errors.Nameless
@@ -151,7 +153,7 @@ class Decoder:
             meta = meta.replace(namespace=self._namespace if kind.namespaced else "")
         return without_last_applied(meta) if meta.annotations else meta
 
-    def _check(self, kind: Kind, found: Object, data: Raw, source: str) -> None:
+    def _check(self, kind: Kind[Object], found: Object, data: Raw, source: str) -> None:
         # A snapshot was checked when it was taken.
         if found.metadata.uid and (source in self._snapshots or kind.name not in unknown_fields.ALWAYS_CHECKED):
             return
@@ -163,7 +165,7 @@ class Decoder:
             self.seen -= 1
             self._notes.add("not a Kubernetes object, so it is passed over", f"{source} {place}".strip())
             return
-        if not name or (not version and name in KINDS):
+        if not name or (not version and any(name == known for _, known in KINDS)):
             subject = errors.subject(name or "object", data)
             raise Unreadable(errors.at(place, f"{subject}: `{'apiVersion' if name else 'kind'}` is missing"))
         if remark := unknown_kinds.remark(version, name, header.metadata, header.spec):

@@ -8,8 +8,8 @@ from typing import Any
 import msgspec
 from msgspec import Raw
 
-from kubestow.api.kinds import Kind
-from kubestow.api.meta import decode_hook
+from kubestow.api.kind import Kind
+from kubestow.api.meta import Object, decode_hook
 from kubestow.api.quantity import quantity
 from kubestow.api.rollout import PERCENTAGE
 from kubestow.manifests.read.documents import Unreadable
@@ -50,7 +50,7 @@ def not_an_object(data: Raw, place: str, error: Exception) -> Unreadable:
     return Unreadable(at(place, f"expected a Kubernetes object, found {text[:60].decode(errors='replace').strip()}"))
 
 
-def invalid(kind: Kind, data: Raw, place: str, error: Exception, rewritten: Callable[[], Raw]) -> Unreadable:
+def invalid(kind: Kind[Object], data: Raw, place: str, error: Exception, rewritten: Callable[[], Raw]) -> Unreadable:
     cause = str(error)
     if isinstance(error, RecursionError):
         cause = "nested too deeply"

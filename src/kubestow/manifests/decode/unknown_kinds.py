@@ -6,7 +6,9 @@ from unicodedata import normalize
 
 from msgspec import Raw
 
-from kubestow.api.kinds import KINDS, Kind
+from kubestow.api.kind import Kind
+from kubestow.api.meta import Object
+from kubestow.manifests.registry import KINDS
 
 _DESCRIBES_PODS = re.compile(
     rb'"containers"\s*:\s*\[|"resources"\s*:\s*\{\s*"(requests|limits)"\s*:\s*\{[^{}]*"(cpu|memory)"'
@@ -34,7 +36,7 @@ def remark(api_version: str, name: str, metadata: Raw, spec: Raw) -> str | None:
 
 
 @lru_cache(maxsize=1024)
-def _meant(api_version: str, name: str) -> Kind | None:
+def _meant(api_version: str, name: str) -> Kind[Object] | None:
     """The kind of ours that this is another version or a misspelling of. Other projects' groups have a dot."""
     group = api_version.rpartition("/")[0]
     for kind in KINDS.values():

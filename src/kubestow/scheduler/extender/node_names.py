@@ -1,4 +1,4 @@
-"""The thousands of node names in a request, kept as JSON text: making a string of each took most of a call's time."""
+"""The node names in a request, kept as JSON text: making a string of each would take most of a call's time."""
 
 from collections.abc import Iterable, Mapping
 

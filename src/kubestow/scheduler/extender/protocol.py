@@ -1,4 +1,4 @@
-"""kube-scheduler's extender protocol."""
+"""kube-scheduler's extender protocol, from k8s.io/kube-scheduler/extender/v1."""
 
 from collections.abc import Mapping
 from itertools import compress
@@ -30,7 +30,7 @@ class Filtered(NamedTuple):
 
     passing: Mask
     rejected: Mapping[str, Mask] = {}
-    beyond_preemption: Mapping[str, Mask] = {}
+    unresolvable: Mapping[str, Mask] = {}
 
 
 class FilterReply(Envelope):
@@ -58,7 +58,7 @@ class NodesRequest(Envelope):
     def reply(self, names: NodeNames, filtered: Filtered) -> FilterReply:
         reply = FilterReply(
             failed_nodes=names.mapping(filtered.rejected),
-            failed_and_unresolvable_nodes=names.mapping(filtered.beyond_preemption),
+            failed_and_unresolvable_nodes=names.mapping(filtered.unresolvable),
         )
         if self.node_names == _NULL and self.nodes:
             reply.nodes = NodeList(list(compress(self.nodes.items or (), filtered.passing)))

@@ -1,6 +1,5 @@
 """`kubestow extender`: serves the verbs to kube-scheduler over HTTP."""
 
-import asyncio
 import ssl
 from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
@@ -10,6 +9,7 @@ from typing import TypeVar, cast
 import msgspec
 from aiohttp import web
 
+from kubestow.api import kinds
 from kubestow.api.errors import InputError
 from kubestow.api.kinds import POD
 from kubestow.api.pod import Pod
@@ -21,19 +21,19 @@ from kubestow.kube.service import listen_on
 from kubestow.live.decoding import Decoding
 from kubestow.live.node_topology import TopologyRules
 from kubestow.scheduler import metrics
-from kubestow.scheduler.binder import Binder
 from kubestow.scheduler.extender.handlers import Handlers, Undecided
 from kubestow.scheduler.extender.node_names import NodeNames
 from kubestow.scheduler.extender.protocol import BindRequest, FilterReply, NodesRequest, PreemptRequest
+from kubestow.scheduler.live_cluster import EventHandler, LiveCluster
 from kubestow.scheduler.lock import CacheLock
 
 T = TypeVar("T")
 R = TypeVar("R")
 
-KINDS = ("Pod", "Node", "NodeResourceTopology", "PodDisruptionBudget")
-DEVICE_KINDS = ("DeviceClass", "ResourceSlice", "ResourceClaim")
+KINDS = (kinds.POD, kinds.NODE, kinds.NODE_RESOURCE_TOPOLOGY, kinds.POD_DISRUPTION_BUDGET)
+DEVICE_KINDS = (kinds.DEVICE_CLASS, kinds.RESOURCE_SLICE, kinds.RESOURCE_CLAIM)
 """Only the pack strategy looks at these."""
-MOST_BYTES = 16 << 20
+MAX_BYTES = 16 << 20
 
 
 def mutual_tls(certificate: Path, key: Path, client_ca: Path) -> ssl.SSLContext:
@@ -59,20 +59,19 @@ async def run(
     address: tuple[str, int],
     tls: ssl.SSLContext | None,
 ) -> None:
-    async with Client(login, name="kubestow-extender") as client, asyncio.TaskGroup() as tasks:
-        core = Binder(client, handle, KINDS + DEVICE_KINDS if handle.strategy == "pack" else KINDS, rules)
-        verbs = Handlers(core)
-        await core.start(tasks)
-        async with AsyncExitStack() as stack:
-            runner = web.AppRunner(application(verbs, core.writer), access_log=None, shutdown_timeout=5)
+    async with Client(login, name="kubestow-extender") as client:
+        cluster = LiveCluster(client, handle, KINDS + DEVICE_KINDS if handle.strategy == "pack" else KINDS, rules)
+        handlers = Handlers(cluster)
+        async with cluster.following(EventHandler()), AsyncExitStack() as stack:
+            runner = web.AppRunner(application(handlers, cluster.lock), access_log=None, shutdown_timeout=5)
             await runner.setup()
             stack.push_async_callback(runner.cleanup)
             await listen_on(runner, *address, tls)
-            probes.ready_when("cluster", lambda: core.ready)
-            await verbs.waker.run()
+            probes.ready_when("cluster", lambda: cluster.ready)
+            await handlers.requeuer.run()
 
 
-def application(verbs: Handlers, writer: CacheLock) -> web.Application:
+def application(handlers: Handlers, lock: CacheLock) -> web.Application:
     decode = Decoding(POD)
 
     def pod_of(raw: msgspec.Raw) -> Pod:
@@ -92,21 +91,21 @@ def application(verbs: Handlers, writer: CacheLock) -> web.Application:
     async def filter(asked: tuple[NodesRequest, Pod, NodeNames]) -> object:
         request, pod, names = asked
         try:
-            return request.reply(names, await writer.run_here(verbs.filter, pod, names))
+            return request.reply(names, await lock.run_inline(handlers.filter, pod, names))
         except Undecided as error:
             return FilterReply(error=str(error))
 
     async def prioritize(asked: tuple[NodesRequest, Pod, NodeNames]) -> object:
-        return await writer.run_here(verbs.prioritize, *asked[1:])
+        return await lock.run_inline(handlers.prioritize, *asked[1:])
 
     async def preempt(asked: tuple[PreemptRequest, Pod]) -> object:
-        return await writer.run(verbs.preempt, asked[1], asked[0].victims())
+        return await lock.run(handlers.preempt, asked[1], asked[0].victims())
 
-    served = web.Application(client_max_size=MOST_BYTES)
+    served = web.Application(client_max_size=MAX_BYTES)
     _route(served, "filter", nodes, filter)
     _route(served, "prioritize", nodes, prioritize)
     _route(served, "preempt", victims, preempt)
-    _route(served, "bind", msgspec.json.Decoder(BindRequest).decode, verbs.bind)
+    _route(served, "bind", msgspec.json.Decoder(BindRequest).decode, handlers.bind)
     return served
 
 
@@ -116,8 +115,8 @@ def _route(served: web.Application, verb: str, read: Callable[[bytes], T], answe
     async def handle(request: web.Request) -> web.Response:
         if "Origin" in request.headers:  # a web page can reach loopback too
             raise web.HTTPForbidden(text="not for browsers\n")
-        if (request.content_length or 0) > MOST_BYTES:
-            raise web.HTTPRequestEntityTooLarge(MOST_BYTES, request.content_length or 0)
+        if (request.content_length or 0) > MAX_BYTES:
+            raise web.HTTPRequestEntityTooLarge(MAX_BYTES, request.content_length or 0)
         try:
             body = await request.read()
         except (web.RequestPayloadError, ConnectionError):

@@ -9,7 +9,7 @@ from kubestow.kube.backoff import Backoff
 from kubestow.kube.errors import Conflict, KubeError, NotFound
 from kubestow.kube.events import timestamp
 from kubestow.kube.resources import PODS
-from kubestow.scheduler.binder import Binder
+from kubestow.scheduler.live_cluster import LiveCluster
 
 log = logging.getLogger(__name__)
 
@@ -23,10 +23,10 @@ class Waiting(NamedTuple):
 
 
 class Conditions:
-    """Only the newest word on each pod is written, and only if it is news."""
+    """Only a pod's newest condition is written, and only if it has changed."""
 
-    def __init__(self, core: Binder) -> None:
-        self._core = core
+    def __init__(self, cluster: LiveCluster) -> None:
+        self._cluster = cluster
         self._wanted: dict[str, Waiting] = {}
         self._queued: set[str] = set()
         self._queue: asyncio.Queue[tuple[str, str]] = asyncio.Queue()
@@ -54,7 +54,7 @@ class Conditions:
         while True:
             key, uid = await self._queue.get()
             self._queued.remove(uid)
-            pod, waiting = self._core.stored(key, uid), self._wanted.get(uid)
+            pod, waiting = self._cluster.stored(key, uid), self._wanted.get(uid)
             if not (pod and waiting) or pod.spec.node_name:
                 continue
             try:
@@ -78,6 +78,6 @@ class Conditions:
             "metadata": {"resourceVersion": pod.metadata.resource_version},
             "status": {"conditions": [condition], "nominatedNodeName": waiting.nominated or None},
         }
-        await self._core.client.patch(
+        await self._cluster.client.patch(
             PODS, pod.name, body, namespace=pod.namespace, subresource="status", type="strategic"
         )

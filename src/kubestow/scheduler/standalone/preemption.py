@@ -1,4 +1,4 @@
-"""What is done for a pod that fits nowhere: preempting others, and freeing its own claims to go elsewhere."""
+"""Carries out what PostFilter found for an unschedulable pod: preempting victims, or deallocating its claims."""
 
 import asyncio
 import logging
@@ -6,68 +6,56 @@ from functools import partial
 
 from kubestow.api.dra import ResourceClaim
 from kubestow.api.pod import Pod
-from kubestow.engine.framework.filter_result import FilterResult
-from kubestow.engine.framework.runtime import Framework
-from kubestow.engine.plugins.dynamic_resources import DynamicResources
-from kubestow.engine.plugins.preemption import displaced, is_being_preempted, loses_nomination
-from kubestow.engine.snapshot import claims
+from kubestow.engine.framework.interface import Deallocation, Nomination
+from kubestow.engine.plugins.preemption import displaced, is_being_preempted
+from kubestow.engine.scheduling.cycle import ScheduleResult
 from kubestow.kube.errors import KubeError, NotFound
 from kubestow.kube.events import Recorder, timestamp
 from kubestow.kube.resources import PODS
 from kubestow.scheduler import metrics
-from kubestow.scheduler.binder import Binder
+from kubestow.scheduler.live_cluster import LiveCluster
 from kubestow.scheduler.standalone.claims import deallocate
 
 log = logging.getLogger(__name__)
 
 
 class Preemptor:
-    def __init__(self, core: Binder, events: Recorder) -> None:
-        self._core, self._events = core, events
+    def __init__(self, cluster: LiveCluster, events: Recorder) -> None:
+        self._cluster, self._events = cluster, events
         self._victims: dict[str, list[Pod]] = {}
-        """By the UID of the pod that waits for them. The watch may not show yet that they are leaving."""
+        """By the UID of the pod that waits for them. The watch may not show yet that they are terminating."""
 
-    def help(self, verdict: FilterResult, framework: Framework) -> str:
-        """Runs aside. Returns the pod's nominated node, if it now has one."""
-        core, pod = self._core, verdict.pod.pod
-        uid, nominated = pod.metadata.uid, pod.status.nominated_node_name
-        if stranded := self._stranded_claims(verdict):
-            core.spawn_afterwards(partial(self._deallocate, stranded))
+    def post_filter(self, result: ScheduleResult) -> str:
+        """Runs on the worker thread. Returns the pod's nominated node, if it now has one."""
+        cluster, pod = self._cluster, result.pod.pod
+        nominated = pod.status.nominated_node_name
+        if self._is_deleting_victims(pod):
             return nominated
-        stored = (core.stored(each.key, each.metadata.uid) for each in self._victims.get(uid, ()))
-        if any(each and not each.terminating and not each.finished for each in stored):
-            return nominated
-        if not (nomination := framework.post_filter(verdict)):
-            if nominated and loses_nomination(verdict, framework):
-                core.mirror.nominate(pod, nominated := "")
-            return nominated
-        for rival in displaced(verdict.pod, nomination.node, core.snapshot):
-            core.mirror.nominate(rival.pod, "")
-        core.mirror.nominate(pod, nomination.node)
-        victims = self._victims[uid] = [each.pod for each in nomination.victims]
-        core.spawn_afterwards(partial(self._preempt, pod, nomination.node, victims))
-        return nomination.node
+        match result.post_filter():
+            case Deallocation(claims):
+                stored = [claim for claim in claims if not cluster.cache.is_claim_assumed(claim.key)]
+                cluster.defer_spawn(partial(self._deallocate, stored))
+            case Nomination(nominated, victims):
+                for other in displaced(result.pod, nominated, cluster.snapshot):
+                    cluster.cache.nominate(other.pod, "")
+                cluster.cache.nominate(pod, nominated)
+                pods = self._victims[pod.metadata.uid] = [each.pod for each in victims]
+                cluster.defer_spawn(partial(self._preempt, pod, nominated, pods))
+            case None if nominated and result.loses_nomination():
+                cluster.cache.nominate(pod, nominated := "")
+        return nominated
 
     def discard(self, uid: str) -> None:
         self._victims.pop(uid, None)
 
-    def _stranded_claims(self, verdict: FilterResult) -> list[ResourceClaim]:
-        """Allocated claims that tie the pod to nodes that will not have it, and that no other pod uses."""
-        if not any(each.check and each.check.plugin == DynamicResources.name for each in verdict.rejections):
-            return []
-        return [
-            claim
-            for claim in verdict.pod.claims
-            if claim.status.allocation
-            and claim.status.allocation.node_selector
-            and not claims.released(claim, verdict.pod.pod).status.allocation
-            and not self._core.mirror.assume_cache.is_open("ResourceClaim", claim.key)
-        ]
+    def _is_deleting_victims(self, pod: Pod) -> bool:
+        stored = (self._cluster.stored(each.key, each.metadata.uid) for each in self._victims.get(pod.metadata.uid, ()))
+        return any(each and not each.terminating and not each.finished for each in stored)
 
-    async def _deallocate(self, stranded: list[ResourceClaim]) -> None:
-        for claim in stranded:
+    async def _deallocate(self, claims: list[ResourceClaim]) -> None:
+        for claim in claims:
             try:
-                await deallocate(self._core, claim)
+                await deallocate(self._cluster, claim)
             except KubeError as error:
                 log.warning("Cannot deallocate a claim", extra={"claim": claim.key, "error": str(error)})
 
@@ -76,8 +64,8 @@ class Preemptor:
             self.discard(pod.metadata.uid)
 
     async def _delete(self, victim: Pod, preemptor: Pod, node: str) -> bool:
-        client, uid = self._core.client, victim.metadata.uid
-        if not self._core.may_act():
+        client, uid = self._cluster.client, victim.metadata.uid
+        if not self._cluster.is_leader():
             return False
         if is_being_preempted(victim):
             return True

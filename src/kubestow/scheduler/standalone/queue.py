@@ -1,4 +1,4 @@
-"""Pending pods: ready by priority, backing off, or parked until something happens that may help them."""
+"""Pending pods: active, backing off, or unschedulable until a cluster event. As in pkg/scheduler/backend/queue."""
 
 import heapq
 import itertools
@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from kubestow.api.pod import Pod
 from kubestow.live.scheduler_cache import ClusterEvent
 
-FIRST_BACKOFF, LONGEST_BACKOFF = 0.25, 5.0
-PARKED_SECONDS = 60.0
-"""After this long a parked pod is tried anyway, in case it waits for something that makes no news."""
+INITIAL_BACKOFF, MAX_BACKOFF = 0.25, 5.0
+MAX_UNSCHEDULABLE_SECONDS = 60.0
+"""After this long an unschedulable pod is tried anyway, in case it waits for something that has no event."""
 
 
 @dataclass(slots=True, eq=False)
@@ -21,20 +21,20 @@ class QueuedPod:
     rank: tuple[int, float]
     failures: int = 0
     not_before: float = 0
-    held_since: float | None = None
+    waiting_since: float | None = None
     awaits: ClusterEvent | None = None
     ticket: int = 0
     """Heap items with another ticket are void."""
 
 
 class SchedulingQueue:
-    """A popped pod stays known, and is not popped again until it is parked or retried. Times are the caller's."""
+    """A popped pod stays known, and is not popped again until it is added back. Times are the caller's."""
 
     def __init__(self) -> None:
         self._entries: dict[str, QueuedPod] = {}
-        self._ready: list[tuple[tuple[int, float], int, QueuedPod]] = []
+        self._active: list[tuple[tuple[int, float], int, QueuedPod]] = []
         self._later: list[tuple[float, int, QueuedPod]] = []
-        self._parked: defaultdict[ClusterEvent, dict[str, QueuedPod]] = defaultdict(dict)
+        self._unschedulable: defaultdict[ClusterEvent, dict[str, QueuedPod]] = defaultdict(dict)
         self._tickets = itertools.count(1)
 
     def __len__(self) -> int:
@@ -51,17 +51,17 @@ class SchedulingQueue:
 
     def remove(self, uid: str) -> None:
         if entry := self._entries.pop(uid, None):
-            self._unpark(entry)
+            self._leave_unschedulable(entry)
             entry.ticket = 0
 
     def pop(self, now: float) -> QueuedPod | None:
         while self._later and self._later[0][0] <= now:
             _, ticket, entry = heapq.heappop(self._later)
             if entry.ticket == ticket:
-                self._unpark(entry)
-                heapq.heappush(self._ready, (entry.rank, ticket, entry))
-        while self._ready:
-            _, ticket, entry = heapq.heappop(self._ready)
+                self._leave_unschedulable(entry)
+                heapq.heappush(self._active, (entry.rank, ticket, entry))
+        while self._active:
+            _, ticket, entry = heapq.heappop(self._active)
             if entry.ticket == ticket:
                 return entry
         return None
@@ -69,7 +69,7 @@ class SchedulingQueue:
     @property
     def next_due(self) -> float:
         """No pod can be popped before this time."""
-        if self._ready:
+        if self._active:
             return -math.inf
         return self._later[0][0] if self._later else math.inf
 
@@ -79,36 +79,35 @@ class SchedulingQueue:
             self._push(entry, self._back_off(entry, now))
 
     def add_unschedulable(self, entry: QueuedPod, awaits: ClusterEvent, now: float) -> None:
-        """It fits nowhere."""
         self._back_off(entry, now)
-        self._add_unschedulable(entry, awaits, now + PARKED_SECONDS)
+        self._add_unschedulable(entry, awaits, now + MAX_UNSCHEDULABLE_SECONDS)
 
-    def hold(self, entry: QueuedPod, awaits: ClusterEvent, now: float, seconds: float) -> None:
-        """It is only waiting its turn, so its back-off does not grow."""
-        entry.not_before = now + FIRST_BACKOFF
+    def add_waiting(self, entry: QueuedPod, awaits: ClusterEvent, now: float, seconds: float) -> None:
+        """It is gated, or waits for a topology report, so its back-off does not grow."""
+        entry.not_before = now + INITIAL_BACKOFF
         self._add_unschedulable(entry, awaits, now + seconds)
 
-    def wake(self, events: ClusterEvent) -> None:
-        for awaits, entries in self._parked.items():
+    def requeue(self, events: ClusterEvent) -> None:
+        for awaits, entries in self._unschedulable.items():
             for entry in list(entries.values()) if awaits & events else ():
                 self._push(entry, entry.not_before)
 
     def _back_off(self, entry: QueuedPod, now: float) -> float:
-        entry.not_before = now + min(LONGEST_BACKOFF, FIRST_BACKOFF * (1 << min(entry.failures, 10)))
+        entry.not_before = now + min(MAX_BACKOFF, INITIAL_BACKOFF * (1 << min(entry.failures, 10)))
         entry.failures += 1
         return entry.not_before
 
     def _add_unschedulable(self, entry: QueuedPod, awaits: ClusterEvent, until: float) -> None:
         self._push(entry, until)
         entry.awaits = awaits
-        self._parked[awaits][entry.uid] = entry
+        self._unschedulable[awaits][entry.uid] = entry
 
     def _push(self, entry: QueuedPod, due: float) -> None:
-        self._unpark(entry)
+        self._leave_unschedulable(entry)
         entry.ticket = next(self._tickets)
         heapq.heappush(self._later, (due, entry.ticket, entry))
 
-    def _unpark(self, entry: QueuedPod) -> None:
+    def _leave_unschedulable(self, entry: QueuedPod) -> None:
         if entry.awaits is not None:
-            del self._parked[entry.awaits][entry.uid]
+            del self._unschedulable[entry.awaits][entry.uid]
             entry.awaits = None

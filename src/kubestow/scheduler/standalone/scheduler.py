@@ -6,13 +6,12 @@ import time
 from collections.abc import Callable
 from typing import NoReturn
 
-import numpy as np
-
-from kubestow.api import crane
+from kubestow.api import kinds
+from kubestow.api.kind import ReadBy
 from kubestow.api.pod import Pod
 from kubestow.engine.framework.filter_result import FilterResult
-from kubestow.engine.framework.interface import PluginFailure, Unschedulable
-from kubestow.engine.framework.runtime import Framework
+from kubestow.engine.framework.interface import Unschedulable
+from kubestow.engine.scheduling.cycle import Outcome, ScheduleResult, SchedulingCycle
 from kubestow.engine.scheduling.handle import Handle
 from kubestow.engine.scheduling.placer import fit_error
 from kubestow.engine.snapshot import PodInfo
@@ -25,13 +24,15 @@ from kubestow.kube.login import Login
 from kubestow.kube.probes import Probes
 from kubestow.kube.resources import PODS
 from kubestow.kube.waiting import within
-from kubestow.live import SCHEDULING_KINDS, Change
+from kubestow.live import Change
 from kubestow.live.assume_cache import Reservation
 from kubestow.live.node_topology import TopologyRules
 from kubestow.live.scheduler_cache import ClusterEvent
 from kubestow.live.topology_cache import HELD
+from kubestow.manifests.registry import read_by
 from kubestow.scheduler import metrics
-from kubestow.scheduler.binder import Binder
+from kubestow.scheduler.binder import bind
+from kubestow.scheduler.live_cluster import EventHandler, LiveCluster
 from kubestow.scheduler.standalone.claims import reserve_claim
 from kubestow.scheduler.standalone.conditions import Conditions, Waiting
 from kubestow.scheduler.standalone.preemption import Preemptor
@@ -40,10 +41,10 @@ from kubestow.scheduler.standalone.volumes import bind_volumes
 
 log = logging.getLogger(__name__)
 
-MOST_BINDS = 48
+MAX_BINDS = 48
 BATCH_SECONDS = 0.02
-QUIET_HOLD_SECONDS = 5.0
-"""A hold shorter than this is routine, and is not written into the pod."""
+QUIET_WAIT_SECONDS = 5.0
+"""A shorter wait for a topology report is routine, and is not written into the pod's status."""
 _STUCK_SECONDS = 120
 _CYCLE = metrics.DECIDING.labels("cycle")
 
@@ -52,120 +53,120 @@ async def run(
     probes: Probes, *, login: Login, handle: Handle, rules: TopologyRules, lease: str | None, namespace: str
 ) -> None:
     async with Client(login, name="kubestow-scheduler") as client:
-        core = Binder(client, handle, SCHEDULING_KINDS, rules)
-        if not lease:
-            probes.ready_when("cluster", lambda: core.ready)
-            await Scheduler(core).run(probes)
-            return
+        election = Election(client, lease, namespace or client.namespace) if lease else None
+
+        def is_leader() -> bool:
+            return not election or election.leading
+
+        cluster = LiveCluster(client, handle, read_by(ReadBy.SCHEDULER), rules, is_leader)
+        probes.ready_when("cluster", lambda: cluster.ready or not is_leader())
         # The cluster is listed only once the lease is ours, so that the list has all that the last leader did.
-        election = Election(client, lease, namespace or client.namespace)
-        core.may_act = lambda: election.leading
-        probes.ready_when("cluster", lambda: core.ready or not election.leading)
-        await election.run(lambda: Scheduler(core).run(probes))
+        await (election.run(lambda: Scheduler(cluster).run(probes)) if election else Scheduler(cluster).run(probes))
 
 
-class Scheduler:
-    def __init__(self, core: Binder) -> None:
-        self._core = core
+class Scheduler(EventHandler):
+    def __init__(self, cluster: LiveCluster) -> None:
+        self._cluster = cluster
         self._queue = SchedulingQueue()
-        self._events = Recorder(core.client, next(iter(core.handle.frameworks)), writers=MOST_BINDS)
-        self._conditions = Conditions(core)
-        self._room = Preemptor(core, self._events)
+        self._events = Recorder(cluster.client, next(iter(cluster.handle.frameworks)), writers=MAX_BINDS)
+        self._conditions = Conditions(cluster)
+        self._preemptor = Preemptor(cluster, self._events)
         self._woken = asyncio.Event()
         self._binds = 0
-        core.on_change = self._changed
-        core.on_expiry = lambda pod: self._queue.retry(pod.metadata.uid, time.monotonic())
+        self._cycle = SchedulingCycle(cluster.handle, pre_filter=self._awaited_claim, permit=cluster.permit)
         metrics.WAITING.set_function(lambda: len(self._queue))
 
     async def run(self, probes: Probes) -> None:
-        async with asyncio.TaskGroup() as tasks:
-            tasks.create_task(self._events.run())
-            tasks.create_task(self._conditions.run())
-            await self._core.start(tasks)
+        async with self._cluster.following(self):
+            self._cluster.spawn(self._events.run())
+            self._cluster.spawn(self._conditions.run())
             await self._serve(probes.watchdog("scheduling", _STUCK_SECONDS))
 
     async def _serve(self, beat: Callable[[], None]) -> NoReturn:
-        core = self._core
+        cluster = self._cluster
         while True:
             beat()
-            async with core.writer.turn:
-                await core.catch_up()
+            async with cluster.lock:
+                await cluster.catch_up()
                 self._woken.clear()
-                self._queue.wake(core.mirror.take_events())
+                self._queue.requeue(cluster.cache.take_events())
                 if (pause := self._pause()) <= 0:
-                    await core.writer.to_thread(self._decide_some, MOST_BINDS - self._binds)
+                    await cluster.lock.to_thread(self._schedule_some, MAX_BINDS - self._binds)
             if pause > 0:
                 await within(pause, self._woken.wait())
 
     def _pause(self) -> float:
         """How long there is nothing to do, unless something happens."""
-        if self._binds >= MOST_BINDS or not self._core.ready:
+        if self._binds >= MAX_BINDS or not self._cluster.ready:
             return 1.0
         return min(1.0, self._queue.next_due - time.monotonic())
 
-    def _changed(self, changes: list[Change]) -> None:
+    # Hearing of changes, with the lock held.
+
+    def on_change(self, changes: list[Change]) -> None:
         for kind, old, new in changes:
-            if kind != "Pod":
+            if kind is not kinds.POD:
                 continue
             if isinstance(new, Pod) and self._is_ours(new):
-                if not isinstance(old, Pod) or _asks(old) != _asks(new):
-                    self._queue.add(new)
-                    for fault in crane.invalid_annotations(new) if self._core.cpu_policies else ():
-                        self._events.record(PODS, new.metadata, crane.INVALID_REASON, fault, warning=True)
+                if not isinstance(old, Pod) or self._inputs(old) != self._inputs(new):
+                    self._enqueue(new)
             elif old and isinstance(old, Pod) and not old.spec.node_name:
-                for keeper in (self._queue.remove, self._conditions.discard, self._room.discard):
-                    keeper(old.metadata.uid)
+                for discard in (self._queue.remove, self._conditions.discard, self._preemptor.discard):
+                    discard(old.metadata.uid)
         self._woken.set()
+
+    def on_expiry(self, pod: Pod) -> None:
+        self._queue.retry(pod.metadata.uid, time.monotonic())
+
+    def _enqueue(self, pod: Pod) -> None:
+        self._queue.add(pod)
+        for plugin in self._cluster.handle.frameworks[pod.spec.scheduler_name].plugins:
+            for reason, message in plugin.warning_events(pod):
+                self._events.record(PODS, pod.metadata, reason, message, warning=True)
+
+    def _inputs(self, pod: Pod) -> object:
+        """What a cycle reads of the pod."""
+        annotations = pod.annotation_values(self._cluster.handle.annotations)
+        return pod.spec, pod.labels, pod.status.resource_claim_statuses, annotations
 
     def _is_ours(self, pod: Pod) -> bool:
         waiting = not (pod.spec.node_name or pod.terminating or pod.finished)
-        return waiting and pod.spec.scheduler_name in self._core.handle.frameworks
+        return waiting and pod.spec.scheduler_name in self._cluster.handle.frameworks
 
-    # Deciding, which runs aside.
+    # The scheduling cycle, on the worker thread.
 
-    def _decide_some(self, most_binds: int) -> None:
+    def _schedule_some(self, max_binds: int) -> None:
         began = now = time.monotonic()
-        while now - began < BATCH_SECONDS and most_binds:
-            self._queue.wake(self._core.mirror.take_events())
+        while now - began < BATCH_SECONDS and max_binds:
+            self._queue.requeue(self._cluster.cache.take_events())
             if not (entry := self._queue.pop(now)):
                 return
             try:
-                result = self._decide(entry, now)
+                outcome = self._schedule_one(entry, now)
             except Exception:  # one strange pod must not stop all others
                 log.exception("Cannot schedule a pod", extra={"pod": entry.key})
                 self._queue.retry(entry.uid, now)
-                result = "error"
+                outcome = Outcome.ERROR
             before, now = now, time.monotonic()
-            metrics.ATTEMPTS.labels(result).inc()
+            metrics.ATTEMPTS.labels(outcome.value).inc()
             _CYCLE.observe(now - before)
-            most_binds -= result == "placed"
+            max_binds -= outcome is Outcome.SCHEDULED
 
-    def _decide(self, entry: QueuedPod, now: float) -> str:
-        core = self._core
-        pod = core.mirror.pending(core.pods[entry.key])
-        framework = core.handle.framework(pod)
-        if framework.gate(pod):
-            self._queue.hold(entry, ClusterEvent.NONE, now, 3600)
-            return "gated"
-        if reason := self._awaited_claim(pod):
-            verdict = FilterResult.stopped(pod, core.snapshot, reason)
+    def _schedule_one(self, entry: QueuedPod, now: float) -> Outcome:
+        cluster = self._cluster
+        pod = cluster.cache.pending(cluster.pods[entry.key])
+        [result] = self._cycle.schedule([pod])
+        if result.assignment:
+            cluster.lock.defer(self._start_binding, pod.pod, result.assignment.node, cluster.cache.assume(result))
+        elif result.outcome is Outcome.GATED:
+            self._queue.add_waiting(entry, ClusterEvent.NONE, now, 3600)
+        elif result.outcome is Outcome.NOT_PERMITTED:
+            self._wait_for_topology(entry, result.filtered, now)
+        elif result.outcome is Outcome.UNSCHEDULABLE:
+            self._unschedulable(entry, result, now)
         else:
-            verdict = framework.filter(pod, core.snapshot)
-        if (row := framework.choose(verdict)) is None:
-            return self._fits_nowhere(entry, verdict, framework, now)
-        if not core.topology_cache.cleared(pod, np.array([row]))[0]:
-            cleared = verdict.feasible.copy()
-            cleared[verdict.feasible] = core.topology_cache.cleared(pod, verdict.feasible.nonzero()[0])
-            if (row := framework.choose(verdict, cleared)) is None:
-                return self._hold(entry, verdict, now)
-        node = core.snapshot.at(row).name
-        try:
-            reservation = core.mirror.assume(pod, node, framework)
-        except (Unschedulable, PluginFailure) as error:
-            core.writer.afterwards(self._failed, pod.pod, error)
-            return "error"
-        core.writer.afterwards(self._start_binding, pod.pod, node, reservation)
-        return "placed"
+            cluster.lock.defer(self._failed, pod.pod, result.message)
+        return result.outcome
 
     def _awaited_claim(self, pod: PodInfo) -> str | None:
         """The engine would go ahead with the claims that controllers are about to make. A real bind cannot."""
@@ -173,94 +174,84 @@ class Scheduler:
         for reference in pod.spec.resource_claims:
             if reference.resource_claim_template_name and reference.name not in made:
                 return f'the ResourceClaim for "{reference.name}" is not created yet'
-        for _, claim in claims_of(pod.pod, self._core.snapshot.cluster):
+        for _, claim in claims_of(pod.pod, self._cluster.snapshot.cluster):
             if claim and not claim.metadata.uid:
                 return f'waiting for ephemeral volume controller to create the persistentvolumeclaim "{claim.name}"'
         return None
 
-    def _hold(self, entry: QueuedPod, verdict: FilterResult, now: float) -> str:
-        if entry.held_since is None:
-            entry.held_since = now
-        long = now - entry.held_since >= QUIET_HOLD_SECONDS
+    def _wait_for_topology(self, entry: QueuedPod, filtered: FilterResult, now: float) -> None:
+        if entry.waiting_since is None:
+            entry.waiting_since = now
+        long = now - entry.waiting_since >= QUIET_WAIT_SECONDS
         if long:
-            message = f"0/{len(verdict.snapshot.rows)} nodes are available: {verdict.feasible.sum()} {HELD}."
-            waiting = Waiting("WaitingForTopology", message, verdict.pod.pod.status.nominated_node_name)
-            self._core.writer.afterwards(self._tell, verdict.pod.pod, waiting)
-        self._queue.hold(entry, _may_help(verdict.pod), now, 60 if long else QUIET_HOLD_SECONDS)
-        return "held"
+            message = f"0/{len(filtered.snapshot.rows)} nodes are available: {filtered.feasible.sum()} {HELD}."
+            waiting = Waiting("WaitingForTopology", message, filtered.pod.pod.status.nominated_node_name)
+            self._cluster.lock.defer(self._report, filtered.pod.pod, waiting)
+        self._queue.add_waiting(entry, _queueing_hints(filtered.pod), now, 60 if long else QUIET_WAIT_SECONDS)
 
-    def _fits_nowhere(self, entry: QueuedPod, verdict: FilterResult, framework: Framework, now: float) -> str:
-        if verdict.failed:
-            self._core.writer.afterwards(self._failed, verdict.pod.pod, PluginFailure(verdict.message))
-            return "error"
-        failure, entry.held_since = fit_error(verdict, diagnose=False), None
-        waiting = Waiting("Unschedulable", failure.message, self._room.help(verdict, framework))
-        self._core.writer.afterwards(self._tell, verdict.pod.pod, waiting)
-        self._queue.add_unschedulable(
-            entry,
-            _may_help(verdict.pod) | (ClusterEvent.NEIGHBOURS if failure.may_pass_later else ClusterEvent.NONE),
-            now,
+    def _unschedulable(self, entry: QueuedPod, result: ScheduleResult, now: float) -> None:
+        error, entry.waiting_since = fit_error(result.filtered, diagnose=False), None
+        waiting = Waiting("Unschedulable", error.message, self._preemptor.post_filter(result))
+        self._cluster.lock.defer(self._report, result.pod.pod, waiting)
+        events = _queueing_hints(result.pod) | (
+            ClusterEvent.ASSIGNED_POD if error.may_pass_later else ClusterEvent.NONE
         )
-        return "unschedulable"
+        self._queue.add_unschedulable(entry, events, now)
 
-    # Acting, on the event loop.
+    # The binding cycle, on the event loop.
 
     def _start_binding(self, pod: Pod, node: str, reservation: Reservation) -> None:
         self._conditions.discard(pod.metadata.uid)
         self._binds += 1
-        self._core.spawn(self._bind(pod, node, reservation))
+        self._cluster.spawn(self._bind(pod, node, reservation))
 
     async def _bind(self, pod: Pod, node: str, reservation: Reservation) -> None:
-        core = self._core
+        cluster = self._cluster
         try:
-            await self._prepare(pod, node, reservation)
-            await core.bind(pod, node)
+            await self._pre_bind(pod, node, reservation)
+            await bind(cluster, pod, node)
         except (Unschedulable, KubeError) as error:
-            async with core.writer.turn:
-                self._failed(pod, error)
+            async with cluster.lock:
+                self._failed(pod, str(error))
         else:
             self._events.record(PODS, pod.metadata, "Scheduled", f"Successfully assigned {pod.key} to {node}")
         finally:
             self._binds -= 1
             self._woken.set()
 
-    async def _prepare(self, pod: Pod, node: str, reservation: Reservation) -> None:
-        core = self._core
+    async def _pre_bind(self, pod: Pod, node: str, reservation: Reservation) -> None:
+        cluster = self._cluster
         try:
             if reservation.volume_claims:
                 self._binds -= 1  # provisioning takes minutes, and other pods must not wait for it
                 self._woken.set()
                 try:
-                    await bind_volumes(core, pod, node, reservation.volume_claims)
+                    await bind_volumes(cluster, pod, node, reservation.volume_claims)
                 finally:
                     self._binds += 1
             for claim in reservation.claims:
-                await reserve_claim(core, claim, pod)
+                await reserve_claim(cluster, claim, pod)
         except (Unschedulable, KubeError):
-            await core.forget(pod.metadata.uid)
+            await cluster.forget(pod.metadata.uid)
             raise
 
-    def _failed(self, pod: Pod, error: Exception) -> None:
-        core, uid = self._core, pod.metadata.uid
-        if (stored := core.stored(pod.key, uid)) and self._is_ours(stored):
-            log.info("Cannot bind a pod", extra={"pod": pod.key, "error": str(error)})
-            if not core.topology_cache.lookup(uid):
-                self._tell(pod, Waiting("SchedulerError", str(error), pod.status.nominated_node_name))
+    def _failed(self, pod: Pod, error: str) -> None:
+        cluster, uid = self._cluster, pod.metadata.uid
+        if (stored := cluster.stored(pod.key, uid)) and self._is_ours(stored):
+            log.info("Cannot bind a pod", extra={"pod": pod.key, "error": error})
+            if not cluster.cache.assumed_pod(uid):
+                self._report(pod, Waiting("SchedulerError", error, pod.status.nominated_node_name))
                 self._queue.retry(uid, time.monotonic())
 
-    def _tell(self, pod: Pod, waiting: Waiting) -> None:
+    def _report(self, pod: Pod, waiting: Waiting) -> None:
         self._conditions.set(pod, waiting)
         self._events.record(PODS, pod.metadata, "FailedScheduling", waiting.message, warning=True)
 
 
-def _asks(pod: Pod) -> object:
-    return pod.spec, pod.labels, pod.status.resource_claim_statuses, crane.wording(pod)
-
-
-def _may_help(pod: PodInfo) -> ClusterEvent:
+def _queueing_hints(pod: PodInfo) -> ClusterEvent:
     needs = {
         ClusterEvent.TOPOLOGY: pod.resources.pod_request,
         ClusterEvent.DEVICES: pod.spec.resource_claims,
         ClusterEvent.STORAGE: pod.spec.volumes,
     }
-    return ClusterEvent(sum(events.value for events, needed in needs.items() if needed)) | ClusterEvent.ROOM
+    return ClusterEvent(sum(events.value for events, needed in needs.items() if needed)) | ClusterEvent.NODE_RESOURCES

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from kubestow.api.cluster import Cluster
+from kubestow.api.kinds import CSI_NODE, PERSISTENT_VOLUME, PERSISTENT_VOLUME_CLAIM, STORAGE_CLASS, VOLUME_ATTACHMENT
 from kubestow.api.pod import Pod
 from kubestow.engine.arrays import Integers, Rows
 from kubestow.engine.framework.interface import BuiltIn, Filter, Invalidates, Status
@@ -58,7 +59,7 @@ def _disks(pod: Pod, cluster: Cluster) -> set[_Disk]:
 
 
 class _Attached(Tracker):
-    tables = ("volumes", "volume_claims", "volume_attachments", "csi_nodes", "storage_classes")
+    kinds = (PERSISTENT_VOLUME, PERSISTENT_VOLUME_CLAIM, VOLUME_ATTACHMENT, CSI_NODE, STORAGE_CLASS)
 
     def __init__(self, snapshot: Snapshot) -> None:
         super().__init__(snapshot)

@@ -4,6 +4,7 @@ from collections import defaultdict
 
 import numpy as np
 
+from kubestow.api.kinds import CSI_STORAGE_CAPACITY, PERSISTENT_VOLUME
 from kubestow.api.selectors import Requirement
 from kubestow.api.storage import PersistentVolume, PersistentVolumeClaim, StorageClass
 from kubestow.engine.arrays import Integers, Mask
@@ -29,7 +30,7 @@ def is_reserved_for(volume: PersistentVolume, claim: PersistentVolumeClaim) -> b
 
 
 class VolumeSupply(Tracker):
-    tables = ("volumes", "storage_capacities")
+    kinds = (PERSISTENT_VOLUME, CSI_STORAGE_CAPACITY)
 
     def __init__(self, snapshot: Snapshot) -> None:
         super().__init__(snapshot)

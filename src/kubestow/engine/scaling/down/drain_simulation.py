@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+from kubestow.api import kinds
 from kubestow.api.pod import Pod
 from kubestow.api.pod_traits import needs_rescheduling, replacement_pod
 from kubestow.api.taints import Taint
@@ -41,7 +42,7 @@ def evict(pod: PodInfo, snapshot: Snapshot) -> Pod:
         snapshot.remove_pod(pod.key)
     for volume, claim in claims_of(pod.pod, snapshot.cluster):
         if volume.ephemeral and claim:
-            snapshot.journal.put(snapshot.cluster.volume_claims, claim.key, None)
+            snapshot.put_object(kinds.PERSISTENT_VOLUME_CLAIM, claim.key, None)
     return replacement_pod(pod.pod)
 
 

@@ -57,7 +57,7 @@ def _eviction_sets(
     snapshot = verdict.snapshot
     movable: dict[int, list[PodInfo]] = {}
     for rejection in verdict.rejections:
-        if rejection.check and rejection.check.plugin == KubeletAdmission.name:
+        if rejection.prepared and rejection.prepared.plugin == KubeletAdmission.name:
             for row in rejection.rows.tolist():
                 if among is not None and snapshot.at(row).name not in among:
                     continue

@@ -127,9 +127,10 @@ class NodeGroups:
             if template and template.empty.topology and name not in cluster.topologies:
                 stand_ins[name] = template.empty.topology
         snapshot = Snapshot(cluster, stand_ins)
-        for name in self.upcoming if with_upcoming and cluster.crane_topologies else ():
-            if (template := self.template_of(self.nodes[name])) and template.crane_topology:
-                snapshot.cluster.crane_topologies.setdefault(name, template.crane_topology)
+        for name in self.upcoming if with_upcoming else ():
+            template = self.template_of(self.nodes[name])
+            for kind, each in template.objects.items() if template else ():
+                snapshot.cluster.objects(kind).setdefault(name, each)
         for message, subject in self._warnings:
             snapshot.warn(message, subject)
         return snapshot

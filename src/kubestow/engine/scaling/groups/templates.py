@@ -1,20 +1,19 @@
 """What a new node of a group will be like."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 
 from kubestow.api.cluster import Cluster
-from kubestow.api.crane import CraneTopology
 from kubestow.api.dra import ResourceSlice
 from kubestow.api.fingerprint import FINGERPRINT
-from kubestow.api.meta import ObjectMeta
+from kubestow.api.kind import Kind
+from kubestow.api.meta import Object, ObjectMeta
 from kubestow.api.node import HOSTNAME, Node, NodeSpec, NodeStatus
 from kubestow.api.node_group import DEFAULT_PLATFORM, LearnedTemplate, NodeGroup, NodeTemplate
 from kubestow.api.pod import Pod
 from kubestow.api.pod_traits import is_daemon, is_mirror
 from kubestow.api.quantity import quantity
 from kubestow.api.resources import PODS
-from kubestow.api.storage import CSINode
 from kubestow.api.topology import NodeResourceTopology
 from kubestow.engine.dra.pools import gather, pool_id
 from kubestow.engine.numa.nrt import POD_HOLDINGS
@@ -31,8 +30,8 @@ class Template:
     empty: NodeInfo
     residents: tuple[Pod, ...] = ()
     """A member's static pods, and its pods of DaemonSets that are not in the input."""
-    csi_node: CSINode | None = None
-    crane_topology: CraneTopology | None = None
+    objects: Mapping[Kind[Object], Object] = field(default_factory=dict)
+    """A member's objects of the kinds that are `per_node`, such as its CSINode."""
 
     def node(self, name: str) -> NodeInfo:
         """A new node, without pods."""
@@ -83,8 +82,7 @@ def make_template(
     return Template(
         NodeInfo(node, slices, topology=_unused(topology) if topology else None),
         seen.pods,
-        cluster.csi_nodes.get(member.name) if member else None,
-        cluster.crane_topologies.get(member.name) if member else None,
+        cluster.of_node(member.name) if member else {},
     )
 
 

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from kubestow.api import kinds
 from kubestow.api.meta import signature
 from kubestow.api.pod_traits import without_pod_affinity
 from kubestow.api.resources import PODS
@@ -78,7 +79,7 @@ def survey(
         for batch in found.batches:
             for index in np.flatnonzero(batch.per_node > 1):
                 offering = found.offerings[index]
-                if _totals_may_mislead(batch.pods[0], offering):
+                if handle.assigns_numa_nodes(batch.pods[0]) or _totals_may_mislead(batch.pods[0], offering):
                     some = batch.pods[: int(batch.per_node[index])]
                     batch.per_node[index] = max(1, _count_admitted(some, names[offering], handle))
     return found
@@ -145,20 +146,18 @@ def _favourites(found: EquivalenceGroups, price: Floats) -> Mask:
         favour(batch.per_node.clip(max=len(batch.pods)), 1)
     # A mix of pods may fill a node that none of them fills alone.
     served = np.array([(batch.per_node > 0) * len(batch.pods) for batch in found.batches]).T
-    pod_request = served @ np.array([batch.needs for batch in found.batches])
-    nodes_needed = (pod_request / found.room.clip(1)).max(axis=1)
+    demand = served @ np.array([batch.needs for batch in found.batches])
+    nodes_needed = (demand / found.room.clip(1)).max(axis=1)
     favour(served.sum(axis=1) / nodes_needed.clip(1), _FEW_OFFERS // 2)
     return kept
 
 
 def _totals_may_mislead(pod: PodInfo, offering: Offering) -> bool:
     template = offering.template
-    if template.crane_topology and pod.cpu_wish:
-        return True
     return bool(
         pod.claims
         or (pod.resources.pod_request and template.empty.topology)
-        or (pod.spec.volumes and template.csi_node)
+        or (pod.spec.volumes and kinds.CSI_NODE in template.objects)
     )
 
 

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 from kubestow.api.pod import Pod
-from kubestow.api.pod_traits import equivalence_key
 from kubestow.engine.framework.filter_result import FilterResult
 from kubestow.engine.scaling.groups.limits import LimitUsage, exceeded
 from kubestow.engine.scaling.groups.node_groups import NodeGroups
@@ -25,7 +24,7 @@ def reasons_by_group(
     with snapshot.trial():
         samples = {snapshot.rows[name]: offering for name, offering in add_nodes(NodeCounts(offerings), handle).items()}
         for pod in pods:
-            if (likeness := equivalence_key(pod)) not in answers:
+            if (likeness := handle.equivalence_key(pod)) not in answers:
                 answers[likeness] = _reasons(handle.filter(snapshot.pod_info(pod)), samples, fleet, headroom)
             found[pod.key] = answers[likeness]
     return found

@@ -67,10 +67,8 @@ def add_nodes(order: NodeCounts, handle: Handle) -> dict[str, Offering]:
 
 def _start(template: Template, name: str, handle: Handle) -> None:
     snapshot, node = handle.snapshot, template.node(name)
-    if template.csi_node:
-        snapshot.journal.put(snapshot.cluster.csi_nodes, name, template.csi_node)
-    if template.crane_topology:
-        snapshot.journal.put(snapshot.cluster.crane_topologies, name, template.crane_topology)
+    for kind, each in template.objects.items():
+        snapshot.put_object(kind, name, each)
     snapshot.add_node(node)
     room = amounts(node.node.allocatable)
     for pod in map(snapshot.pod_info, template.first_pods(node.node, snapshot.cluster)):
@@ -80,7 +78,7 @@ def _start(template: Template, name: str, handle: Handle) -> None:
             continue
         room = {resource: amount - needs.get(resource, 0) for resource, amount in room.items()}
         with contextlib.suppress(Unschedulable, PluginFailure):  # it waits for its devices, and takes up nothing
-            handle.framework(pod).bind(pod, name, snapshot)
+            handle.framework(pod).assume(pod, name, snapshot)
 
 
 def needs_of(pod: PodInfo) -> Amounts:

@@ -7,7 +7,6 @@ import numpy as np
 from kubestow.api.meta import signature
 from kubestow.api.node import HOSTNAME
 from kubestow.api.pod import Pod, PodSpec
-from kubestow.api.pod_traits import equivalence_key
 from kubestow.api.quantity import quantity
 from kubestow.api.resources import PODS
 from kubestow.engine.arrays import Floats, Integers, Mask
@@ -33,7 +32,7 @@ class TopologyDomains:
         questions: dict[bytes, tuple[PodSpec, set[str], Mask | None]] = {}
         allowed, lonely = [], []
         for index, pod in enumerate(pods):
-            likeness = equivalence_key(pod.pod)
+            likeness = self._handle.equivalence_key(pod.pod)
             if likeness not in questions:
                 spec = _across_hosts(pod.spec)
                 keys = {t.topology_key for t in sought if t.label_selector and t.label_selector.matches(pod.labels)}

@@ -49,7 +49,7 @@ def test_cancelled_work_keeps_its_turn_until_its_thread_ends():
         began.set()
         go_on.wait(30)
         steps.append("first")
-        writer.afterwards(steps.append, "an effect of cancelled work")
+        writer.defer(steps.append, "an effect of cancelled work")
 
     async def cancel_and_go_on():
         first = asyncio.create_task(writer.run(work))

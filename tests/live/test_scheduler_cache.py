@@ -8,8 +8,9 @@ import pytest
 from msgspec import Raw, json
 
 from kubestow.api.fingerprint import FINGERPRINT, fingerprint
-from kubestow.api.kinds import KINDS
+from kubestow.api.kinds import BY_NAME
 from kubestow.api.meta import convert
+from kubestow.engine.scheduling.cycle import Outcome, ScheduleResult, assignment
 from kubestow.engine.scheduling.handle import Handle
 from kubestow.engine.snapshot import Snapshot
 from kubestow.live import LiveCache
@@ -38,26 +39,26 @@ def named(*names):
 
 
 class World:
-    """A mirror of one node `n` with two zones of 8 CPUs. The test plays the API server, and the clock."""
+    """A scheduler cache of one node `n` with two zones of 8 CPUs. The test plays the API server, and the clock."""
 
     def __init__(self, **rules):
-        self.now, self.cache = 1e9, LiveCache(None)
-        self.mirror = SchedulerCache(self.cache, TopologyRules(**rules), lambda: self.now)
-        self.topology_cache = self.mirror.topology_cache
+        self.now, self.informers = 1e9, LiveCache(None, [])
+        self.cache = SchedulerCache(self.informers, TopologyRules(**rules), lambda: self.now)
+        self.topology_cache = self.cache.topology_cache
         self.handle = Handle(plugins=[self.topology_cache.plugin])
-        self.handle.lister.delegate = self.mirror.snapshot
+        self.handle.lister.delegate = self.cache.snapshot
         self.store(objects.node("n", {"cpu": "64"}))
 
     def store(self, body):
-        new = Decoding(KINDS[body["kind"]])(Raw(json.encode(body)), body["apiVersion"].rpartition("/")[2])
+        new = Decoding(BY_NAME[body["kind"]])(Raw(json.encode(body)), body["apiVersion"].rpartition("/")[2])
         self._change(body["kind"], new.key, new)
 
     def delete(self, kind, key):
         self._change(kind, key, None)
 
     def _change(self, kind, key, new):
-        self.cache._enqueue(kind, self.cache._tables[kind].get(key), new)
-        self.mirror.update(self.cache.apply())
+        self.informers._enqueue(BY_NAME[kind], self.informers._tables[BY_NAME[kind]].get(key), new)
+        self.cache.update(self.informers.apply())
 
     def report(self, free, holdings=None, **attributes):
         self.store(topology("n", free, holdings, **attributes))
@@ -69,24 +70,28 @@ class World:
         self.store(body | {"metadata": metadata, "spec": body["spec"] | {"nodeName": "n"}, "status": status})
 
     def info(self, body):
-        return self.mirror.pending(convert(body, KINDS["Pod"].struct))
+        return self.cache.pending(convert(body, BY_NAME["Pod"].struct))
 
     def assume(self, body):
         self.store(body)
-        self.mirror.assume(info := self.info(body), "n", self.handle.framework(info))
+        info, snapshot = self.info(body), self.cache.snapshot
+        framework = self.handle.framework(info)
+        there = assignment(info, snapshot.rows["n"], framework, snapshot)
+        assumed = framework.assume(info, "n", snapshot)  # whether or not it fits, as another decision may have
+        self.cache.assume(ScheduleResult(assumed, framework, Outcome.SCHEDULED, None, there))
 
     def wait(self, seconds):
         self.now += seconds
-        return self.mirror.expire()
+        return self.cache.expire()
 
     def answer(self, *cpus):
-        info, row = self.info(pod("asking", *cpus)), self.mirror.snapshot.rows["n"]
+        info, row = self.info(pod("asking", *cpus)), self.cache.snapshot.rows["n"]
         if not (verdict := self.handle.filter(info)).feasible[row]:
             return "barred" if "topology report" in verdict.message else "no"
         return "yes" if self.topology_cache.cleared(info, np.array([row]))[0] else "wait"
 
     def free(self):
-        return [zone.resources["cpu"].free // 1000 for zone in self.mirror.snapshot.numa_states[0].zones]
+        return [zone.resources["cpu"].free // 1000 for zone in self.cache.snapshot.numa_states[0].zones]
 
 
 def test_a_pod_is_counted_once_at_every_stage_of_its_life():
@@ -132,14 +137,14 @@ def test_an_assumption_is_made_once_and_may_be_forgotten_twice_or_expire():
     world.assume(pod("a", 6))
     with pytest.raises(ValueError, match="already assumed"):
         world.topology_cache.assume(world.info(pod("a", 6)).pod, "n", {})
-    world.mirror.forget("a")
-    world.mirror.forget("a")
+    world.cache.forget("a")
+    world.cache.forget("a")
     assert (world.free(), world.topology_cache.lookup("a")) == ([8, 8], None)
     world.assume(pod("a", 6))
     assert world.wait(10_000) == [], "a bind that is under way never expires"
     world.topology_cache.lookup("a").expires = world.now + 40
     assert [each.name for each in world.wait(41)] == ["a"]
-    assert (world.free(), world.mirror.snapshot.pod_rows) == ([8, 8], {})
+    assert (world.free(), world.cache.snapshot.pod_rows) == ([8, 8], {})
 
 
 def test_a_bind_waits_if_another_order_of_admission_would_fail():
@@ -311,12 +316,12 @@ def test_the_mirror_judges_as_a_fresh_snapshot_does(seed):
         )
         body["metadata"] |= {"namespace": "default"} if body["kind"] == "Service" else {}
         key = "/".join(filter(None, (body["metadata"].get("namespace"), body["metadata"]["name"])))
-        if key in world.cache._tables[body["kind"]] and chance.random() < 0.3:
+        if key in world.informers._tables[body["kind"]] and chance.random() < 0.3:
             world.delete(body["kind"], key)
         else:
             world.store({"apiVersion": "v1"} | body)
         fresh = Handle()
-        fresh.lister.delegate = Snapshot(world.cache.cluster())
+        fresh.lister.delegate = Snapshot(world.informers.cluster())
         for each in asking:
             assert _judged(world.handle, world.info(each)) == _judged(fresh, world.info(each))
 

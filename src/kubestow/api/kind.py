@@ -1,0 +1,58 @@
+"""What kubestow must know of a kind of object to decode it, list it and store it."""
+
+import dataclasses
+from collections.abc import Callable, Mapping
+from enum import Flag, auto
+from typing import Generic, TypeVar
+
+from kubestow.api.conversion import JsonObject
+from kubestow.api.meta import Object
+
+T_co = TypeVar("T_co", bound=Object, covariant=True)
+Conversion = Callable[[JsonObject], None]
+Versions = Mapping[str, Conversion | None]
+
+
+class ReadBy(Flag):
+    """The roles that read a kind from a live cluster. Files are read for every kind."""
+
+    NOBODY = 0
+    PLANNER = auto()
+    AUTOSCALER = auto()
+    SCHEDULER = auto()
+    PLANNING = PLANNER | AUTOSCALER
+    ALL = PLANNER | AUTOSCALER | SCHEDULER
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Kind(Generic[T_co]):
+    """There is one instance for each API group and kind, so it compares by identity."""
+
+    group: str
+    name: str
+    plural: str
+    struct: type[T_co]
+    _: dataclasses.KW_ONLY
+    versions: Versions = dataclasses.field(default_factory=lambda: {"v1": None})
+    """The preferred version first, each with what rewrites it for the struct."""
+    namespaced: bool = False
+    field: str = ""
+    """The field of Cluster that holds these objects as they are, if it has one."""
+    read_by: ReadBy = ReadBy.ALL
+    optional: bool = False
+    """A server may not serve it, as with a custom resource. It then has no objects."""
+    if_missing: str = ""
+    """What an answer lacks if the kind cannot be listed."""
+    per_node: bool = False
+    """Each object is named after a node, and a new node gets a copy from a member of its group."""
+
+    @property
+    def api_version(self) -> str:
+        """Of the preferred version."""
+        return self.api_version_of(next(iter(self.versions)))
+
+    def api_version_of(self, version: str) -> str:
+        return f"{self.group}/{version}".removeprefix("/")
+
+    def __repr__(self) -> str:
+        return f"{self.name}.{self.group}".removesuffix(".")

@@ -1,0 +1,181 @@
+"""The scheduling cycle, which the planner, the standalone scheduler and the extender all run.
+
+It mirrors kube-scheduler's pkg/scheduler/schedule_one.go:
+
+1. PreEnqueue: a gated pod is not tried.
+2. PreFilter and Filter find the feasible nodes.
+3. Score selects one, among those that the caller permits binding to now.
+4. Reserve and PreBind put the pod on that node in the snapshot: it is assumed.
+5. If no node is feasible, PostFilter may name victims to preempt, or claims to deallocate.
+
+Acting on the result is up to the caller: the planner changes its snapshot, and a live role writes to the API server.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from enum import Enum
+from typing import Any
+
+import numpy as np
+
+from kubestow.engine.arrays import Integers, Mask
+from kubestow.engine.framework.filter_result import FilterResult
+from kubestow.engine.framework.interface import PluginFailure, PostFilterResult, Unschedulable
+from kubestow.engine.framework.runtime import Framework
+from kubestow.engine.numa import Certainty
+from kubestow.engine.plugins.kubelet_admission import admission
+from kubestow.engine.plugins.preemption import loses_nomination
+from kubestow.engine.scheduling.handle import Handle
+from kubestow.engine.snapshot import PodInfo, Snapshot
+
+Permit = Callable[[PodInfo, Integers], Mask]
+"""For each of these feasible rows, whether the pod may be bound there now."""
+
+
+class Outcome(Enum):
+    """The values are those of the metrics' `result` label."""
+
+    SCHEDULED = "placed"
+    GATED = "gated"
+    UNSCHEDULABLE = "unschedulable"
+    NOT_PERMITTED = "held"
+    """Some nodes are feasible, but none may be bound to yet."""
+    ERROR = "error"
+
+
+@dataclass(slots=True)
+class Assignment:
+    """What a pod gets on one node."""
+
+    node: str
+    certainty: Certainty
+    numa: dict[str, list[int]]
+    results: dict[str, Any] = field(default_factory=dict)
+    """The plugins' own, by their keys in the JSON output."""
+
+
+@dataclass(slots=True)
+class ScheduleResult:
+    """Reasons come from the snapshot as it is when they are asked for, so ask before changing it."""
+
+    pod: PodInfo
+    """Once assumed, as it is on its node: with its allocated claims and the plugins' annotations."""
+    framework: Framework
+    outcome: Outcome
+    filtered: FilterResult
+    assignment: Assignment | None = None
+    reason: str = ""
+    """Set if it was not the filters that stopped the pod."""
+
+    @property
+    def message(self) -> str:
+        return self.reason or self.filtered.message
+
+    def post_filter(self) -> PostFilterResult | None:
+        """What would let an unschedulable pod fit. It changes nothing."""
+        return self.framework.post_filter(self.filtered)
+
+    def loses_nomination(self) -> bool:
+        """Whether an unschedulable pod's `nominatedNodeName` is cleared if `post_filter` finds nothing."""
+        return loses_nomination(self.filtered, self.framework)
+
+
+class SchedulingCycle:
+    """Works on the handle's snapshot. The hooks are for what only a live role knows.
+
+    `framework_for` picks a pod's profile, and `pre_filter` may give a reason why the pod is unschedulable.
+    """
+
+    def __init__(
+        self,
+        handle: Handle,
+        *,
+        framework_for: Callable[[PodInfo], Framework] | None = None,
+        pre_filter: Callable[[PodInfo], str | None] | None = None,
+        permit: Permit | None = None,
+    ) -> None:
+        self._handle = handle
+        self._framework_for = framework_for or handle.framework
+        self._pre_filter = pre_filter
+        self._permit = permit
+
+    def schedule(self, pods: Sequence[PodInfo], among: Mask | None = None) -> list[ScheduleResult]:
+        """Assume all of the pods, in this order, or none. With `among`, only on those rows."""
+        snapshot = self._handle.snapshot
+        results: list[ScheduleResult] = []
+        snapshot.fork()
+        try:
+            for pod in pods:
+                results.append(result := self._assume(self.select(pod, among), snapshot))
+                if not result.assignment:
+                    break
+            else:
+                snapshot.commit()
+                return results
+            if len(pods) > 1:
+                result.reason = result.message  # the revert changes what the filters would say
+        except BaseException:
+            snapshot.revert()
+            raise
+        snapshot.revert()
+        return [result if each is pod else self._dropped_with(result, each) for each in pods]
+
+    def select(self, pod: PodInfo, among: Mask | None = None) -> ScheduleResult:
+        """Steps 1 to 3, which change nothing."""
+        snapshot, framework = self._handle.snapshot, self._framework_for(pod)
+        if reason := framework.pre_enqueue(pod):
+            return ScheduleResult(
+                pod, framework, Outcome.GATED, FilterResult.stopped(pod, snapshot, reason), None, reason
+            )
+        filtered = self._filter(pod, framework, snapshot)
+        if (row := framework.select_host(filtered, among)) is None:
+            return ScheduleResult(pod, framework, Outcome.ERROR if filtered.failed else Outcome.UNSCHEDULABLE, filtered)
+        # The best node is nearly always permitted, and asking about all of them is slow.
+        blocked = self._permit and not self._permit(pod, np.array([row]))[0]
+        if blocked and (row := framework.select_host(filtered, self.permitted(filtered, among))) is None:
+            return ScheduleResult(pod, framework, Outcome.NOT_PERMITTED, filtered)
+        try:
+            return ScheduleResult(
+                pod, framework, Outcome.SCHEDULED, filtered, assignment(pod, row, framework, snapshot)
+            )
+        except (Unschedulable, PluginFailure) as error:
+            return ScheduleResult(pod, framework, Outcome.ERROR, filtered, None, str(error))
+
+    def filter(self, pod: PodInfo) -> FilterResult:
+        """Step 2 alone, for when kube-scheduler runs the others."""
+        return self._filter(pod, self._framework_for(pod), self._handle.snapshot)
+
+    def permitted(self, filtered: FilterResult, among: Mask | None = None) -> Mask:
+        """The feasible nodes that the pod may be bound to now."""
+        nodes = filtered.feasible.copy() if among is None else filtered.feasible & among
+        if self._permit:
+            rows = nodes.nonzero()[0]
+            nodes[rows] = self._permit(filtered.pod, rows)
+        return nodes
+
+    def _filter(self, pod: PodInfo, framework: Framework, snapshot: Snapshot) -> FilterResult:
+        if self._pre_filter and (reason := self._pre_filter(pod)):
+            return FilterResult.stopped(pod, snapshot, reason)
+        return framework.filter(pod, snapshot)
+
+    def _assume(self, result: ScheduleResult, snapshot: Snapshot) -> ScheduleResult:
+        if result.assignment:
+            try:
+                result.pod = result.framework.assume(result.pod, result.assignment.node, snapshot)
+            except (Unschedulable, PluginFailure) as error:
+                result.outcome, result.assignment, result.reason = Outcome.ERROR, None, str(error)
+        return result
+
+    def _dropped_with(self, failed: ScheduleResult, pod: PodInfo) -> ScheduleResult:
+        reason = f"it is scheduled only together with {failed.pod.key}: {failed.message}"
+        filtered = FilterResult.stopped(pod, self._handle.snapshot, reason)
+        return ScheduleResult(pod, self._framework_for(pod), failed.outcome, filtered, None, reason)
+
+
+def assignment(pod: PodInfo, row: int, framework: Framework, snapshot: Snapshot) -> Assignment:
+    """What the kubelet and the plugins would give the pod on a feasible node."""
+    found = Assignment(snapshot.at(row).name, *admission(pod, snapshot, row))
+    for numa, values in framework.results(pod, found.node, snapshot):
+        found.numa = found.numa | {name: sorted({*ids, *found.numa.get(name, ())}) for name, ids in numa.items()}
+        found.results |= values
+    return found
