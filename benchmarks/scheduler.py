@@ -22,7 +22,7 @@ from tests.lab.programs import VERSION
 from tests.scheduler import support
 
 PARTS = ["basic", "mixed", "filter", "memory"]
-# Running pods as the API server sends them, through the cache and into the scheduler_cache. 100 are alike, as replicas are.
+# Running pods as the API server sends them, into the scheduler cache. 100 are alike, as replicas are.
 MEMORY = """
 import msgspec, sys, uuid
 from benchmarks import workload

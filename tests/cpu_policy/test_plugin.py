@@ -119,7 +119,7 @@ def test_placed_pods_carry_their_result_and_give_it_back_when_they_leave():
     assert place.place(pods[2]).node is None
 
 
-def test_a_failed_bind_holds_nothing_and_unreserve_may_be_repeated():
+def test_a_failed_bind_holds_nothing():
     class Veto(Plugin):
         name = "Veto"
 

@@ -12,7 +12,7 @@ from kubestow.live.node_topology import BlockReason, NodeTopology, TopologyRules
 from kubestow.live.pod_tracker import TRANSITIONS
 from tests.numa.builders import free, node, pod, topology, zone
 
-TIMEOUT = TopologyRules().patience
+TIMEOUT = TopologyRules().report_timeout
 
 
 class Story:
@@ -26,7 +26,7 @@ class Story:
         for event in events:
             name, *arguments = event.split()
             getattr(self, name)(*arguments)
-            self.predicted, self.gate = self.subject.settle(self.now, expected=True)
+            self.predicted, self.gate = self.subject.reconcile(self.now, expected=True)
         return self
 
     def _put(self, uid, *, started=True, terminating=False, **status):

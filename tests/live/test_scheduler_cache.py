@@ -8,6 +8,7 @@ import pytest
 from msgspec import Raw, json
 
 from kubestow.api.fingerprint import FINGERPRINT, fingerprint
+from kubestow.api.kind import ReadBy
 from kubestow.api.kinds import BY_NAME
 from kubestow.api.meta import convert
 from kubestow.engine.scheduling.cycle import Outcome, ScheduleResult, assignment
@@ -17,10 +18,11 @@ from kubestow.live import LiveCache
 from kubestow.live.decoding import Decoding
 from kubestow.live.node_topology import BlockReason, TopologyRules
 from kubestow.live.scheduler_cache import SchedulerCache
+from kubestow.manifests.registry import read_by
 from tests.lab import objects
 from tests.scheduler.support import topology
 
-PATIENCE = TopologyRules().patience
+PATIENCE = TopologyRules().report_timeout
 
 
 def pod(name, *cpus, uid=None, **spec):
@@ -42,7 +44,7 @@ class World:
     """A scheduler cache of one node `n` with two zones of 8 CPUs. The test plays the API server, and the clock."""
 
     def __init__(self, **rules):
-        self.now, self.informers = 1e9, LiveCache(None, [])
+        self.now, self.informers = 1e9, LiveCache(None, read_by(ReadBy.SCHEDULER))
         self.cache = SchedulerCache(self.informers, TopologyRules(**rules), lambda: self.now)
         self.topology_cache = self.cache.topology_cache
         self.handle = Handle(plugins=[self.topology_cache.plugin])
@@ -88,7 +90,7 @@ class World:
         info, row = self.info(pod("asking", *cpus)), self.cache.snapshot.rows["n"]
         if not (verdict := self.handle.filter(info)).feasible[row]:
             return "barred" if "topology report" in verdict.message else "no"
-        return "yes" if self.topology_cache.cleared(info, np.array([row]))[0] else "wait"
+        return "yes" if self.topology_cache.can_bind(info, np.array([row]))[0] else "wait"
 
     def free(self):
         return [zone.resources["cpu"].free // 1000 for zone in self.cache.snapshot.numa_states[0].zones]
@@ -173,9 +175,9 @@ def test_a_bind_waits_if_a_leaving_pod_could_change_the_outcome():
     world.bound(pod("old", 2))
     tied = pod("asking", 6, initContainers=pod("", 2)["spec"]["containers"])
     tied["spec"]["initContainers"][0]["name"] = "first"
-    assert world.topology_cache.cleared(world.info(tied), np.array([0]))
+    assert world.topology_cache.can_bind(world.info(tied), np.array([0]))
     world.bound(pod("old", 2), leaving=True)  # then the init container would go to zone 0, and tie the app to it
-    assert not world.topology_cache.cleared(world.info(tied), np.array([0]))
+    assert not world.topology_cache.can_bind(world.info(tied), np.array([0]))
 
 
 def test_a_pod_that_may_have_met_one_that_has_left_could_be_anywhere():
@@ -288,15 +290,15 @@ def test_a_node_without_a_usable_report_can_be_barred():
     world.report([8, 8], policy="unknown")
     assert (
         world.answer(1),
-        world.topology_cache.barred(BlockReason.MISSING),
-        world.topology_cache.barred(BlockReason.STALE),
+        world.topology_cache.blocked_nodes(BlockReason.MISSING),
+        world.topology_cache.blocked_nodes(BlockReason.STALE),
     ) == ("barred", 1, 0)
     world.report([8, 8])
-    assert (world.answer(1), world.topology_cache.barred(BlockReason.MISSING)) == ("yes", 0)
+    assert (world.answer(1), world.topology_cache.blocked_nodes(BlockReason.MISSING)) == ("yes", 0)
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_the_mirror_judges_as_a_fresh_snapshot_does(seed):
+def test_the_cache_judges_as_a_fresh_snapshot_does(seed):
     world, chance = World(), random.Random(seed)
     apart = {"topologyKey": "zone", "labelSelector": {"matchLabels": {"app": "x"}}}
     apart["namespaceSelector"] = {"matchLabels": {"team": "red"}}
@@ -316,7 +318,7 @@ def test_the_mirror_judges_as_a_fresh_snapshot_does(seed):
         )
         body["metadata"] |= {"namespace": "default"} if body["kind"] == "Service" else {}
         key = "/".join(filter(None, (body["metadata"].get("namespace"), body["metadata"]["name"])))
-        if key in world.informers._tables[body["kind"]] and chance.random() < 0.3:
+        if key in world.informers._tables[BY_NAME[body["kind"]]] and chance.random() < 0.3:
             world.delete(body["kind"], key)
         else:
             world.store({"apiVersion": "v1"} | body)

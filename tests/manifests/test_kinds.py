@@ -29,7 +29,16 @@ def test_every_field_of_the_cluster_is_filled_by_some_kind():
     ]
     cluster = from_objects([*plain, running("p"), workload("DaemonSet"), workload("Job")])
     empty = [field.name for field in dataclasses.fields(Cluster) if not getattr(cluster, field.name)]
-    assert empty == ["rollouts", "surges", "replaced", "applied", "time", "has_all_controllers"]
+    assert empty == [
+        "rollouts",
+        "surges",
+        "replaced",
+        "applied",
+        "time",
+        "has_all_controllers",
+        "custom",
+        "kept_annotations",
+    ]
     assert (list(cluster.nodes), list(cluster.claims)) == (["x"], ["team/x"])
 
 

@@ -7,14 +7,14 @@ import pytest
 from click.testing import CliRunner
 
 import kubestow
-from kubestow.api.kinds import KINDS
+from kubestow.api.kind import ReadBy
 from kubestow.api.pod_traits import AUTOSCALER
 from kubestow.cli import main
-from kubestow.live.list_once import OPTIONAL_KINDS
 from kubestow.manifests import load
 from kubestow.manifests.annotations import needed
 from kubestow.manifests.apiserver.store import Store
 from kubestow.manifests.reader import Reader
+from kubestow.manifests.registry import KINDS, read_by
 from kubestow.manifests.snapshot_file import FORMAT_VERSION, SnapshotFile, encoded
 from kubestow.manifests.warnings import Warnings
 from tests import objects
@@ -86,7 +86,7 @@ def test_every_annotation_that_the_engine_reads_is_kept():
 
 
 def test_every_kind_but_cron_jobs_is_read_from_a_live_cluster():
-    assert KINDS.keys() - OPTIONAL_KINDS.keys() == {"Node", "Pod", "CraneTopology", "CronJob"}
+    assert [kind.name for kind in KINDS.values() if kind not in read_by(ReadBy.PLANNER)] == ["CronJob"]
 
 
 def test_usage_errors_come_before_any_cluster_is_read(tmp_path):

@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from kubestow.scheduler.extender.server import MOST_BYTES
+from kubestow.scheduler.extender.server import MAX_BYTES
 from tests.lab import Client, objects, wait_for
 from tests.lab.pki import Authority
 from tests.scheduler.support import Pool, node_of, start_extender, wait_until_bound, wait_until_told
@@ -132,8 +132,8 @@ def test_malformed_requests_get_a_400(role, verb):
 
 def test_oversized_and_stray_requests_get_a_4xx_and_harm_nothing(pool, role):
     good = json.dumps({"Pod": POD, "NodeNames": []})
-    assert status_of(role, "filter", b"", **{"Content-Length": str(MOST_BYTES + 1)}) == 413
-    assert status_of(role, "filter", iter([b" " * (1 << 20)] * (MOST_BYTES >> 20) + [b" "])) == 413
+    assert status_of(role, "filter", b"", **{"Content-Length": str(MAX_BYTES + 1)}) == 413
+    assert status_of(role, "filter", iter([b" " * (1 << 20)] * (MAX_BYTES >> 20) + [b" "])) == 413
     assert status_of(role, "filter", b"not gzip", **{"Content-Encoding": "gzip"}) == 400
     assert status_of(role, "filter", good, Origin="https://example.com") == 403
     assert (status_of(role, "filter", None, "GET"), status_of(role, "evict", good)) == (405, 404)

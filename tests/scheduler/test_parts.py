@@ -14,7 +14,7 @@ from kubestow.live.scheduler_cache import ClusterEvent
 from kubestow.manifests import from_objects
 from kubestow.planner import Planner
 from kubestow.scheduler.config import SchedulerFlags, extender_handle, standalone_handle
-from kubestow.scheduler.standalone.queue import LONGEST_BACKOFF, PARKED_SECONDS, SchedulingQueue
+from kubestow.scheduler.standalone.queue import MAX_BACKOFF, MAX_UNSCHEDULABLE_SECONDS, SchedulingQueue
 from tests.agent.support import GPU
 from tests.lab import objects
 from tests.scheduler.support import pinned, topology
@@ -36,22 +36,22 @@ def test_pods_are_taken_by_priority_and_then_by_age():
     assert [entry.key for entry in iter(lambda: queue.pop(0), None)] == ["urgent", "old", "young"]
 
 
-def test_a_parked_pod_wakes_only_on_its_events_and_after_its_growing_back_off():
+def test_an_unschedulable_pod_is_requeued_only_on_its_events_and_after_its_growing_back_off():
     queue, now, waits = queued(("a", 0, 0)), 0, []
     entry = queue.pop(now)
     for _ in range(7):
-        queue.add_unschedulable(entry, ClusterEvent.ROOM | ClusterEvent.STORAGE, now)
-        queue.wake(ClusterEvent.DEVICES)
-        assert queue.pop(now + PARKED_SECONDS - 1) is None
-        queue.wake(ClusterEvent.STORAGE)
+        queue.add_unschedulable(entry, ClusterEvent.NODE_RESOURCES | ClusterEvent.STORAGE, now)
+        queue.requeue(ClusterEvent.DEVICES)
+        assert queue.pop(now + MAX_UNSCHEDULABLE_SECONDS - 1) is None
+        queue.requeue(ClusterEvent.STORAGE)
         waits.append(queue.next_due - now)
         assert queue.pop(now) is None
         assert queue.pop(now + waits[-1]) is entry
-        now += waits[-1] + PARKED_SECONDS
+        now += waits[-1] + MAX_UNSCHEDULABLE_SECONDS
         assert queue.pop(now) is None
-    assert waits == [0.25, 0.5, 1, 2, 4, LONGEST_BACKOFF, LONGEST_BACKOFF]
-    queue.add_unschedulable(entry, ClusterEvent.ROOM, now)
-    assert queue.pop(now + PARKED_SECONDS) is entry
+    assert waits == [0.25, 0.5, 1, 2, 4, MAX_BACKOFF, MAX_BACKOFF]
+    queue.add_unschedulable(entry, ClusterEvent.NODE_RESOURCES, now)
+    assert queue.pop(now + MAX_UNSCHEDULABLE_SECONDS) is entry
 
 
 def machines():

@@ -45,7 +45,7 @@ NUMA_REJECTIONS = ("TopologyAffinityError", "SMTAlignmentError", "UnexpectedAdmi
 class TopologyRules:
     """What to do where it cannot be proved that the kubelet admits a pod."""
 
-    patience: float = 90
+    report_timeout: float = 90
     """The report timeout: the seconds that an exporter may take to report a change."""
     allow_missing: bool = True
     allow_stale: bool = False
@@ -87,7 +87,7 @@ class NodeTopology:
         self.distrusted = False
         """The kubelet has rejected a pod, so binds wait until the report has been read again."""
         self.due = math.inf
-        """When a timeout may change the result of `settle`, without any event."""
+        """When a timeout may change the result of `reconcile`, without any event."""
         self._rules = rules
 
     @property
@@ -125,7 +125,7 @@ class NodeTopology:
         if pod := self.pods.pop(uid, None):
             self.tracker.end(pod, now, admitted=admitted)
 
-    def settle(self, now: float, *, expected: bool) -> tuple[TopologyState, BindGate | None]:
+    def reconcile(self, now: float, *, expected: bool) -> tuple[TopologyState, BindGate | None]:
         """The predicted state, and the gate if binds need a check. `expected`: other nodes have reports."""
         report, node, topology = self.report, self.node, self.topology
         assert node
@@ -134,7 +134,7 @@ class NodeTopology:
         if not (topology and parsed.machine):
             self._discard_outdated_baseline()
             return parsed, self._gate_without_report(node, now, expected)
-        self.tracker.expire_departed(now, self._rules.patience)
+        self.tracker.expire_departed(now, self._rules.report_timeout)
         self._update_baseline(topology, node, now)
         if report.baseline:
             predicted, in_flight = self._predict(report.baseline)
@@ -156,8 +156,8 @@ class NodeTopology:
             return BindGate(block_reason=BlockReason.MISSING)
         created = node.metadata.creation_timestamp
         since = max(self.report.usable_until, created.timestamp() if created and expected else -math.inf)
-        if now < since + self._rules.patience:
-            self.due = since + self._rules.patience
+        if now < since + self._rules.report_timeout:
+            self.due = since + self._rules.report_timeout
             return BindGate()
         return BindGate() if self.distrusted else None
 
@@ -219,7 +219,7 @@ class NodeTopology:
 
     def _is_name_ambiguous(self, pod: Pod, now: float) -> bool:
         """Whether a fingerprint with this pod's name may predate its admission, or mean an earlier pod of that name."""
-        tracked, timeout = self.tracker.tracked.get(pod.metadata.uid), self._rules.patience
+        tracked, timeout = self.tracker.tracked.get(pod.metadata.uid), self._rules.report_timeout
         if not tracked or tracked.state is TrackedState.REPORTED or not self.report.may_manage(tracked.pod_request):
             return False
         if tracked.started_at is None:
@@ -236,7 +236,9 @@ class NodeTopology:
         """Whether every pod has started, and none has come, started or gone within the report timeout."""
         tracker = self.tracker
         starts = [each.started_at for each in tracker.tracked.values() if self.report.may_manage(each.pod_request)]
-        return all(each is not None and now >= each + self._rules.patience for each in (tracker.changed_at, *starts))
+        return all(
+            each is not None and now >= each + self._rules.report_timeout for each in (tracker.changed_at, *starts)
+        )
 
     def _unreported_changes(self) -> list[float]:
         """The times of the starts and departures that the baseline does not show."""
@@ -248,10 +250,10 @@ class NodeTopology:
             return False
         # Without a baseline even old pods are unreported, so the timeout counts from the last change, not the first.
         since = min(changes) if self.report.baseline else max(*changes, self.tracker.changed_at)
-        return now >= since + self._rules.patience
+        return now >= since + self._rules.report_timeout
 
     def _next_timeout(self, now: float) -> float:
-        tracker, timeout = self.tracker, self._rules.patience
+        tracker, timeout = self.tracker, self._rules.report_timeout
         times = [tracker.changed_at, *(each.departed_at for each in tracker.departed.values())]
         times += [each.started_at for each in tracker.tracked.values() if each.started_at is not None]
         return min((each + timeout for each in times if each + timeout > now), default=math.inf)

@@ -94,10 +94,10 @@ class SchedulerCache:
             if not name or name in self.snapshot.rows:
                 self.snapshot.set_slices(name, self._slices_of(name))
         self._new_slices.clear()
-        self.settle()
+        self.reconcile()
 
-    def settle(self) -> None:
-        if self.topology_cache.settle():
+    def reconcile(self) -> None:
+        if self.topology_cache.reconcile():
             self._events |= ClusterEvent.TOPOLOGY
 
     def expire(self) -> list[Pod]:
@@ -108,7 +108,7 @@ class SchedulerCache:
         if self.assume_cache.expire(self.topology_cache.clock()):
             self._events |= ClusterEvent.DEVICES
         self.topology_cache.mark_due()
-        self.settle()
+        self.reconcile()
         return pods
 
     def take_events(self) -> ClusterEvent:
@@ -128,7 +128,7 @@ class SchedulerCache:
         """The cycle has put the pod on its node in the snapshot. Keep it there until the watch shows it bound."""
         assert result.assignment
         self.topology_cache.assume(result.pod.pod, result.assignment.node, result.assignment.numa)
-        self.topology_cache.settle()
+        self.topology_cache.reconcile()
         self._events |= ClusterEvent.ASSIGNED_POD
         return self.assume_cache.assume(result.pod)
 
@@ -151,7 +151,7 @@ class SchedulerCache:
             self.snapshot.reservations.unreserve(assumption.pod.key)
             self._remove_pod(assumption.pod)
             self.assume_cache.end(uid, self.topology_cache.clock(), bound=False)
-            self.settle()
+            self.reconcile()
 
     def topology_version(self, node: str) -> str | None:
         """The resourceVersion of the node's NodeResourceTopology."""
@@ -160,7 +160,7 @@ class SchedulerCache:
 
     def set_distrusted(self, node: str, distrusted: bool) -> None:
         self.topology_cache.set_distrusted(node, distrusted)
-        self.settle()
+        self.reconcile()
 
     def _pod(self, old: Pod | None, new: Pod | None) -> None:
         pod = cast(Pod, new or old)
@@ -236,7 +236,7 @@ class SchedulerCache:
             snapshot.set_node(new)
         elif new:
             snapshot.add_node(NodeInfo(new, self._slices_of(name)))
-            for pod in self.topology_cache.books[name].pods.values():
+            for pod in self.topology_cache.nodes[name].pods.values():
                 self._add_pod(pod)
         else:
             for info in snapshot.node(name).pods:

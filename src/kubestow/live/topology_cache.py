@@ -37,7 +37,7 @@ from kubestow.live.report_tracker import NO_TOPOLOGY
 
 log = logging.getLogger(__name__)
 
-HELD = "node(s) had no topology report confirming that the kubelet would admit the pod"
+ADMISSION_UNCONFIRMED = "node(s) had no topology report confirming that the kubelet would admit the pod"
 _BLOCK_MESSAGES = {
     BlockReason.MISSING: "node(s) had no usable topology report",
     BlockReason.STALE: "node(s) had a stale topology report",
@@ -55,11 +55,11 @@ class Assumption:
 
 
 class TopologyCache:
-    """Keeps the snapshot's NUMA states. Call `settle` after changes, and before asking."""
+    """Keeps the snapshot's NUMA states. Call `reconcile` after changes, and before asking."""
 
     def __init__(self, snapshot: Snapshot, rules: TopologyRules, clock: Callable[[], float] = time.time) -> None:
         self.rules, self.clock = rules, clock
-        self.books: defaultdict[str, NodeTopology] = defaultdict(partial(NodeTopology, rules))
+        self.nodes: defaultdict[str, NodeTopology] = defaultdict(partial(NodeTopology, rules))
         self.plugin: Plugin = _TopologyReports(self)
         self.gates: list[BindGate | None] = [None]
         self.numbers = np.zeros(0, np.int64)
@@ -110,7 +110,7 @@ class TopologyCache:
     def unreported(self) -> int:
         return sum(self._unreported.values())
 
-    def barred(self, block_reason: BlockReason) -> int:
+    def blocked_nodes(self, block_reason: BlockReason) -> int:
         """How many nodes are filtered out for this reason."""
         return list(self._block_reasons.values()).count(block_reason)
 
@@ -123,17 +123,17 @@ class TopologyCache:
         self._node_of(pod).drop(pod.metadata.uid, self.clock(), admitted=admitted)
 
     def set_node(self, name: str, node: Node | None) -> None:
-        self.books[name].set_node(node)
+        self.nodes[name].set_node(node)
         self._changed.add(name)
 
     def set_topology(self, name: str, topology: NodeResourceTopology | None) -> None:
-        node_topology, expected = self.books[name], bool(self._report_count)
+        node_topology, expected = self.nodes[name], bool(self._report_count)
         self._report_count += (topology is not None) - (node_topology.topology is not None)
         node_topology.set_topology(topology, self.clock())
-        self._changed.update([name] if expected == bool(self._report_count) else self.books)
+        self._changed.update([name] if expected == bool(self._report_count) else self.nodes)
 
     def set_distrusted(self, name: str, distrusted: bool) -> None:
-        self.books[name].distrusted = distrusted
+        self.nodes[name].distrusted = distrusted
         self._changed.add(name)
 
     def due(self) -> list[str]:
@@ -142,25 +142,25 @@ class TopologyCache:
         return [name for name, due in self._due.items() if due <= now]
 
     def mark_due(self) -> None:
-        """Have the next `settle` look at the nodes that are `due`."""
+        """Have the next `reconcile` look at the nodes that are `due`."""
         self._changed.update(self.due())
 
-    def settle(self) -> bool:
+    def reconcile(self) -> bool:
         """Apply the changes to the snapshot. Returns whether any node's NUMA state or gate changed."""
         snapshot, now, changed = self._snapshot, self.clock(), False
         if len(self.numbers) < snapshot.size:
             self.numbers = np.pad(self.numbers, (0, snapshot.size - len(self.numbers)))
         while self._changed:
-            node_topology = self.books[name := self._changed.pop()]
+            node_topology = self.nodes[name := self._changed.pop()]
             for table in (self._due, self._unreported, self._block_reasons):
                 table.pop(name, None)
             if not node_topology.node:
                 if not (node_topology.pods or node_topology.topology):
-                    del self.books[name]
+                    del self.nodes[name]
                 continue
             row = snapshot.rows[name]
             try:
-                predicted, gate = node_topology.settle(now, expected=bool(self._report_count))
+                predicted, gate = node_topology.reconcile(now, expected=bool(self._report_count))
             except Exception:  # one node's strange report must not stop the whole cluster's scheduling
                 log.exception("Cannot reconcile a topology report", extra={"node": name})
                 predicted, gate = NO_TOPOLOGY, BindGate(block_reason=BlockReason.MISSING)
@@ -177,12 +177,12 @@ class TopologyCache:
             number = self._number(gate)
             self.numbers[row] = number
             snapshot.at(row).topology = node_topology.topology
-            snapshot.set_reading(name, predicted.machine, predicted.holdings)
+            snapshot.set_numa_state(name, predicted.machine, predicted.holdings)
         return changed
 
     # Questions
 
-    def cleared(self, pod: PodInfo, rows: Integers) -> Mask:
+    def can_bind(self, pod: PodInfo, rows: Integers) -> Mask:
         """For each of these nodes, whether its gate lets the pod be bound now: no kubelet rejection is foreseen."""
         if not (pod_request := pod.resources.pod_request):
             return np.ones(len(rows), bool)
@@ -198,7 +198,7 @@ class TopologyCache:
         return surely_admits(in_flight, pod_request)
 
     def _node_of(self, pod: Pod) -> NodeTopology:
-        node_topology = self.books[name := pod.spec.node_name]
+        node_topology = self.nodes[name := pod.spec.node_name]
         if node_topology.topology or not node_topology.node:
             self._changed.add(name)
         return node_topology

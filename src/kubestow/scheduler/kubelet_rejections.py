@@ -63,12 +63,12 @@ class KubeletRejections:
                 return
             earlier.cancel()
         self._cache.set_distrusted(node, True)
-        patience = self._cache.topology_cache.rules.patience if misled else 0
-        self._rereads[node] = self._tasks.create_task(self._read_again(node, patience))
+        report_timeout = self._cache.topology_cache.rules.report_timeout if misled else 0
+        self._rereads[node] = self._tasks.create_task(self._read_again(node, report_timeout))
 
-    async def _read_again(self, node: str, patience: float) -> None:
-        """Wait up to `patience` for a new report, and then make sure that the cache has the server's."""
-        before, deadline, backoff = self._cache.topology_version(node), time.monotonic() + patience, Backoff()
+    async def _read_again(self, node: str, report_timeout: float) -> None:
+        """Wait up to `report_timeout` for a new report, and then make sure that the cache has the server's."""
+        before, deadline, backoff = self._cache.topology_version(node), time.monotonic() + report_timeout, Backoff()
         while self._cache.topology_version(node) == before and time.monotonic() < deadline:
             await asyncio.sleep(_POLL_SECONDS)
         while True:

@@ -59,7 +59,7 @@ class LiveCluster:
         self.pods = self.informers.objects(kinds.POD)
         self.handle = handle.with_plugins(self.cache.topology_cache.plugin)
         self.handle.lister.delegate = self.snapshot
-        self.permit: Permit = self.cache.topology_cache.cleared
+        self.permit: Permit = self.cache.topology_cache.can_bind
         self.lock = CacheLock()
         self._tasks = asyncio.TaskGroup()
         self.rejections = KubeletRejections(client, self.informers, self.cache, self.lock, self._tasks)
@@ -161,4 +161,4 @@ class LiveCluster:
         metrics.UNREPORTED.set_function(lambda: topologies.unreported)
         metrics.ASSUMED_OBJECTS.set_function(lambda: len(self.cache.assume_cache))
         for reason in (BlockReason.MISSING, BlockReason.STALE):
-            metrics.BLOCKED_NODES.labels(reason.name.lower()).set_function(partial(topologies.barred, reason))
+            metrics.BLOCKED_NODES.labels(reason.name.lower()).set_function(partial(topologies.blocked_nodes, reason))

@@ -176,7 +176,7 @@ class _History(Tracker):
         self._priorities[pod.priority] += sign
         self._answers.pop(row, None)
 
-    def on_reading(self, row: int) -> None:
+    def on_numa_state(self, row: int) -> None:
         self._answers.pop(row, None)
 
     def lowest_priority(self) -> float:

@@ -87,7 +87,7 @@ class Zones(Tracker):
             used[zone] = added(used.get(zone, {}), {resource: sign * amount for resource, amount in share.items()})
         self._changed.add(row)
 
-    def on_reading(self, row: int) -> None:
+    def on_numa_state(self, row: int) -> None:
         self._changed.add(row)
 
     def settle(self) -> None:

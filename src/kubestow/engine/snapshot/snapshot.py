@@ -65,7 +65,7 @@ class Tracker:
     def on_pod(self, row: int, pod: PodInfo, sign: int) -> None:
         pass
 
-    def on_reading(self, row: int) -> None:
+    def on_numa_state(self, row: int) -> None:
         """The node's NUMA state has been replaced, though its pods are the same."""
 
     def on_claim(self, claim: ResourceClaim, sign: int) -> None:
@@ -298,7 +298,7 @@ class Snapshot:
 
     # Following a live cluster. These are for between cycles: no revert undoes them.
 
-    def set_reading(self, name: str, machine: NumaState | None, holdings: Mapping[str, Holding]) -> None:
+    def set_numa_state(self, name: str, machine: NumaState | None, holdings: Mapping[str, Holding]) -> None:
         """Replace a node's NUMA state, and what each of its pods holds. The other nodes' verdicts stand."""
         row = self.rows[name]
         if machine and len(self.numa_states.states) == 1:
@@ -308,7 +308,7 @@ class Snapshot:
             self.journal.put(self.numa_states.holdings, key, holdings.get(key))
         self._touch(row)
         for tracker in self._trackers.values():
-            tracker.on_reading(row)
+            tracker.on_numa_state(row)
 
     def set_slices(self, name: str, slices: Iterable[ResourceSlice]) -> None:
         """Replace a node's own ResourceSlices or, for the empty name, those that belong to no one node."""

@@ -15,7 +15,7 @@ from kubestow.engine.plugins.preemption import nomination_on
 from kubestow.engine.scheduling.cycle import Outcome, SchedulingCycle
 from kubestow.engine.snapshot import PodInfo
 from kubestow.kube.errors import KubeError
-from kubestow.live.topology_cache import HELD
+from kubestow.live.topology_cache import ADMISSION_UNCONFIRMED
 from kubestow.scheduler import metrics
 from kubestow.scheduler.binder import bind
 from kubestow.scheduler.extender.node_names import NodeNames, NodeRows
@@ -64,7 +64,7 @@ class Handlers:
         passing = np.zeros(len(rows), bool) if cluster.needs_numa(pod) else ~known
         passing[feasible] = cluster.permit(pod, rows[feasible])
         waiting = feasible > passing
-        rejected, unresolvable = {HELD: waiting, _UNKNOWN: ~known > passing}, dict[str, Mask]()
+        rejected, unresolvable = {ADMISSION_UNCONFIRMED: waiting, _UNKNOWN: ~known > passing}, dict[str, Mask]()
         for rejection in filtered.rejections if (known > feasible).any() else ():
             by_reason, nodes = rejected if rejection.resolvable else unresolvable, np.zeros_like(filtered.feasible)
             nodes[rejection.rows] = True
@@ -142,7 +142,9 @@ class Handlers:
             reason = next(each.reason for each in result.filtered.rejections if row in each.rows)
             raise Unschedulable(f"{node}: {reason}")
         if not result.assignment:
-            raise Unschedulable(f"{node}: {HELD}" if result.outcome is Outcome.NOT_PERMITTED else result.message)
+            raise Unschedulable(
+                f"{node}: {ADMISSION_UNCONFIRMED}" if result.outcome is Outcome.NOT_PERMITTED else result.message
+            )
         self._cluster.cache.assume(result)
 
     def _sufficient_victims(self, filtered: FilterResult, node: str, victims: MetaVictims) -> MetaVictims | None:

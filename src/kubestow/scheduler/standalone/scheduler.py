@@ -28,7 +28,7 @@ from kubestow.live import Change
 from kubestow.live.assume_cache import Reservation
 from kubestow.live.node_topology import TopologyRules
 from kubestow.live.scheduler_cache import ClusterEvent
-from kubestow.live.topology_cache import HELD
+from kubestow.live.topology_cache import ADMISSION_UNCONFIRMED
 from kubestow.manifests.registry import read_by
 from kubestow.scheduler import metrics
 from kubestow.scheduler.binder import bind
@@ -184,7 +184,8 @@ class Scheduler(EventHandler):
             entry.waiting_since = now
         long = now - entry.waiting_since >= QUIET_WAIT_SECONDS
         if long:
-            message = f"0/{len(filtered.snapshot.rows)} nodes are available: {filtered.feasible.sum()} {HELD}."
+            reason = f"{filtered.feasible.sum()} {ADMISSION_UNCONFIRMED}"
+            message = f"0/{len(filtered.snapshot.rows)} nodes are available: {reason}."
             waiting = Waiting("WaitingForTopology", message, filtered.pod.pod.status.nominated_node_name)
             self._cluster.lock.defer(self._report, filtered.pod.pod, waiting)
         self._queue.add_waiting(entry, _queueing_hints(filtered.pod), now, 60 if long else QUIET_WAIT_SECONDS)
