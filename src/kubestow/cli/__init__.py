@@ -7,6 +7,7 @@ import click
 
 from kubestow.api.errors import InputError
 from kubestow.api.text import printable
+from kubestow.cli.flags import without_boolean_values
 
 COMMANDS = [
     "plan",
@@ -35,6 +36,12 @@ class Commands(click.Group):
             return None
         command: click.Command = getattr(importlib.import_module(f"{__name__}.{cmd_name}"), cmd_name)
         return command
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        name, command, arguments = super().resolve_command(ctx, args)
+        return name, command, without_boolean_values(command, arguments) if command else arguments
 
     def invoke(self, ctx: click.Context) -> Any:
         try:

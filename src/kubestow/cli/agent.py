@@ -7,6 +7,7 @@ from pathlib import Path
 
 import click
 
+from kubestow.cli.flags import Seconds, boolean_flag
 from kubestow.cli.serving import login_options, serving_options
 
 FILE = click.Path(dir_okay=False, path_type=Path)
@@ -33,12 +34,10 @@ def _socket(ctx: click.Context, param: click.Parameter, value: str | None) -> Pa
 
 
 @click.command()
-@click.option("--devices/--no-devices", default=True, help="Be a device plugin.  [default: yes]")
-@click.option(
-    "--cc-devices/--no-cc-devices", default=True, help="Offer the vTPM, TDX and SEV-SNP devices.  [default: yes]"
-)
+@boolean_flag("--devices", default=True, help="Be a device plugin.")
+@boolean_flag("--cc-devices", default=True, help="Offer the vTPM, TDX and SEV-SNP devices.")
 @click.option("--device-config", type=FILE, help="A DeviceConfig with more devices to offer.")
-@click.option("--topology/--no-topology", default=True, help="Publish the node's topology.  [default: yes]")
+@boolean_flag("--topology", default=True, help="Publish the node's topology.")
 @click.option(
     "--publish",
     type=click.Choice(["katalyst", "crane"]),
@@ -62,11 +61,10 @@ def _socket(ctx: click.Context, param: click.Parameter, value: str | None) -> Pa
 )
 @click.option(
     "--takeover-after",
-    type=click.IntRange(min=1),
-    default=150,
+    type=Seconds(),
+    default="150s",
     show_default=True,
-    metavar="SECONDS",
-    help="How long another exporter must have left an object alone.",
+    help="How long after another exporter's last write the agent takes an object over.",
 )
 @click.option(
     "--node-name",
@@ -87,8 +85,8 @@ def _socket(ctx: click.Context, param: click.Parameter, value: str | None) -> Pa
 )
 @click.option("--kubelet-config", type=FILE, help="The kubelet's file, for when /configz does not answer.")
 @click.option("--kubelet-config-dir", type=FOLDER, help="The kubelet's drop-ins, likewise.")
-@click.option("--enforce-cpu-policy", is_flag=True, help="Set containers' cpusets by their pods' CPU policies.")
-@click.option("--undo-cpu-policy", is_flag=True, help="Give every container all CPUs back, and exit.")
+@boolean_flag("--enforce-cpu-policy", help="Set containers' cpusets by their pods' CPU policies.")
+@boolean_flag("--undo-cpu-policy", help="Give every container all CPUs back, and exit.")
 @click.option(
     "--runtime-endpoint", callback=_socket, metavar="SOCKET", help="For these two: the kubelet's container runtime."
 )

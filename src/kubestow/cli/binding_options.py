@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from kubestow.cli.options import strategy_option, with_options
+from kubestow.cli.flags import Seconds
+from kubestow.cli.options import handle_options, with_options
 
 if TYPE_CHECKING:
     from kubestow.live.node_topology import TopologyRules
@@ -14,9 +15,7 @@ if TYPE_CHECKING:
 _RULE = click.Choice(["wait", "allow"])
 
 binding_options = with_options(
-    click.option("--scheduler-config", metavar="FILE", help="A KubeSchedulerConfiguration, for its profiles."),
-    click.option("--feature-gates", default="", metavar="NAME=true,...", help="As given to kube-scheduler."),
-    strategy_option,
+    handle_options,
     click.option(
         "--numa-scoring",
         type=click.Choice(["fewest", "least-allocated", "most-allocated", "balanced", "none"]),
@@ -24,10 +23,9 @@ binding_options = with_options(
     ),
     click.option(
         "--report-timeout",
-        type=click.IntRange(min=1),
-        default=90,
+        type=Seconds(),
+        default="90s",
         show_default=True,
-        metavar="SECONDS",
         help="How long a topology exporter may take to report a change.",
     ),
     click.option(
@@ -60,7 +58,7 @@ def read_binding_options(values: dict[str, Any]) -> "tuple[SchedulerFlags, Topol
     from kubestow.scheduler.config import SchedulerFlags
 
     allowed = [values[name] == "allow" for name in ("missing_topology", "stale_topology", "uncertain")]
-    choices = SchedulerFlags(
-        values["scheduler_config"], values["feature_gates"], values["numa_scoring"], values["strategy"]
+    flags = SchedulerFlags(
+        values["scheduler_config"] or None, values["feature_gates"], values["numa_scoring"], values["strategy"]
     )
-    return choices, TopologyRules(values["report_timeout"], *allowed)
+    return flags, TopologyRules(values["report_timeout"], *allowed)

@@ -8,6 +8,7 @@ from typing import Any
 import click
 
 from kubestow.cli.binding_options import binding_options, read_binding_options
+from kubestow.cli.flags import boolean_flag
 from kubestow.cli.serving import Address, login_options, serving_options
 
 FILE = click.Path(dir_okay=False, path_type=Path)
@@ -36,7 +37,7 @@ def _url(host: str, port: int, secure: bool) -> str:
 @click.option("--tls-cert-file", type=FILE, help="The extender's certificate.")
 @click.option("--tls-key-file", type=FILE, help="Its key.")
 @click.option("--client-ca-file", type=FILE, help="Whoever has a certificate from this authority may bind pods.")
-@click.option("--print-config", is_flag=True, help="Print the KubeSchedulerConfiguration for these flags, and exit.")
+@boolean_flag("--print-config", help="Print the KubeSchedulerConfiguration for these flags, and exit.")
 @binding_options
 @login_options
 @serving_options()
@@ -67,10 +68,10 @@ def extender(
 
         from kubestow.scheduler.extender.configuration import configuration
 
-        wanted = configuration(_url(*address, bool(files)), decisive=options["strategy"] == "pack")
-        click.echo(yaml.safe_dump(wanted, sort_keys=False), nl=False)
+        document = configuration(_url(*address, bool(files)), decisive=options["strategy"] == "pack")
+        click.echo(yaml.safe_dump(document, sort_keys=False), nl=False)
         return
-    choices, rules = read_binding_options(options)
+    flags, rules = read_binding_options(options)
     from kubestow.kube.login import log_in
     from kubestow.kube.service import serve
     from kubestow.scheduler.config import extender_handle
@@ -78,7 +79,7 @@ def extender(
 
     role = partial(
         run,
-        handle=extender_handle(choices),
+        handle=extender_handle(flags),
         tls=mutual_tls(*files) if files else None,
         login=log_in(kubeconfig, context),
         rules=rules,

@@ -16,9 +16,14 @@ def with_options(*options: Decorator) -> Decorator:
     return decorate
 
 
-strategy_option = click.option(
-    "--strategy",
-    type=click.Choice(["default", "pack"]),
-    default="default",
-    help="Score nodes as kube-scheduler does, or so as to strand the fewest GPUs.",
+handle_options = with_options(
+    click.option("--scheduler-config", metavar="FILE", help="A KubeSchedulerConfiguration, for its profiles."),
+    click.option("--feature-gates", default="", metavar="NAME=true,...", help="As given to kube-scheduler."),
+    click.option(
+        "--strategy",
+        type=click.Choice(["default", "pack"]),
+        default="default",
+        help="Score nodes as kube-scheduler does, or so as to strand the fewest GPUs.",
+    ),
 )
+"""Adds `scheduler_config`, `feature_gates` and `strategy`, for `scheduler.config.SchedulerFlags`."""

@@ -15,7 +15,7 @@ _SIGPIPE_STATUS = 141
 
 @contextmanager
 def writing(file: str = "-") -> Iterator[None]:
-    """A failure to write must not end with status 1, which is an answer."""
+    """A failure to write must not end with status 1, which says that a pod is unschedulable."""
     if file == "-" and not sys.stdout:
         raise InputError("standard output is closed")
     try:

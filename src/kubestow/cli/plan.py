@@ -4,16 +4,17 @@ from typing import Any
 
 import click
 
+from kubestow.cli.flags import boolean_flag
 from kubestow.cli.output import show
-from kubestow.cli.planner_options import Question, question_options_with
+from kubestow.cli.planner_options import PlannerFlags, planner_options_with
 from kubestow.cli.progress import progress_bar
 from kubestow.cli.scaling_options import eviction_options, limit_options, scale_down_options, scale_up_options
 
 
 @click.command()
-@question_options_with("html")
-@click.option("--repack", is_flag=True, help="Before adding nodes, move pods off fragmented NUMA nodes.")
-@click.option("--scale-down", is_flag=True, help="Also find the nodes that can go.")
+@planner_options_with("html")
+@boolean_flag("--repack", help="Before adding nodes, move pods off fragmented NUMA nodes.")
+@boolean_flag("--scale-down", help="Also find the nodes that can be removed.")
 @scale_up_options
 @limit_options
 @scale_down_options
@@ -22,25 +23,25 @@ def plan(repack: bool, scale_down: bool, **values: Any) -> None:
     """Show where each pending or new pod goes, and which nodes to add.
 
     A PATH is a file or folder of Kubernetes objects, cluster state and new workloads mixed; - is standard input.
-    Without a PATH the live cluster is read. Exits with 1 if some pod has no place, and 3 if the cluster cannot be
+    Without a PATH the live cluster is read. Exits with 1 if some pod is unschedulable, and 3 if the cluster cannot be
     reached.
     """
-    question = Question.of(values)
-    planner = question.planner()
+    flags = PlannerFlags.of(values)
+    planner = flags.planner()
     from kubestow.report.documents import plan_document
     from kubestow.report.plan_table import show_plan
 
     with progress_bar("Placing", len(planner.cluster.pending)) as progress:
-        result = planner.plan(repack=repack, scale_down=scale_down, nodes=question.output == "html", progress=progress)
-    if question.output == "html":
+        result = planner.plan(repack=repack, scale_down=scale_down, nodes=flags.output == "html", progress=progress)
+    if flags.output == "html":
         from kubestow.report.html import picture
 
         show(picture(result, planner.cluster), result.warnings)
     else:
-        question.answer(
+        flags.print_result(
             lambda: plan_document(result),
-            lambda page: show_plan(page, result, planner.cluster, wide=question.wide),
+            lambda page: show_plan(page, result, planner.cluster, wide=flags.wide),
             result.warnings,
         )
     counted = [each for each in result.placements if planner.cluster.is_applied(each.pod)]
-    question.conclude(all(each.node for each in counted), (each.certainty for each in counted))
+    flags.exit(all(each.node for each in counted), (each.certainty for each in counted))

@@ -13,7 +13,8 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from kubestow.cli import output
-from kubestow.cli.options import Decorator, strategy_option, with_options
+from kubestow.cli.flags import boolean_flag
+from kubestow.cli.options import Decorator, handle_options, with_options
 from kubestow.cli.progress import progress_bar
 from kubestow.cli.serving import login_options
 
@@ -23,7 +24,7 @@ if TYPE_CHECKING:
     from kubestow.report.table import TextPage
 
 
-def _moment(context: click.Context, parameter: click.Parameter, text: str | None) -> datetime | None:
+def _time(context: click.Context, parameter: click.Parameter, text: str | None) -> datetime | None:
     if not text:
         return None
     try:
@@ -41,30 +42,28 @@ def _namespace(context: click.Context, parameter: click.Parameter, name: str | N
     return name
 
 
-def question_options_with(*formats: str) -> Decorator:
+def planner_options_with(*formats: str) -> Decorator:
     return with_options(
         click.argument("paths", nargs=-1, metavar="[PATH]..."),
-        click.option("--live", is_flag=True, help="Lay the files over the live cluster; only their pods count."),
+        boolean_flag("--live", help="Simulate applying the files to the live cluster."),
         login_options,
         click.option(
             "-n", "--namespace", callback=_namespace, metavar="NAME", help="For objects and pods that name none."
         ),
         click.option("-o", "--output", type=click.Choice(["table", "wide", "json", "yaml", *formats]), default="table"),
-        click.option("--strict", is_flag=True, help="Fail unless every placement is exact."),
-        click.option("--scheduler-config", metavar="FILE", help="The cluster's KubeSchedulerConfiguration."),
-        click.option("--feature-gates", default="", metavar="NAME=true,...", help="As given to kube-scheduler."),
-        strategy_option,
-        click.option("--infer-groups", is_flag=True, help="Without NodeGroups, derive them from node-pool labels."),
-        click.option("--now", callback=_moment, metavar="TIME", help="Set the clock, as in 2026-01-01T12:00:00Z."),
+        boolean_flag("--strict", help="Fail unless every placement is exact."),
+        handle_options,
+        boolean_flag("--infer-groups", help="Without NodeGroups, derive them from node-pool labels."),
+        click.option("--now", callback=_time, metavar="TIME", help="Set the clock, as in 2026-01-01T12:00:00Z."),
     )
 
 
-question_options = question_options_with()
+planner_options = planner_options_with()
 
 
 @dataclass
-class Question:
-    """The values of `question_options`, and any further ones that are fields of ScalingOptions."""
+class PlannerFlags:
+    """The values of `planner_options`, and any further ones that are fields of ScalingOptions."""
 
     paths: tuple[str, ...]
     live: bool
@@ -79,7 +78,7 @@ class Question:
     scaling: dict[str, Any]
 
     @classmethod
-    def of(cls, values: dict[str, Any]) -> "Question":
+    def of(cls, values: dict[str, Any]) -> "PlannerFlags":
         own = {field.name for field in fields(cls)}
         scaling = {name: value for name, value in values.items() if name not in own and value is not None}
         return cls(**{name: value for name, value in values.items() if name in own}, scaling=scaling)
@@ -93,24 +92,18 @@ class Question:
 
     def planner(self) -> "Planner":
         if self.paths and not self.live and (self.kubeconfig or self.context):
-            raise click.UsageError("add --live to lay the files over that cluster")
+            raise click.UsageError("add --live to simulate applying the files to that cluster")
         if [*self.paths, self.scheduler_config].count("-") > 1:
             raise click.UsageError("standard input can be read only once")
         # The work makes millions of objects and few cycles, and BLAS threads only cost time to start.
         gc.set_threshold(1_000_000)
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-        from kubestow.api.scheduler_config import parse_gates
         from kubestow.engine.scaling.options import ScalingOptions
-        from kubestow.engine.scheduling.handle import Handle
         from kubestow.manifests import load
         from kubestow.planner import Planner
+        from kubestow.scheduler.config import SchedulerFlags, simulation_handle
 
-        config = None
-        if self.scheduler_config is not None:
-            from kubestow.manifests.scheduler_config import load_scheduler_config
-
-            config = load_scheduler_config(self.scheduler_config)
-        handle = Handle(config, gates=parse_gates(self.feature_gates), strategy=self.strategy)
+        handle = simulation_handle(SchedulerFlags(self.scheduler_config, self.feature_gates, strategy=self.strategy))
         live, namespace = None, "default"
         if self.live or not self.paths:
             from kubestow.cli.cluster import read_cluster
@@ -119,11 +112,11 @@ class Question:
         self.namespace = self.namespace or namespace
         with progress_bar("Reading", unit="bytes") as progress:
             cluster = load(self.paths, namespace=self.namespace, progress=progress, over=live)
-        cluster.warnings += _gaps(cluster)
+        cluster.warnings += _incomplete_input_warnings(cluster)
         self.scaling.setdefault("now", cluster.time or datetime.now(UTC))
         return Planner(cluster, handle, ScalingOptions(**self.scaling))
 
-    def answer(
+    def print_result(
         self, document: Callable[[], dict[str, Any]], show: Callable[["TextPage"], None], warnings: list[str]
     ) -> None:
         from kubestow.report.documents import encoded
@@ -136,16 +129,16 @@ class Question:
             show(page)
             output.show(f"{page}\n", warnings)
 
-    def conclude(self, succeeded: bool, certainties: Iterable[str]) -> None:
-        if self.strict and (doubts := sorted({str(each) for each in certainties} - {"exact"})):
-            click.echo(f"--strict: some verdicts are {' or '.join(doubts)}", err=True)
+    def exit(self, succeeded: bool, certainties: Iterable[str]) -> None:
+        if self.strict and (inexact := sorted({str(each) for each in certainties} - {"exact"})):
+            click.echo(f"--strict: some verdicts are {' or '.join(inexact)}", err=True)
             succeeded = False
-        gc.freeze()  # or leaving would walk the whole cluster once more
+        gc.freeze()  # or the garbage collector would traverse the whole cluster at exit
         sys.exit(0 if succeeded else 1)
 
 
-def _gaps(cluster: "Cluster") -> list[str]:
-    """What people forget to put into the files. A cluster that was read whole has a time."""
+def _incomplete_input_warnings(cluster: "Cluster") -> list[str]:
+    """Only files can be incomplete: a live read or a snapshot, which has a time, lists every kind."""
     if cluster.time:
         return []
     if not cluster.nodes and not cluster.node_groups:

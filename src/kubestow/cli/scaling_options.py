@@ -1,20 +1,12 @@
 """The flags that set ScalingOptions, under Cluster Autoscaler's names where it has them."""
 
 import re
-from datetime import timedelta
 
 import click
 
-from kubestow.api.duration import parse_duration
+from kubestow.cli.flags import Duration, boolean_flag
 from kubestow.cli.options import Decorator, with_options
 from kubestow.engine.scaling.options import Range
-
-
-def duration(context: click.Context, parameter: click.Parameter, text: str | None) -> timedelta | None:
-    try:
-        return None if text is None else parse_duration(text)
-    except ValueError as error:
-        raise click.BadParameter(str(error)) from None
 
 
 def _range(context: click.Context, parameter: click.Parameter, text: str | None) -> Range | None:
@@ -31,7 +23,7 @@ def _gpu_ranges(context: click.Context, parameter: click.Parameter, texts: tuple
     return {kind: _range(context, parameter, rest) for kind, _, rest in (text.partition(":") for text in texts)}
 
 
-_SHARE = click.FloatRange(0, 1)
+_FRACTION = click.FloatRange(0, 1)
 
 limit_options = with_options(
     click.option(
@@ -63,8 +55,7 @@ scale_up_options = with_options(
     click.option(
         "--max-node-provision-time",
         "provision_time",
-        callback=duration,
-        metavar="DURATION",
+        type=Duration(),
         help="How long a new node is waited for.  [default: 15m]",
     ),
     click.option(
@@ -72,7 +63,7 @@ scale_up_options = with_options(
         "expendable_below",
         type=int,
         metavar="N",
-        help="Buy nothing for lower priorities.  [default: -10]",
+        help="Pods of lower priority trigger no scale-up.  [default: -10]",
     ),
 )
 
@@ -80,34 +71,34 @@ scale_down_options = with_options(
     click.option(
         "--scale-down-utilization-threshold",
         "utilization_threshold",
-        type=_SHARE,
-        metavar="SHARE",
-        help="A fuller node stays.  [default: 0.5]",
+        type=_FRACTION,
+        metavar="FRACTION",
+        help="A node with higher utilization is not removed.  [default: 0.5]",
     ),
     click.option(
         "--scale-down-gpu-utilization-threshold",
         "gpu_utilization_threshold",
-        type=_SHARE,
-        metavar="SHARE",
+        type=_FRACTION,
+        metavar="FRACTION",
         help="The same for a GPU node's GPUs.  [default: 0.5]",
     ),
     click.option(
         "--scale-down-delay-after-add",
         "delay_after_add",
-        callback=duration,
-        metavar="DURATION",
-        help="A younger node stays.  [default: 10m]",
+        type=Duration(),
+        help="A younger node is not removed.  [default: 10m]",
     ),
 )
 
 
-def _skip(what: str, name: str) -> Decorator:
-    return click.option(f"--skip-nodes-with-{what}", name, type=bool, metavar="BOOL", help="[default: true]")
+def _skip(what: str, name: str, pods: str) -> Decorator:
+    text = f"Never drain a node with {pods}."
+    return boolean_flag(f"--skip-nodes-with-{what}", name, default=True, separate_value=True, help=text)
 
 
 eviction_options = with_options(
-    click.option("--allow-inexact", is_flag=True, help="Move pods even to uncertain or unverified places."),
-    _skip("system-pods", "skip_system_pods"),
-    _skip("local-storage", "skip_local_storage"),
-    _skip("custom-controller-pods", "skip_custom_controllers"),
+    boolean_flag("--allow-inexact", help="Move pods even if admission is uncertain or unverified."),
+    _skip("system-pods", "skip_system_pods", "new kube-system pods that have no PodDisruptionBudget"),
+    _skip("local-storage", "skip_local_storage", "pods that use hostPath or emptyDir volumes"),
+    _skip("custom-controller-pods", "skip_custom_controllers", "pods of a custom controller"),
 )

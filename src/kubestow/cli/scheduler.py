@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 from kubestow.cli.binding_options import binding_options, read_binding_options
+from kubestow.cli.flags import boolean_flag
 from kubestow.cli.serving import login_options, serving_options
 
 
@@ -25,12 +26,10 @@ def _names(ctx: click.Context, param: click.Parameter, values: tuple[str, ...]) 
     show_default=True,
     callback=_names,
     metavar="NAME",
-    help="Place the pods with this schedulerName. Repeatable.",
+    help="Schedule the pods with this schedulerName. Repeatable.",
 )
 @binding_options
-@click.option(
-    "--leader-elect/--no-leader-elect", default=True, help="Act only while holding NAME-scheduler.  [default: yes]"
-)
+@boolean_flag("--leader-elect", default=True, help="Act only while holding the Lease NAME-scheduler.")
 @click.option("-n", "--namespace", metavar="NAME", help="Where that Lease is. Default: the pod's or the context's.")
 @login_options
 @serving_options()
@@ -49,7 +48,7 @@ def scheduler(
 
     Pods opt in by their schedulerName.
     """
-    choices, rules = read_binding_options(options)
+    flags, rules = read_binding_options(options)
     from kubestow.kube.login import log_in
     from kubestow.kube.service import serve
     from kubestow.scheduler.config import standalone_handle
@@ -57,7 +56,7 @@ def scheduler(
 
     role = partial(
         scheduler.run,
-        handle=standalone_handle(choices, scheduler_name),
+        handle=standalone_handle(flags, scheduler_name),
         login=log_in(kubeconfig, context),
         rules=rules,
         lease=f"{scheduler_name[0]}-scheduler" if leader_elect else None,

@@ -1,4 +1,4 @@
-"""The Handle of either role, from the command line's choices."""
+"""From `--scheduler-config`, `--feature-gates` and `--strategy` to the Handle of each command."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -19,7 +19,7 @@ _STRATEGIES: dict[str, ScoringStrategy] = {
     "most-allocated": "MostAllocated",
     "balanced": "BalancedAllocation",
 }
-_STOCK = [kind.name for kind in built_in.DEFAULT if kind is not KubeletAdmission]
+_IN_TREE = [kind.name for kind in built_in.DEFAULT if kind is not KubeletAdmission]
 
 
 @dataclass(frozen=True)
@@ -31,37 +31,39 @@ class SchedulerFlags:
     strategy: str = "default"
 
 
-def standalone_handle(choices: SchedulerFlags, names: Sequence[str]) -> Handle:
+def simulation_handle(flags: SchedulerFlags) -> Handle:
+    """The profiles as they are configured, for the planner and the autoscaler."""
+    return _build(flags, _load(flags))
+
+
+def standalone_handle(flags: SchedulerFlags, names: Sequence[str]) -> Handle:
     """One profile for each name: the configuration's of that name, or else its default scheduler's."""
-    config = _load(choices)
+    config = _load(flags)
     known = {profile.scheduler_name: profile for profile in config.profiles or (Profile(),)}
     profiles = []
     for name in dict.fromkeys(names):
         if not (profile := known.get(name) or known.get(DEFAULT_SCHEDULER)):
-            raise InputError(f"{choices.scheduler_config}: there is no profile for {name}, nor for {DEFAULT_SCHEDULER}")
+            raise InputError(f"{flags.scheduler_config}: there is no profile for {name}, nor for {DEFAULT_SCHEDULER}")
         profiles.append(profile.replace(scheduler_name=name))
-    return _build(choices, config.replace(profiles=tuple(profiles)))
+    return _build(flags, config.replace(profiles=_scoring(profiles, flags.numa_scoring)))
 
 
-def extender_handle(choices: SchedulerFlags) -> Handle:
+def extender_handle(flags: SchedulerFlags) -> Handle:
     """Only the plugins that kube-scheduler lacks: it runs the others itself."""
-    profiles = _load(choices).profiles or (Profile(),)
-    return _build(
-        choices, SchedulerConfig(tuple(without(profile, _STOCK) for profile in profiles)), choose_devices=False
-    )
+    profiles = [without(profile, _IN_TREE) for profile in _load(flags).profiles or (Profile(),)]
+    return _build(flags, SchedulerConfig(_scoring(profiles, flags.numa_scoring)), choose_devices=False)
 
 
-def _load(choices: SchedulerFlags) -> SchedulerConfig:
-    return load_scheduler_config(choices.scheduler_config) if choices.scheduler_config else SchedulerConfig()
+def _load(flags: SchedulerFlags) -> SchedulerConfig:
+    return SchedulerConfig() if flags.scheduler_config is None else load_scheduler_config(flags.scheduler_config)
 
 
-def _build(choices: SchedulerFlags, config: SchedulerConfig, *, choose_devices: bool = True) -> Handle:
-    profiles = tuple(_scoring(profile, choices.numa_scoring) for profile in config.profiles)
-    config, gates = config.replace(profiles=profiles), parse_gates(choices.feature_gates)
-    return Handle(config, gates=gates, strategy=choices.strategy, choose_devices=choose_devices)
+def _build(flags: SchedulerFlags, config: SchedulerConfig, *, choose_devices: bool = True) -> Handle:
+    gates = parse_gates(flags.feature_gates)
+    return Handle(config, gates=gates, strategy=flags.strategy, choose_devices=choose_devices)
 
 
-def _scoring(profile: Profile, choice: str | None) -> Profile:
+def _scoring(profiles: Sequence[Profile], choice: str | None) -> tuple[Profile, ...]:
     if choice == "none":
-        return without(profile, [NUMAScoring.name])
-    return with_numa_scoring(profile, _STRATEGIES[choice] if choice else None)
+        return tuple(without(profile, [NUMAScoring.name]) for profile in profiles)
+    return tuple(with_numa_scoring(profile, _STRATEGIES[choice] if choice else None) for profile in profiles)
