@@ -12,7 +12,7 @@ from kubestow.cli.flags import Duration, Seconds
 from tests.cli.parsing import parsed
 
 OPTIONS = [(name, option) for name in COMMANDS for option in main.get_command(None, name).params]
-BOOLEANS = [(name, option) for name, option in OPTIONS if option.type is click.BOOL]
+BOOLEANS = [(name, option) for name, option in OPTIONS if option.type.name == "boolean"]
 TIMES = [
     (name, option)
     for name, option in OPTIONS
@@ -21,6 +21,7 @@ TIMES = [
 
 
 def each_of(options):
+    assert options
     return pytest.mark.parametrize(("command", "option"), options, ids=[f"{name} {o.opts[-1]}" for name, o in options])
 
 
