@@ -158,7 +158,7 @@ def quality(count: int = 200) -> None:
     }.items():
         ratios = [cost / peer(each) for cost, each in zip(costs, problems, strict=True)]
         above = sum(ratio > 1 + 1e-6 for ratio in ratios)
-        print(f"  {name}: mean {mean(ratios) - 1:+.2%}, worst {max(ratios) - 1:+.1%}, dearer in {above}")
+        print(f"  {name}: mean {mean(ratios) - 1:+.2%}, worst {max(ratios) - 1:+.1%}, costlier in {above}")
 
 
 def large_problem(seed: int = 0) -> list[dict]:
@@ -207,7 +207,7 @@ def speed() -> None:
 
 
 def surcharge(seed: int) -> float:
-    """What the plan of a large problem costs beyond the optimiser's first proposal, which leaves some pods pending."""
+    """What the plan of a large problem costs beyond the solver's first proposal, which leaves some pods pending."""
     proposals, cover = [], scale_up.cover
 
     def noted(*args):
@@ -217,12 +217,12 @@ def surcharge(seed: int) -> float:
     with mock.patch.object(scale_up, "cover", noted):
         plan = _plan(large_problem(seed))
     assert all(each.node for each in plan.placements)
-    first = sum(offering.group.spec.hourly_cost * count for offering, count in proposals[0].order.items())
+    first = sum(offering.group.spec.hourly_cost * count for offering, count in proposals[0].counts.items())
     return sum(each.hourly_cost for each in plan.scale_up) / first - 1
 
 
 def mix(count: int = 6) -> None:
-    print(f"{count} large problems; the plan's cost against the optimiser's first proposal")
+    print(f"{count} large problems; the plan's cost against the solver's first proposal")
     print("  " + ", ".join(f"{surcharge(seed):+.0%}" for seed in range(count)))
 
 

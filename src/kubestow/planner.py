@@ -22,6 +22,7 @@ from kubestow.engine.scheduling import capacity, explain
 from kubestow.engine.scheduling.explain import Explanation
 from kubestow.engine.scheduling.handle import Handle
 from kubestow.engine.scheduling.placer import queue_order
+from kubestow.engine.snapshot import Snapshot
 
 T = TypeVar("T")
 
@@ -43,14 +44,14 @@ class Planner:
     def __init__(self, cluster: Cluster, handle: Handle | None = None, options: ScalingOptions | None = None) -> None:
         self.cluster = cluster
         self._handle = handle or Handle()
-        self._fleet = NodeGroups(cluster, options or ScalingOptions(now=cluster.time or datetime.now(UTC)))
+        self._node_groups = NodeGroups(cluster, options or ScalingOptions(now=cluster.time or datetime.now(UTC)))
 
     def plan(
         self, *, repack: bool = False, scale_down: bool = False, nodes: bool = False, progress: Progress | None = None
     ) -> Plan:
         """Where does each pending pod go, and which nodes must be added? With `nodes`: how full is each one then?"""
         return plan.plan(
-            self._fleet,
+            self._node_groups,
             self._handle,
             with_repacking=repack,
             with_scale_down=scale_down,
@@ -62,7 +63,7 @@ class Planner:
         """Judge each pod, or else every pending one, alone. A running pod is judged as its replacement would be."""
         chosen = [self.find_pod(key) for key in pods] or queue_order(filter(self.cluster.is_applied, self._waiting()))
         found: list[Explanation] = []
-        with self._as_it_is() as handle:
+        with self._simulating() as handle:
             snapshot = handle.snapshot
             for pod in chosen:
                 with snapshot.trial():
@@ -77,15 +78,15 @@ class Planner:
 
     def capacity(self, pod: str, *, progress: Progress | None = None) -> Answer[capacity.Capacity]:
         """How many copies of the pod fit beside what is running?"""
-        with self._as_it_is() as handle:
+        with self._simulating() as handle:
             found = capacity.capacity(self.find_pod(pod), handle, progress)
             warn_of_quotas(handle.snapshot, [found.pod], found.copies.total())
             return Answer(found, all_warnings(handle, ((pod, *each) for each in found.certainties.items())))
 
     def drain(self, *nodes: str) -> Answer[list[scale_down.ScaleDownCandidate]]:
         """Could the pods of these nodes be evicted, and would they fit on the others?"""
-        with self._as_it_is() as handle:
-            found = scale_down.drain(nodes, self._fleet, handle)
+        with self._simulating() as handle:
+            found = scale_down.drain(nodes, self._node_groups, handle)
             placed = [move.placement for each in found for move in each.moves]
             return Answer(found, all_warnings(handle, ((each.pod.key, each.node, each.certainty) for each in placed)))
 
@@ -111,6 +112,9 @@ class Planner:
         return [*(pod for each in self.cluster.rollouts for pod in each.new), *self.cluster.pending.values()]
 
     @contextmanager
-    def _as_it_is(self) -> Iterator[Handle]:
-        with self._handle.simulating(self._fleet.snapshot(with_upcoming=False)):
+    def _simulating(self) -> Iterator[Handle]:
+        snapshot = Snapshot(self.cluster, self._node_groups.assumed_topologies(self.cluster))
+        for message, subject in self._node_groups.warnings:
+            snapshot.warn(message, subject)
+        with self._handle.simulating(snapshot):
             yield self._handle

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from kubestow.autoscaler import clocks
+from kubestow.autoscaler.clocks import Clock
 from kubestow.autoscaler.context import AutoscalingContext, Halt
 from kubestow.autoscaler.scale_down import eviction
 from kubestow.autoscaler.settings import Settings
@@ -34,11 +34,11 @@ class SlowBudget:
 def test_the_eviction_time_runs_from_the_last_eviction(seconds, left, monkeypatch):
     pods = [make_pod(f"web-{number}") for number in range(4)]
     server = SlowBudget(pods, seconds)
-    monkeypatch.setattr(clocks, "time", SimpleNamespace(monotonic=lambda: server.clock))
+    clock = Clock(monotonic=lambda: server.clock)
     monkeypatch.setattr(eviction, "_POLL_SECONDS", 0)
     recorder = SimpleNamespace(record=lambda *_, **__: None)
     context = AutoscalingContext(
-        server, None, None, recorder, Settings(max_eviction_time=timedelta(minutes=2)), lambda: ""
+        server, None, None, recorder, Settings(max_eviction_time=timedelta(minutes=2)), lambda: "", clock
     )
     with pytest.raises(Halt, match="cannot be evicted") if left else nullcontext():
         asyncio.run(eviction.drain(context, make_node("n"), {pod.metadata.uid: pod for pod in pods}))

@@ -88,7 +88,7 @@ def test_groups_that_are_out_of_stock_or_never_register_back_off_and_the_next_is
             autoscaler.wait_for(lambda: cloud.sizes()["dear"] == (3, 3))
 
 
-def test_a_pod_that_does_not_fit_what_was_bought_for_it_is_not_bought_for_again_there(world):
+def test_a_pod_that_does_not_fit_the_nodes_added_for_it_does_not_scale_that_group_up_again(world):
     liar, honest = Group("liar", real={"cpu": "2"}), Group("honest")
     with CapiCloud(world, [liar, honest]) as cloud, Autoscaler(cloud) as autoscaler:
         claim = {"node": {"status": {"capacity": {"cpu": "4", "memory": "16Gi"}}}}
@@ -96,7 +96,7 @@ def test_a_pod_that_does_not_fit_what_was_bought_for_it_is_not_bought_for_again_
         world.api.create(deployment("web", 1, {"cpu": 3}))
         autoscaler.wait_for(lambda: liar.made and cloud.sizes()["liar"] == (0, 0), "the useless node to come and go")
         autoscaler.process.restart()
-        autoscaler.wait_for(lambda: "did not fit the nodes that were bought for it" in str(autoscaler.waits()))
+        autoscaler.wait_for(lambda: "did not fit the nodes that were added for it" in str(autoscaler.waits()))
         assert honest.made == 0, "it has not opted in"
         opt_in(cloud, "honest", hourlyCost=2)
         autoscaler.wait_for(lambda: running(world.api, "web"))
@@ -130,7 +130,7 @@ def test_a_dry_run_reports_without_writing_and_a_real_one_gives_way_to_cluster_a
         assert cloud.sizes() == {"small": (1, 1), "big": (2, 2)}
 
 
-def test_repacking_makes_room_instead_of_buying_and_not_twice_in_its_interval(world):
+def test_repacking_replaces_a_scale_up_and_not_twice_in_its_interval(world):
     api, group = world.api, Group("pool", {"cpu": "8", "memory": "16Gi"}, target=2)
 
     def fragment(node):

@@ -27,15 +27,15 @@ def holding(*free):
     ids=["planned", "no CPUs beside them", "too few in a zone", "nobody asks", "no memory left", "full"],
 )
 def test_gpus_are_used_planned_free_or_stranded(objects, total, zones):
-    (room,) = planner(objects).plan(nodes=True).nodes
-    assert (room.totals[GPU], [each[GPU] for each in room.zones.values()]) == (total, zones)
+    (occupancy,) = planner(objects).plan(nodes=True).nodes
+    assert (occupancy.totals[GPU], [each[GPU] for each in occupancy.zones.values()]) == (total, zones)
 
 
 def test_dra_gpus_go_by_their_driver():
     devices = [{"name": f"gpu-{index}"} for index in range(4)]
     spec = {"driver": "gpu.example.com", "nodeName": "a", "pool": {"name": "a"}, "devices": devices}
     request = {"name": "r", "exactly": {"deviceClassName": "gpu"}}
-    (room,) = (
+    (occupancy,) = (
         planner(
             node("a"),
             make("DeviceClass", "gpu"),
@@ -46,7 +46,7 @@ def test_dra_gpus_go_by_their_driver():
         .plan(nodes=True)
         .nodes
     )
-    assert (room.totals["gpu.example.com"], room.totals["cpu"]) == ((0, 1, 1, 2), (0, 3000, 5000, 0))
+    assert (occupancy.totals["gpu.example.com"], occupancy.totals["cpu"]) == ((0, 1, 1, 2), (0, 3000, 5000, 0))
 
 
 @pytest.mark.parametrize(
@@ -60,6 +60,6 @@ def test_dra_gpus_go_by_their_driver():
     ids=["no memory left", "room for a smaller pod", "too few in each zone", "nobody asks"],
 )
 def test_cpus_are_stranded_once_no_further_pod_fits(objects, total, zones):
-    (room,) = planner(objects).plan(nodes=True).nodes
-    whole = [tuple(part // 1000 for part in each["cpu"]) for each in (room.totals, *room.zones.values())]
+    (occupancy,) = planner(objects).plan(nodes=True).nodes
+    whole = [tuple(part // 1000 for part in each["cpu"]) for each in (occupancy.totals, *occupancy.zones.values())]
     assert whole == [total, *zones]

@@ -52,8 +52,8 @@ def test_a_changed_template_is_rolled_out_as_far_as_it_goes(name):
 def test_a_deployment_keeps_within_its_surge_and_its_unavailability(replicas, surge, unavailable, room):
     case = Case("Deployment", [12], replicas, (1, 1), {"strategy": rolling(surge, unavailable or int(not surge))}, ())
     (rollout,) = from_objects([*dump(case), case.manifest("default", 1)]).rollouts
-    roller, old, new = RolloutController(rollout, lambda pod: pod in rollout.new[:room]), replicas, 0
-    while any(step := roller.step()):
+    controller, old, new = RolloutController(rollout, lambda pod: pod in rollout.new[:room]), replicas, 0
+    while any(step := controller.step()):
         old -= len(step[0])
         assert old + min(new, room) >= replicas - rollout.max_unavailable
         new += len(step[1])
@@ -82,7 +82,7 @@ def pool(most, gpus):
         ("quota-stops-the-surge", pool(9, 8), 0, 2),
     ],
 )
-def test_nodes_are_bought_only_for_the_pods_that_a_rollout_has_made(name, group, nodes, left):
+def test_nodes_are_added_only_for_the_pods_that_a_rollout_has_made(name, group, nodes, left):
     plan = changed(CASES[name], group).plan()
     assert (bought(plan).get("gpu", 0), len(unplaced(plan))) == (nodes, left)
     assert all((each.group == "gpu") == ("-new-" in (each.node or "")) for each in plan.placements)
@@ -191,5 +191,5 @@ def test_a_quota_stops_the_pods_that_it_has_no_room_for(more, rejected):
 def test_the_other_questions_and_the_other_limits_get_a_warning():
     asked = planner(objects.node("a"), objects.pod("p"), objects.pod("big", 4), quota({"cpu": 2, "services": 1}))
     assert "also limits services, which is not checked" in asked.plan().warnings[0]
-    assert "room for only 4 more pods" in asked.capacity("default/p").warnings[0]
+    assert "allows only 4 more pods" in asked.capacity("default/p").warnings[0]
     assert asked.explain().warnings[0].endswith("limited: cpu=2): default/big")

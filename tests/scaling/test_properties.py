@@ -102,7 +102,7 @@ def test_a_scale_up_is_not_followed_by_a_scale_down_of_the_same_node(seed):
 
 @settings(max_examples=40)
 @given(SEEDS)
-def test_nodes_bought_for_one_workload_are_needed_however_long_one_waits(seed):
+def test_nodes_added_for_one_workload_are_needed_however_long_one_waits(seed):
     shapes, groups, waiting = shortage(seed, workloads=1)
     plan = planner(groups, waiting).plan()
     nodes = [each for each in new_nodes(plan, shapes, ago(days=9)) if each["kind"] == "Node"]

@@ -12,12 +12,12 @@ def fragmented(holdings=True, **changes):
     attributes = {"podHoldings": json.dumps(held)} if holdings else {}
     size = {"cpu": 64, "gpus": 8}
     running = [pod(name, gpus=1, on="n", **changes.get(name, {})) for name in zones]
-    fleet = [
+    nodes = [
         group("a", topology=layout(), **size),
         node("n", "a", **size),
         topology("n", [(32, 2), (32, 3)], **attributes),
     ]
-    return [*fleet, *running, pod("wide", gpus=4)]
+    return [*nodes, *running, pod("wide", gpus=4)]
 
 
 @pytest.mark.parametrize(
@@ -31,7 +31,7 @@ def fragmented(holdings=True, **changes):
     ],
     ids=["fewest", "not a GPU job", "nothing safe", "not over budget", "the worst case without holdings"],
 )
-def test_repacking_takes_the_place_of_a_purchase(objects, evicted, wanted):
+def test_repacking_takes_the_place_of_a_scale_up(objects, evicted, wanted):
     assert bought(planner(objects).plan()) == {"a": 1}
     plan = planner(objects).plan(repack=True)
     moves = [move for each in plan.repackings for move in each.moves]

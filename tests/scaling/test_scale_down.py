@@ -1,8 +1,12 @@
 import pytest
 
+from kubestow import Handle, ScalingOptions
+from kubestow.engine.plan.plan import plan as make_plan
 from kubestow.engine.scaling.down.scale_down import hourly_saving
+from kubestow.engine.scaling.groups.node_groups import NodeGroups
 from kubestow.engine.scaling.options import Range
-from tests.objects import HOST, ago, bought, budget, group, node, planner, pod, pods, spread, topology
+from kubestow.engine.scaling.request import ScaleRequest
+from tests.objects import HOST, NOW, ago, bought, budget, group, node, planner, pod, pods, spread, topology
 
 CA = "cluster-autoscaler.kubernetes.io/"
 SCRATCH = {"volumes": [{"name": "scratch", "emptyDir": {}}]}
@@ -28,7 +32,7 @@ def holds(*objects, subject=None, **options):
     if not any(each["kind"] == "NodeGroup" for each in objects):
         fixed.append(group("a", 2.5))
     departures = planner(fixed, *objects, **options).plan(scale_down=True).departures
-    return [hold.reason for each in departures if each.node == "n" for hold in each.holds]
+    return [blocker.reason for each in departures if each.node == "n" for blocker in each.holds]
 
 
 RULES = {
@@ -108,11 +112,11 @@ def test_a_gpu_node_is_judged_by_its_gpus(running, wanted):
 @pytest.mark.parametrize(("allowed", "wanted"), [(False, ["PlaceNotExact"]), (True, [])])
 def test_a_pod_goes_to_an_unverified_place_only_if_allowed(allowed, wanted):
     objects = [node("n", gpus=4), node("other", gpus=4), pod("p", gpus=1, on="n")]
-    (departure,) = planner(objects, allow_inexact=allowed).drain("n").result
-    assert [each.reason for each in departure.holds] == wanted
+    (candidate,) = planner(objects, allow_inexact=allowed).drain("n").result
+    assert [each.reason for each in candidate.holds] == wanted
 
 
-def test_a_budget_is_shared_between_nodes_and_the_dearest_node_goes():
+def test_a_budget_is_shared_between_nodes_and_the_costliest_node_goes():
     nodes = [group("cheap", 1), group("dear", 4), node("a", "cheap"), node("b", "dear"), node("spare")]
     running = [pod(f"web-{name}", on=name, app="web") for name in "ab"]
     departures = planner(nodes, running, budget("web", 1)).plan(scale_down=True).departures
@@ -134,8 +138,8 @@ def test_pods_go_in_turns_only_if_each_finds_a_place_while_the_node_is_there(rul
     running = [pod(f"{name}-{n}", app="web", on=name, **rule) for name in "nm" for n in range(2)]
     asked = planner(group("a"), node("n", "a"), node("m"), running, budget("web", allowed))
     plan = asked.plan(scale_down=True)
-    for departure in (asked.drain("n").result[0], plan.departures[1]):
-        assert (departure.node, [hold.reason for hold in departure.holds]) == ("n", wanted)
+    for candidate in (asked.drain("n").result[0], plan.departures[1]):
+        assert (candidate.node, [blocker.reason for blocker in candidate.holds]) == ("n", wanted)
     assert any("replacements are ready: default/n-1" in each for each in plan.warnings) == (allowed == 1 and not wanted)
 
 
@@ -143,8 +147,9 @@ def test_nodes_that_their_minimum_holds_do_not_keep_others_from_being_tried():
     full = [group("dear", 9, spec={"minSize": 2}), node("a", "dear"), node("b", "dear")]
     others = [group("cheap", 1), node("c", "cheap"), node("d", "cheap")]
     running = [pod(f"p-{name}", on=name) for name in "abcd"]
-    departures = planner(full, others, running, most_drains=1).plan(scale_down=True).departures
-    assert [[hold.reason for hold in each.holds] for each in departures] == [
+    node_groups = NodeGroups(planner(full, others, running).cluster, ScalingOptions(now=NOW))
+    departures = make_plan(node_groups, Handle(), ScaleRequest(max_drains=1), with_scale_down=True).departures
+    assert [[blocker.reason for blocker in each.holds] for each in departures] == [
         ["NodeGroupMinSizeReached"],
         ["NodeGroupMinSizeReached"],
         [],
@@ -166,8 +171,8 @@ def test_no_pod_is_moved_to_a_node_that_is_only_planned():
         scale_down=True
     )
     assert bought(plan) == {"big": 1}
-    (hold,) = plan.departures[0].holds
-    assert (hold.reason, "1 node(s) were unschedulable" in hold.detail) == ("NoPlaceToMovePods", True)
+    (blocker,) = plan.departures[0].holds
+    assert (blocker.reason, "1 node(s) were unschedulable" in blocker.detail) == ("NoPlaceToMovePods", True)
 
 
 def test_drained_nodes_do_not_take_each_others_pods():

@@ -28,11 +28,11 @@ from tests.objects import (
 
 A100 = {"cloud.google.com/gke-accelerator": "a100"}
 ZONED = [group(zone, cost, labels={ZONE: zone}) for zone, cost in (("a", 1), ("b", 2), ("c", 3))]
-DEAR_SMALL = [group("small", 5, cpu=4), group("large", 3, cpu=16)]
+COSTLY_SMALL = [group("small", 5, cpu=4), group("large", 3, cpu=16)]
 
 CHOICES = {
-    "least cost, though it wastes more": (DEAR_SMALL + pods("web", 1, 3), {}, {"large": 1}),
-    "least waste when asked": (DEAR_SMALL + pods("web", 1, 3), {"objective": "waste"}, {"small": 1}),
+    "least cost, though it wastes more": (COSTLY_SMALL + pods("web", 1, 3), {}, {"large": 1}),
+    "least waste when asked": (COSTLY_SMALL + pods("web", 1, 3), {"objective": "waste"}, {"small": 1}),
     "idle GPUs are waste": ([group("gpu", cpu=4, gpus=1), group("cpu", cpu=16), pod("web", 3)], {}, {"cpu": 1}),
     "priority before cost, as far as its size allows": (
         [group("reserved", 9, spec={"priority": 1, "maxSize": 2}), group("spot", 1), *pods("web", 3, 8)],
@@ -84,7 +84,7 @@ CHOICES = {
         {},
         {"large": 1},
     ),
-    "affinity to a full node buys nothing": (
+    "affinity to a full node adds nothing": (
         [group("a"), node("n", cpu=1), pod("cache", 1, on="n"), pod("web", **near("cache"))],
         {},
         {},
@@ -129,7 +129,7 @@ def test_under_a_limit_the_higher_priority_is_served():
     assert plan.group_reasons["default/low-0"] == {"a": ["it would take the size of its group above the maximum"]}
 
 
-def test_room_under_a_limit_goes_to_another_group_when_earlier_pods_would_take_the_cheapest():
+def test_headroom_under_a_limit_goes_to_another_group_when_earlier_pods_would_take_the_cheapest():
     groups = [group("two", 1, cpu=24, gpus=2), group("four", 5, cpu=16, gpus=4)]
     waiting = [*pods("first", 2, 3, gpus=1, priority=1), pod("db", 3, **apart("db")), pod("pair", 1, gpus=2)]
     plan = planner(groups, waiting, cores=Range(0, 60)).plan()

@@ -1,4 +1,4 @@
-"""NodeGroup, `kubestow.io/v1alpha1`: nodes that can be bought."""
+"""NodeGroup, `kubestow.io/v1alpha1`: a set of like nodes that can be scaled."""
 
 from typing import Annotated, Literal
 
@@ -85,7 +85,7 @@ class BackOff(Struct, frozen=True):
 
 
 class TemplateMismatch(Struct, frozen=True):
-    """A kind of pod that did not fit the nodes that were bought for it."""
+    """A kind of pod that did not fit the nodes that were added for it."""
 
     pods: str
     time: Time
@@ -130,7 +130,7 @@ class NodeGroup(Object, frozen=True):
 
     @property
     def learned(self) -> LearnedTemplate | None:
-        """What was learned under another declaration is void."""
+        """What was learned under another declaration does not count."""
         declaration = self.status.declaration
         return self.status.learned if declaration and declaration.digest == self.declared_digest else None
 

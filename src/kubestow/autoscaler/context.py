@@ -1,14 +1,14 @@
-"""What every step of the loop works with."""
+"""What every step of the loop works with, like Cluster Autoscaler's AutoscalingContext."""
 
 import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from datetime import UTC, datetime
 
 from kubestow.api.meta import Object
 from kubestow.api.node import Node
 from kubestow.api.node_group import Deletion
 from kubestow.api.pod import Pod
+from kubestow.autoscaler.clocks import Clock
 from kubestow.autoscaler.groups.group_state import GroupState
 from kubestow.autoscaler.groups.node_group_store import NODE_GROUPS, NodeGroupStore
 from kubestow.autoscaler.provider import Busy, Machine, Provider
@@ -21,26 +21,23 @@ log = logging.getLogger(__name__)
 
 
 class Halt(Exception):
-    """Nothing may be done for now."""
-
-
-def now() -> datetime:
-    return datetime.now(UTC)
+    """The autoscaler must not act for now."""
 
 
 @dataclass
 class AutoscalingContext:
     client: Client
     provider: Provider
-    registry: NodeGroupStore
+    store: NodeGroupStore
     recorder: Recorder
     settings: Settings
-    objection: Callable[[], str]
+    halt_reason: Callable[[], str]
     """Why this process must not act at this instant: a cache out of sync, or a lease that has run out."""
+    clock: Clock
 
     def guard(self) -> None:
-        """Called last thing before each change."""
-        if why := "this is a dry run" if self.settings.dry_run else self.objection():
+        """Raises Halt unless a change may be made. Called right before each one."""
+        if why := "this is a dry run" if self.settings.dry_run else self.halt_reason():
             raise Halt(why)
 
     def event(self, about: Object, reason: str, message: str, *, warning: bool = False) -> None:
@@ -54,29 +51,29 @@ class AutoscalingContext:
         log.log(logging.WARNING if warning else logging.INFO, message, extra=fields, stacklevel=2)
         self.event(about, reason, message, warning=warning)
 
-    async def save(self, pool: GroupState) -> None:
-        pool.declared = await self.registry.save(pool.declared)
+    async def save(self, group: GroupState) -> None:
+        group.declared = await self.store.save(group.declared)
 
-    async def delete(self, pool: GroupState, machines: Sequence[Machine]) -> None:
+    async def delete(self, group: GroupState, machines: Sequence[Machine]) -> None:
         """The only way in which a machine is deleted. After a failure other than Busy, the record stays."""
-        if why := pool.no_deletion:
+        if why := group.no_deletion:
             raise Busy(why)
-        if not pool.is_at_rest:
+        if not group.is_settled:
             raise Busy("an earlier change to the group has yet to show")
-        if len(machines) > pool.above_minimum:
+        if len(machines) > group.above_minimum:
             raise Busy("the group would fall below its minimum size")
         self.guard()
-        before = pool.status.deletions
-        records = tuple(Deletion(each.id, now(), each.node or "") for each in machines)
-        pool.update(deletions=before + records)
-        await self.save(pool)
+        before = group.status.deletions
+        records = tuple(Deletion(each.id, self.clock.now(), each.node or "") for each in machines)
+        group.update(deletions=before + records)
+        await self.save(group)
         self.guard()
-        pool.memory.expected_size = 0
+        group.memory.expected_size = 0
         try:
-            await self.provider.delete(pool.group, machines)
+            await self.provider.delete(group.provider_group, machines)
         except Busy:
-            pool.update(deletions=before)
-            await self.save(pool)
+            group.update(deletions=before)
+            await self.save(group)
             raise
-        pool.update(deletions=before + tuple(each.replace(outcome="Accepted") for each in records))
-        await self.save(pool)
+        group.update(deletions=before + tuple(each.replace(outcome="Accepted") for each in records))
+        await self.save(group)

@@ -1,4 +1,4 @@
-"""Whether so many nodes are unready that more of them, or fewer, would only make it worse."""
+"""Whether so many nodes are unready that scaling should stop, as in Cluster Autoscaler's clusterstate.go."""
 
 from collections.abc import Collection
 
@@ -7,13 +7,13 @@ from kubestow.engine.scaling.groups.node_groups import NodeGroups
 from kubestow.engine.scaling.groups.node_readiness import is_leaving, is_ready
 
 
-def unready_nodes(fleet: NodeGroups) -> set[str]:
+def unready_nodes(node_groups: NodeGroups) -> set[str]:
     """A node that is still starting, or is on its way out, is not among them."""
     return {
         name
-        for name, node in fleet.nodes.items()
-        if name not in fleet.upcoming and not is_leaving(node.node)
-        if not is_ready(node.node, fleet.options) or fleet.resources.missing(node, None)
+        for name, node in node_groups.nodes.items()
+        if name not in node_groups.upcoming and not is_leaving(node.node)
+        if not is_ready(node.node, node_groups.options) or node_groups.resources.missing(node, None)
     }
 
 

@@ -1,10 +1,12 @@
-"""The loop. Each pass looks at everything afresh, asks the engine, and does what the answer calls for."""
+"""The loop. Each pass reads the cluster, asks the engine, and acts on the answer.
+
+It has the part of Cluster Autoscaler's RunOnce.
+"""
 
 import asyncio
 import dataclasses
 import logging
-import time
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NoReturn
@@ -15,19 +17,20 @@ from kubestow.api.errors import InputError
 from kubestow.api.node_group import NodeGroup
 from kubestow.api.pod import Pod
 from kubestow.autoscaler import engine_input, metrics, scale_up
-from kubestow.autoscaler.context import AutoscalingContext, Halt, now
-from kubestow.autoscaler.deciding import decide
+from kubestow.autoscaler.context import AutoscalingContext, Halt
 from kubestow.autoscaler.groups import template_cache
-from kubestow.autoscaler.groups.group_state import GroupState, Memory
+from kubestow.autoscaler.groups.group_state import GroupMemory, GroupState
 from kubestow.autoscaler.health import unhealthy_reason, unready_nodes
-from kubestow.autoscaler.other_autoscalers import look_for_rivals
+from kubestow.autoscaler.other_autoscalers import find_other_autoscalers
 from kubestow.autoscaler.provider import ProviderError, ProviderGroup
 from kubestow.autoscaler.scale_down.removal import Removals
 from kubestow.autoscaler.scale_down.repacking import Repacker
 from kubestow.autoscaler.status import StatusReport, Wait, state_of, waits_of
-from kubestow.engine.plan.plan import Plan
+from kubestow.engine.plan.pending_rejections import pending_rejections
+from kubestow.engine.plan.plan import Plan, plan
 from kubestow.engine.scaling.groups.node_groups import NodeGroups
 from kubestow.engine.scaling.options import ScalingOptions
+from kubestow.engine.scaling.request import ScaleRequest
 from kubestow.engine.scheduling.handle import Handle
 from kubestow.kube.errors import KubeError
 from kubestow.kube.waiting import within
@@ -35,31 +38,53 @@ from kubestow.live import LiveCache
 
 log = logging.getLogger(__name__)
 
-# A workload's pods are rejected one by one, and buying for all of them at once is cheaper.
+# A workload's pods become unschedulable one by one, and one scale-up for all of them is cheaper.
 _QUIET_SECONDS, _LONGEST_BATCH_SECONDS = 0.3, 1.0
 _SOON_SECONDS = 1.0
-_MOST_DRAINS_TRIED = 30
+_MAX_DRAINS_SIMULATED = 30
+_MAX_INTERVALS_WITHOUT_SCAN = 6
 
 
 @dataclass
 class _Observed:
-    """What one pass has seen."""
+    """What a pass has read from the cluster and the provider."""
 
     cluster: Cluster
-    pools: list[GroupState]
-    advisory: list[NodeGroup]
-    """NodeGroups without a provider. Their topology still stands in for their members'."""
+    groups: list[GroupState]
+    unmanaged: list[NodeGroup]
+    """NodeGroups without a provider. Their topology is still assumed for members that publish none."""
+
+
+@dataclass
+class _Model:
+    """The engine's input, and what was learned in making it."""
+
+    node_groups: NodeGroups
+    unready: set[str]
+    waits: dict[str, Wait]
+    """For the unschedulable pods that are not planned for."""
+
+
+@dataclass
+class _ScaleDownScope:
+    """What scale-down looks at in one pass."""
+
+    eligible: dict[str, GroupState]
+    rechecked: frozenset[str]
+    """Tainted nodes to check again. While there are any, no other node is looked at."""
+    scan: bool
+    """Whether to look for unneeded nodes."""
 
 
 class Loop:
     def __init__(self, context: AutoscalingContext, cache: LiveCache, handle: Handle, options: ScalingOptions) -> None:
         self._context, self._settings, self._cache = context, context.settings, cache
-        self._handle, self._options = handle, options
-        self._woken, self._last_rejection, self._new_rejections = asyncio.Event(), 0.0, False
-        self._memories: defaultdict[str, Memory] = defaultdict(Memory)
+        self._handle, self._options, self._clock = handle, options, context.clock
+        self._woken, self._last_unschedulable, self._new_unschedulable = asyncio.Event(), float("-inf"), False
+        self._memories: dict[str, GroupMemory] = {}
         self._removals, self._repacker = Removals(context, self._woken.set), Repacker(context)
-        self._surveyed = time.monotonic()
-        self._ripe: list[dict[str, Any]] = []
+        self._last_scan = self._clock.monotonic()
+        self._scale_downs: list[dict[str, Any]] = []
         self.report = StatusReport(context)
 
     async def listen(self) -> NoReturn:
@@ -70,7 +95,7 @@ class Loop:
                 if isinstance(new, Pod) and engine_input.is_unschedulable(new):
                     if isinstance(old, Pod) and engine_input.is_unschedulable(old):
                         continue
-                    self._last_rejection, self._new_rejections = time.monotonic(), True
+                    self._last_unschedulable, self._new_unschedulable = self._clock.monotonic(), True
                     self._woken.set()
 
     async def run(self, beat: Callable[[], None]) -> NoReturn:
@@ -80,21 +105,21 @@ class Loop:
                 self._woken.clear()
                 with metrics.PASS_SECONDS.time():
                     soon = await self._try_pass()
-                await self._rest(soon)
+                await self._wait(soon)
         finally:
             await self._removals.halt("the autoscaler is stopping")
 
-    async def _rest(self, soon: bool) -> None:
+    async def _wait(self, soon: bool) -> None:
         interval = self._settings.scan_interval.total_seconds()
         await within(min(interval, _SOON_SECONDS) if soon else interval, self._woken.wait())
-        latest = time.monotonic() + _LONGEST_BATCH_SECONDS
-        while (wait := min(latest, self._last_rejection + _QUIET_SECONDS) - time.monotonic()) > 0:
+        latest = self._clock.monotonic() + _LONGEST_BATCH_SECONDS
+        while (wait := min(latest, self._last_unschedulable + _QUIET_SECONDS) - self._clock.monotonic()) > 0:
             await asyncio.sleep(wait)
 
     async def _try_pass(self) -> bool:
         """Returns whether the next pass should come soon."""
         try:
-            if why := self._context.objection():
+            if why := self._context.halt_reason():
                 raise Halt(why)
             return await self._pass()
         except Exception as error:
@@ -102,175 +127,204 @@ class Loop:
                 log.exception("The pass failed")
             why, first = str(error) or repr(error), not self.report.document["halted"]
             await self._removals.halt(why)
-            self._ripe = []
+            self._scale_downs = []
             self.report.halted(why, filter(engine_input.is_unschedulable, self._cache.objects(kinds.POD).values()))
             return first or "groups" not in self.report.document
 
     async def _pass(self) -> bool:
-        hurried, self._new_rejections = self._new_rejections, False
-        sight = await self._look()
-        nodes, pools, removals = sight.cluster.nodes, sight.pools, self._removals
-        eligible = removals.eligible(pools, nodes)
-        await removals.drop_lapsed(eligible, nodes)
-        checked = removals.due_for_check()
-        fleet, waits = await asyncio.to_thread(self._judge, sight, checked)
-        for pool in pools:
-            scale_up.note_late_nodes(self._context, pool, fleet)
-        closed = await self._close_groups(sight, fleet)
-        if not self._settings.dry_run and any([await scale_up.repair(self._context, pool) for pool in pools]):
+        urgent, self._new_unschedulable = self._new_unschedulable, False
+        acting = not self._settings.dry_run
+
+        # 1. Read the cluster, the NodeGroups and the provider's groups.
+        observed = await self._observe()
+        # 2. Abort the removals that no longer hold, and choose the nodes that scale-down looks at.
+        scope = await self._scope_scale_down(observed, urgent)
+        # 3. Build the engine's input, and learn templates from the nodes that are there.
+        model = await asyncio.to_thread(self._build_model, observed, scope.rechecked)
+        # 4. Store each group's state. An unhealthy cluster halts the pass here.
+        closed = await self._update_groups(observed, model)
+        # 5. Take back scale-ups that have failed. That changes the sizes, so start again.
+        if acting and any([await scale_up.repair(self._context, group) for group in observed.groups]):
             return True
-
-        # Pods that have just been rejected do not wait for a survey of all nodes.
-        overdue = time.monotonic() - self._surveyed > 6 * self._settings.scan_interval.total_seconds()
-        surveying = not checked and (overdue or not hurried)
-        removable = removals.worth_a_look(eligible) if surveying else checked
-        repackable = frozenset[str]() if removals.active or fleet.upcoming else self._repacker.repackable(pools)
-        repackable -= {pod.status.nominated_node_name for pod in sight.cluster.pending.values()}
-        fleet.options = dataclasses.replace(
-            fleet.options,
-            closed=closed,
-            removable=removable,
-            most_drains=None if checked else _MOST_DRAINS_TRIED,
-            repackable=repackable,
-        )
-        result = await asyncio.to_thread(decide, fleet, self._handle)
-        if why := self._context.objection():
+        # 6. Ask the engine.
+        request = self._request(observed, model, scope, closed)
+        result = await asyncio.to_thread(decide, model.node_groups, self._handle, request)
+        if why := self._context.halt_reason():
             raise Halt(why)
+        # 7. Scale up, and repack.
+        decisions = await self._scale_up(result, observed) + await self._repack(result, observed)
+        # 8. Scale down.
+        cooldown = self._removals.cooling_down(observed.groups, self._options.delay_after_add)
+        await self._scale_down(result, observed, model, scope, paused=bool(cooldown or decisions))
+        # 9. Report.
+        self.report.pods(model.waits | waits_of(result, model.node_groups, request), observed.cluster.pending)
+        self.report.decided(decisions + _repairs(observed.groups) + self._scale_downs, result.warning_messages)
+        self.report.passed(observed.groups, model.node_groups, self._removals, cooldown)
+        return acting and bool(decisions or self._removals.due_for_check())
 
-        decisions = await self._grow(result, sight)
-        cooling = removals.cooling_down(pools, self._options.delay_after_add)
-        if checked:
-            await removals.advance(result.departures or [], eligible, nodes, fleet)
-        elif surveying:
-            self._surveyed = time.monotonic()
-            removals.note(result.departures or [], eligible, nodes)
-            busy = bool(cooling or decisions or removals.active)
-            await self._shrink(result, eligible, fleet, busy)
-        misfits = engine_input.misfit_groups(sight.cluster.pending.values(), pools)
-        self.report.pods(waits | waits_of(result, fleet, misfits), sight.cluster.pending)
-        self.report.decided(decisions + _repairs(pools) + self._ripe, result.warnings)
-        self.report.passed(pools, fleet, removals, cooling)
-        return not self._settings.dry_run and bool(decisions or removals.due_for_check())
-
-    async def _look(self) -> _Observed:
-        context, moment = self._context, now()
-        declared = await context.registry.read()
+    async def _observe(self) -> _Observed:
+        context, now = self._context, self._clock.now()
+        declared = await context.store.read()
         self._cache.apply()
         cluster = self._cache.cluster()
         going = {each.node for group in declared for each in group.status.deletions if each.outcome != "Ignored"}
         try:
-            groups = await context.provider.groups(cluster.nodes)
-            going |= {m.node for group in groups for m in group.machines if m.node and (m.deleting or m.marked)}
+            listed = await context.provider.groups(cluster.nodes)
+            going |= {m.node for each in listed for m in each.machines if m.node and (m.deleting or m.marked)}
         finally:
-            await self._removals.tidy(cluster.nodes, going)
-        rivals = await look_for_rivals(context.client, self._settings.rival_namespace, moment)
-        pools = []
-        for group, own in await self._pair(groups, declared):
-            pool = GroupState(own, group, cluster.nodes, self._memories[group.id], self._settings, moment)
-            if own.metadata.uid or pool.members:  # any other may be another cluster's
-                await self._removals.spare(pool)
+            await self._removals.remove_stale_taints(cluster.nodes, going)
+        others = await find_other_autoscalers(context.client, self._settings.rival_namespace, now)
+        groups = []
+        for provided, own in await self._pair(listed, declared):
+            memory = self._memories.setdefault(provided.id, GroupMemory(self._clock))
+            group = GroupState(own, provided, memory, self._settings, now)
+            group.reconcile(cluster.nodes)
+            if own.metadata.uid or group.members:  # any other may be another cluster's
+                await self._removals.spare(group)
             if not (own.metadata.uid or self._settings.dry_run):
                 continue
-            rival = rivals.at_work_on(group.id, (cluster.nodes[name] for name in pool.members))
-            pool.barrier = pool.barrier or ("" if self._settings.dry_run else rival)
+            conflict = others.at_work_on(provided.id, (cluster.nodes[name] for name in group.members))
+            group.blocked_reason = group.blocked_reason or ("" if self._settings.dry_run else conflict)
             if own.spec.scale_up:
-                scale_up.note_failures(context, pool)
-            pools.append(pool)
-        self._memories = defaultdict(Memory, {pool.group.id: pool.memory for pool in pools})
-        return _Observed(cluster, pools, [each for each in declared if not each.spec.provider_group])
+                scale_up.note_failures(context, group)
+            groups.append(group)
+        self._memories = {group.provider_group.id: group.memory for group in groups}
+        return _Observed(cluster, groups, [each for each in declared if not each.spec.provider_group])
 
     async def _pair(
         self, groups: Sequence[ProviderGroup], declared: Sequence[NodeGroup]
     ) -> list[tuple[ProviderGroup, NodeGroup]]:
         """Each of the provider's groups with its NodeGroup. A NodeGroup that has no partner is told why."""
-        registry, ids = self._context.registry, {group.id for group in groups}
+        store, ids = self._context.store, {group.id for group in groups}
         claims, paired = Counter(each.spec.provider_group for each in declared), {}
         for each in declared:
             id = each.spec.provider_group
             if id in ids and claims[id] == 1:
                 paired[id] = each
-            elif id or each.name in registry.faults:
+            elif id or each.name in store.faults:
                 why = f"several NodeGroups name {id}" if id in ids else f"the provider has no group {id}"
-                why = registry.faults.get(each.name, why)
+                why = store.faults.get(each.name, why)
                 if why != each.status.message:
                     self._context.announce(each, "InvalidNodeGroup", why, warning=True)
-                await registry.save(each.replace(status=each.status.replace(state="Blocked", message=why)))
-        return [(group, paired.get(group.id) or registry.implicit(group.id)) for group in groups]
+                await store.save(each.replace(status=each.status.replace(state="Blocked", message=why)))
+        return [(group, paired.get(group.id) or store.implicit(group.id)) for group in groups]
 
-    def _judge(self, sight: _Observed, checked: frozenset[str]) -> tuple[NodeGroups, dict[str, Wait]]:
-        """Off the I/O loop: the fleet with the pods to plan for, and why the other pods wait."""
-        moment, pools, settings = now(), sight.pools, self._settings
-        options = dataclasses.replace(self._options, now=moment)
-        options = dataclasses.replace(
-            options, by_group={pool.name: engine_input.options_for(pool, options) for pool in pools}
+    async def _scope_scale_down(self, observed: _Observed, urgent: bool) -> _ScaleDownScope:
+        """`urgent`: pods have just become unschedulable, and should not wait for a scan of all nodes."""
+        eligible = self._removals.eligible(observed.groups, observed.cluster.nodes)
+        await self._removals.abort_invalid(eligible, observed.cluster.nodes)
+        rechecked = self._removals.due_for_check()
+        intervals = (self._clock.monotonic() - self._last_scan) / self._settings.scan_interval.total_seconds()
+        scan = not rechecked and (not urgent or intervals > _MAX_INTERVALS_WITHOUT_SCAN)
+        return _ScaleDownScope(eligible, rechecked, scan)
+
+    def _build_model(self, observed: _Observed, rechecked: frozenset[str]) -> _Model:
+        """Runs in a thread."""
+        cluster, settings = observed.cluster, self._settings
+        options = dataclasses.replace(self._options, now=self._clock.now())
+        unschedulable = [pod for pod in cluster.pending.values() if engine_input.is_unschedulable(pod)]
+        waits = {}
+        for pod in unschedulable:
+            if (node := pod.status.nominated_node_name) in cluster.nodes:
+                waits[pod.key] = Wait("Fits", f"the scheduler has nominated it for node {node}")
+            elif self._repacker.is_evicting_for(pod):
+                waits[pod.key] = Wait("Repacking", "other pods have been evicted for it")
+            elif not engine_input.is_due(pod, settings.pod_delay, options.now):
+                waits[pod.key] = Wait("Delayed", "it is too new to trigger a scale-up")
+        pods = [pod for pod in unschedulable if pod.key not in waits]
+        node_groups = engine_input.node_groups_of(
+            cluster, observed.groups, options, pods=pods, unmanaged=observed.unmanaged, rechecked=rechecked
         )
-        fleet = NodeGroups(engine_input.view_of(sight.cluster, pools, sight.advisory, checked), options)
-        _ = fleet.upcoming
-        rejected = [pod for pod in sight.cluster.pending.values() if engine_input.is_unschedulable(pod)]
-        for pool in pools:
-            template_cache.learn_template(pool, fleet, settings)
-            template_cache.find_misfits(pool, rejected, fleet, self._handle, settings)
-        misfits, waits = engine_input.misfit_groups(rejected, pools), {}
-        for pod in rejected:
-            if pod.key in fleet.cluster.bound:
-                waits[pod.key] = Wait("Fits", f"the scheduler is making room on {pod.status.nominated_node_name}")
-            elif self._repacker.is_making_room_for(pod):
-                waits[pod.key] = Wait("Repacking", "other pods have been evicted to make room")
-            elif not engine_input.is_due(pod, settings.pod_delay, moment):
-                waits[pod.key] = Wait("Delayed", "it is too new to be bought for")
-            else:
-                fleet.cluster.pending[pod.key] = (
-                    engine_input.kept_from(pod, misfits[pod.key]) if pod.key in misfits else pod
-                )
-        return fleet, waits
+        for group in observed.groups:
+            template_cache.learn_template(group, node_groups, settings)
+            template_cache.find_mismatches(group, unschedulable, node_groups, self._handle, settings)
+        return _Model(node_groups, unready_nodes(node_groups), waits)
 
-    async def _close_groups(self, sight: _Observed, fleet: NodeGroups) -> dict[str, str]:
-        """Why each group that must not grow must not. Stores the status, and raises Halt in a sick cluster."""
-        unready = unready_nodes(fleet)
-        halt = unhealthy_reason(sight.cluster.nodes, unready, self._settings)
-        closed = {each.name: "it names no providerGroup" for each in sight.advisory}
-        for pool in sight.pools:
-            if why := pool.no_growth or halt or unhealthy_reason(pool.members, unready, self._settings):
-                closed[pool.name] = why
-            state, message = state_of(pool, why, fleet)
-            if state == "Blocked" and message != pool.status.message:
-                self._context.announce(pool.declared, "GroupBlocked", message, warning=True)
-            pool.update(state=state, message=message)
-            await self._context.save(pool)
+    async def _update_groups(self, observed: _Observed, model: _Model) -> dict[str, str]:
+        """Returns the groups that must not scale up, each with the reason."""
+        for group in observed.groups:
+            scale_up.note_late_nodes(self._context, group, model.node_groups)
+        halt = unhealthy_reason(observed.cluster.nodes, model.unready, self._settings)
+        closed = {each.name: "it names no providerGroup" for each in observed.unmanaged}
+        for group in observed.groups:
+            if why := group.no_scale_up or halt or unhealthy_reason(group.members, model.unready, self._settings):
+                closed[group.name] = why
+            state, message = state_of(group, why, model.node_groups)
+            if state == "Blocked" and message != group.status.message:
+                self._context.announce(group.declared, "GroupBlocked", message, warning=True)
+            group.update(state=state, message=message)
+            await self._context.save(group)
         if halt:
             raise Halt(halt)
         return closed
 
-    async def _grow(self, result: Plan, sight: _Observed) -> list[dict[str, Any]]:
-        context, acting, decisions = self._context, not self._settings.dry_run, []
+    def _request(
+        self, observed: _Observed, model: _Model, scope: _ScaleDownScope, closed: dict[str, str]
+    ) -> ScaleRequest:
+        changing = self._removals.active or model.node_groups.upcoming
+        repackable = frozenset[str]() if changing else self._repacker.repackable(observed.groups)
+        return ScaleRequest(
+            closed=closed,
+            template_mismatches=engine_input.template_mismatches(observed.groups),
+            removable=self._removals.due_for_scan(scope.eligible) if scope.scan else scope.rechecked,
+            max_drains=None if scope.rechecked else _MAX_DRAINS_SIMULATED,
+            repackable=repackable - {pod.status.nominated_node_name for pod in observed.cluster.pending.values()},
+        )
+
+    async def _scale_up(self, result: Plan, observed: _Observed) -> list[dict[str, Any]]:
+        context, decisions = self._context, []
         counts = {each.group: len(each.nodes) for each in result.scale_up}
-        for pool in sight.pools:
-            lacking = pool.declared.bounded_spec.min_size - pool.size if self._settings.enforce_min_size else 0
-            if (count := max(counts.get(pool.name, 0), lacking)) > 0 and not pool.no_growth:
-                decisions.append({"action": "ScaleUp", "group": pool.name, "count": count})
-                if acting and await scale_up.grow(context, pool, count):
-                    message = f"pod triggered scale-up: {pool.name} {pool.size}->{pool.unconfirmed_size}"
-                    for pod in (each.pod for each in result.placements if each.group == pool.name):
+        for group in observed.groups:
+            lacking = group.declared.bounded_spec.min_size - group.size if self._settings.enforce_min_size else 0
+            if (count := max(counts.get(group.name, 0), lacking)) > 0 and not group.no_scale_up:
+                decisions.append({"action": "ScaleUp", "group": group.name, "count": count})
+                if not self._settings.dry_run and await scale_up.increase_size(context, group, count):
+                    message = f"pod triggered scale-up: {group.name} {group.size}->{group.unconfirmed_size}"
+                    for pod in (each.pod for each in result.placements if each.group == group.name):
                         context.event(pod, "TriggeredScaleUp", message)
-        for repacking in (result.repackings or [])[:1]:
-            pods = [move.placement.pod.key for move in repacking.moves]
-            decisions.append({"action": "Repack", "node": repacking.moves[0].origin, "pods": pods})
-            if acting:
-                await self._repacker.carry_out(repacking, sight.pools, sight.cluster.bound)
         return decisions
 
-    async def _shrink(self, result: Plan, eligible: dict[str, GroupState], fleet: NodeGroups, busy: bool) -> None:
-        unneeded_long_enough = (
-            [] if busy else self._removals.unneeded_long_enough(result.departures or [], eligible, fleet)
-        )
-        self._ripe = [{"action": "ScaleDown", "group": each.group, "node": each.node} for each in unneeded_long_enough]
-        for each in () if self._settings.dry_run else unneeded_long_enough:
-            await self._removals.begin(each, eligible[each.node], fleet.cluster.nodes[each.node])
+    async def _repack(self, result: Plan, observed: _Observed) -> list[dict[str, Any]]:
+        if not result.repackings:
+            return []
+        first = result.repackings[0]
+        if not self._settings.dry_run:
+            await self._repacker.carry_out(first, observed.groups, observed.cluster.bound)
+        pods = [move.placement.pod.key for move in first.moves]
+        return [{"action": "Repack", "node": first.moves[0].origin, "pods": pods}]
+
+    async def _scale_down(
+        self, result: Plan, observed: _Observed, model: _Model, scope: _ScaleDownScope, *, paused: bool
+    ) -> None:
+        """`paused` keeps new removals from starting; those under way go on."""
+        removals, candidates, nodes = self._removals, result.departures or [], observed.cluster.nodes
+        if scope.rechecked:
+            await removals.advance(candidates, scope.eligible, nodes, model.node_groups)
+        elif scope.scan:
+            self._last_scan = self._clock.monotonic()
+            removals.note(candidates, scope.eligible, nodes)
+            may_start = not (paused or removals.active)
+            due = removals.unneeded_long_enough(candidates, scope.eligible, model.node_groups) if may_start else []
+            self._scale_downs = [{"action": "ScaleDown", "group": each.group, "node": each.node} for each in due]
+            for each in () if self._settings.dry_run else due:
+                await removals.begin(each, scope.eligible[each.node], nodes[each.node])
 
 
-def _repairs(pools: Sequence[GroupState]) -> list[dict[str, Any]]:
+def decide(node_groups: NodeGroups, handle: Handle, request: ScaleRequest) -> Plan:
+    """A pod that its kubelet is about to reject causes no scale-up, but still keeps its node from scale-down."""
+    cluster, with_repacking = node_groups.cluster, bool(request.repackable)
+    if not (cluster.pending or request.removable):
+        return Plan([])
+    result = plan(node_groups, handle, request, with_repacking=with_repacking, with_scale_down=bool(request.removable))
+    if (result.scale_up or result.repackings) and (rejected := pending_rejections(cluster, node_groups.options.now)):
+        again = plan(node_groups.without_pods(rejected), handle, request, with_repacking=with_repacking)
+        return dataclasses.replace(again, departures=result.departures)
+    return result
+
+
+def _repairs(groups: Sequence[GroupState]) -> list[dict[str, Any]]:
     return [
-        {"action": "DeleteUnregistered", "group": pool.name, "machine": machine.id}
-        for pool in pools
-        for machine in pool.disposable
+        {"action": "DeleteUnregistered", "group": group.name, "machine": machine.id}
+        for group in groups
+        for machine in group.disposable
     ]

@@ -4,6 +4,7 @@ import asyncio
 from contextlib import AsyncExitStack
 
 from kubestow.api.kind import ReadBy
+from kubestow.autoscaler.clocks import Clock
 from kubestow.autoscaler.context import AutoscalingContext
 from kubestow.autoscaler.groups.node_group_store import NodeGroupStore
 from kubestow.autoscaler.loop import Loop
@@ -21,7 +22,7 @@ from kubestow.manifests.registry import read_by
 
 NAME = "kubestow-autoscaler"
 _STUCK_SECONDS = 600
-# An object of these kinds that is left out or stale could make a node look emptier, or the cluster roomier.
+# An object of these kinds that is left out or stale could make a node look emptier, or a drain safer.
 _VITAL_KINDS = ("Node ", "PodDisruptionBudget ")
 
 
@@ -43,7 +44,7 @@ async def run(
         cache = LiveCache(client, [*read_by(ReadBy.AUTOSCALER), *handle.kinds])
         election = Election(client, NAME, namespace or client.namespace) if elect and not settings.dry_run else None
 
-        def objection() -> str:
+        def halt_reason() -> str:
             if election and not election.leading:
                 return "this replica does not hold the lease"
             faults = [f"{kind} is not in sync: {why}" for kind, why in cache.out_of_sync.items()]
@@ -52,7 +53,7 @@ async def run(
 
         recorder = Recorder(client, NAME)
         context = AutoscalingContext(
-            client, provider, NodeGroupStore(client, dry_run=settings.dry_run), recorder, settings, objection
+            client, provider, NodeGroupStore(client, dry_run=settings.dry_run), recorder, settings, halt_reason, Clock()
         )
         loop = Loop(context, cache, handle, options)
         probes.ready_when("cache", lambda: cache.in_sync)

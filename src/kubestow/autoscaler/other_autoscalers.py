@@ -47,7 +47,7 @@ class OtherAutoscalers:
         return seconds.isdecimal() and self.now.timestamp() - int(seconds) > _RECENT_TAINT.total_seconds()
 
 
-async def look_for_rivals(client: Client, namespace: str, now: datetime) -> OtherAutoscalers:
+async def find_other_autoscalers(client: Client, namespace: str, now: datetime) -> OtherAutoscalers:
     """Raises KubeError if it cannot look."""
     with suppress(NotFound):
         status = await client.get(_CONFIG_MAPS, _STATUS, namespace=namespace)

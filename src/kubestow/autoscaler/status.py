@@ -7,16 +7,17 @@ from typing import Any, NamedTuple
 
 from kubestow.api.pod import Pod
 from kubestow.autoscaler import metrics
-from kubestow.autoscaler.context import AutoscalingContext, now
+from kubestow.autoscaler.context import AutoscalingContext
 from kubestow.autoscaler.groups.group_state import GroupState
 from kubestow.autoscaler.scale_down.removal import Removals
 from kubestow.engine.plan.plan import Plan
 from kubestow.engine.scaling.groups.node_groups import NodeGroups
+from kubestow.engine.scaling.request import ScaleRequest
+from kubestow.engine.scaling.up.template_mismatch import MISMATCH, needs_digest
 from kubestow.engine.scheduling.placer import Placement
 
 log = logging.getLogger(__name__)
 
-_MISFIT = "it did not fit the nodes that were bought for it, so the group's template is wrong"
 _STATES = ("ScaleUp", "Upcoming", "Fits", "Repacking", "Delayed", "NoPlace", "Halted")
 
 
@@ -27,38 +28,40 @@ class Wait(NamedTuple):
     message: str
 
 
-def waits_of(plan: Plan, fleet: NodeGroups, misfits: Mapping[str, tuple[str, ...]]) -> dict[str, Wait]:
-    waits = {each.pod.key: _wait(each, plan, fleet, misfits.get(each.pod.key, ())) for each in plan.placements}
+def waits_of(plan: Plan, node_groups: NodeGroups, request: ScaleRequest) -> dict[str, Wait]:
+    waits = {each.pod.key: _wait(each, plan, node_groups, request) for each in plan.placements}
     for each in plan.repackings or ():
-        waits[each.placement.pod.key] = Wait("Repacking", f"moving other pods makes room on {each.placement.node}")
+        waits[each.placement.pod.key] = Wait("Repacking", f"moving other pods lets it fit on {each.placement.node}")
     return waits
 
 
-def _wait(placement: Placement, plan: Plan, fleet: NodeGroups, misfit_in: tuple[str, ...]) -> Wait:
+def _wait(placement: Placement, plan: Plan, node_groups: NodeGroups, request: ScaleRequest) -> Wait:
     node = placement.node
     if placement.group:
         return Wait("ScaleUp", f"it needs a new node of group {placement.group}")
     if not node:
-        reasons = plan.group_reasons.get(placement.pod.key, {}) | {name: [_MISFIT] for name in misfit_in}
+        known = request.template_mismatches
+        mismatched = known.get(needs_digest(placement.pod), ()) if known else ()
+        reasons = plan.group_reasons.get(placement.pod.key, {}) | {name: [MISMATCH] for name in mismatched}
         told = "; ".join(f"{name}: {', '.join(why)}" for name, why in reasons.items())
         return Wait("NoPlace", told or "there are no node groups")
-    if node in fleet.awaited:
-        return Wait("Upcoming", f"a machine of group {fleet.group_of[node].name} has yet to register")
-    if node in fleet.upcoming:
-        return Wait("Upcoming", f"node {node} still lacks {', '.join(fleet.lacks(fleet.nodes[node]))}")
+    if node in node_groups.awaited:
+        return Wait("Upcoming", f"a machine of group {node_groups.group_of[node].name} has yet to register")
+    if node in node_groups.upcoming:
+        return Wait("Upcoming", f"node {node} still lacks {', '.join(node_groups.lacks(node_groups.nodes[node]))}")
     how = " by preemption" if placement.victims else ""
-    return Wait("Fits", f"it fits on node {node}{how}, so it is up to the scheduler and nothing is bought")
+    return Wait("Fits", f"it fits on node {node}{how}, so it is up to the scheduler and no node is added")
 
 
-def state_of(pool: GroupState, closed: str, fleet: NodeGroups) -> tuple[str, str]:
-    if not pool.declared.spec.scale_up:
+def state_of(group: GroupState, closed: str, node_groups: NodeGroups) -> tuple[str, str]:
+    if not group.declared.spec.scale_up:
         return "NotOptedIn", closed
     if closed:
-        return "BackingOff" if closed == pool.no_growth and not pool.barrier else "Blocked", closed
-    if not fleet.groups[pool.name].templates:
+        return "BackingOff" if closed == group.no_scale_up and not group.blocked_reason else "Blocked", closed
+    if not node_groups.groups[group.name].templates:
         return "Blocked", "it has no template and no healthy member, so it cannot grow"
-    if pool.no_deletion:
-        return "Ready", f"nothing is deleted, as {pool.no_deletion}"
+    if group.no_deletion:
+        return "Ready", f"nothing is deleted, as {group.no_deletion}"
     return "Ready", ""
 
 
@@ -75,10 +78,10 @@ class StatusReport:
             log.warning("Halted", extra={"error": why})
         self._halt = why
         metrics.HALTED.set(1)
-        self.document |= {"time": now(), "halted": why, "decisions": [], "nodes": []}
+        self.document |= {"time": self._context.clock.now(), "halted": why, "decisions": [], "nodes": []}
         self._show_pods({pod.key: Wait("Halted", why) for pod in pods})
 
-    def passed(self, pools: Sequence[GroupState], fleet: NodeGroups, removals: Removals, cooling: str) -> None:
+    def passed(self, groups: Sequence[GroupState], node_groups: NodeGroups, removals: Removals, cooling: str) -> None:
         if self._halt:
             log.info("Working again")
         self._halt = ""
@@ -86,11 +89,11 @@ class StatusReport:
         metrics.GROUP_NODES.clear()
         metrics.GROUP_STATE.clear()
         self.document |= {
-            "time": now(),
+            "time": self._context.clock.now(),
             "halted": None,
             "scaleDownPaused": cooling or None,
-            "groups": [_group(each, fleet) for each in pools],
-            "nodes": _nodes(fleet, removals),
+            "groups": [_group(each, node_groups) for each in groups],
+            "nodes": _nodes(node_groups, removals),
         }
 
     def pods(self, waits: Mapping[str, Wait], pods: Mapping[str, Pod]) -> None:
@@ -110,45 +113,40 @@ class StatusReport:
             for namespace, _, name in [key.partition("/")]
         ]
 
-    def decided(self, decisions: list[dict[str, Any]], warnings: list[str]) -> None:
-        """Each is logged when it is new. Outside a dry run, what is done is logged where it is done."""
-        before, self._logged = self._logged, {*map(repr, decisions), *map(_gist, warnings)}
+    def decided(self, decisions: list[dict[str, Any]], warnings: Mapping[str, str]) -> None:
+        """Log the new warnings, whichever pods they name, and in a dry run the new decisions."""
+        before, self._logged = self._logged, {*map(repr, decisions), *warnings.values()}
         for each in decisions if self._context.settings.dry_run else ():
             if repr(each) not in before:
                 log.info("Dry run: would act", extra=each)
-        for warning in warnings:
-            if _gist(warning) not in before:
+        for warning, message in warnings.items():
+            if message not in before:
                 log.warning(warning)
-        self.document |= {"decisions": decisions, "warnings": warnings}
+        self.document |= {"decisions": decisions, "warnings": list(warnings)}
 
 
-def _gist(warning: str) -> str:
-    """Without the pods and nodes that it names, which change from pass to pass."""
-    return warning.partition(": ")[0]
-
-
-def _group(pool: GroupState, fleet: NodeGroups) -> dict[str, Any]:
-    spec = pool.declared.bounded_spec
+def _group(group: GroupState, node_groups: NodeGroups) -> dict[str, Any]:
+    spec = group.declared.bounded_spec
     counts = {
         "min": spec.min_size,
         "max": spec.max_size or 0,
-        "target": pool.size,
-        "registered": len(pool.members),
-        "upcoming": pool.awaited + len(fleet.upcoming & pool.members.keys()),
-        "stuck": len(pool.stuck) + pool.unanswered,
-        "leaving": len(pool.leaving),
+        "target": group.size,
+        "registered": len(group.members),
+        "upcoming": group.awaited + len(node_groups.upcoming & group.members.keys()),
+        "stuck": len(group.stuck) + group.unanswered,
+        "leaving": len(group.leaving),
     }
     for name, count in counts.items():
-        metrics.GROUP_NODES.labels(pool.name, name).set(count)
-    metrics.GROUP_STATE.labels(pool.name, pool.status.state).set(1)
-    state = {"state": pool.status.state, "message": pool.status.message or None}
-    return {"name": pool.name, "providerGroup": pool.group.id, **state, "counts": counts}
+        metrics.GROUP_NODES.labels(group.name, name).set(count)
+    metrics.GROUP_STATE.labels(group.name, group.status.state).set(1)
+    state = {"state": group.status.state, "message": group.status.message or None}
+    return {"name": group.name, "providerGroup": group.provider_group.id, **state, "counts": counts}
 
 
-def _nodes(fleet: NodeGroups, removals: Removals) -> list[dict[str, Any]]:
+def _nodes(node_groups: NodeGroups, removals: Removals) -> list[dict[str, Any]]:
     shown: dict[str, dict[str, Any]] = {}
     for name, each in removals.verdicts.items():
-        node = fleet.cluster.nodes.get(name)
+        node = node_groups.cluster.nodes.get(name)
         if each.holds:
             shown[name] = {"state": "Needed", "reason": each.holds[0].reason, "message": each.holds[0].detail}
         elif node and node.metadata.uid in removals.unneeded:

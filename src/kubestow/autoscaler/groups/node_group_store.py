@@ -24,7 +24,7 @@ class NodeGroupStore:
     def __init__(self, client: Client, *, dry_run: bool) -> None:
         self._client, self._dry_run = client, dry_run
         self._stored: dict[str, NodeGroupStatus] = {}
-        self._private: dict[str, NodeGroupStatus] = {}
+        self._in_memory: dict[str, NodeGroupStatus] = {}
         self.faults: dict[str, str] = {}
         """Why specs cannot be read, by name. Those groups come with an empty one."""
 
@@ -38,7 +38,7 @@ class NodeGroupStore:
         self.faults = {}
         groups = [self._decode(without_nulls(each)) for each in bodies]
         self._stored = {each.name: each.status for each in groups}
-        return [self._recalled(each) for each in groups] if self._dry_run else groups
+        return [self._with_memory_status(each) for each in groups] if self._dry_run else groups
 
     def _decode(self, body: Any) -> NodeGroup:
         try:
@@ -54,16 +54,16 @@ class NodeGroupStore:
     def implicit(self, id: str) -> NodeGroup:
         """For a provider's group that no NodeGroup names. A dry run shows what opting in would do."""
         spec = NodeGroupSpec(provider_group=id, scale_up=self._dry_run, scale_down=self._dry_run)
-        return self._recalled(NodeGroup(ObjectMeta(id), spec))
+        return self._with_memory_status(NodeGroup(ObjectMeta(id), spec))
 
-    def _recalled(self, group: NodeGroup) -> NodeGroup:
-        return group.replace(status=self._private.get(group.metadata.uid or group.name, group.status))
+    def _with_memory_status(self, group: NodeGroup) -> NodeGroup:
+        return group.replace(status=self._in_memory.get(group.metadata.uid or group.name, group.status))
 
     async def save(self, group: NodeGroup) -> NodeGroup:
         """Raises Conflict if the object has been changed since it was read, as by an opt-out."""
         meta = group.metadata
         if self._dry_run or not meta.uid:
-            self._private[meta.uid or meta.name] = group.status
+            self._in_memory[meta.uid or meta.name] = group.status
             return group
         if group.status == self._stored[group.name]:
             return group

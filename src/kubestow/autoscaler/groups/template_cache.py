@@ -1,4 +1,4 @@
-"""What a group's real nodes teach: its template, and which pods must not be bought for again."""
+"""What is learned from a group's real nodes: its template, and the pods for which that template is wrong."""
 
 from collections.abc import Sequence
 from datetime import datetime
@@ -13,50 +13,56 @@ from kubestow.engine.scaling.groups.node_readiness import is_leaving, is_ready
 from kubestow.engine.scaling.up.template_mismatch import fitting_none, needs_digest
 from kubestow.engine.scheduling.handle import Handle
 
-_MOST_MISFITS = 100
+_MAX_MISMATCHES = 100
 _MOST_MEMBERS = 20
 
 
-def learn_template(pool: GroupState, fleet: NodeGroups, settings: Settings) -> None:
+def learn_template(group: GroupState, node_groups: NodeGroups, settings: Settings) -> None:
     """Only from a node that has stayed the same for a while: its topology may lag behind its devices."""
-    lesson, known = fleet.lesson(fleet.groups[pool.name]), pool.status.learned
-    if lesson and known and not lesson.topology:
-        lesson = lesson.replace(topology=known.topology)
-    key = digest(lesson)
-    pool.memory.lesson.update([key])
-    if lesson and pool.memory.lesson[key] >= settings.learn_after:
-        pool.update(learned=lesson)
+    observed_template, known = node_groups.observed_template(node_groups.groups[group.name]), group.status.learned
+    if observed_template and known and not observed_template.topology:
+        observed_template = observed_template.replace(topology=known.topology)
+    key = digest(observed_template)
+    group.memory.observed_template.update([key])
+    if observed_template and group.memory.observed_template[key] >= settings.learn_after:
+        group.update(learned=observed_template)
 
 
-def find_misfits(pool: GroupState, pods: Sequence[Pod], fleet: NodeGroups, handle: Handle, settings: Settings) -> None:
-    """A kind of pod is a misfit when it was waiting at the last scale-up, and fits none of the nodes that came of it.
+def find_mismatches(
+    group: GroupState, pods: Sequence[Pod], node_groups: NodeGroups, handle: Handle, settings: Settings
+) -> None:
+    """Record a mismatch for pods that were unschedulable at the last scale-up, and fit none of the nodes it added.
 
-    It stays one while such pods wait, also after those nodes have gone, until a member would take it.
+    It lasts while such pods wait, also after those nodes have gone, until a member would take them.
     """
-    now, last = fleet.options.now, pool.status.last_scale_up
-    members = fleet.groups[pool.name].members
-    delivered = [
+    now, last = node_groups.options.now, group.status.last_scale_up
+    members = node_groups.groups[group.name].members
+    new_nodes = [
         each
         for each in members
         if last and not _before(each.node.metadata.creation_timestamp, last.time.replace(microsecond=0))
-        if each.name not in fleet.upcoming and is_ready(each.node, fleet.options) and not is_leaving(each.node)
+        if each.name not in node_groups.upcoming
+        and is_ready(each.node, node_groups.options)
+        and not is_leaving(each.node)
     ]
-    if not (pool.status.misfits or delivered):
+    if not (group.status.misfits or new_nodes):
         return
     digests = [(needs_digest(pod), pod) for pod in pods]
     waiting = {key for key, _ in digests}
     known = {
         each.pods: each
-        for each in pool.status.misfits
+        for each in group.status.misfits
         if each.pods in waiting and now - each.time < settings.back_off_reset
     }
-    if last and delivered:
+    if last and new_nodes:
         suspects = {
             key: pod for key, pod in digests if key in known or _before(pod.metadata.creation_timestamp, last.time)
         }
-        unfit = fitting_none(list(suspects.values()), delivered[:_MOST_MEMBERS], fleet, handle) if suspects else []
+        unfit = (
+            fitting_none(list(suspects.values()), new_nodes[:_MOST_MEMBERS], node_groups, handle) if suspects else []
+        )
         known = {key: known.get(key) or TemplateMismatch(key, now) for key in map(needs_digest, unfit)}
-    pool.update(misfits=tuple(known.values())[:_MOST_MISFITS])
+    group.update(misfits=tuple(known.values())[:_MAX_MISMATCHES])
 
 
 def _before(moment: datetime | None, other: datetime) -> bool:

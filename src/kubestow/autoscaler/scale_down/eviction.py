@@ -1,4 +1,7 @@
-"""Getting pods off a node, through the Eviction API. What is on the node is read from the server, not the cache."""
+"""Draining a node through the Eviction API, as in Cluster Autoscaler's core/scaledown/actuation/drain.go.
+
+The node's pods are read from the API server, not from the cache.
+"""
 
 import asyncio
 from collections.abc import Mapping
@@ -10,7 +13,7 @@ from kubestow.api.pod import Pod
 from kubestow.api.pod_traits import AUTOSCALER, is_daemon, is_mirror
 from kubestow.autoscaler import metrics
 from kubestow.autoscaler.clocks import Stopwatch
-from kubestow.autoscaler.context import AutoscalingContext, Halt, now
+from kubestow.autoscaler.context import AutoscalingContext, Halt
 from kubestow.kube.client import decoder
 from kubestow.kube.errors import Conflict, KubeError, NotFound, TooManyRequests
 from kubestow.kube.resources import PODS
@@ -18,7 +21,7 @@ from kubestow.manifests.decode.interning import without_last_applied
 
 _SLACK = timedelta(seconds=30)
 _POLL_SECONDS = 1
-# The client waits and tries again by itself when a budget rejects, and would then not ask the guard.
+# The client waits and tries again by itself when a PodDisruptionBudget forbids it, without calling `guard`.
 _CALL_SECONDS = 5
 
 
@@ -48,9 +51,9 @@ async def _pods_on(context: AutoscalingContext, node: Node) -> list[Pod]:
     return [pod for pod in pods if not pod.finished and not is_mirror(pod)]
 
 
-async def tenants(context: AutoscalingContext, node: Node) -> list[Pod]:
-    """The pods that keep the machine from going. One on a dead node never ends, so it counts only for its grace."""
-    latest = now() - _SLACK
+async def remaining_pods(context: AutoscalingContext, node: Node) -> list[Pod]:
+    """The pods that block the deletion. One on a dead node never ends, so it counts only for its grace period."""
+    latest = context.clock.now() - _SLACK
     pods = await _pods_on(context, node)
     return [pod for pod in pods if not is_daemon(pod) and (pod.metadata.deletion_timestamp or latest) >= latest]
 
@@ -60,12 +63,12 @@ async def drain(context: AutoscalingContext, node: Node, approved: Mapping[str, 
 
     A budget may let them go only one after another, so the time limits run from the last eviction.
     """
-    settings, watch, occupied, rejection, before = context.settings, Stopwatch(), False, "", 0
-    while pods := await tenants(context, node):
+    settings, watch, occupied, rejection, before = context.settings, Stopwatch(context.clock), False, "", 0
+    while pods := await remaining_pods(context, node):
         occupied = True
         running = [pod for pod in pods if not pod.terminating]
         if len(running) < before:
-            watch = Stopwatch()
+            watch = Stopwatch(context.clock)
         before = len(running)
         for pod in running:
             known = approved.get(pod.metadata.uid)
@@ -81,13 +84,13 @@ async def drain(context: AutoscalingContext, node: Node, approved: Mapping[str, 
             except TooManyRequests as error:
                 rejection = f"pod {pod.key} cannot be evicted: {error}"
         await asyncio.sleep(_POLL_SECONDS)
-    await _dismiss_daemons(context, node, occupied)
+    await _evict_daemon_set_pods(context, node, occupied)
 
 
-async def _dismiss_daemons(context: AutoscalingContext, node: Node, occupied: bool) -> None:
-    """A courtesy, after the pods that rely on them have gone. It is not waited for."""
+async def _evict_daemon_set_pods(context: AutoscalingContext, node: Node, occupied: bool) -> None:
+    """Best effort, after the pods that rely on them have gone. Their end is not waited for."""
     for pod in await _pods_on(context, node):
-        wish = pod.metadata.annotations.get(f"{AUTOSCALER}enable-ds-eviction")
-        if is_daemon(pod) and not pod.terminating and (wish == "true" or (occupied and wish != "false")):
+        setting = pod.metadata.annotations.get(f"{AUTOSCALER}enable-ds-eviction")
+        if is_daemon(pod) and not pod.terminating and (setting == "true" or (occupied and setting != "false")):
             with suppress(KubeError):
                 await evict(context, pod, "deleting pod for node scale down")

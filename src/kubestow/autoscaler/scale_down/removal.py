@@ -2,23 +2,25 @@
 
 Up to its deletion a removal lives only in memory. So a taint of ours on a node that has neither a removal nor a
 recorded deletion is left over from a failure or a crash, and comes off.
+
+It has the part of Cluster Autoscaler's core/scaledown/actuation/actuator.go and unneeded/nodes.go.
 """
 
 import asyncio
 import logging
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from datetime import timedelta
 
 from kubestow.api.node import Node
 from kubestow.api.pod_traits import AUTOSCALER
 from kubestow.autoscaler import metrics
 from kubestow.autoscaler.clocks import Durations, Stopwatch
-from kubestow.autoscaler.context import AutoscalingContext, Halt, now
+from kubestow.autoscaler.context import AutoscalingContext, Halt
 from kubestow.autoscaler.groups.group_state import GroupState
 from kubestow.autoscaler.provider import Busy, ProviderError
-from kubestow.autoscaler.scale_down.eviction import drain, tenants
+from kubestow.autoscaler.scale_down.eviction import drain, remaining_pods
 from kubestow.autoscaler.scale_down.taints import OWNED, our_taint, taint, untaint
 from kubestow.engine.scaling.down.scale_down import ScaleDownCandidate
 from kubestow.engine.scaling.groups.node_groups import NodeGroups
@@ -29,7 +31,7 @@ log = logging.getLogger(__name__)
 
 _DELAY_DELETION = f"delay-deletion.{AUTOSCALER}"
 _LONGEST_DELAY = timedelta(minutes=2)
-_COSTLY_HOLDS = ("NoPlaceToMovePods", "PlaceNotExact")
+_SIMULATED_REASONS = ("NoPlaceToMovePods", "PlaceNotExact")
 
 
 @dataclass
@@ -37,7 +39,7 @@ class Removal:
     node: Node
     machine: str
     occupied: bool
-    watch: Stopwatch = field(default_factory=Stopwatch)
+    watch: Stopwatch
     """Since the taint, and then since the end of the drain."""
     drain: asyncio.Task[None] | None = None
 
@@ -50,47 +52,54 @@ class Removals:
     def __init__(self, context: AutoscalingContext, wake: Callable[[], None]) -> None:
         self._context, self._settings, self._wake = context, context.settings, wake
         self.active: dict[str, Removal] = {}
-        self.unneeded = Durations()
+        self.unneeded = Durations(self._context.clock)
         """By UID."""
         self.verdicts: dict[str, ScaleDownCandidate] = {}
-        self._unremovable = Durations()
+        self._unremovable = Durations(self._context.clock)
         self._failed: Stopwatch | None = None
         self._deleted: Stopwatch | None = None
 
     def due_for_check(self) -> frozenset[str]:
         return frozenset(name for name, each in self.active.items() if each.stage != "draining")
 
-    def eligible(self, pools: Iterable[GroupState], nodes: Mapping[str, Node]) -> dict[str, GroupState]:
+    def eligible(self, groups: Iterable[GroupState], nodes: Mapping[str, Node]) -> dict[str, GroupState]:
         """The nodes that may be removed at all. Two Nodes with one providerID are one machine with unseen pods."""
         ids = Counter(node.spec.provider_id for node in nodes.values() if node.spec.provider_id)
         return {
-            name: pool
-            for pool in pools
-            if self._settings.scale_down and pool.declared.spec.scale_up and pool.declared.spec.scale_down
-            if not pool.no_deletion
-            for name in pool.members
-            if name not in pool.leaving and ids[nodes[name].spec.provider_id] <= 1
+            name: group
+            for group in groups
+            if self._settings.scale_down and group.declared.spec.scale_up and group.declared.spec.scale_down
+            if not group.no_deletion
+            for name in group.members
+            if name not in group.leaving and ids[nodes[name].spec.provider_id] <= 1
         }
 
-    def worth_a_look(self, eligible: Iterable[str]) -> frozenset[str]:
-        patience = self._settings.recheck_unremovable
-        resting = {name for name in eligible if name in self._unremovable and self._unremovable[name] < patience}
-        self._unremovable.update(resting)
-        return frozenset(eligible) - resting - self.active.keys()
+    def due_for_scan(self, eligible: Iterable[str]) -> frozenset[str]:
+        """Without those that a recent drain simulation found unremovable."""
+        timeout = self._settings.recheck_unremovable
+        skipped = {name for name in eligible if name in self._unremovable and self._unremovable[name] < timeout}
+        self._unremovable.update(skipped)
+        return frozenset(eligible) - skipped - self.active.keys()
 
     def note(
-        self, departures: Sequence[ScaleDownCandidate], eligible: Collection[str], nodes: Mapping[str, Node]
+        self, candidates: Sequence[ScaleDownCandidate], eligible: Collection[str], nodes: Mapping[str, Node]
     ) -> None:
-        """Take in the engine's verdicts on all nodes that were worth a look."""
-        resting = {name: each for name, each in self.verdicts.items() if name in self._unremovable and name in eligible}
-        self.verdicts = resting | {each.node: each for each in departures}
-        self.unneeded.update(nodes[each.node].metadata.uid for each in departures if not each.holds)
+        """Record the engine's verdicts on the nodes that were scanned."""
+        skipped = {name: each for name, each in self.verdicts.items() if name in self._unremovable and name in eligible}
+        self.verdicts = skipped | {each.node: each for each in candidates}
+        self.unneeded.update(nodes[each.node].metadata.uid for each in candidates if not each.holds)
         self._unremovable.update(
-            name for name, each in self.verdicts.items() if any(hold.reason in _COSTLY_HOLDS for hold in each.holds)
+            name
+            for name, each in self.verdicts.items()
+            if any(reason.reason in _SIMULATED_REASONS for reason in each.holds)
         )
 
-    def cooling_down(self, pools: Iterable[GroupState], after_add: timedelta) -> str:
-        if any(now() - each.status.last_scale_up.time < after_add for each in pools if each.status.last_scale_up):
+    def cooling_down(self, groups: Iterable[GroupState], after_add: timedelta) -> str:
+        if any(
+            self._context.clock.now() - each.status.last_scale_up.time < after_add
+            for each in groups
+            if each.status.last_scale_up
+        ):
             return "a scale-up was made a short while ago"
         if self._failed and self._failed.elapsed < self._settings.delay_after_failure:
             return "a scale-down failed a short while ago"
@@ -99,92 +108,94 @@ class Removals:
         return ""
 
     def unneeded_long_enough(
-        self, departures: Sequence[ScaleDownCandidate], eligible: Mapping[str, GroupState], fleet: NodeGroups
+        self, candidates: Sequence[ScaleDownCandidate], eligible: Mapping[str, GroupState], node_groups: NodeGroups
     ) -> list[ScaleDownCandidate]:
         """Those that have been unneeded for long enough, as many as may go at once."""
         found = []
-        for each in departures:
-            node, options = fleet.cluster.nodes[each.node], eligible[each.node].options
-            wait = options.unneeded_time if is_ready(node, fleet.options) else options.unready_time
-            if not each.holds and self.unneeded[node.metadata.uid] >= wait and eligible[each.node].is_at_rest:
+        for each in candidates:
+            node, options = node_groups.cluster.nodes[each.node], eligible[each.node].options
+            wait = options.unneeded_time if is_ready(node, node_groups.options) else options.unready_time
+            if not each.holds and self.unneeded[node.metadata.uid] >= wait and eligible[each.node].is_settled:
                 found.append(each)
         occupied = [each for each in found if each.moves][: self._settings.max_drains]
         return ([each for each in found if not each.moves] + occupied)[: self._settings.max_removals]
 
-    async def begin(self, departure: ScaleDownCandidate, pool: GroupState, node: Node) -> None:
+    async def begin(self, candidate: ScaleDownCandidate, group: GroupState, node: Node) -> None:
         self._context.guard()
-        removal = self.active[node.name] = Removal(node, pool.members[node.name].id, bool(departure.moves))
-        await taint(self._context.client, node)
-        removal.watch = Stopwatch()
-        log.info("Tainted an unneeded node", extra={"node": node.name, "group": pool.name})
+        clock = self._context.clock
+        removal = Removal(node, group.members[node.name].id, bool(candidate.moves), Stopwatch(clock))
+        self.active[node.name] = removal
+        await taint(self._context.client, node, clock.now())
+        removal.watch = Stopwatch(clock)
+        log.info("Tainted an unneeded node", extra={"node": node.name, "group": group.name})
 
-    async def drop_lapsed(self, eligible: Mapping[str, GroupState], nodes: Mapping[str, Node]) -> None:
+    async def abort_invalid(self, eligible: Mapping[str, GroupState], nodes: Mapping[str, Node]) -> None:
         """Give up where the drain has failed, or the node or its group is no longer what it was."""
         for name, each in list(self.active.items()):
-            pool, node = eligible.get(name), nodes.get(name)
-            if not (pool and node) or (node.metadata.uid, pool.members[name].id) != (
+            group, node = eligible.get(name), nodes.get(name)
+            if not (group and node) or (node.metadata.uid, group.members[name].id) != (
                 each.node.metadata.uid,
                 each.machine,
             ):
-                await self._give_up(name, "the node or its group has changed")
+                await self._abort(name, "the node or its group has changed")
             elif each.drain and each.drain.done() and (error := each.drain.exception()):
-                await self._give_up(name, str(error))
+                await self._abort(name, str(error))
             elif not our_taint(node) and (each.drain or each.watch.elapsed > self._settings.settle_time):
-                await self._give_up(name, "its taint has been taken off")
+                await self._abort(name, "its taint has been taken off")
 
     async def advance(
         self,
-        departures: Sequence[ScaleDownCandidate],
+        candidates: Sequence[ScaleDownCandidate],
         eligible: Mapping[str, GroupState],
         nodes: Mapping[str, Node],
-        fleet: NodeGroups,
+        node_groups: NodeGroups,
     ) -> None:
         """Act on the engine's verdicts on the nodes that were due for a check."""
         drained: dict[GroupState, list[str]] = {}
-        for each in departures:
+        for each in candidates:
             removal, node = self.active[each.node], nodes[each.node]
             if each.holds:
-                await self._give_up(each.node, each.holds[0].detail)
+                await self._abort(each.node, each.holds[0].detail)
             elif not removal.drain:
                 if our_taint(node) and removal.watch.elapsed >= self._settings.delay_after_taint:
-                    self._start_drain(removal, fleet)
+                    self._start_drain(removal, node_groups)
             elif removal.watch.elapsed > _LONGEST_DELAY or not _asks_for_delay(node):
                 drained.setdefault(eligible[each.node], []).append(each.node)
-        for pool, names in drained.items():
-            await self._delete(pool, names)
+        for group, names in drained.items():
+            await self._delete(group, names)
 
-    def _start_drain(self, removal: Removal, fleet: NodeGroups) -> None:
+    def _start_drain(self, removal: Removal, node_groups: NodeGroups) -> None:
         def ended(task: asyncio.Task[None]) -> None:
-            removal.watch = Stopwatch()
+            removal.watch = Stopwatch(self._context.clock)
             self._wake()
 
-        pods = (pod for pod in fleet.cluster.bound.values() if pod.spec.node_name == removal.node.name)
+        pods = (pod for pod in node_groups.cluster.bound.values() if pod.spec.node_name == removal.node.name)
         removal.drain = asyncio.create_task(drain(self._context, removal.node, {pod.metadata.uid: pod for pod in pods}))
         removal.drain.add_done_callback(ended)
 
-    async def _delete(self, pool: GroupState, names: list[str]) -> None:
+    async def _delete(self, group: GroupState, names: list[str]) -> None:
         for name in names:
-            if pods := await tenants(self._context, self.active[name].node):
-                await self._give_up(name, f"pod {pods[0].key} has arrived")
+            if pods := await remaining_pods(self._context, self.active[name].node):
+                await self._abort(name, f"pod {pods[0].key} has arrived")
         # From here on the record in the status decides about the taint.
         going = {name: self.active.pop(name) for name in names if name in self.active}
         try:
             if going:
-                await self._context.delete(pool, [pool.members[name] for name in going])
+                await self._context.delete(group, [group.members[name] for name in going])
         except Busy as error:
             self.active |= going
             for name in [name for name, each in going.items() if each.watch.elapsed > 2 * _LONGEST_DELAY]:
-                await self._give_up(name, str(error))
+                await self._abort(name, str(error))
         except ProviderError as error:
             for each in going.values():
                 self._note_failure(each, f"the provider did not delete it: {error}")
         else:
             for name, each in going.items():
-                self._deleted = Stopwatch()
-                metrics.SCALED_DOWN.labels(pool.name, "underutilized" if each.occupied else "empty").inc()
+                self._deleted = Stopwatch(self._context.clock)
+                metrics.SCALED_DOWN.labels(group.name, "underutilized" if each.occupied else "empty").inc()
                 self._context.event(each.node, "ScaleDown", "deleted by the autoscaler")
                 reason = "ScaleDown" if each.occupied else "ScaleDownEmpty"
-                self._context.announce(pool.declared, reason, f"Scale-down: node {name} removed")
+                self._context.announce(group.declared, reason, f"Scale-down: node {name} removed")
 
     async def halt(self, why: str) -> None:
         self.unneeded.update(())
@@ -193,9 +204,9 @@ class Removals:
             if each.drain:
                 each.drain.cancel()
         for name in list(self.active):
-            await self._give_up(name, why)
+            await self._abort(name, why)
 
-    async def _give_up(self, name: str, why: str) -> None:
+    async def _abort(self, name: str, why: str) -> None:
         removal = self.active[name]
         if removal.drain:
             removal.drain.cancel()
@@ -205,11 +216,11 @@ class Removals:
         del self.active[name]
 
     def _note_failure(self, removal: Removal, why: str) -> None:
-        self._failed = Stopwatch()
+        self._failed = Stopwatch(self._context.clock)
         metrics.FAILED_SCALE_DOWNS.inc()
         self._context.announce(removal.node, "ScaleDownFailed", f"Scale-down given up: {why}", warning=True)
 
-    async def tidy(self, nodes: Mapping[str, Node], going: Collection[str]) -> None:
+    async def remove_stale_taints(self, nodes: Mapping[str, Node], going: Collection[str]) -> None:
         """Take our taint off every node that is neither being removed nor `going` with its machine."""
         for name, node in nodes.items():
             if OWNED in node.metadata.annotations and name not in self.active and name not in going:
@@ -219,13 +230,13 @@ class Removals:
                     return
                 await self._untaint(node)
 
-    async def spare(self, pool: GroupState) -> None:
+    async def spare(self, group: GroupState) -> None:
         """Undo what is left of deletions that never took effect."""
-        for machine in pool.staying:
+        for machine in group.staying:
             if machine.marked and not self._settings.dry_run:
                 self._context.guard()
                 try:
-                    await self._context.provider.spare(pool.group, machine)
+                    await self._context.provider.spare(group.provider_group, machine)
                 except ProviderError as error:
                     log.warning("Cannot unmark a machine yet", extra={"machine": machine.id, "error": str(error)})
 

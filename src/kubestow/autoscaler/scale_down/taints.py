@@ -1,9 +1,9 @@
 """The taint of a node that is about to go. It is Cluster Autoscaler's, which other programs know; an annotation with
 the same value, written in the same request, tells ours from anyone else's."""
 
-import time
 from collections.abc import Callable
 from contextlib import suppress
+from datetime import datetime
 from typing import Any
 
 from kubestow.api.meta import to_builtins
@@ -25,8 +25,8 @@ def our_taint(node: Node) -> Taint | None:
     return ours if ours in node.spec.taints else None
 
 
-async def taint(client: Client, node: Node) -> None:
-    new = Taint(TO_BE_DELETED, str(int(time.time())))
+async def taint(client: Client, node: Node, now: datetime) -> None:
+    new = Taint(TO_BE_DELETED, str(int(now.timestamp())))
 
     def add(taints: Taints, _: str | None) -> tuple[Taints, str | None]:
         if any(each["key"] == TO_BE_DELETED for each in taints):

@@ -22,7 +22,7 @@ class ControllerManager:
         self._rejected: list[tuple[Pod, str]] = []
         stored = [pod for pod in cluster.pending.values() if is_stored(pod)]
         self.admitted = stored + self._create([pod for pod in cluster.pending.values() if not is_stored(pod)])
-        self._rollers = [RolloutController(each, self._runs) for each in cluster.rollouts]
+        self._controllers = [RolloutController(each, self._runs) for each in cluster.rollouts]
 
     def advance(self, placements: list[Placement]) -> bool:
         """Carry the rollouts as far as they go, and keep `placements` up to date. Returns whether they moved."""
@@ -38,12 +38,12 @@ class ControllerManager:
     def conclude(self, placements: list[Placement]) -> list[RolloutResult]:
         """Add the pods that never come to exist."""
         placements += [Placement(pod, failure=FitError(rejection)) for pod, rejection in self._rejected]
-        results = [each.result() for each in self._rollers]
-        for roller, result in zip(self._rollers, results, strict=True):
-            rollout = roller.rollout
+        results = [each.result() for each in self._controllers]
+        for controller, result in zip(self._controllers, results, strict=True):
+            rollout = controller.rollout
             stall = f"the rollout of {rollout.workload} stalls at {result.updated} of {len(rollout.new)} new pods"
             failure = FitError(f"not created, as {stall}")
-            placements += [Placement(pod, failure=failure) for pod in rollout.new[roller.created :]]
+            placements += [Placement(pod, failure=failure) for pod in rollout.new[controller.created :]]
         self._try_surges()
         for key, names in self._quotas.unchecked():
             self._handle.snapshot.warn(f"ResourceQuota {key} also limits {some(names)}, which is not checked")
@@ -62,7 +62,7 @@ class ControllerManager:
 
     def _controllers_act(self, placements: list[Placement]) -> bool:
         snapshot = self._handle.snapshot
-        steps = [each.step() for each in self._rollers]
+        steps = [each.step() for each in self._controllers]
         deleted, wanted = [pod for pods, _ in steps for pod in pods], [pod for _, pods in steps for pod in pods]
         for pod in deleted:
             self._quotas.release(pod)
@@ -87,13 +87,13 @@ class ControllerManager:
             if stuck:
                 snapshot.warn(
                     "no change was seen in these templates, but environment, commands and the like are not compared, "
-                    "and a rollout would find no room or quota for its first pod",
+                    "and a rollout would find no node or no quota for its first pod",
                     workload,
                 )
 
 
 class _Queue:
-    """The pods without a place. Those that waited longer come first, and may take the room that a rollout frees."""
+    """The unschedulable pods. Those that waited longer come first, and may take what a rollout frees."""
 
     def __init__(self, placements: list[Placement], handle: Handle) -> None:
         self._placements = placements
@@ -102,7 +102,7 @@ class _Queue:
         self._seen = 0
 
     def schedule(self) -> None:
-        """A pod that fails speaks for all that are like it, since a rollout may have thousands of rounds."""
+        """When a pod fails, those equivalent to it are not tried, since a rollout may have thousands of rounds."""
         placements, placer = self._placements, Placer(self._handle, diagnose=False)
         for index in range(self._seen, len(placements)):
             if not placements[index].node:
@@ -110,18 +110,18 @@ class _Queue:
         self._seen = len(placements)
         heads = sorted(map(self._head, self._alike))
         while heads:
-            _, index, likeness = heapq.heappop(heads)
+            _, index, equivalence_key = heapq.heappop(heads)
             placement = placer.place(self._handle.snapshot.pod_info(placements[index].pod))
             if not placement.node:
                 continue
-            placements[self._alike[likeness].popleft()] = placement
+            placements[self._alike[equivalence_key].popleft()] = placement
             if placement.victims:
                 unplan_victims(placement, placements)
-            if self._alike[likeness]:
-                heapq.heappush(heads, self._head(likeness))
+            if self._alike[equivalence_key]:
+                heapq.heappush(heads, self._head(equivalence_key))
             else:
-                del self._alike[likeness]
+                del self._alike[equivalence_key]
 
-    def _head(self, likeness: bytes) -> tuple[int, int, bytes]:
-        index = self._alike[likeness][0]
-        return -self._placements[index].pod.priority, index, likeness
+    def _head(self, equivalence_key: bytes) -> tuple[int, int, bytes]:
+        index = self._alike[equivalence_key][0]
+        return -self._placements[index].pod.priority, index, equivalence_key

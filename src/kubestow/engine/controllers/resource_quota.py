@@ -1,4 +1,4 @@
-"""ResourceQuota, as the API server applies it when a pod is created."""
+"""ResourceQuota, as the API server applies it when a pod is created: pkg/quota/v1/evaluator/core/pods.go."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
@@ -69,11 +69,11 @@ class Quotas:
     def admit(self, pod: Pod) -> str | None:
         """Charge a new pod, or return the API server's rejection."""
         if not (rejection := self.rejection(pod)):
-            self._post(pod, 1)
+            self._add_usage(pod, 1)
         return rejection
 
     def release(self, pod: Pod) -> None:
-        self._post(pod, -1)
+        self._add_usage(pod, -1)
 
     def rejection(self, pod: Pod) -> str | None:
         covering = list(self._charges(pod))
@@ -89,8 +89,8 @@ class Quotas:
     def copies(self, pod: Pod) -> int | None:
         """How many more may be created of a pod that is not rejected; None without a limit."""
         charges = self._charges(pod)
-        room = ((each.hard[name] - each.used[name]) // n for each, charge in charges for name, n in charge.items())
-        return min(room, default=None)
+        remaining = ((each.hard[name] - each.used[name]) // n for each, charge in charges for name, n in charge.items())
+        return min(remaining, default=None)
 
     def unchecked(self) -> Iterator[tuple[str, list[str]]]:
         """The quotas that were asked about, by key, with their limits on things other than pods."""
@@ -98,31 +98,31 @@ class Quotas:
             if others := sorted(account.quota.spec.hard.keys() - account.hard.keys()):
                 yield account.quota.key, others
 
-    def _post(self, pod: Pod, sign: int) -> None:
+    def _add_usage(self, pod: Pod, sign: int) -> None:
         for account, charge in self._charges(pod):
             account.used.update({name: sign * amount for name, amount in charge.items()})
 
     def _charges(self, pod: Pod) -> Iterator[tuple[_Account, Amounts]]:
-        if accounts := [each for each in self._open(pod.namespace) if each.covers(pod.spec)]:
+        if accounts := [each for each in self._accounts_of(pod.namespace) if each.covers(pod.spec)]:
             usage = self._usage(pod)
             yield from ((each, {name: usage[name] for name in each.hard if usage.get(name)}) for each in accounts)
 
-    def _open(self, namespace: str) -> list[_Account]:
+    def _accounts_of(self, namespace: str) -> list[_Account]:
         """A status may lag behind the pods, and a dump may lack pods, so the larger of the two counts."""
         if namespace not in self._accounts:
             accounts = self._accounts[namespace] = list(map(_Account, self._quotas[namespace]))
             replaced = [pod for pod in self._cluster.replaced if pod.namespace == namespace]
             pods = self._pods[namespace] if accounts else []
             for pod in chain(filter(is_stored, pods), replaced):
-                self._post(pod, 1)
+                self._add_usage(pod, 1)
             for account in accounts:
                 reported = account.quota.status.used
                 account.used |= Counter({name: _amount(name, reported) for name in account.hard if name in reported})
             for pod in replaced:
-                self._post(pod, -1)
+                self._add_usage(pod, -1)
             for pod in pods:
                 if not is_stored(pod):
-                    self._post(pod, 1)
+                    self._add_usage(pod, 1)
         return self._accounts[namespace]
 
     def _usage(self, pod: Pod) -> Amounts:
@@ -141,9 +141,9 @@ class Quotas:
             template = self._cluster.claim_templates.get(f"{pod.namespace}/{reference.resource_claim_template_name}")
             for request in template.spec.spec.devices.requests if template else ():
                 most = Counter[str]()
-                for wish in [request.exactly] if request.exactly else request.first_available:
-                    count = _MOST_DEVICES if wish.allocation_mode == "All" else wish.count
-                    most |= Counter({wish.device_class_name + _DEVICES: count})
+                for alternative in [request.exactly] if request.exactly else request.first_available:
+                    count = _MOST_DEVICES if alternative.allocation_mode == "All" else alternative.count
+                    most |= Counter({alternative.device_class_name + _DEVICES: count})
                 total += most
         return total
 
@@ -155,7 +155,7 @@ def warn_of_quotas(snapshot: Snapshot, pods: list[Pod], copies: int = 1) -> None
         if rejection := quotas.rejection(pod):
             snapshot.warn(f"the API server would reject these pods ({rejection})", pod.key)
         elif (most := quotas.copies(pod)) is not None and most < copies:
-            snapshot.warn(f"the namespace's quota has room for only {counted(most, 'more pod')} like", pod.key)
+            snapshot.warn(f"the namespace's quota allows only {counted(most, 'more pod')} like", pod.key)
 
 
 def _resource(name: str) -> str:

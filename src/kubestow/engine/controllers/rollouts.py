@@ -1,4 +1,7 @@
-"""What the controllers do in a rollout: which old pods they delete, and how many new ones they ask for."""
+"""What the controllers do in a rollout: which old pods they delete, and how many new ones they ask for.
+
+For a Deployment it mirrors pkg/controller/deployment/rolling.go.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass

@@ -80,34 +80,34 @@ def _measure(
         have[driver] = sum(pool.total for pool in pools if pool.driver == driver)
         taken[driver] = -int(-sum(pool.allocated for pool in pools if pool.driver == driver) // 1)
     free = {name: max(0, amount - taken[name]) for name, amount in have.items()}
-    machine = snapshot.numa_states[row]
+    numa_state = snapshot.numa_states[row]
     gpus = [name for name, amount in have.items() if amount and _is_gpu(name)]
-    stranded = {name: stranding.stranded(name, free, machine) for name in gpus}
-    if free.get(CPU) and stranding.strands_cpus(free, machine):
-        stranded[CPU] = Stranded(free[CPU], (have[CPU],) * (machine.layout.size if machine else 0))
+    stranded = {name: stranding.stranded(name, free, numa_state) for name in gpus}
+    if free.get(CPU) and stranding.strands_cpus(free, numa_state):
+        stranded[CPU] = Stranded(free[CPU], (have[CPU],) * (numa_state.layout.size if numa_state else 0))
     totals = {
-        name: _room(have[name], free[name], added[name], stranded[name].total if name in stranded else 0)
+        name: _split(have[name], free[name], added[name], stranded[name].total if name in stranded else 0)
         for name in (CPU, MEMORY, *gpus)
         if name in have
     }
     zones: dict[int, dict[str, ResourceOccupancy]] = {}
     shares = [share for key in new if (holding := snapshot.numa_states.holdings.get(key)) for share in holding.shares]
-    for index, zone in enumerate(machine.zones if machine else ()):
+    for index, zone in enumerate(numa_state.zones if numa_state else ()):
         zones[zone.id] = {
-            name: _room(
-                stock.allocatable,
-                stock.free,
+            name: _split(
+                resource.allocatable,
+                resource.free,
                 sum(share.guess[index] for held, share in shares if held == name) * unit(name),
                 stranded[name].by_zone[index] if name in stranded else 0,
             )
-            for name, stock in zone.resources.items()
-            if machine and name in machine.layout.managed and (name == CPU or name in gpus)
+            for name, resource in zone.resources.items()
+            if numa_state and name in numa_state.layout.managed and (name == CPU or name in gpus)
         }
     holders = [key for key in node.by_key if key not in new and _has_gpus(needs[key])] if gpus else []
-    return NodeOccupancy(node, totals, zones, machine, planned, holders)
+    return NodeOccupancy(node, totals, zones, numa_state, planned, holders)
 
 
-def _room(allocatable: int, free: int, planned: int, stranded: int) -> ResourceOccupancy:
+def _split(allocatable: int, free: int, planned: int, stranded: int) -> ResourceOccupancy:
     free = min(allocatable, max(0, free))
     planned, stranded = min(planned, allocatable - free), min(stranded, free)
     return ResourceOccupancy(allocatable - free - planned, planned, free - stranded, stranded)

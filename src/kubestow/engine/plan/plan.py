@@ -12,14 +12,16 @@ from kubestow.api.text import counted, some
 from kubestow.engine.numa import Certainty
 from kubestow.engine.scaling.down.repacking import Repacking, repack
 from kubestow.engine.scaling.down.scale_down import ScaleDownCandidate, scale_down
-from kubestow.engine.scaling.groups.limits import Limits
-from kubestow.engine.scaling.groups.node_groups import Group, NodeGroups
+from kubestow.engine.scaling.groups.limits import Limits, LimitUsage
+from kubestow.engine.scaling.groups.node_groups import NodeGroupInfo, NodeGroups
 from kubestow.engine.scaling.options import Objective
+from kubestow.engine.scaling.request import ScaleRequest
 from kubestow.engine.scaling.up.no_scale_up_reasons import reasons_by_group
 from kubestow.engine.scaling.up.offerings import Offering
 from kubestow.engine.scaling.up.scale_up import ScaleUp
+from kubestow.engine.scaling.up.template_mismatch import with_mismatch_filter
 from kubestow.engine.scheduling.handle import Handle
-from kubestow.engine.scheduling.placer import FitError, Placement, Placer, fit_error
+from kubestow.engine.scheduling.placer import Placement, Placer, fit_error
 from kubestow.engine.snapshot import PodInfo
 
 if TYPE_CHECKING:
@@ -46,79 +48,197 @@ class Plan:
     scale_up: list[ScaleUpOption] = field(default_factory=list)
     objective: Objective | None = None
     upcoming: set[str] = field(default_factory=set)
-    """Nodes that exist but are not in full service yet, and were counted on."""
+    """Nodes that are not ready yet, and were counted on."""
     group_reasons: dict[str, dict[str, list[str]]] = field(default_factory=dict)
-    """For each pod without a place, by key: why each group does not help."""
+    """For each unschedulable pod, by key: why each group does not help."""
     repackings: list[Repacking] | None = None
     departures: list[ScaleDownCandidate] | None = None
     rollouts: "list[RolloutResult]" = field(default_factory=list)
     nodes: "list[NodeOccupancy] | None" = None
     """How full each node is in the end, if that was asked for."""
     warnings: list[str] = field(default_factory=list)
+    warning_messages: dict[str, str] = field(default_factory=dict)
+    """For each warning, its message without the pods and nodes that it names."""
 
 
 def plan(
-    fleet: NodeGroups,
+    node_groups: NodeGroups,
     handle: Handle,
+    request: ScaleRequest | None = None,
     *,
     with_repacking: bool = False,
     with_scale_down: bool = False,
     with_nodes: bool = False,
     progress: Callable[[int], None] | None = None,
 ) -> Plan:
-    """Pods first take the room that there is, as the scheduler will not wait for new nodes."""
-    snapshot = fleet.snapshot(with_upcoming=True)
-    with handle.simulating(snapshot):
-        applying = _applying(fleet, handle)
-        pending = applying.admitted if applying else fleet.cluster.pending.values()
-        result = Plan(Placer(handle, diagnose=not fleet.groups).place_all(pending, progress), upcoming=fleet.upcoming)
-        if applying:
-            applying.advance(result.placements)
+    request = request or ScaleRequest()
+    if request.template_mismatches:
+        handle = with_mismatch_filter(handle, request.template_mismatches, node_groups)
+    with handle.simulating(node_groups.snapshot_with_upcoming()):
+        steps = _PlanBuilder(node_groups, handle, request)
+        # 1. Pods take what is free on the nodes that exist, as the scheduler does not wait for new ones.
+        steps.schedule(progress)
+        # 2. Evict and move pods, where that lets an unschedulable one fit.
         if with_repacking:
-            _repack(result, fleet, handle)
-        limits = Limits(fleet)
-        bought: dict[str, Offering] = {}
-        _scale_up(result, fleet, limits, handle, bought)
-        if applying:
-            _finish_rollouts(result, applying, fleet, handle, bought)
-        arrivals = result.placements + [move.placement for each in result.repackings or () for move in each.moves]
+            steps.repack()
+        # 3. Add nodes for the pods that are still unschedulable.
+        steps.scale_up()
+        # 4. Rollouts create further pods as the earlier ones get a node.
+        steps.finish_rollouts()
+        # 5. Look at the cluster as the plan leaves it.
         if with_nodes:
-            from kubestow.engine.plan.occupancy import occupancy
-
-            result.nodes = occupancy(snapshot, arrivals)
+            steps.measure_occupancy()
         if with_scale_down:
-            needed = {each.node for each in arrivals if each.node and needs_rescheduling(each.pod)}
-            result.departures = scale_down(fleet, limits, handle, needed=needed)
+            steps.scale_down()
+        return steps.finish()
+
+
+class _PlanBuilder:
+    """The steps of `plan`. Each works on the handle's snapshot as the one before left it."""
+
+    def __init__(self, node_groups: NodeGroups, handle: Handle, request: ScaleRequest) -> None:
+        self._node_groups, self._handle, self._request = node_groups, handle, request
+        self._controllers = _controller_manager(node_groups, handle)
+        self._plan = Plan([], upcoming=node_groups.upcoming)
+        self._added: dict[str, Offering] = {}
+
+    def schedule(self, progress: Callable[[int], None] | None) -> None:
+        pending = self._controllers.admitted if self._controllers else self._node_groups.cluster.pending.values()
+        placer = Placer(self._handle, diagnose=not self._node_groups.groups)
+        self._plan.placements = placer.place_all(pending, progress)
+        if self._controllers:
+            self._controllers.advance(self._plan.placements)
+
+    def repack(self) -> None:
+        handle, options, among = self._handle, self._node_groups.options, self._request.repackable
+        self._plan.repackings = []
+        failed: set[bytes] = set()
+        retried = []
+        for each in self._unschedulable():
+            if (key := handle.equivalence_key(each.pod)) in failed:
+                continue
+            # An earlier repacking may have freed enough for this pod too.
+            placement = Placer(handle, preempt=False).place(handle.snapshot.pod_info(each.pod))
+            if not placement.node and (repacking := repack(each.pod, handle, options, among)):
+                self._plan.repackings.append(repacking)
+                placement = repacking.placement
+            if not placement.node:
+                failed.add(key)
+            retried.append(placement)
+        self._update(retried)
+
+    def scale_up(self) -> None:
+        node_groups, handle, snapshot = self._node_groups, self._handle, self._handle.snapshot
+        if not (node_groups.groups and (before := {each.pod.key: each for each in self._unschedulable()})):
+            return
+        limits = Limits(node_groups, (offering.usage for offering in self._added.values()))
+        search = ScaleUp(node_groups, limits, self._request.closed, handle)
+        pods = [each.pod for each in before.values()]
+        samples = islice({handle.equivalence_key(pod): pod for pod in pods}.items(), _MOST_DIAGNOSES)
+        causes = {key: fit_error(handle.filter(snapshot.pod_info(pod))) for key, pod in samples}
+
+        result = search.run([pod for pod in pods if not _no_scale_up_reason(pod, node_groups, handle)])
+        retried = [each for each in result.placements if each.node]
+        retried += Placer(handle, preempt=False).place_all([pod for pod in pods if pod.key not in snapshot.pod_rows])
+        for each in retried:
+            if offering := result.nodes.get(each.node or ""):
+                each.group, each.cause = offering.group.name, causes.get(handle.equivalence_key(each.pod))
+            if not each.node and before[each.pod.key].certainty is Certainty.UNCERTAIN:
+                each.certainty = Certainty.UNCERTAIN  # at its first attempt it might have been admitted
+        self._update(retried)
+
+        self._added |= result.nodes
+        self._plan.scale_up, self._plan.objective = _scale_up_options(self._added), search.pricing.objective
+        for option in self._plan.scale_up:
+            if len(node_groups.groups[option.group].templates) > 1:
+                snapshot.warn(
+                    "the provider chooses the zone or instance type of new nodes in these groups", option.group
+                )
+        left = [pod for pod in pods if pod.key not in snapshot.pod_rows]
+        self._plan.group_reasons = self._group_reasons(left, search.offerings, search.headroom(result.counts))
+
+    def finish_rollouts(self) -> None:
+        if not self._controllers:
+            return
+        while self._controllers.advance(self._plan.placements):
+            self.scale_up()
+        for each in self._plan.placements:
+            if each.node in self._added:
+                each.group = self._added[each.node].group.name
+        self._plan.rollouts = self._controllers.conclude(self._plan.placements)
+
+    def measure_occupancy(self) -> None:
+        from kubestow.engine.plan.occupancy import occupancy
+
+        self._plan.nodes = occupancy(self._handle.snapshot, self._with_moves())
+
+    def scale_down(self) -> None:
+        needed = {each.node for each in self._with_moves() if each.node and needs_rescheduling(each.pod)}
+        self._plan.departures = scale_down(self._node_groups, self._request, self._handle, needed=needed)
+
+    def finish(self) -> Plan:
+        result = self._plan
         if victims := [victim.key for each in result.placements for victim in each.victims]:
-            snapshot.warn("the pods that replace preempted ones are not planned", some(victims))
-        result.warnings = all_warnings(handle, ((e.pod.key, e.node, e.certainty) for e in result.placements))
-    return result
+            self._handle.snapshot.warn("the pods that replace preempted ones are not planned", some(victims))
+        verdicts = ((each.pod.key, each.node, each.certainty) for each in result.placements)
+        result.warning_messages = _warning_messages(self._handle, verdicts)
+        result.warnings = list(result.warning_messages)
+        return result
+
+    def _unschedulable(self) -> list[Placement]:
+        return [each for each in self._plan.placements if not each.node]
+
+    def _update(self, retried: list[Placement]) -> None:
+        """Take these later attempts in place of the failed ones."""
+        by_key = {each.pod.key: each for each in retried}
+        self._plan.placements = [
+            each if each.node else by_key.get(each.pod.key, each) for each in self._plan.placements
+        ]
+
+    def _with_moves(self) -> list[Placement]:
+        return self._plan.placements + [move.placement for each in self._plan.repackings or () for move in each.moves]
+
+    def _group_reasons(
+        self, pods: list[Pod], offerings: list[Offering], headroom: LimitUsage
+    ) -> dict[str, dict[str, list[str]]]:
+        node_groups, handle = self._node_groups, self._handle
+        skipped = {pod.key: reason for pod in pods if (reason := _no_scale_up_reason(pod, node_groups, handle))}
+        tried = [pod for pod in pods if pod.key not in skipped]
+        reasons = reasons_by_group(tried, node_groups, offerings, headroom, self._request.closed, handle)
+        return reasons | {key: {name: [reason] for name in node_groups.groups} for key, reason in skipped.items()}
 
 
 def all_warnings(handle: Handle, verdicts: Iterable[tuple[str, str | None, Certainty]] = ()) -> list[str]:
     """Those of the input, the configuration and the engine. `verdicts` has a pod, its node and the certainty."""
+    return list(_warning_messages(handle, verdicts))
+
+
+def _warning_messages(handle: Handle, verdicts: Iterable[tuple[str, str | None, Certainty]]) -> dict[str, str]:
     snapshot = handle.snapshot
     pairs = [(pod, node) for pod, node, certainty in verdicts if node and certainty is Certainty.UNVERIFIED]
-    warnings = [*snapshot.cluster.warnings, *handle.warnings, *snapshot.warnings]
+    warnings = {each: each for each in (*snapshot.cluster.warnings, *handle.warnings)}
+    warnings |= {text: message for message, text in snapshot.warnings_by_message.items()}
     kept = snapshot.cluster.kept_annotations
     if dropped := [key for key in handle.annotations if kept is not None and key not in kept]:
-        warnings.append(
+        text = (
             f"plugins read annotations that were left out when the cluster was read: {some(dropped)}; "
             "use `kubestow snapshot --keep-annotation`"
         )
+        warnings[text] = text
     if pairs:
         pods, nodes = {pod for pod, _ in pairs}, sorted({node for _, node in pairs})
-        warnings.append(
+        text = (
             f"unverified: {counted(len(pods), 'pod')} with pinned CPUs, huge pages or devices, judged by node totals "
             f"alone, since the NUMA topology or the kubelet's policy is unknown on {some(nodes)}. A kubelet that "
             "aligns resources may still reject. To verify, run `kubestow agent` or another topology exporter and add "
             "`kubectl get noderesourcetopologies -o json` to the input, or add a NodeGroup with a topology"
         )
-    return list(dict.fromkeys(warnings))
+        warnings[text] = "unverified"
+    return warnings
 
 
-def _applying(fleet: NodeGroups, handle: Handle) -> "ControllerManager | None":
-    cluster = fleet.cluster
+def _controller_manager(node_groups: NodeGroups, handle: Handle) -> "ControllerManager | None":
+    cluster = node_groups.cluster
     if not (cluster.rollouts or cluster.quotas or cluster.surges):
         return None
     from kubestow.engine.controllers.manager import ControllerManager
@@ -126,83 +246,19 @@ def _applying(fleet: NodeGroups, handle: Handle) -> "ControllerManager | None":
     return ControllerManager(cluster, handle)
 
 
-def _finish_rollouts(
-    result: Plan, applying: "ControllerManager", fleet: NodeGroups, handle: Handle, bought: dict[str, Offering]
-) -> None:
-    """Nodes are bought only for the pods that exist, and a rollout makes its next ones when those have a place."""
-    while applying.advance(result.placements):
-        limits = Limits(fleet)
-        for offering in bought.values():
-            limits.totals.update(offering.draw)
-        _scale_up(result, fleet, limits, handle, bought)
-    for each in result.placements:
-        if each.node in bought:
-            each.group = bought[each.node].group.name
-    result.rollouts = applying.conclude(result.placements)
-
-
-def _repack(result: Plan, fleet: NodeGroups, handle: Handle) -> None:
-    result.repackings = []
-    hopeless: set[bytes] = set()
-    for index, each in enumerate(result.placements):
-        if each.node or (likeness := handle.equivalence_key(each.pod)) in hopeless:
-            continue
-        # An earlier repacking may have made room for this pod too.
-        placement = Placer(handle, preempt=False).place(handle.snapshot.pod_info(each.pod))
-        if not placement.node and (repacking := repack(each.pod, handle, fleet.options)):
-            result.repackings.append(repacking)
-            placement = repacking.placement
-        if not placement.node:
-            hopeless.add(likeness)
-        result.placements[index] = placement
-
-
-def _scale_up(result: Plan, fleet: NodeGroups, limits: Limits, handle: Handle, bought: dict[str, Offering]) -> None:
-    """`bought` has the nodes of earlier rounds, and gets those of this one."""
-    if not fleet.groups:
-        return
-    waiting = {each.pod.key: index for index, each in enumerate(result.placements) if not each.node}
-    if not waiting:
-        return
-    snapshot, buyer = handle.snapshot, ScaleUp(fleet, limits, handle)
-    pods = [result.placements[index].pod for index in waiting.values()]
-    causes: dict[bytes, FitError] = {}
-    for likeness, pod in islice({handle.equivalence_key(pod): pod for pod in pods}.items(), _MOST_DIAGNOSES):
-        causes[likeness] = fit_error(handle.filter(snapshot.pod_info(pod)))
-    outcome = buyer.buy([pod for pod in pods if not _no_purchase_reason(pod, fleet, handle)])
-    placed = [each for each in outcome.placements if each.node]
-    left = [pod for pod in pods if pod.key not in snapshot.pod_rows]
-    for each in placed + Placer(handle, preempt=False).place_all(left):
-        offering = outcome.nodes.get(each.node or "")
-        if offering:
-            each.group, each.cause = offering.group.name, causes.get(handle.equivalence_key(each.pod))
-        if not each.node and result.placements[waiting[each.pod.key]].certainty is Certainty.UNCERTAIN:
-            each.certainty = Certainty.UNCERTAIN  # in its turn it might have been admitted
-        result.placements[waiting[each.pod.key]] = each
-    bought |= outcome.nodes
-    result.scale_up = _purchases(bought)
-    result.objective = buyer.pricing.objective
-    for purchase in result.scale_up:
-        if len(fleet.groups[purchase.group].templates) > 1:
-            snapshot.warn("the provider chooses the zone or instance type of new nodes in these groups", purchase.group)
-    left = [pod for pod in left if pod.key not in snapshot.pod_rows]
-    excused = {pod.key: reason for pod in left if (reason := _no_purchase_reason(pod, fleet, handle))}
-    wanted = [pod for pod in left if pod.key not in excused]
-    result.group_reasons = reasons_by_group(wanted, fleet, buyer.offerings, buyer.headroom(outcome.order), handle)
-    result.group_reasons |= {key: {name: [reason] for name in fleet.groups} for key, reason in excused.items()}
-
-
-def _no_purchase_reason(pod: Pod, fleet: NodeGroups, handle: Handle) -> str | None:
-    if pod.priority < fleet.options.expendable_below:
-        return f"nothing is bought for a priority below {fleet.options.expendable_below}"
+def _no_scale_up_reason(pod: Pod, node_groups: NodeGroups, handle: Handle) -> str | None:
+    if pod.priority < node_groups.options.expendable_below:
+        return (
+            f"pods of a priority below {node_groups.options.expendable_below} are expendable, and trigger no scale-up"
+        )
     if is_daemon(pod) or pod.spec.node_name:
         return "the pod is meant for one particular node"
     info = PodInfo(pod)
     return handle.framework(info).pre_enqueue(info)
 
 
-def _purchases(nodes: dict[str, Offering]) -> list[ScaleUpOption]:
-    by_group: dict[Group, list[str]] = {}
+def _scale_up_options(nodes: dict[str, Offering]) -> list[ScaleUpOption]:
+    by_group: dict[NodeGroupInfo, list[str]] = {}
     for name, offering in nodes.items():
         by_group.setdefault(offering.group, []).append(name)
     return [

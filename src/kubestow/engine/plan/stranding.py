@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from kubestow.api.resources import CPU, MEMORY, Amounts
 from kubestow.engine.numa import NumaState, PodRequest, admit
+from kubestow.engine.scaling.up.offerings import fits_totals
 
 RequestShape = tuple[Amounts, PodRequest | None]
 """What a pod asks of a node's totals, and of its kubelet."""
@@ -27,70 +28,69 @@ class Stranding:
         self._all = list(
             {(tuple(needs.items()), pod_request): (needs, pod_request) for needs, pod_request in shapes}.values()
         )
-        self._modest: dict[str, list[RequestShape]] = {}
+        self._smallest_by_gpu: dict[str, list[RequestShape]] = {}
 
-    def stranded(self, gpu: str, free: Amounts, machine: NumaState | None) -> Stranded:
+    def stranded(self, gpu: str, free: Amounts, numa_state: NumaState | None) -> Stranded:
         """Each shape in turn fills the node first, and the others fill what it leaves. The best filling counts."""
         shapes = self._shapes(gpu)
         best = None
         for first in shapes if free[gpu] else ():
-            left, state = free, machine
+            left, state = free, numa_state
             for shape in (first, *shapes):
                 left, state = _filled(shape, left, state)
             if best is None or left[gpu] < best[0]:
                 best = left[gpu], state
             if not left[gpu]:
                 break
-        total, state = best or (0, machine)
+        total, state = best or (0, numa_state)
         zones = [zone.resources[gpu].free if gpu in zone.resources else 0 for zone in state.zones] if state else []
         return Stranded(total, tuple(min(each, total) for each in zones))
 
-    def strands_cpus(self, free: Amounts, machine: NumaState | None) -> bool:
-        return bool(self._smallest) and not any(_fits(shape, free, machine) for shape in self._smallest)
+    def strands_cpus(self, free: Amounts, numa_state: NumaState | None) -> bool:
+        return bool(self._smallest) and not any(_fits(shape, free, numa_state) for shape in self._smallest)
 
     @cached_property
     def _smallest(self) -> list[RequestShape]:
         """The pods with CPUs, less each that needs at least as much as another, unless only that other is pinned."""
         kept: list[RequestShape] = []
         for needs, pod_request in sorted(self._all, key=lambda shape: sum(shape[0].values())):
-            rivals = (other for other, asked in kept if _is_pinned(pod_request) or not _is_pinned(asked))
-            if needs.get(CPU) and not any(_fits((other, None), needs, None) for other in rivals):
+            smaller = (other for other, asked in kept if _is_pinned(pod_request) or not _is_pinned(asked))
+            if needs.get(CPU) and not any(_fits((other, None), needs, None) for other in smaller):
                 kept.append((needs, pod_request))
         return kept
 
     def _shapes(self, gpu: str) -> list[RequestShape]:
         """For each number of GPUs: the pods that ask for least CPU and least memory, pinned or not."""
-        if gpu not in self._modest:
+        if gpu not in self._smallest_by_gpu:
             alike: defaultdict[tuple[int, bool], list[RequestShape]] = defaultdict(list)
             for needs, pod_request in self._all:
                 if needs.get(gpu):
                     alike[needs[gpu], _is_pinned(pod_request)].append((needs, pod_request))
-            modest = [
+            smallest = [
                 min(shapes, key=lambda shape: [shape[0].get(name, 0) for name in order])
                 for _, shapes in sorted(alike.items())
                 for order in ((CPU, MEMORY), (MEMORY, CPU))
             ]
-            self._modest[gpu] = list({id(shape): shape for shape in modest}.values())
-        return self._modest[gpu]
+            self._smallest_by_gpu[gpu] = list({id(shape): shape for shape in smallest}.values())
+        return self._smallest_by_gpu[gpu]
 
 
 def _is_pinned(pod_request: PodRequest | None) -> bool:
     return pod_request is not None and CPU in pod_request.peak()
 
 
-def _fits(shape: RequestShape, free: Amounts, machine: NumaState | None) -> bool:
+def _fits(shape: RequestShape, free: Amounts, numa_state: NumaState | None) -> bool:
     needs, pod_request = shape
-    by_totals = all(amount <= free.get(name, 0) for name, amount in needs.items())
-    return by_totals and not (machine and pod_request and not admit(machine, pod_request).admitted)
+    return fits_totals(needs, free) and not (numa_state and pod_request and not admit(numa_state, pod_request).admitted)
 
 
-def _filled(shape: RequestShape, free: Amounts, machine: NumaState | None) -> tuple[Amounts, NumaState | None]:
+def _filled(shape: RequestShape, free: Amounts, numa_state: NumaState | None) -> tuple[Amounts, NumaState | None]:
     needs, pod_request = shape
     copies = min(free.get(name, 0) // amount for name, amount in needs.items() if amount)
-    for done in range(copies if machine and pod_request else 0):
-        assert machine and pod_request
-        if not (admission := admit(machine, pod_request)).admitted:
+    for done in range(copies if numa_state and pod_request else 0):
+        assert numa_state and pod_request
+        if not (admission := admit(numa_state, pod_request)).admitted:
             copies = done
             break
-        machine = admission.machine
-    return ({name: left - copies * needs.get(name, 0) for name, left in free.items()} if copies else free), machine
+        numa_state = admission.machine
+    return ({name: left - copies * needs.get(name, 0) for name, left in free.items()} if copies else free), numa_state

@@ -22,10 +22,6 @@ class ScalingOptions:
     """Keys of taints that a node has while it starts."""
     status_taints: tuple[str, ...] = ()
     """Keys of taints that a ready node may have, and a new one has not."""
-    by_group: Mapping[str, "ScalingOptions"] = field(default_factory=dict)
-    """Groups with a provisioning time and utilization thresholds of their own."""
-    closed: Mapping[str, str] = field(default_factory=dict)
-    """The groups that must not grow now, each with the reason."""
 
     max_nodes: int | None = None
     cores: Range = field(default_factory=Range)
@@ -36,18 +32,12 @@ class ScalingOptions:
     objective: Objective | None = None
     """Unset: priority if the groups' priorities differ, else cost if all have prices, else waste."""
     expendable_below: int = -10
-    """Nothing is bought for pods of a lower priority than this."""
+    """Pods of a lower priority than this are expendable, and trigger no scale-up."""
     solver_seconds: float = 2.0
 
     utilization_threshold: float = 0.5
     gpu_utilization_threshold: float = 0.5
     delay_after_add: timedelta = timedelta(minutes=10)
-    removable: frozenset[str] | None = None
-    """The only nodes that scale-down considers."""
-    most_drains: int | None = None
-    """How many nodes with pods to move scale-down tries."""
-    repackable: frozenset[str] | None = None
-    """The only nodes that repacking takes pods from."""
     skip_system_pods: bool = True
     skip_local_storage: bool = True
     skip_custom_controllers: bool = True

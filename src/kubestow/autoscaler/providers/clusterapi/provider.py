@@ -1,13 +1,12 @@
 """Reading and resizing Cluster API's groups.
 
 To delete a Machine is to mark it and then to lower `replicas`, and the controller deletes marked Machines first. That
-hits the right one only in a group at rest, so each deletion reads the group afresh and checks.
+hits the right one only while the group is not changing, so each deletion reads the group again and checks.
 """
 
 import asyncio
 import logging
 import os
-import time
 from collections import defaultdict
 from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager, contextmanager
@@ -141,7 +140,7 @@ class ClusterApi(Provider):
         names: Mapping[str, str],
     ) -> ProviderGroup | None:
         machines = [self._machine(each, nodes, names) for each in members]
-        no_removal = self._unrest(members)
+        no_removal = self._removal_blocker(members)
         if id.startswith(_POOL) and not members:
             machines = [Machine(id=each, node=names.get(each)) for each in found.spec.provider_ids]
             no_removal = "the MachinePool has no Machines, so its provider would choose which one goes"
@@ -153,7 +152,7 @@ class ClusterApi(Provider):
             target_size=target,
             machines=tuple(machines),
             revision=f"{spec.infrastructure_ref.name} {spec.bootstrap.config_ref.name}".strip(),
-            unusable=self._objection(found),
+            unusable=self._unusable_reason(found),
             no_removal=no_removal,
         )
         annotations = Annotations(found, self._api_group)
@@ -167,7 +166,7 @@ class ClusterApi(Provider):
             return replace(group, unusable=str(error))
         return replace(group, min_size=least, max_size=most, template=template, options=options)
 
-    def _objection(self, found: Scalable) -> str:
+    def _unusable_reason(self, found: Scalable) -> str:
         if found.spec.paused or f"{self._api_group}/paused" in found.metadata.annotations:
             return "it is paused"
         if f"{self._api_group}/replicas-managed-by" in found.metadata.annotations:
@@ -192,7 +191,7 @@ class ClusterApi(Provider):
     def _is_ours(self, found: MachineObject) -> bool:
         return found.metadata.annotations.get(self._mark, "").startswith(_OUR_MARK)
 
-    def _unrest(self, members: Iterable[MachineObject]) -> str:
+    def _removal_blocker(self, members: Iterable[MachineObject]) -> str:
         staying = _staying(members)
         if len({owner(each, _SET) for each in staying}) > 1:
             return "a rollout is under way"
@@ -202,7 +201,9 @@ class ClusterApi(Provider):
     async def _infrastructure_of(self, id: str, found: Scalable) -> InfrastructureStatus:
         reference = found.spec.template.spec.infrastructure_ref
         asked, of, status = self._infrastructure.get(id, (0.0, None, InfrastructureStatus()))
-        if not reference.name or (of == reference and time.monotonic() - asked < _INFRASTRUCTURE_SECONDS):
+        if not reference.name or (
+            of == reference and asyncio.get_running_loop().time() - asked < _INFRASTRUCTURE_SECONDS
+        ):
             return status
         with _reading():
             try:
@@ -218,11 +219,11 @@ class ClusterApi(Provider):
                 if of != reference:
                     log.info("Cannot read the infrastructure template", extra={"group": id, "error": str(error)})
                     status = InfrastructureStatus()
-        self._infrastructure[id] = time.monotonic(), reference, status
+        self._infrastructure[id] = asyncio.get_running_loop().time(), reference, status
         return status
 
     async def resize(self, group: ProviderGroup, change: int) -> None:
-        found, members = await self._afresh(group)
+        found, members = await self._reread(group)
         staying = len(_staying(members)) or len(found.spec.provider_ids)
         if change > 0 and staying > group.target_size and any(map(self._is_ours, _staying(members))):
             raise Busy("a deletion has yet to be carried out")
@@ -231,10 +232,10 @@ class ClusterApi(Provider):
         await self._set_size(group, group.target_size + change)
 
     async def delete(self, group: ProviderGroup, machines: Sequence[Machine]) -> None:
-        found, members = await self._afresh(group)
+        found, members = await self._reread(group)
         staying = {each.name: each for each in _staying(members)}
         going = {each.id for each in machines}
-        if why := self._unrest(members):
+        if why := self._removal_blocker(members):
             raise Busy(why)
         if len(staying) != found.spec.replicas or not going <= staying.keys():
             raise Busy("the group's Machines are changing")
@@ -248,14 +249,14 @@ class ClusterApi(Provider):
         await self._set_size(group, group.target_size - len(going))
 
     async def spare(self, group: ProviderGroup, machine: Machine) -> None:
-        _, members = await self._afresh(group)
+        _, members = await self._reread(group)
         if len(_staying(members)) > group.target_size:
             raise Busy("without the mark, the controller would delete another Machine")
         for each in _staying(members):
             if each.name == machine.id and self._is_ours(each):
                 await self._annotate(each, None)
 
-    async def _afresh(self, group: ProviderGroup) -> tuple[Scalable, list[MachineObject]]:
+    async def _reread(self, group: ProviderGroup) -> tuple[Scalable, list[MachineObject]]:
         found = await self._read(group)
         client, namespace = self._client, found.namespace
         with _reading():
@@ -268,7 +269,7 @@ class ClusterApi(Provider):
         kind, namespace, name = group.id.split("/")
         with _reading():
             found = convert(await self._client.get(self._resources[kind], name, namespace=namespace), Scalable)
-        if found.spec.replicas != group.target_size or self._objection(found):
+        if found.spec.replicas != group.target_size or self._unusable_reason(found):
             raise Busy("the group has just been changed")
         return found
 

@@ -1,4 +1,4 @@
-"""Evicting pods and seeing where the scheduler puts their successors."""
+"""Evicting pods, and seeing where the scheduler puts their replacements."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -6,11 +6,10 @@ from dataclasses import dataclass
 from kubestow.api import kinds
 from kubestow.api.pod import Pod
 from kubestow.api.pod_traits import needs_rescheduling, replacement_pod
-from kubestow.api.taints import Taint
 from kubestow.engine.numa import Certainty
 from kubestow.engine.scaling.down.drainability import UnremovableReason
-from kubestow.engine.scaling.groups.node_readiness import TO_BE_DELETED
 from kubestow.engine.scaling.options import ScalingOptions
+from kubestow.engine.scaling.request import with_deletion_taint
 from kubestow.engine.scheduling.handle import Handle
 from kubestow.engine.scheduling.placer import Placement, Placer
 from kubestow.engine.snapshot import PodInfo, Snapshot
@@ -23,8 +22,8 @@ class Move:
     origin: str
     placement: Placement
 
-    def hold(self, options: ScalingOptions) -> UnremovableReason | None:
-        """Why the move will not do, if so."""
+    def unremovable_reason(self, options: ScalingOptions) -> UnremovableReason | None:
+        """Why this move makes its node unremovable, if it does."""
         placement, key = self.placement, self.placement.pod.key
         if placement.failure:
             return UnremovableReason("NoPlaceToMovePods", f"pod {key} has nowhere to go: {placement.message}", key)
@@ -35,10 +34,10 @@ class Move:
 
 
 def evict(pod: PodInfo, snapshot: Snapshot) -> Pod:
-    """Returns its successor. The claims of its ephemeral volumes go with it."""
+    """Returns its replacement. The claims of its ephemeral volumes go with it."""
     if pod.spec.node_name:
         snapshot.tracker(DisruptionBudgets).evict(pod)
-    else:  # it is itself a successor, or only planned
+    else:  # it is itself a replacement, or only planned
         snapshot.remove_pod(pod.key)
     for volume, claim in claims_of(pod.pod, snapshot.cluster):
         if volume.ephemeral and claim:
@@ -46,22 +45,22 @@ def evict(pod: PodInfo, snapshot: Snapshot) -> Pod:
     return replacement_pod(pod.pod)
 
 
-def vacate(names: Iterable[str], handle: Handle, *, diagnose: bool = False) -> list[Move]:
+def simulate_removal(names: Iterable[str], handle: Handle, *, diagnose: bool = False) -> list[Move]:
     """Remove the nodes, and place their pods on the others, in queue order and without preempting."""
     snapshot = handle.snapshot
-    origins, successors = {}, []
+    origins, replacements = {}, []
     for name in names:
         for pod in snapshot.node(name).pods:
             if needs_rescheduling(pod.pod):
                 origins[pod.key] = name
-                successors.append(evict(pod, snapshot))
+                replacements.append(evict(pod, snapshot))
         snapshot.remove_node(name)
-    placements = Placer(handle, preempt=False, diagnose=diagnose).place_all(successors)
+    placements = Placer(handle, preempt=False, diagnose=diagnose).place_all(replacements)
     return [Move(origins[each.pod.key], each) for each in placements]
 
 
-def stalled_turn(names: Sequence[str], late: Sequence[PodInfo], handle: Handle) -> UnremovableReason | None:
-    """Why a drain would stop halfway, if the `late` pods must each wait for the earlier successors of their budget.
+def stalled_drain(names: Sequence[str], late: Sequence[PodInfo], handle: Handle) -> UnremovableReason | None:
+    """Why a drain would stop halfway, if the `late` pods must each wait for the earlier replacements of their budget.
 
     Those need a place while the nodes are still there, with the pods that are left.
     """
@@ -72,7 +71,7 @@ def stalled_turn(names: Sequence[str], late: Sequence[PodInfo], handle: Handle) 
         nodes = [snapshot.node(name) for name in names]
         going = [pod for node in nodes for pod in node.pods if needs_rescheduling(pod.pod) and pod.key not in waiting]
         for node in (each.node for each in nodes):
-            snapshot.set_node(node.replace(spec=node.spec.replace(taints=(*node.spec.taints, Taint(TO_BE_DELETED)))))
+            snapshot.set_node(with_deletion_taint(node))
         for pod in late:
             for each in placer.place_all([evict(each, snapshot) for each in going]):
                 if not each.node or each.node in names:

@@ -1,4 +1,4 @@
-"""Whether a pod may be evicted, by the rules of Cluster Autoscaler and Karpenter."""
+"""Whether a pod may be evicted: Cluster Autoscaler's simulator/drainability/rules, and Karpenter's do-not-disrupt."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -22,7 +22,7 @@ _TERMINATION_SLACK_SECONDS = 30
 
 @dataclass(frozen=True)
 class UnremovableReason:
-    """What keeps a node: a fixed word for programs, and a sentence for people."""
+    """Why a node must stay: a fixed word for programs, and a sentence for people."""
 
     reason: str
     detail: str
@@ -34,16 +34,16 @@ class DrainRules:
         self._snapshot = snapshot
         self._options = options
 
-    def holds(self, pods: Iterable[PodInfo], *, in_turns: bool = False) -> Iterator[UnremovableReason]:
-        """Why these pods cannot all be evicted now; or `in_turns`, each when the last one's successor is ready."""
+    def blockers(self, pods: Iterable[PodInfo], *, sequentially: bool = False) -> Iterator[UnremovableReason]:
+        """Why these pods cannot all be evicted now or, `sequentially`, each once the last one is replaced."""
         spent, lost = Counter[str](), Counter[str]()
         for pod in pods:
-            if is_mirror(pod.pod) or self._is_long_gone(pod.pod):
+            if is_mirror(pod.pod) or self._is_long_terminating(pod.pod):
                 continue
-            if found := self._objection(pod) or self._over_budget(pod, spent, lost if in_turns else None):
+            if found := self._blocking_rule(pod) or self._over_budget(pod, spent, lost if sequentially else None):
                 yield UnremovableReason(found[0], f"pod {pod.key} {found[1]}", pod.key)
 
-    def _objection(self, info: PodInfo) -> tuple[str, str] | None:
+    def _blocking_rule(self, info: PodInfo) -> tuple[str, str] | None:
         pod, options = info.pod, self._options
         annotations, owner = pod.metadata.annotations, info.owner
         if annotations.get(DO_NOT_DISRUPT, "false") != "false" and not pod.terminating:
@@ -68,9 +68,9 @@ class DrainRules:
         return None
 
     def _over_budget(self, pod: PodInfo, spent: Counter[str], lost: Counter[str] | None) -> tuple[str, str] | None:
-        """Even a pod that is marked safe to evict is held to its budget, as the Eviction API holds it.
+        """Even a pod that is marked safe to evict counts against its budget, as in the Eviction API.
 
-        `lost` counts the pods that nothing is known to replace. A budget with more than that to give recovers.
+        `lost` counts the pods that nothing is known to replace. A budget that allows more disruptions recovers.
         """
         if is_daemon(pod.pod) or pod.pod.terminating:
             return None
@@ -102,9 +102,9 @@ class DrainRules:
         created = pod.pod.metadata.creation_timestamp
         return not created or (self._options.now - created).total_seconds() < _SYSTEM_POD_GRACE_SECONDS
 
-    def _is_long_gone(self, pod: Pod) -> bool:
-        deleted, patience = pod.metadata.deletion_timestamp, pod.spec.termination_grace_period_seconds
-        return bool(deleted and (self._options.now - deleted).total_seconds() > patience + _TERMINATION_SLACK_SECONDS)
+    def _is_long_terminating(self, pod: Pod) -> bool:
+        deleted, grace = pod.metadata.deletion_timestamp, pod.spec.termination_grace_period_seconds
+        return bool(deleted and (self._options.now - deleted).total_seconds() > grace + _TERMINATION_SLACK_SECONDS)
 
 
 def _local_volumes(pod: Pod) -> list[str]:

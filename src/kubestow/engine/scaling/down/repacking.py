@@ -1,4 +1,4 @@
-"""Making room, by moving other pods, for a pod that only fragmented NUMA nodes keep out."""
+"""Moving other pods for a pod that is unschedulable only because NUMA nodes are fragmented."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -25,23 +25,23 @@ class Repacking:
     moves: list[Move]
 
 
-def repack(pod: Pod, handle: Handle, options: ScalingOptions) -> Repacking | None:
+def repack(pod: Pod, handle: Handle, options: ScalingOptions, among: frozenset[str] | None) -> Repacking | None:
     """Find the fewest safe evictions after which the pod and all evicted ones have a place, and carry them out."""
     snapshot = handle.snapshot
-    verdict = handle.filter(snapshot.pod_info(pod))
+    filtered = handle.filter(snapshot.pod_info(pod))
     rules = DrainRules(snapshot, options)
-    sets = _eviction_sets(verdict, rules, options.repackable)
+    sets = _eviction_sets(filtered, rules, among)
     for row, evicted in islice(sets, _MOST_TRIES):
-        if any(rules.holds(evicted)):  # together they may break a budget
+        if any(rules.blockers(evicted)):  # together they may break a budget
             continue
         snapshot.fork()
         origin = snapshot.at(row).name
-        successors = [evict(each, snapshot) for each in evicted]
-        if verdict.surely_fits(row):
-            # A successor of higher priority is ahead in the queue, and may take the room back.
-            placed = Placer(handle, preempt=False, diagnose=False).place_all([pod, *successors])
+        replacements = [evict(each, snapshot) for each in evicted]
+        if filtered.surely_fits(row):
+            # A replacement of higher priority is ahead in the queue, and may take the freed resources.
+            placed = Placer(handle, preempt=False, diagnose=False).place_all([pod, *replacements])
             moves = {each.pod.key: Move(origin, each) for each in placed}
-            if not any(move.hold(options) for move in moves.values()):
+            if not any(move.unremovable_reason(options) for move in moves.values()):
                 snapshot.commit()
                 return Repacking(moves.pop(pod.key).placement, list(moves.values()))
         snapshot.revert()
@@ -51,18 +51,18 @@ def repack(pod: Pod, handle: Handle, options: ScalingOptions) -> Repacking | Non
 
 
 def _eviction_sets(
-    verdict: FilterResult, rules: DrainRules, among: frozenset[str] | None
+    filtered: FilterResult, rules: DrainRules, among: frozenset[str] | None
 ) -> Iterator[tuple[int, tuple[PodInfo, ...]]]:
-    """On the nodes where only the kubelet objects: the smallest sets first, and among those the lowest priorities."""
-    snapshot = verdict.snapshot
+    """On the nodes that only the kubelet rejects: the smallest sets first, and among those the lowest priorities."""
+    snapshot = filtered.snapshot
     movable: dict[int, list[PodInfo]] = {}
-    for rejection in verdict.rejections:
+    for rejection in filtered.rejections:
         if rejection.prepared and rejection.prepared.plugin == KubeletAdmission.name:
             for row in rejection.rows.tolist():
                 if among is not None and snapshot.at(row).name not in among:
                     continue
                 pods = [each for each in snapshot.at(row).pods if each.resources.pod_request and each.spec.node_name]
-                pods = [each for each in pods if needs_rescheduling(each.pod) and not any(rules.holds([each]))]
+                pods = [each for each in pods if needs_rescheduling(each.pod) and not any(rules.blockers([each]))]
                 movable[row] = sorted(pods, key=lambda each: (each.priority, each.key))
                 if any(snapshot.numa_states.holds_unknown_zones(row, each) for each in pods):
                     message = "repacking assumed the worst about pods' NUMA nodes, since these nodes lack podHoldings"

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from kubestow.api.gpus import gpu_type
 from kubestow.api.resources import CPU, MEMORY
 from kubestow.engine.scaling.custom_resources import UnknownTarget
-from kubestow.engine.scaling.groups.node_groups import Group, NodeGroups
+from kubestow.engine.scaling.groups.node_groups import NodeGroupInfo, NodeGroups
 from kubestow.engine.scaling.options import Range
 from kubestow.engine.snapshot import NodeInfo
 
@@ -27,54 +27,57 @@ _NODES, _CORES, _MEMORY = Limit("nodes"), Limit("cores"), Limit("memory")
 
 
 class Limits:
-    def __init__(self, fleet: NodeGroups) -> None:
-        options = fleet.options
+    def __init__(self, node_groups: NodeGroups, planned: Iterable[LimitUsage] = ()) -> None:
+        """`planned` are nodes that count besides those of the cluster."""
+        options = node_groups.options
         least, most = options.memory_gib
         ranges = {
             _NODES: Range(0, options.max_nodes),
             _CORES: options.cores,
             _MEMORY: Range(least << 30, None if most is None else most << 30),
             **{Limit("GPUs", kind): limit for kind, limit in options.gpus.items()},
-            **{Limit("group", name): Range(g.spec.min_size, g.spec.max_size) for name, g in fleet.groups.items()},
+            **{Limit("group", name): Range(g.spec.min_size, g.spec.max_size) for name, g in node_groups.groups.items()},
         }
-        self._fleet = fleet
+        self._node_groups = node_groups
         self._ranges = {limit: each for limit, each in ranges.items() if each != Range()}
         self._unknown: set[Limit] = set()
         """A total that cannot be worked out may not be raised."""
         self.totals = Counter[Limit]()
-        for node in fleet.nodes.values() if self._ranges else ():
-            self.totals.update(self.draw_of_member(node))
+        for node in node_groups.nodes.values() if self._ranges else ():
+            self.totals.update(self.usage_of_member(node))
+        for usage in planned:
+            self.totals.update(usage)
 
-    def draw_of_member(self, node: NodeInfo) -> LimitUsage:
-        template = self._fleet.template_of(node)
-        return self.draw(node, self._fleet.group_of.get(node.name), template.empty if template else None)
+    def usage_of_member(self, node: NodeInfo) -> LimitUsage:
+        template = self._node_groups.template_of(node)
+        return self.usage(node, self._node_groups.group_of.get(node.name), template.empty if template else None)
 
-    def draw(self, node: NodeInfo, group: Group | None, template: NodeInfo | None = None) -> LimitUsage:
+    def usage(self, node: NodeInfo, group: NodeGroupInfo | None, template: NodeInfo | None = None) -> LimitUsage:
         size = node.node.capacity
-        draw = {_NODES: 1, Limit("group", group.name if group else ""): 1}
-        draw |= {limit: size[name].value for limit, name in ((_CORES, CPU), (_MEMORY, MEMORY)) if name in size}
+        usage = {_NODES: 1, Limit("group", group.name if group else ""): 1}
+        usage |= {limit: size[name].value for limit, name in ((_CORES, CPU), (_MEMORY, MEMORY)) if name in size}
         try:
-            draw |= {Limit("GPUs", kind): count for kind, count in self._fleet.resources.targets(node, template)}
+            usage |= {Limit("GPUs", kind): count for kind, count in self._node_groups.resources.targets(node, template)}
         except UnknownTarget:
             self._unknown.add(Limit("GPUs", gpu_type(node.node) or ""))
-        return {limit: amount for limit, amount in draw.items() if limit in self._ranges}
+        return {limit: amount for limit, amount in usage.items() if limit in self._ranges}
 
-    def headroom(self, bought: Iterable[tuple[LimitUsage, int]] = ()) -> LimitUsage:
-        """What is left under each upper limit, after buying these numbers of nodes."""
-        room = {
+    def headroom(self, added: Iterable[tuple[LimitUsage, int]] = ()) -> LimitUsage:
+        """What is left under each upper limit, after adding these numbers of nodes."""
+        free = {
             limit: 0 if limit in self._unknown else max(0, most - self.totals[limit])
             for limit, (_, most) in self._ranges.items()
             if most is not None
         }
-        for draw, count in bought:
-            for limit in draw.keys() & room.keys():
-                room[limit] -= count * draw[limit]
-        return room
+        for usage, count in added:
+            for limit in usage.keys() & free.keys():
+                free[limit] -= count * usage[limit]
+        return free
 
-    def undercut_by_removing(self, draw: LimitUsage) -> Limit | None:
-        return next((each for each, n in draw.items() if self.totals[each] - n < self._ranges[each].least), None)
+    def minimum_broken_by_removing(self, usage: LimitUsage) -> Limit | None:
+        return next((each for each, n in usage.items() if self.totals[each] - n < self._ranges[each].least), None)
 
 
-def exceeded(draw: LimitUsage, headroom: LimitUsage) -> Limit | None:
+def exceeded(usage: LimitUsage, headroom: LimitUsage) -> Limit | None:
     """A limit that one more such node would break."""
-    return next((limit for limit, amount in draw.items() if amount > headroom.get(limit, amount)), None)
+    return next((limit for limit, amount in usage.items() if amount > headroom.get(limit, amount)), None)

@@ -1,7 +1,9 @@
-"""A cluster's node groups: their members, their templates, and the nodes that are still coming up."""
+"""A cluster's node groups: their members, their templates, and the nodes that are upcoming."""
 
 import copy
+import dataclasses
 from collections import defaultdict
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from datetime import timedelta
 from functools import cached_property
@@ -15,11 +17,12 @@ from kubestow.api.pod import Pod
 from kubestow.api.resources import is_extended
 from kubestow.api.selectors import only_node
 from kubestow.api.topology import NodeResourceTopology
-from kubestow.engine.scaling.custom_resources import CustomResources, default_custom_resources
+from kubestow.engine.scaling.custom_resources import default_custom_resources
 from kubestow.engine.scaling.groups.discovery import infer_groups
 from kubestow.engine.scaling.groups.node_readiness import is_leaving, is_ready, lasting_taints
 from kubestow.engine.scaling.groups.templates import Template, learn, make_template
 from kubestow.engine.scaling.options import ScalingOptions
+from kubestow.engine.scaling.request import AutoscalerState
 from kubestow.engine.snapshot import NodeInfo, Snapshot
 
 _INSTANCE_TYPE = "node.kubernetes.io/instance-type"
@@ -30,7 +33,9 @@ Variant = tuple[str | None, str | None]
 
 
 @dataclass(eq=False)
-class Group:
+class NodeGroupInfo:
+    """A NodeGroup with its members and templates, as NodeInfo is a Node with its pods."""
+
     name: str
     spec: NodeGroupSpec
     members: list[NodeInfo] = field(default_factory=list)
@@ -52,15 +57,18 @@ def _variant(node: Node) -> Variant:
 
 
 class NodeGroups:
-    def __init__(self, cluster: Cluster, options: ScalingOptions, resources: CustomResources | None = None) -> None:
-        self.cluster = cluster
+    """Read-only once it is made."""
+
+    def __init__(self, cluster: Cluster, options: ScalingOptions, state: AutoscalerState | None = None) -> None:
+        self._given, self._state = cluster, state or AutoscalerState()
+        self.cluster = self._state.assume(cluster)
         self.options = options
-        self.resources = resources or default_custom_resources()
-        self.groups: dict[str, Group] = {}
-        self.group_of: dict[str, Group] = {}
+        self.resources = default_custom_resources()
+        self.groups: dict[str, NodeGroupInfo] = {}
+        self.group_of: dict[str, NodeGroupInfo] = {}
         self.awaited: set[str] = set()
         """Made-up nodes that stand for machines that have been asked for and have not registered."""
-        self._warnings: list[tuple[str, str]] = []
+        self.warnings: list[tuple[str, str]] = []
         inferring = options.infer_groups and not cluster.node_groups
         for declared in infer_groups(cluster.nodes.values(), self._warn) if inferring else cluster.node_groups.values():
             self._add(declared)
@@ -77,21 +85,25 @@ class NodeGroups:
         nodes = sorted(self.cluster.nodes.items())
         return {name: NodeInfo(node, slices[name], topology=topologies.get(name)) for name, node in nodes}
 
+    def without_pods(self, keys: Collection[str]) -> "NodeGroups":
+        bound = {key: pod for key, pod in self._given.bound.items() if key not in keys}
+        return NodeGroups(dataclasses.replace(self._given, bound=bound), self.options, self._state)
+
     def template_of(self, node: NodeInfo) -> Template | None:
         group = self.group_of.get(node.name)
         return group.template_for(node.node) if group else None
 
     def options_for(self, node: str) -> ScalingOptions:
         group = self.group_of.get(node)
-        return self.options.by_group.get(group.name, self.options) if group else self.options
+        return self._state.options.get(group.name, self.options) if group else self.options
 
-    def lesson(self, group: Group) -> LearnedTemplate | None:
-        """What is worth keeping for when the group has no members."""
+    def observed_template(self, group: NodeGroupInfo) -> LearnedTemplate | None:
+        """The template to store, for when the group has no members."""
         model = group.model
         return learn(model, self._pods_by_node.get(model.name, []), self.cluster, self.options) if model else None
 
     def lacks(self, node: NodeInfo) -> list[str]:
-        """What stands between the node and full service."""
+        """What the node still needs to be ready for pods."""
         template = self.template_of(node)
         missing = self.resources.missing(node, template.empty if template else None)
         group = self.group_of.get(node.name)
@@ -105,7 +117,7 @@ class NodeGroups:
 
     @cached_property
     def upcoming(self) -> set[str]:
-        """The nodes that are not in full service, and still have time to get there."""
+        """The nodes that still lack something, and are within their provisioning time."""
         upcoming = set(self.awaited)
         for name, node in self.nodes.items() if self.groups or self._any_young() else ():
             if name in upcoming or not (lacking := self.lacks(node)) or is_leaving(node.node):
@@ -118,20 +130,24 @@ class NodeGroups:
                 self._warn(f"new nodes still lack {lacking[-1]}, and no node group says what they will have", name)
         return upcoming
 
-    def snapshot(self, *, with_upcoming: bool) -> Snapshot:
-        """The cluster with templates standing in for missing topologies; and if asked, new nodes as they will be."""
-        cluster = self._completed() if with_upcoming and self.upcoming else self.cluster
-        stand_ins: dict[str, NodeResourceTopology] = {}
+    def assumed_topologies(self, cluster: Cluster) -> dict[str, NodeResourceTopology]:
+        """For the members that publish no topology: their template's."""
+        assumed = {}
         for name in self.group_of.keys() & cluster.nodes.keys():
             template = self.template_of(self.nodes[name])
             if template and template.empty.topology and name not in cluster.topologies:
-                stand_ins[name] = template.empty.topology
-        snapshot = Snapshot(cluster, stand_ins)
-        for name in self.upcoming if with_upcoming else ():
+                assumed[name] = template.empty.topology
+        return assumed
+
+    def snapshot_with_upcoming(self) -> Snapshot:
+        """The cluster with its upcoming nodes as they will be once they are ready."""
+        cluster = self._completed() if self.upcoming else self.cluster
+        snapshot = Snapshot(cluster, self.assumed_topologies(cluster))
+        for name in self.upcoming:
             template = self.template_of(self.nodes[name])
             for kind, each in template.objects.items() if template else ():
                 snapshot.cluster.objects(kind).setdefault(name, each)
-        for message, subject in self._warnings:
+        for message, subject in self.warnings:
             snapshot.warn(message, subject)
         return snapshot
 
@@ -139,10 +155,12 @@ class NodeGroups:
         return any(self.is_younger(node, self.options.provision_time) for node in self.cluster.nodes.values())
 
     def _warn(self, message: str, subject: str = "") -> None:
-        self._warnings.append((message, subject))
+        self.warnings.append((message, subject))
 
     def _add(self, declared: NodeGroup) -> None:
-        group = self.groups[declared.name] = Group(declared.name, declared.bounded_spec)
+        spec = declared.bounded_spec
+        spec = spec.replace(max_size=self._state.max_sizes.get(declared.name, spec.max_size))
+        group = self.groups[declared.name] = NodeGroupInfo(declared.name, spec)
         for node in self._matching(declared):
             if node.name in self.group_of:
                 self._warn("nodes match several node groups, and count for the first", node.name)
@@ -151,11 +169,13 @@ class NodeGroups:
                 group.members.append(node)
         models: dict[Variant, NodeInfo | None] = {}
         healthy = sorted(filter(self._is_healthy, group.members), key=_best_model_first)
-        promised = make_template(declared, None, (), self.cluster, self.options)
-        whole = [each for each in healthy if declared.is_current(each.node) and self._is_whole(each, promised)]
-        group.model = whole[0] if whole else None
+        expected = make_template(declared, None, (), self.cluster, self.options)
+        complete = [
+            each for each in healthy if declared.is_current(each.node) and self._has_all_devices(each, expected)
+        ]
+        group.model = complete[0] if complete else None
         group.publishes_topology = bool(declared.provider and declared.learned and declared.learned.topology)
-        for member in whole if promised else healthy:
+        for member in complete if expected else healthy:
             models.setdefault((None, None) if declared.spec.template.node else _variant(member.node), member)
         for variant, model in (models or {(None, None): None}).items():
             pods = self._pods_by_node.get(model.name, []) if model else []
@@ -164,7 +184,7 @@ class NodeGroups:
         if not group.templates:
             self._warn("node groups have neither a template nor a healthy member, so they cannot grow", group.name)
 
-    def _await(self, group: Group, count: int) -> None:
+    def _await(self, group: NodeGroupInfo, count: int) -> None:
         for number, template in zip(range(1, count + 1), cycle(group.templates.values())):
             node = template.node(f"{group.name}-awaited-{number}")
             self.nodes[node.name], self.group_of[node.name] = NodeInfo(node.node), group
@@ -195,11 +215,11 @@ class NodeGroups:
         ready = is_ready(node.node, self.options)
         return ready and not is_leaving(node.node) and not self.resources.missing(node, None)
 
-    def _is_whole(self, node: NodeInfo, promised: Template | None) -> bool:
+    def _has_all_devices(self, node: NodeInfo, expected: Template | None) -> bool:
         """Whether it has all the kinds of device that are expected of it, and none of them is unhealthy."""
         have = node.node.allocatable
-        ailing = any(is_extended(name) and have.get(name) != n for name, n in node.node.status.capacity.items() if n)
-        return not ailing and not self.resources.missing(node, promised.empty if promised else None)
+        unhealthy = any(is_extended(name) and have.get(name) != n for name, n in node.node.status.capacity.items() if n)
+        return not unhealthy and not self.resources.missing(node, expected.empty if expected else None)
 
     def _completed(self) -> Cluster:
         cluster = copy.copy(self.cluster)

@@ -19,7 +19,7 @@ _STARTING = (
     "startup-taint.cluster-autoscaler.kubernetes.io/",
     "ignore-taint.cluster-autoscaler.kubernetes.io/",
 )
-_PASSING = (
+_TRANSIENT = (
     *_STARTING,
     TO_BE_DELETED,
     DELETION_CANDIDATE,
@@ -37,9 +37,9 @@ _HEALTHY_WHEN_NOT = {"Ready": ("False", "Unknown"), "DiskPressure": ("True",), "
 
 
 def is_ready(node: Node, options: ScalingOptions) -> bool:
-    ailing = any(each.status in _HEALTHY_WHEN_NOT.get(each.type, ()) for each in node.status.conditions)
+    unhealthy = any(each.status in _HEALTHY_WHEN_NOT.get(each.type, ()) for each in node.status.conditions)
     keys = [taint.key for taint in node.spec.taints]
-    return not ailing and not any(key.startswith(_STARTING) or key in options.startup_taints for key in keys)
+    return not unhealthy and not any(key.startswith(_STARTING) or key in options.startup_taints for key in keys)
 
 
 def is_leaving(node: Node) -> bool:
@@ -50,4 +50,4 @@ def is_leaving(node: Node) -> bool:
 def lasting_taints(node: Node, options: ScalingOptions) -> tuple[Taint, ...]:
     """Those that the node would have if it were new and healthy."""
     named = options.startup_taints + options.status_taints
-    return tuple(taint for taint in node.spec.taints if not (taint.key.startswith(_PASSING) or taint.key in named))
+    return tuple(taint for taint in node.spec.taints if not (taint.key.startswith(_TRANSIENT) or taint.key in named))

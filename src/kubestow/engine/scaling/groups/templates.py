@@ -21,14 +21,14 @@ from kubestow.engine.scaling.groups.node_readiness import lasting_taints
 from kubestow.engine.scaling.options import ScalingOptions
 from kubestow.engine.snapshot import NodeInfo
 
-_DEFAULT_ROOM = {PODS: quantity(110)}
+_DEFAULT_ALLOCATABLE = {PODS: quantity(110)}
 _ABOUT_PODS = (POD_HOLDINGS, "memoryGroup", FINGERPRINT)
 
 
 @dataclass(frozen=True, eq=False)
 class Template:
     empty: NodeInfo
-    residents: tuple[Pod, ...] = ()
+    node_pods: tuple[Pod, ...] = ()
     """A member's static pods, and its pods of DaemonSets that are not in the input."""
     objects: Mapping[Kind[Object], Object] = field(default_factory=dict)
     """A member's objects of the kinds that are `per_node`, such as its CSINode."""
@@ -56,7 +56,7 @@ class Template:
         for daemon_set in cluster.daemon_sets.values():
             if pod := daemon_set.pod_for(node):
                 yield pod
-        for pod in self.residents:
+        for pod in self.node_pods:
             yield Pod(pod.metadata.replace(name=f"{pod.name}-{node.name}", uid=""), pod.spec.replace(node_name=""))
 
 
@@ -71,7 +71,7 @@ def make_template(
     if not (source := declared.node or real):
         return None
     platform = {key: real.labels.get(key, value) if real else value for key, value in DEFAULT_PLATFORM.items()}
-    allocatable = _DEFAULT_ROOM | source.allocatable
+    allocatable = _DEFAULT_ALLOCATABLE | source.allocatable
     node = Node(
         ObjectMeta(group.name, labels=platform | source.labels | group.spec.node_selector),
         NodeSpec(taints=lasting_taints(source, options)),
@@ -89,7 +89,7 @@ def make_template(
 def learn(member: NodeInfo, pods: Sequence[Pod], cluster: Cluster, options: ScalingOptions) -> LearnedTemplate:
     """The member as it was when new, without what changes as it runs."""
     node = member.node
-    residents = [pod for pod in pods if not pod.terminating and (is_mirror(pod) or _is_unlisted_daemon(pod, cluster))]
+    node_pods = [pod for pod in pods if not pod.terminating and (is_mirror(pod) or _is_unlisted_daemon(pod, cluster))]
     return LearnedTemplate(
         Node(
             ObjectMeta(node.name, labels=node.labels),
@@ -98,7 +98,7 @@ def learn(member: NodeInfo, pods: Sequence[Pod], cluster: Cluster, options: Scal
         ),
         _unused(member.topology) if member.topology else None,
         tuple(ResourceSlice(spec=each.spec) for pool in gather(member.slices) for each in pool.slices),
-        tuple(Pod(pod.metadata.replace(uid="", resource_version=""), pod.spec) for pod in residents),
+        tuple(Pod(pod.metadata.replace(uid="", resource_version=""), pod.spec) for pod in node_pods),
     )
 
 

@@ -1,6 +1,6 @@
 """Why no node group helps a pod."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from kubestow.api.pod import Pod
 from kubestow.engine.framework.filter_result import FilterResult
@@ -13,7 +13,12 @@ _MOST_GROUPS_IN_DETAIL = 20
 
 
 def reasons_by_group(
-    pods: Sequence[Pod], fleet: NodeGroups, offerings: Sequence[Offering], headroom: LimitUsage, handle: Handle
+    pods: Sequence[Pod],
+    node_groups: NodeGroups,
+    offerings: Sequence[Offering],
+    headroom: LimitUsage,
+    closed: Mapping[str, str],
+    handle: Handle,
 ) -> dict[str, dict[str, list[str]]]:
     """By pod key and group, as one more node of that group would answer."""
     if not pods:
@@ -24,30 +29,36 @@ def reasons_by_group(
     with snapshot.trial():
         samples = {snapshot.rows[name]: offering for name, offering in add_nodes(NodeCounts(offerings), handle).items()}
         for pod in pods:
-            if (likeness := handle.equivalence_key(pod)) not in answers:
-                answers[likeness] = _reasons(handle.filter(snapshot.pod_info(pod)), samples, fleet, headroom)
-            found[pod.key] = answers[likeness]
+            if (equivalence_key := handle.equivalence_key(pod)) not in answers:
+                answers[equivalence_key] = _reasons(
+                    handle.filter(snapshot.pod_info(pod)), samples, node_groups, headroom, closed
+                )
+            found[pod.key] = answers[equivalence_key]
     return found
 
 
 def _reasons(
-    verdict: FilterResult, samples: dict[int, Offering], fleet: NodeGroups, headroom: LimitUsage
+    filtered: FilterResult,
+    samples: dict[int, Offering],
+    node_groups: NodeGroups,
+    headroom: LimitUsage,
+    closed: Mapping[str, str],
 ) -> dict[str, list[str]]:
-    reasons: dict[str, list[str]] = {name: [] for name in fleet.groups}
+    reasons: dict[str, list[str]] = {name: [] for name in node_groups.groups}
     detailed = len(reasons) <= _MOST_GROUPS_IN_DETAIL
-    for reason, rows, _, check in verdict.rejections:
+    for reason, rows, _, check in filtered.rejections:
         for row in samples.keys() & rows.tolist():
             detail = check.filter.detail(row) if check and detailed else None
             remedy = check.filter.remedy(row) if check and detail else None
             reasons[samples[row].group.name].append(f"{detail}. To fit: {remedy}" if remedy else detail or reason)
     for row, offering in samples.items():
-        if verdict.feasible[row]:
-            limit = exceeded(offering.draw, headroom)
+        if filtered.feasible[row]:
+            limit = exceeded(offering.usage, headroom)
             why = (
                 f"it would take the {limit} above the maximum"
                 if limit
-                else "the scheduler would not leave the pod room on a new node"
+                else "the scheduler would give a new node's resources to other pods"
             )
             reasons[offering.group.name].insert(0, why)
-    reasons |= {name: [why] for name, why in fleet.options.closed.items()}
+    reasons |= {name: [why] for name, why in closed.items()}
     return {name: list(dict.fromkeys(each)) or ["the group has no template"] for name, each in reasons.items()}

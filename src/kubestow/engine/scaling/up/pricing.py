@@ -1,4 +1,4 @@
-"""What each offer weighs in the choice between them."""
+"""The price of each offering, by the objective: cost, least waste or priority."""
 
 from collections.abc import Callable, Sequence
 
@@ -10,12 +10,12 @@ from kubestow.api.text import some
 from kubestow.engine.scaling.options import Objective
 from kubestow.engine.scaling.up.offerings import Offering, size_in_cores
 
-# Of two equal orders the one with fewer nodes is better, and even a free node is not bought for nothing.
+# At equal cost fewer nodes are better, and a node that costs nothing is still added only if it is needed.
 _PER_NODE = 1e-5
 _PER_TIER = 1e4
 
 Tiers = list[dict[Offering, float]]
-"""Prices by offer, the groups of the highest priority first."""
+"""Prices by offering, the groups of the highest priority first."""
 
 
 class Pricing:
@@ -49,18 +49,18 @@ class Pricing:
         }
         """On one scale, on which a node of a lower priority outweighs many of a higher one."""
 
-    def wary_tiers(self, needs: Sequence[Amounts]) -> Tiers:
+    def tiers_with_fragmentation(self, needs: Sequence[Amounts]) -> Tiers:
         """With a surcharge on nodes that are small beside the difference between large pods and small ones.
 
-        The scheduler fills nodes evenly, so each ends up with about that much room that no large pod can use.
+        The scheduler fills nodes evenly, so each ends up with about that much left over that no large pod can use.
         """
         sizes = np.array([[each.get(name, 0) for name in (CPU, MEMORY)] for each in needs])
         gaps = np.quantile(sizes, 0.9, axis=0) - np.quantile(sizes, 0.1, axis=0)
 
         def waste(offering: Offering) -> float:
-            room = amounts(offering.template.empty.node.allocatable)
+            free = amounts(offering.template.empty.node.allocatable)
             return min(
-                1.0, float(max(gap / (room.get(name) or 1) for gap, name in zip(gaps, (CPU, MEMORY), strict=True)))
+                1.0, float(max(gap / (free.get(name) or 1) for gap, name in zip(gaps, (CPU, MEMORY), strict=True)))
             )
 
         return [{offering: price * (1 + waste(offering)) for offering, price in tier.items()} for tier in self.tiers]

@@ -1,21 +1,21 @@
-"""Which nodes to add for the pods that have no place.
+"""Which nodes to add for unschedulable pods.
 
-The optimiser only proposes. What counts is the replay: all new nodes are there at once, and the pods are placed in
-queue order by the cluster's own profiles, which spread them where the optimiser would have packed them.
+The solver only proposes node counts. The replay decides: all new nodes are there at once, and the pods are placed in
+queue order by the cluster's own profiles, which spread them where the solver would have packed them.
 
-1. Buy in waves, each for the pods that the last one left, to learn which pods can be placed at all.
-2. Grow the sum of the waves until one replay places as many. Among many pods, bisect the last step.
-3. Look for cheaper orders that do so too.
+1. Add nodes in waves, each for the pods that the last one left, to learn which pods can be placed at all.
+2. Raise the sum of the waves until one replay places as many. Among many pods, bisect the last step.
+3. Look for cheaper counts that do so too.
 """
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass, field
 
 from kubestow.api.pod import Pod
 from kubestow.engine.scaling.groups.limits import Limits, LimitUsage, exceeded
 from kubestow.engine.scaling.groups.node_groups import NodeGroups
-from kubestow.engine.scaling.up.equivalence_groups import survey
+from kubestow.engine.scaling.up.equivalence_groups import build_equivalence_groups
 from kubestow.engine.scaling.up.local_search import LocalSearch, cost_of
 from kubestow.engine.scaling.up.offerings import NodeCounts, Offering, add_nodes, needs_of, offerings_of
 from kubestow.engine.scaling.up.pricing import Pricing, Tiers
@@ -24,11 +24,11 @@ from kubestow.engine.scheduling.handle import Handle
 from kubestow.engine.scheduling.placer import Placement, Placer
 
 # Effort is counted in placements, not seconds, so that the same input gives the same plan.
-_THRIFT_EFFORT = 12_000
+_LOCAL_SEARCH_EFFORT = 12_000
 _BISECTION_EFFORT = 27_000
 _EFFORT_PER_REPLAY = 15
 _MOST_GROWTH_STEPS = 24
-_MOST_FRUITLESS_ORDERS = 5
+_MAX_FAILED_PROPOSALS = 5
 _MOST_SINGLE_NODES = 8
 _FEW_PODS = 500
 _WORTH_A_REPLAY = 0.02
@@ -37,9 +37,9 @@ _WORTH_A_REPLAY = 0.02
 
 @dataclass
 class ScaleUpResult:
-    """Of replaying the waiting pods."""
+    """One replay: the nodes that were added, and where the pods went."""
 
-    order: NodeCounts
+    counts: NodeCounts
     placements: list[Placement]
     nodes: dict[str, Offering] = field(default_factory=dict)
 
@@ -58,40 +58,43 @@ class ScaleUpResult:
 
 
 class ScaleUp:
-    def __init__(self, fleet: NodeGroups, limits: Limits, handle: Handle) -> None:
-        self._fleet = fleet
+    """`run` opens one fork and closes it. In between, the fork has the last replay, which the next wave builds on."""
+
+    def __init__(self, node_groups: NodeGroups, limits: Limits, closed: Container[str], handle: Handle) -> None:
+        self._node_groups = node_groups
         self._limits = limits
         self._handle = handle
         self._effort = 0
-        self._standing: ScaleUpResult | None = None
-        self.offerings = offerings_of(fleet, limits)
-        self.pricing = Pricing(self.offerings, fleet.options.objective, handle.snapshot.warn)
+        self._applied: ScaleUpResult | None = None
+        """The result that the fork has, if it has exactly one."""
+        self.offerings = offerings_of(node_groups, limits, closed)
+        self.pricing = Pricing(self.offerings, node_groups.options.objective, handle.snapshot.warn)
 
-    def buy(self, pods: Sequence[Pod]) -> ScaleUpResult:
+    def run(self, pods: Sequence[Pod]) -> ScaleUpResult:
         """Add the chosen nodes to the snapshot, and place the pods on them."""
         snapshot = self._handle.snapshot
         snapshot.fork()
         best = self._decide(pods) if pods and self.offerings else None
-        if best is None or best is not self._standing:
-            best = self._replay(best.order if best else NodeCounts(), pods)
+        if best is None or best is not self._applied:
+            best = self._replay(best.counts if best else NodeCounts(), pods)
         snapshot.commit()
-        self._standing = None
+        self._applied = None
         return best
 
     def _decide(self, pods: Sequence[Pod]) -> ScaleUpResult | None:
         prices = self.pricing.prices
         sizes = [needs_of(self._handle.snapshot.pod_info(pod)) for pod in pods]
-        tries = [self.pricing.wary_tiers(sizes)]
+        tries = [self.pricing.tiers_with_fragmentation(sizes)]
         if len(pods) <= _FEW_PODS and tries[0] != self.pricing.tiers:
             tries.append(self.pricing.tiers)
         if not (found := [each for tiers in tries if (each := self._propose(pods, tiers))]):
             return None
-        best = min((outcome for outcome, _ in found), key=lambda each: (each.shortfall, cost_of(each.order, prices)))
-        best = self._economise(pods, best)
-        while best.left and len(pods) <= _FEW_PODS and (more := self._serve_more(pods, best)):
-            best = self._economise(pods, more)
-        staged = min((order for _, order in found), key=lambda each: cost_of(each, prices))
-        if cost_of(best.order, prices) > 1.5 * cost_of(staged, prices):
+        best = min((result for result, _ in found), key=lambda each: (each.shortfall, cost_of(each.counts, prices)))
+        best = self._reduce_cost(pods, best)
+        while best.left and len(pods) <= _FEW_PODS and (more := self._place_more(pods, best)):
+            best = self._reduce_cost(pods, more)
+        staged = min((counts for _, counts in found), key=lambda each: cost_of(each, prices))
+        if cost_of(best.counts, prices) > 1.5 * cost_of(staged, prices):
             self._handle.snapshot.warn(
                 f"{staged.total()} new nodes would hold the pods if they came one after another, but the scheduler "
                 "spreads small pods over them first; a higher priority for the large pods, or MostAllocated scoring, "
@@ -99,37 +102,39 @@ class ScaleUp:
             )
         return best
 
-    def _serve_more(self, pods: Sequence[Pod], best: ScaleUpResult) -> ScaleUpResult | None:
+    def _place_more(self, pods: Sequence[Pod], best: ScaleUpResult) -> ScaleUpResult | None:
         """Use what the limits still allow.
 
         Growing takes the cheapest nodes for the pods that are left. Where earlier pods take those too, or the nodes
         open a zone that spreading must then fill, one node of another kind may do.
         """
-        grown, _ = self._grow(pods, best.order, [], self.pricing.tiers)
+        grown, _ = self._grow(pods, best.counts, [], self.pricing.tiers)
         if grown.shortfall < best.shortfall:
             return grown
-        headroom = self.headroom(best.order)
+        headroom = self.headroom(best.counts)
         prices = {
-            offering: price for offering, price in self.pricing.prices.items() if not exceeded(offering.draw, headroom)
+            offering: price for offering, price in self.pricing.prices.items() if not exceeded(offering.usage, headroom)
         }
         if not prices:
             return None
         self._start_over()
         left = [self._handle.snapshot.pod_info(pod) for pod in best.left]
-        useful = sorted(survey(left, prices, self._handle, zoned=False).offerings, key=prices.__getitem__)
-        outcomes = (self._replay(best.order + NodeCounts([offering]), pods) for offering in useful[:_MOST_SINGLE_NODES])
-        return next((each for each in outcomes if each.shortfall < best.shortfall), None)
+        useful = sorted(
+            build_equivalence_groups(left, prices, self._handle, zoned=False).offerings, key=prices.__getitem__
+        )
+        results = (self._replay(best.counts + NodeCounts([offering]), pods) for offering in useful[:_MOST_SINGLE_NODES])
+        return next((each for each in results if each.shortfall < best.shortfall), None)
 
     def _propose(self, pods: Sequence[Pod], tiers: Tiers) -> tuple[ScaleUpResult, NodeCounts] | None:
-        """An order that works when it comes all at once, and the one that works in waves."""
+        """A result with all nodes added at once, and the counts that would do in waves."""
         self._start_over()
         waves: list[ScaleUpResult] = []
         staged, left = NodeCounts(), pods
         while left and (wave := self._next_wave(left, staged, tiers)):
             waves.append(wave)
             staged, left = staged + wave.used, wave.left
-        if len(waves) == 1 and waves[0].order == staged:
-            self._standing = waves[0]
+        if len(waves) == 1 and waves[0].counts == staged:
+            self._applied = waves[0]
             return waves[0], staged
         if not waves:
             return None
@@ -141,111 +146,115 @@ class ScaleUp:
     def _start_over(self) -> None:
         self._handle.snapshot.revert()
         self._handle.snapshot.fork()
-        self._standing = None
+        self._applied = None
 
-    def _replay(self, order: NodeCounts, pods: Iterable[Pod]) -> ScaleUpResult:
-        """The outcome is left standing in the snapshot, so that the last one tried need not be replayed again."""
+    def _replay(self, counts: NodeCounts, pods: Iterable[Pod]) -> ScaleUpResult:
+        """The result stays in the snapshot, so that the last one tried need not be replayed again."""
         self._start_over()
-        self._standing = self._add(order, pods)
-        return self._standing
+        self._applied = self._add(counts, pods)
+        return self._applied
 
-    def _add(self, order: NodeCounts, pods: Iterable[Pod]) -> ScaleUpResult:
-        nodes = add_nodes(order, self._handle)
+    def _add(self, counts: NodeCounts, pods: Iterable[Pod]) -> ScaleUpResult:
+        nodes = add_nodes(counts, self._handle)
         placements = Placer(self._handle, preempt=False, diagnose=False).place_all(pods)
         self._effort += len(placements) + len(nodes) + _EFFORT_PER_REPLAY
-        return ScaleUpResult(order, placements, nodes)
+        return ScaleUpResult(counts, placements, nodes)
 
-    def _next_wave(self, pods: Sequence[Pod], bought: NodeCounts, tiers: Tiers) -> ScaleUpResult | None:
+    def _next_wave(self, pods: Sequence[Pod], added: NodeCounts, tiers: Tiers) -> ScaleUpResult | None:
         """Add nodes for these pods, from the highest tier that helps, and keep those that get a pod."""
-        snapshot, options = self._handle.snapshot, self._fleet.options
-        headroom = self.headroom(bought)
+        snapshot, options = self._handle.snapshot, self._node_groups.options
+        headroom = self.headroom(added)
         infos = [snapshot.pod_info(pod) for pod in pods]
         for tier in tiers:
-            prices = {offering: price for offering, price in tier.items() if not exceeded(offering.draw, headroom)}
-            for _ in range(_MOST_FRUITLESS_ORDERS):
+            prices = {offering: price for offering, price in tier.items() if not exceeded(offering.usage, headroom)}
+            for _ in range(_MAX_FAILED_PROPOSALS):
                 if not prices:
                     break
-                order, timed_out = cover(survey(infos, prices, self._handle), prices, headroom, options.solver_seconds)
+                counts, timed_out = cover(
+                    build_equivalence_groups(infos, prices, self._handle), prices, headroom, options.solver_seconds
+                )
                 if timed_out:
-                    snapshot.warn("the optimiser ran out of time, so a cheaper mix of nodes may exist")
-                if not order:
+                    snapshot.warn("the solver ran out of time, so a cheaper mix of nodes may exist")
+                if not counts:
                     break
                 snapshot.fork()
-                wave = self._add(order, pods)
+                wave = self._add(counts, pods)
                 if wave.used:
                     for name in sorted(wave.nodes.keys() - {each.node for each in wave.placements}):
                         snapshot.remove_node(name)
                     snapshot.commit()
-                    self._standing = None
+                    self._applied = None
                     return wave
                 snapshot.revert()
-                prices = {offering: price for offering, price in prices.items() if offering not in order}
+                prices = {offering: price for offering, price in prices.items() if offering not in counts}
         return None
 
     def _grow(
-        self, pods: Sequence[Pod], order: NodeCounts, goal: list[int], tiers: Tiers
+        self, pods: Sequence[Pod], counts: NodeCounts, goal: list[int], tiers: Tiers
     ) -> tuple[ScaleUpResult, NodeCounts | None]:
-        """The best outcome, and the order of the step before it.
+        """The best result, and the counts of the step before it.
 
-        Nodes added for the pods that are left draw earlier pods too, so each step adds more boldly.
+        Nodes added for the pods that are left attract earlier pods too, so each step is larger than the last.
         """
-        outcome = best = self._replay(order, pods)
+        result = best = self._replay(counts, pods)
         factor, short = _first_factor(pods), None
         for _ in range(_MOST_GROWTH_STEPS):
-            if outcome.shortfall <= goal or not (wave := self._next_wave(outcome.left, order, tiers)):
+            if result.shortfall <= goal or not (wave := self._next_wave(result.left, counts, tiers)):
                 break
-            before, order = order, self._topped_up(order, wave.used, factor)
+            before, counts = counts, self._topped_up(counts, wave.used, factor)
             factor *= 1.5
-            outcome = self._replay(order, pods)
-            if outcome.shortfall < best.shortfall:
-                best, short = outcome, before
+            result = self._replay(counts, pods)
+            if result.shortfall < best.shortfall:
+                best, short = result, before
         return best, short
 
     def _bisect(self, pods: Sequence[Pod], short: NodeCounts, best: ScaleUpResult) -> ScaleUpResult:
-        """Take back some of a bold step. A try that fails costs two replays, as the best one must then stand again."""
+        """Take back some of a large step. A try that fails costs two replays, as the best one must be replayed."""
         prices = self.pricing.prices
         while self._effort + 2 * len(pods) < _BISECTION_EFFORT:
-            middle = best.order - NodeCounts({offering: count // 2 for offering, count in (best.order - short).items()})
-            if cost_of(middle, prices) > (1 - _WORTH_A_REPLAY) * cost_of(best.order, prices):
+            middle = best.counts - NodeCounts(
+                {offering: count // 2 for offering, count in (best.counts - short).items()}
+            )
+            if cost_of(middle, prices) > (1 - _WORTH_A_REPLAY) * cost_of(best.counts, prices):
                 break
-            if (outcome := self._replay(middle, pods)).shortfall <= best.shortfall:
-                best = outcome
+            if (result := self._replay(middle, pods)).shortfall <= best.shortfall:
+                best = result
             else:
                 short = middle
         return best
 
-    def _topped_up(self, order: NodeCounts, more: NodeCounts, factor: float) -> NodeCounts:
-        bolder = order + NodeCounts({offering: math.floor(count * factor) for offering, count in more.items()})
-        return bolder if self._keeps_limits(bolder) else order + more
+    def _topped_up(self, counts: NodeCounts, more: NodeCounts, factor: float) -> NodeCounts:
+        larger = counts + NodeCounts({offering: math.floor(count * factor) for offering, count in more.items()})
+        return larger if self._keeps_limits(larger) else counts + more
 
-    def _economise(self, pods: Sequence[Pod], best: ScaleUpResult) -> ScaleUpResult:
+    def _reduce_cost(self, pods: Sequence[Pod], best: ScaleUpResult) -> ScaleUpResult:
         snapshot, prices = self._handle.snapshot, self.pricing.prices
         self._effort = 0
 
-        def works(order: NodeCounts) -> bool:
+        def works(counts: NodeCounts) -> bool:
             nonlocal best
-            if self._keeps_limits(order) and (outcome := self._replay(order, pods)).shortfall <= best.shortfall:
-                best = outcome
-            return best.order is order
+            if self._keeps_limits(counts) and (result := self._replay(counts, pods)).shortfall <= best.shortfall:
+                best = result
+            return best.counts is counts
 
         def may_go_on() -> bool:
-            return self._effort + 3 * len(pods) < _THRIFT_EFFORT
+            return self._effort + 3 * len(pods) < _LOCAL_SEARCH_EFFORT
 
         if may_go_on():
             self._start_over()
             placed = [snapshot.pod_info(each.pod) for each in best.placements if each.node]
-            found = survey(placed, prices, self._handle, zoned=False)
-            if found.batches:
-                LocalSearch(found, prices, works, may_go_on).improve(best.order)
-        while best.used != best.order:
+            found = build_equivalence_groups(placed, prices, self._handle, zoned=False)
+            if found.groups:
+                LocalSearch(found, prices, works, may_go_on).improve(best.counts)
+        while best.used != best.counts:
             best = self._replay(best.used, pods)
         return best
 
-    def headroom(self, bought: NodeCounts) -> LimitUsage:
-        return self._limits.headroom((offering.draw, count) for offering, count in bought.items())
+    def headroom(self, added: NodeCounts) -> LimitUsage:
+        return self._limits.headroom((offering.usage, count) for offering, count in added.items())
 
-    def _keeps_limits(self, order: NodeCounts) -> bool:
-        return all(left >= 0 for left in self.headroom(order).values())
+    def _keeps_limits(self, counts: NodeCounts) -> bool:
+        return all(left >= 0 for left in self.headroom(counts).values())
 
 
 def _first_factor(pods: Sequence[Pod]) -> float:

@@ -1,7 +1,7 @@
-"""The cheapest numbers of nodes whose room, added up, covers a survey's pods: an integer program for HiGHS.
+"""The cheapest node counts whose free resources, added up, cover the pods: an integer program for HiGHS.
 
-The unknowns are the nodes of each offer, and the pods of each batch that go to each offer. No pod is assigned to a
-single node, since the scheduler would not follow that.
+The unknowns are the nodes of each offering, and the pods of each equivalence group that go to each offering. No pod is
+assigned to a single node, since the scheduler would not follow that.
 """
 
 from collections import defaultdict
@@ -19,7 +19,7 @@ _EXACT_UP_TO_PODS = 200
 
 
 class Cover(NamedTuple):
-    order: NodeCounts
+    counts: NodeCounts
     timed_out: bool = False
 
 
@@ -68,7 +68,7 @@ class _Program:
 
 def cover(found: EquivalenceGroups, prices: Mapping[Offering, float], headroom: LimitUsage, seconds: float) -> Cover:
     """Where limits do not allow for all pods, those of the lowest priority are left out."""
-    pods = sum(len(batch.pods) for batch in found.batches)
+    pods = sum(len(group.pods) for group in found.groups)
     if not pods:
         return Cover(NodeCounts())
     exact = pods <= _EXACT_UP_TO_PODS
@@ -78,37 +78,37 @@ def cover(found: EquivalenceGroups, prices: Mapping[Offering, float], headroom: 
         # Among many pods a fraction of a node matters little, and the relaxation is quick and gives the same answer
         # each time.
         values, _ = program.solve(np.inf, relaxed=True)
-    assert values is not None, "buying nothing is always possible"
+    assert values is not None, "adding nothing is always possible"
     wanted = {offering: values[column] for offering, column in zip(found.offerings, nodes, strict=True)}
     return Cover(_rounded(wanted, headroom), timed_out)
 
 
 def _rounded(wanted: Mapping[Offering, float], headroom: LimitUsage) -> NodeCounts:
     """Upwards, as far as the limits allow."""
-    left, order = dict(headroom), NodeCounts()
+    left, counts = dict(headroom), NodeCounts()
     for rounding in (np.floor, np.ceil):
         for offering, count in wanted.items():
-            draws = {limit: amount for limit, amount in offering.draw.items() if amount and limit in left}
-            more = min([int(rounding(round(count, 4))) - order[offering], *(left[k] // n for k, n in draws.items())])
-            order[offering] += more
-            left |= {limit: left[limit] - more * amount for limit, amount in draws.items()}
-    return +order
+            usages = {limit: amount for limit, amount in offering.usage.items() if amount and limit in left}
+            more = min([int(rounding(round(count, 4))) - counts[offering], *(left[k] // n for k, n in usages.items())])
+            counts[offering] += more
+            left |= {limit: left[limit] - more * amount for limit, amount in usages.items()}
+    return +counts
 
 
 def _formulate(
     found: EquivalenceGroups, prices: Mapping[Offering, float], headroom: LimitUsage, *, whole_pods: bool
 ) -> tuple[_Program, list[int]]:
     program = _Program()
-    dearest = max(prices[offering] for offering in found.offerings)
-    nodes = [program.unknown(prices[offering] / dearest, np.inf, whole=True) for offering in found.offerings]
-    priorities = sorted({batch.pods[0].priority for batch in found.batches})
+    highest_price = max(prices[offering] for offering in found.offerings)
+    nodes = [program.unknown(prices[offering] / highest_price, np.inf, whole=True) for offering in found.offerings]
+    priorities = sorted({group.pods[0].priority for group in found.groups})
     shares: list[dict[int, int]] = [{} for _ in found.offerings]
-    for number, batch in enumerate(found.batches):
-        count = len(batch.pods)
-        for index in np.flatnonzero(batch.per_node).tolist():
+    for number, group in enumerate(found.groups):
+        count = len(group.pods)
+        for index in np.flatnonzero(group.per_node).tolist():
             shares[index][number] = program.unknown(0, count, whole=whole_pods)
         # Leaving a pod out costs more than any node, and more with each step in priority.
-        penalty = 4.0 * 1e4 ** (priorities.index(batch.pods[0].priority) / max(2, len(priorities) - 1))
+        penalty = 4.0 * 1e4 ** (priorities.index(group.pods[0].priority) / max(2, len(priorities) - 1))
         places = [program.unknown(penalty, count, whole=False), *(each[number] for each in shares if number in each)]
         program.require(((column, 1) for column in places), count, count)
     for index, columns in enumerate(shares):
@@ -117,7 +117,7 @@ def _formulate(
             program.require([*terms, (nodes[index], -1)])
     for limit, left in headroom.items():
         if terms := [
-            (n, float(o.draw[limit])) for o, n in zip(found.offerings, nodes, strict=True) if o.draw.get(limit)
+            (n, float(o.usage[limit])) for o, n in zip(found.offerings, nodes, strict=True) if o.usage.get(limit)
         ]:
             scale = max(amount for _, amount in terms)
             program.require([(column, amount / scale) for column, amount in terms], most=max(0, left) / scale)
@@ -125,20 +125,20 @@ def _formulate(
 
 
 def _loads(found: EquivalenceGroups, offering: int, numbers: list[int]) -> Iterable[Floats]:
-    """Ways to weigh these batches' pods such that what fits on one node of the offer weighs at most 1."""
-    batches = [found.batches[number] for number in numbers]
-    if not batches:
+    """Ways to weigh these groups' pods such that what fits on one node of the offering weighs at most 1."""
+    groups = [found.groups[number] for number in numbers]
+    if not groups:
         return
-    for shares in (np.array([batch.needs for batch in batches]) / found.room[offering].clip(1)).T:
+    for shares in (np.array([group.needs for group in groups]) / found.free[offering].clip(1)).T:
         if shares.any():
             yield shares
         # No node holds more than k pods that each take over 1/(k+1) of it.
         for k in (1, 2, 3):
             if (large := np.ceil(shares * (k + 1) - 1 - 1e-9).clip(0) / k).any():
                 yield large
-    rivals: defaultdict[Hashable, Floats] = defaultdict(lambda: np.zeros(len(batches)))
-    for position, batch in enumerate(batches):
-        rivals[batch.rivalry or position][position] = 1 / min(
-            batch.per_node[offering], np.inf if batch.rivalry else len(batch.pods)
+    contending: defaultdict[Hashable, Floats] = defaultdict(lambda: np.zeros(len(groups)))
+    for position, group in enumerate(groups):
+        contending[group.contention or position][position] = 1 / min(
+            group.per_node[offering], np.inf if group.contention else len(group.pods)
         )
-    yield from rivals.values()
+    yield from contending.values()

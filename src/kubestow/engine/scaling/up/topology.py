@@ -1,4 +1,4 @@
-"""Which offers each waiting pod may use, once spreading and affinity have put it in a zone."""
+"""Which offerings each unschedulable pod may use, once spreading and affinity have put it in a zone."""
 
 from collections.abc import Sequence
 
@@ -18,8 +18,8 @@ _ENDLESS = quantity(2**40)
 
 
 class TopologyDomains:
-    """Each sample node stands for all nodes of its offer. A pod whose zone matters leaves a weightless marker on one,
-    which the pods after it see as a placed pod. Use it in a trial."""
+    """Each sample node stands for all nodes of its offering. A pod whose zone matters leaves a marker without
+    requests on one, which the pods after it see as a placed pod. Use it in a trial."""
 
     def __init__(self, handle: Handle, samples: Integers, prices: Floats) -> None:
         self._handle = handle
@@ -30,19 +30,19 @@ class TopologyDomains:
         """For each pod, a mask over the samples."""
         sought = {signature(term): term for pod in pods for term in pod.spec.affinity.pod_affinity.required}.values()
         questions: dict[bytes, tuple[PodSpec, set[str], Mask | None]] = {}
-        allowed, lonely = [], []
+        allowed, unmatched = [], []
         for index, pod in enumerate(pods):
-            likeness = self._handle.equivalence_key(pod.pod)
-            if likeness not in questions:
+            equivalence_key = self._handle.equivalence_key(pod.pod)
+            if equivalence_key not in questions:
                 spec = _across_hosts(pod.spec)
                 keys = {t.topology_key for t in sought if t.label_selector and t.label_selector.matches(pod.labels)}
                 keys |= _topology_keys(spec)
-                questions[likeness] = spec, keys, None if keys else self._feasible(pod, spec)
-            spec, keys, answer = questions[likeness]
+                questions[equivalence_key] = spec, keys, None if keys else self._feasible(pod, spec)
+            spec, keys, answer = questions[equivalence_key]
             allowed.append(self._settle(pod, spec, keys) if answer is None else answer)
             if spec.affinity.pod_affinity.required and not allowed[-1].any():
-                lonely.append((index, spec, keys))
-        for index, spec, keys in lonely:  # their companions may have come after them
+                unmatched.append((index, spec, keys))
+        for index, spec, keys in unmatched:  # the pods that they are affine to may have come after them
             allowed[index] = self._settle(pods[index], spec, keys)
         return allowed
 
@@ -53,10 +53,10 @@ class TopologyDomains:
     def _settle(self, pod: PodInfo, spec: PodSpec, keys: set[str]) -> Mask:
         feasible = self._feasible(pod, spec)
         if not feasible.any():
-            # A sample may open a zone that nothing will be bought in, and so hold the other zones back.
+            # A sample may open a zone that gets no new node, and so block the other zones by its skew.
             unspread = spec.replace(topology_spread_constraints=())
             return self._feasible(pod, unspread) if spec.topology_spread_constraints else feasible
-        # Pods that must share a host start from the dearest one, which is likeliest to hold them all.
+        # Pods that must share a host start from the costliest one, which is likeliest to hold them all.
         order = self._cheapest_first[::-1] if HOSTNAME in keys else self._cheapest_first
         row = int(self._samples[order[feasible[order].argmax()]])
         self._mark(Pod(pod.pod.metadata, PodSpec(affinity=spec.affinity)), row)

@@ -1,4 +1,4 @@
-"""The accounts of a group, and what the engine makes of them."""
+"""A group's state, and what the engine makes of them."""
 
 from datetime import UTC, datetime, timedelta
 
@@ -13,20 +13,20 @@ from kubestow.api.node_group import Deletion, NodeGroup, NodeGroupSpec, NodeGrou
 from kubestow.api.quantity import quantity
 from kubestow.api.topology import NodeResourceTopology
 from kubestow.autoscaler import engine_input
+from kubestow.autoscaler.clocks import Clock
 from kubestow.autoscaler.groups import template_cache
-from kubestow.autoscaler.groups.group_state import GroupState, Memory
+from kubestow.autoscaler.groups.group_state import GroupMemory, GroupState
 from kubestow.autoscaler.other_autoscalers import OtherAutoscalers
 from kubestow.autoscaler.provider import GroupOptions, Machine, ProviderGroup
 from kubestow.autoscaler.settings import Settings
 from kubestow.engine.plan.plan import plan
-from kubestow.engine.scaling.groups.node_groups import NodeGroups
 from kubestow.engine.scaling.options import ScalingOptions
 from kubestow.engine.scheduling.handle import Handle
 from kubestow.testing import make_node, make_pod
 
 NOW, GPU = datetime(2026, 1, 1, 12, tzinfo=UTC), "nvidia.com/gpu"
 SETTINGS = Settings(learn_after=timedelta(0))
-NO_PATIENCE = GroupOptions(provision_time=timedelta(seconds=-1))
+TIMED_OUT = GroupOptions(provision_time=timedelta(seconds=-1))
 TOPOLOGY = convert({"zones": [{"name": "node-0", "type": "Node"}]}, NodeResourceTopology)
 
 
@@ -43,25 +43,24 @@ def hint(**room):
     return NodeTemplate(make_node("", {GPU if name == "gpus" else name: amount for name, amount in room.items()}))
 
 
-def pool_of(target, nodes=(), machines=(), status=None, *, now=NOW, least=0, spec=None, **facts):
+def state_of_group(target, nodes=(), machines=(), status=None, *, now=NOW, least=0, spec=None, **facts):
     """Each node has a machine; `machines` are further ones."""
     machines = (*(Machine(id=each.name, node=each.name) for each in nodes), *machines)
-    group = ProviderGroup(id="g", min_size=least, max_size=10, target_size=target, machines=machines, **facts)
+    provided = ProviderGroup(id="g", min_size=least, max_size=10, target_size=target, machines=machines, **facts)
     own = NodeGroupSpec(provider_group="g", scale_up=True, **spec or {})
     declared = NodeGroup(ObjectMeta("g"), own, status or NodeGroupStatus())
-    return GroupState(declared, group, {each.name: each for each in nodes}, Memory(), SETTINGS, now)
+    state = GroupState(declared, provided, GroupMemory(Clock()), SETTINGS, now)
+    state.reconcile({each.name: each for each in nodes})
+    return state
 
 
-def fleet_of(pool, nodes=(), pods=(), topologies=None, **options):
-    cluster = engine_input.view_of(
-        Cluster(nodes={n.name: n for n in nodes}, topologies=topologies or {}), [pool], [], []
-    )
-    cluster.pending = {pod.key: pod for pod in pods}
-    return NodeGroups(cluster, ScalingOptions(now=NOW, **options))
+def node_groups_of(group, nodes=(), pods=(), topologies=None, **options):
+    cluster = Cluster(nodes={each.name: each for each in nodes}, topologies=topologies or {})
+    return engine_input.node_groups_of(cluster, [group], ScalingOptions(now=NOW, **options), pods=pods)
 
 
-def bought(fleet):
-    return sum(len(each.nodes) for each in plan(fleet, Handle()).scale_up)
+def bought(node_groups):
+    return sum(len(each.nodes) for each in plan(node_groups, Handle()).scale_up)
 
 
 def asked(size, minutes):
@@ -75,16 +74,16 @@ def asked(size, minutes):
         pytest.param(2, [], None, None, 1, id="a target without machines"),
         pytest.param(2, [Machine(id="a")], None, None, 1, id="one of two listed"),
         pytest.param(2, [Machine(id="a"), Machine(id="b", error="no stock")], None, None, 2, id="one failed"),
-        pytest.param(2, [Machine(id="a")], None, NO_PATIENCE, 3, id="out of time"),
-        pytest.param(9, [], None, NO_PATIENCE, 1, id="overdue machines still take up the maximum"),
+        pytest.param(2, [Machine(id="a")], None, TIMED_OUT, 3, id="out of time"),
+        pytest.param(9, [], None, TIMED_OUT, 1, id="overdue machines still take up the maximum"),
         pytest.param(0, [Machine(id="a", deleting=True)], None, None, 3, id="going"),
         pytest.param(0, [], asked(3, 1), None, 0, id="asked for, and not shown yet"),
         pytest.param(0, [], asked(3, 2), None, 3, id="asked for too long ago"),
     ],
 )
-def test_machines_that_are_coming_are_not_bought_again(target, machines, status, options, want):
-    pool = pool_of(target, (), machines, status, options=options, template=hint(cpu=8))
-    assert bought(fleet_of(pool, pods=[make_pod(f"p{n}", {"cpu": 5}) for n in range(3)])) == want
+def test_machines_that_are_upcoming_are_not_added_again(target, machines, status, options, want):
+    group = state_of_group(target, (), machines, status, options=options, template=hint(cpu=8))
+    assert bought(node_groups_of(group, pods=[make_pod(f"p{n}", {"cpu": 5}) for n in range(3)])) == want
 
 
 @pytest.mark.parametrize(
@@ -102,44 +101,46 @@ def test_a_deletion_is_believed_until_it_is_clear_that_it_did_not_happen(
     outcome, minutes, target, want, leaving, at_rest
 ):
     status = NodeGroupStatus(deletions=(Deletion("a", ago(minutes), "a", outcome),))
-    pool = pool_of(target, [node("a"), node("b")], status=status)
-    assert [each.outcome for each in pool.status.deletions] == [want] * bool(want)
-    assert (bool(pool.leaving), pool.is_at_rest, bool(pool.no_deletion)) == (leaving, at_rest, want == "Ignored")
+    group = state_of_group(target, [node("a"), node("b")], status=status)
+    assert [each.outcome for each in group.status.deletions] == [want] * bool(want)
+    assert (bool(group.leaving), group.is_settled, bool(group.no_deletion)) == (leaving, at_rest, want == "Ignored")
 
 
 @given(st.integers(0, 10), st.lists(st.tuples(st.booleans(), st.booleans())), st.integers(0, 3))
 def test_taking_back_a_request_never_costs_a_machine(target, states, least):
     machines = [Machine(id=str(n), deleting=deleting) for n, (deleting, _) in enumerate(states)]
     records = tuple(Deletion(str(n), NOW) for n, (_, recorded) in enumerate(states) if recorded)
-    pool = pool_of(target, (), machines, NodeGroupStatus(deletions=records), least=least, options=NO_PATIENCE)
-    assert not pool.unanswered or target - pool.unanswered >= sum(not each.deleting for each in machines)
-    assert not pool.above_minimum or target - pool.above_minimum >= least
+    group = state_of_group(target, (), machines, NodeGroupStatus(deletions=records), least=least, options=TIMED_OUT)
+    assert not group.unanswered or target - group.unanswered >= sum(not each.deleting for each in machines)
+    assert not group.above_minimum or target - group.above_minimum >= least
 
 
 def test_back_off_doubles_only_after_it_has_ended_and_is_forgotten_after_three_hours():
     status, lengths = None, []
     for minute in (0, 1, 7, 18, 39, 70, 251):
-        pool = pool_of(0, status=status, now=ago(-minute))
-        pool.back_off("no stock")
-        status = pool.status
+        group = state_of_group(0, status=status, now=ago(-minute))
+        group.back_off("no stock")
+        status = group.status
         lengths.append((status.back_off.until - status.back_off.failed) // timedelta(minutes=1))
     assert lengths == [5, 5, 10, 20, 30, 30, 5]
 
 
 def test_a_leaving_node_does_not_keep_its_group_above_the_minimum():
     nodes, status = [node("a"), node("b")], NodeGroupStatus(deletions=(Deletion("a", NOW, "a", "Accepted"),))
-    departures = plan(fleet_of(pool_of(1, nodes, status=status, least=1), nodes), Handle(), with_scale_down=True)
-    assert [each.holds[0].reason for each in departures.departures] == [
+    candidates = plan(
+        node_groups_of(state_of_group(1, nodes, status=status, least=1), nodes), Handle(), with_scale_down=True
+    )
+    assert [each.holds[0].reason for each in candidates.departures] == [
         "CurrentlyBeingDeleted",
         "NodeGroupMinSizeReached",
     ]
 
 
-def taught(member, **facts):
+def learned_status(member, **facts):
     """The status after a pass with this member, as it comes back from the API server."""
-    pool = pool_of(1, [member], **facts)
-    template_cache.learn_template(pool, fleet_of(pool, [member], topologies={member.name: TOPOLOGY}), SETTINGS)
-    return convert(to_builtins(pool.status), NodeGroupStatus)
+    group = state_of_group(1, [member], **facts)
+    template_cache.learn_template(group, node_groups_of(group, [member], topologies={member.name: TOPOLOGY}), SETTINGS)
+    return convert(to_builtins(group.status), NodeGroupStatus)
 
 
 def with_unhealthy_gpu(member):
@@ -157,7 +158,7 @@ def with_unhealthy_gpu(member):
     ],
 )
 def test_a_template_is_learned_only_from_a_node_whose_gpus_are_ready(member, template, want):
-    assert bool(taught(member, template=template).learned) == want
+    assert bool(learned_status(member, template=template).learned) == want
 
 
 @pytest.mark.parametrize("members", [[], [node("a", {"cpu": 7})]], ids=["at zero", "with an old member"])
@@ -171,9 +172,11 @@ def test_a_template_is_learned_only_from_a_node_whose_gpus_are_ready(member, tem
     ],
 )
 def test_what_was_learned_holds_until_the_declaration_changes(members, facts, cpus, topology):
-    status = taught(node("a", {"cpu": 7}), template=hint(cpu=8))
+    status = learned_status(node("a", {"cpu": 7}), template=hint(cpu=8))
     [template] = (
-        fleet_of(pool_of(len(members), members, status=status, **facts), members).groups["g"].templates.values()
+        node_groups_of(state_of_group(len(members), members, status=status, **facts), members)
+        .groups["g"]
+        .templates.values()
     )
     assert (template.empty.node.allocatable["cpu"].value, bool(template.empty.topology)) == (cpus, topology)
 
@@ -181,15 +184,15 @@ def test_what_was_learned_holds_until_the_declaration_changes(members, facts, cp
 def test_slices_are_learned_and_a_new_node_waits_for_its_own():
     old, new = node("a"), node("b", age=1)
     spec = {"driver": "gpu.example.com", "nodeName": "a", "pool": {"name": "a"}, "devices": [{"name": "gpu-0"}]}
-    pool = pool_of(1, [old])
+    group = state_of_group(1, [old])
     cluster = Cluster(nodes={"a": old}, slices={"a": convert({"spec": spec}, ResourceSlice)})
     template_cache.learn_template(
-        pool, NodeGroups(engine_input.view_of(cluster, [pool], [], []), ScalingOptions(now=NOW)), SETTINGS
+        group, engine_input.node_groups_of(cluster, [group], ScalingOptions(now=NOW)), SETTINGS
     )
-    pool = pool_of(1, [new], status=convert(to_builtins(pool.status), NodeGroupStatus))
-    fleet = fleet_of(pool, [new])
-    assert (fleet.upcoming, fleet.lacks(fleet.nodes["b"])) == ({"b"}, ["devices of gpu.example.com"])
-    assert fleet.lesson(fleet.groups["g"]) is None
+    group = state_of_group(1, [new], status=convert(to_builtins(group.status), NodeGroupStatus))
+    node_groups = node_groups_of(group, [new])
+    assert (node_groups.upcoming, node_groups.lacks(node_groups.nodes["b"])) == ({"b"}, ["devices of gpu.example.com"])
+    assert node_groups.observed_template(node_groups.groups["g"]) is None
 
 
 @pytest.mark.parametrize(
@@ -202,33 +205,33 @@ def test_slices_are_learned_and_a_new_node_waits_for_its_own():
     ],
 )
 def test_a_group_whose_limits_contradict_the_providers_is_left_alone(sizes, want):
-    pool = pool_of(0, least=3, spec=sizes)
-    assert pool.no_growth == pool.no_deletion == want
+    group = state_of_group(0, least=3, spec=sizes)
+    assert group.no_scale_up == group.no_deletion == want
 
 
 def test_a_stuck_machine_is_not_said_to_be_deleted_where_it_may_not_be():
     stuck = Machine(id="a", error="no stock")
-    assert pool_of(1, (), [stuck]).disposable == [stuck]
-    assert pool_of(1, (), [stuck], no_removal="a rollout is under way").disposable == []
+    assert state_of_group(1, (), [stuck]).disposable == [stuck]
+    assert state_of_group(1, (), [stuck], no_removal="a rollout is under way").disposable == []
 
 
 def test_a_group_with_an_impossible_template_is_left_alone():
-    assert "capacity[cpu]: -1 is negative" in pool_of(0, template=hint(cpu=-1)).no_growth
+    assert "capacity[cpu]: -1 is negative" in state_of_group(0, template=hint(cpu=-1)).no_scale_up
 
 
 def test_editing_the_template_of_a_dumped_group_voids_what_was_learned():
-    dumped = pool_of(0, status=taught(node("a"))).declared
+    dumped = state_of_group(0, status=learned_status(node("a"))).declared
     assert dumped.learned
     assert not dumped.replace(spec=dumped.spec.replace(template=hint(cpu=64))).learned
 
 
 def test_a_new_node_is_upcoming_until_its_topology_is_there_and_its_startup_taint_is_gone():
-    status, taint = taught(node("a")), {"key": "example.com/booting"}
+    status, taint = learned_status(node("a")), {"key": "example.com/booting"}
 
     def lacks(member, topologies):
-        pool = pool_of(1, [member], status=status)
-        fleet = fleet_of(pool, [member], topologies=topologies, startup_taints=(taint["key"],))
-        return fleet.upcoming and fleet.lacks(fleet.nodes["b"])
+        group = state_of_group(1, [member], status=status)
+        node_groups = node_groups_of(group, [member], topologies=topologies, startup_taints=(taint["key"],))
+        return node_groups.upcoming and node_groups.lacks(node_groups.nodes["b"])
 
     assert lacks(node("b", age=1), {}) == ["its topology"]
     assert lacks(node("b", age=1, taints=[taint]), {"b": TOPOLOGY}) == ["readiness"]
@@ -236,7 +239,7 @@ def test_a_new_node_is_upcoming_until_its_topology_is_there_and_its_startup_tain
 
 
 @pytest.mark.parametrize(
-    ("rivals", "member", "want"),
+    ("others", "member", "want"),
     [
         (OtherAutoscalers(NOW), node("a"), False),
         (OtherAutoscalers(NOW, "a lease"), node("a"), True),
@@ -250,5 +253,5 @@ def test_a_new_node_is_upcoming_until_its_topology_is_there_and_its_startup_tain
         (OtherAutoscalers(NOW), node("a", taints=[{"key": "ToBeDeletedByClusterAutoscaler", "value": "1"}]), False),
     ],
 )
-def test_signs_of_another_autoscaler(rivals, member, want):
-    assert bool(rivals.at_work_on("g", [member])) == want
+def test_signs_of_another_autoscaler(others, member, want):
+    assert bool(others.at_work_on("g", [member])) == want

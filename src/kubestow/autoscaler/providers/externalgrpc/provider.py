@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import time
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from datetime import timedelta
@@ -19,7 +18,6 @@ from kubestow.api.errors import InputError
 from kubestow.api.meta import convert
 from kubestow.api.node import HOSTNAME, Node
 from kubestow.api.node_group import NodeTemplate
-from kubestow.autoscaler.proto import cloud_pb2 as wire
 from kubestow.autoscaler.provider import (
     Busy,
     GroupOptions,
@@ -31,6 +29,7 @@ from kubestow.autoscaler.provider import (
     ProviderSettings,
     names_by_provider_id,
 )
+from kubestow.autoscaler.providers.externalgrpc import cloud_pb2 as wire
 
 M = TypeVar("M", bound=Message)
 log = logging.getLogger(__name__)
@@ -40,10 +39,15 @@ _DELETING = 3
 _UNANSWERED = (grpc.StatusCode.DEADLINE_EXCEEDED, grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED)
 _DETAILS_SECONDS = 60
 _GROUPS_AT_ONCE = 8
-_SPANS = ("unneeded", "unready", "provision")
+# The fields of GroupOptions, and how the protocol's begin.
+_DURATIONS = {
+    "unneeded_time": "scaleDownUnneeded",
+    "unready_time": "scaleDownUnready",
+    "provision_time": "MaxNodeProvision",
+}
 
 
-class Config(msgspec.Struct, forbid_unknown_fields=True):
+class CloudConfig(msgspec.Struct, forbid_unknown_fields=True):
     address: str
     cert: str = ""
     key: str = ""
@@ -66,8 +70,8 @@ async def connect(settings: ProviderSettings) -> AsyncIterator[Provider]:
     if not settings.cloud_config:
         raise InputError("externalgrpc needs --cloud-config, a file with the server's `address`")
     try:
-        config = msgspec.convert(yaml.safe_load(Path(settings.cloud_config).read_bytes()), Config)
-        line = _Channel(config)
+        config = msgspec.convert(yaml.safe_load(Path(settings.cloud_config).read_bytes()), CloudConfig)
+        channel = _Channel(config)
     except OSError as error:
         raise InputError(f"{error.filename}: {error.strerror}") from None
     except (yaml.YAMLError, msgspec.ValidationError) as error:
@@ -75,19 +79,19 @@ async def connect(settings: ProviderSettings) -> AsyncIterator[Provider]:
     if not config.cert:
         log.warning("The connection to the provider is neither encrypted nor authenticated")
     try:
-        yield ExternalGrpc(line, settings.defaults)
+        yield ExternalGrpc(channel, settings.defaults)
     finally:
-        await line.channel.close()
+        await channel.channel.close()
 
 
 class _Channel:
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: CloudConfig) -> None:
         self._config, self._timeout = config, parse_duration(config.grpc_timeout).total_seconds()
         self._open(config.secrets())
 
     def _open(self, secrets: tuple[bytes, ...]) -> None:
         address, self._secrets = self._config.address, secrets
-        # A call that gRPC repeated by itself could buy twice.
+        # A call that gRPC repeated by itself could scale up twice.
         options = [
             ("grpc.enable_retries", 0),
             ("grpc.max_reconnect_backoff_ms", 5000),
@@ -124,20 +128,20 @@ class _Details(NamedTuple):
 
 
 class ExternalGrpc(Provider):
-    def __init__(self, line: _Channel, defaults: GroupOptions) -> None:
-        self._line, self._call, self._defaults = line, line.call, defaults
+    def __init__(self, channel: _Channel, defaults: GroupOptions) -> None:
+        self._channel, self._call, self._defaults = channel, channel.call, defaults
         self._nodes: Mapping[str, Node] = {}
         self._matched: set[str] = set()
         self._details: dict[str, _Details] = {}
-        self._turns = asyncio.Semaphore(_GROUPS_AT_ONCE)
+        self._concurrency = asyncio.Semaphore(_GROUPS_AT_ONCE)
 
     async def groups(self, nodes: Mapping[str, Node]) -> Sequence[ProviderGroup]:
-        await self._line.renew()
-        await self._call("Refresh", wire.Nothing(), wire.Nothing)
-        listed = (await self._call("NodeGroups", wire.Nothing(), wire.Groups)).groups
+        await self._channel.renew()
+        await self._call("Refresh", wire.Empty(), wire.Empty)
+        listed = (await self._call("NodeGroups", wire.Empty(), wire.NodeGroupsResponse)).nodeGroups
         names = names_by_provider_id(nodes)
         answers = await asyncio.gather(*(self._group(each, names) for each in listed), return_exceptions=True)
-        # A group that is left out would hide the machines that are coming, and others would be bought in their place.
+        # A group that is left out would hide its upcoming nodes, and other groups would scale up in its place.
         if failure := next((each for each in answers if isinstance(each, BaseException)), None):
             raise failure
         groups = [each for each in answers if isinstance(each, ProviderGroup)]
@@ -146,17 +150,23 @@ class ExternalGrpc(Provider):
         return groups
 
     async def resize(self, group: ProviderGroup, change: int) -> None:
-        method = "NodeGroupIncreaseSize" if change > 0 else "NodeGroupDecreaseTargetSize"
-        await self._call(method, wire.Resizing(change=change, id=group.id), wire.Nothing)
+        if change > 0:
+            increase = wire.NodeGroupIncreaseSizeRequest(delta=change, id=group.id)
+            await self._call("NodeGroupIncreaseSize", increase, wire.Empty)
+        else:
+            decrease = wire.NodeGroupDecreaseTargetSizeRequest(delta=change, id=group.id)
+            await self._call("NodeGroupDecreaseTargetSize", decrease, wire.Empty)
 
     async def delete(self, group: ProviderGroup, machines: Sequence[Machine]) -> None:
         if any(not each.node and not each.error for each in machines):
             await self._rule_out_unmatched_members(group)
         members = [
-            _member(self._nodes[each.node]) if each.node else wire.Member(provider_id=each.id, name=each.id)
+            _member(self._nodes[each.node]) if each.node else wire.ExternalGrpcNode(providerID=each.id, name=each.id)
             for each in machines
         ]
-        await self._call("NodeGroupDeleteNodes", wire.Removal(members=members, id=group.id), wire.Nothing)
+        await self._call(
+            "NodeGroupDeleteNodes", wire.NodeGroupDeleteNodesRequest(nodes=members, id=group.id), wire.Empty
+        )
 
     async def _rule_out_unmatched_members(self, group: ProviderGroup) -> None:
         """A working node whose providerID is missing or spelled otherwise makes its instance look unregistered."""
@@ -164,100 +174,117 @@ class ExternalGrpc(Provider):
             ready = any(each.type == "Ready" and each.status == "True" for each in node.status.conditions)
             if ready and name not in self._matched:
                 try:
-                    owner = await self._call("NodeGroupForNode", wire.Whose(member=_member(node)), wire.Owner)
+                    owner = await self._call(
+                        "NodeGroupForNode",
+                        wire.NodeGroupForNodeRequest(node=_member(node)),
+                        wire.NodeGroupForNodeResponse,
+                    )
                 except ProviderError as error:
                     raise Busy(f"cannot tell whether node {name} is of this group: {error}") from None
-                if owner.group.id == group.id:
+                if owner.nodeGroup.id == group.id:
                     raise Busy(f"node {name} is of this group, but its providerID is that of no instance")
 
-    async def _group(self, listed: wire.Group, names: Mapping[str, str]) -> ProviderGroup:
-        name = wire.GroupName(id=listed.id)
-        async with self._turns:
-            size = await self._call("NodeGroupTargetSize", name, wire.Size)
-            instances = (await self._call("NodeGroupNodes", name, wire.Instances)).instances
+    async def _group(self, listed: wire.NodeGroup, names: Mapping[str, str]) -> ProviderGroup:
+        async with self._concurrency:
+            size = await self._call(
+                "NodeGroupTargetSize", wire.NodeGroupTargetSizeRequest(id=listed.id), wire.NodeGroupTargetSizeResponse
+            )
+            nodes = await self._call(
+                "NodeGroupNodes", wire.NodeGroupNodesRequest(id=listed.id), wire.NodeGroupNodesResponse
+            )
             details = self._details.get(listed.id)
-            if not details or time.monotonic() - details.asked > _DETAILS_SECONDS:
-                details = self._details[listed.id] = await self._ask_details(name, details or _Details(0))
+            if not details or asyncio.get_running_loop().time() - details.asked > _DETAILS_SECONDS:
+                details = self._details[listed.id] = await self._ask_details(listed.id, details or _Details(0))
         return ProviderGroup(
             id=listed.id,
-            min_size=listed.least,
-            max_size=listed.most,
-            target_size=size.target,
-            machines=tuple(_machine(each, names) for each in instances),
+            min_size=listed.minSize,
+            max_size=listed.maxSize,
+            target_size=size.targetSize,
+            machines=tuple(_machine(each, names) for each in nodes.instances),
             template=details.template,
             options=details.options,
             unusable=details.unusable,
         )
 
-    async def _ask_details(self, name: wire.GroupName, details: _Details) -> _Details:
+    async def _ask_details(self, id: str, details: _Details) -> _Details:
         """Both calls are optional, and servers decline them with any status."""
         try:
-            template = await self._call("NodeGroupTemplateNodeInfo", name, wire.Template)
-            details = details._replace(template=_template(template.new if template.HasField("new") else template.old))
+            template = await self._call(
+                "NodeGroupTemplateNodeInfo",
+                wire.NodeGroupTemplateNodeInfoRequest(id=id),
+                wire.NodeGroupTemplateNodeInfoResponse,
+            )
+            node = template.nodeBytes if template.HasField("nodeBytes") else template.nodeInfo
+            details = details._replace(template=_template(node))
         except (ProviderError, msgspec.ValidationError) as error:
             if not details.asked:
-                log.info("The provider gives no template", extra={"group": name.id, "error": str(error)})
-        question = wire.TuningQuestion(id=name.id, defaults=_tuning(self._defaults))
+                log.info("The provider gives no template", extra={"group": id, "error": str(error)})
+        request = wire.NodeGroupAutoscalingOptionsRequest(id=id, defaults=_encode_options(self._defaults))
         try:
-            answer = await self._call("NodeGroupGetOptions", question, wire.TuningAnswer)
+            answer = await self._call("NodeGroupGetOptions", request, wire.NodeGroupAutoscalingOptionsResponse)
         except NoAnswer:
             raise
         except ProviderError:
-            answer = wire.TuningAnswer()
-        if answer.HasField("tuning"):
-            unusable = "zeroOrMaxNodeScaling is not supported" if answer.tuning.all_or_nothing else ""
-            details = details._replace(options=_options(answer.tuning, self._defaults), unusable=unusable)
-        return details._replace(asked=time.monotonic())
+            answer = wire.NodeGroupAutoscalingOptionsResponse()
+        if answer.HasField("nodeGroupAutoscalingOptions"):
+            options = answer.nodeGroupAutoscalingOptions
+            unusable = "zeroOrMaxNodeScaling is not supported" if options.zeroOrMaxNodeScaling else ""
+            details = details._replace(options=_decode_options(options, self._defaults), unusable=unusable)
+        return details._replace(asked=asyncio.get_running_loop().time())
 
 
-def _member(node: Node) -> wire.Member:
+def _member(node: Node) -> wire.ExternalGrpcNode:
     meta = node.metadata
-    return wire.Member(
-        provider_id=node.spec.provider_id, name=meta.name, labels=meta.labels, annotations=meta.annotations
+    return wire.ExternalGrpcNode(
+        providerID=node.spec.provider_id, name=meta.name, labels=meta.labels, annotations=meta.annotations
     )
 
 
-def _machine(instance: wire.Instances.Instance, names: Mapping[str, str]) -> Machine:
-    fault = instance.progress.fault
+def _machine(instance: wire.Instance, names: Mapping[str, str]) -> Machine:
+    error = instance.status.errorInfo
     return Machine(
         id=instance.id,
         node=names.get(instance.id),
-        deleting=instance.progress.stage == _DELETING,
-        error=f"{fault.code}: {fault.text}".removesuffix(": ") if fault.code else "",
+        deleting=instance.status.instanceState == _DELETING,
+        error=f"{error.errorCode}: {error.errorMessage}".removesuffix(": ") if error.errorCode else "",
     )
 
 
 def _template(node: wire.Node) -> NodeTemplate:
     """Servers make up a new host name for each answer, which must not count as a change."""
-    room = {
-        field: {name: amount.text for name, amount in sorted(getattr(node.status, field).items())}
+    status = {
+        field: {name: amount.string for name, amount in sorted(getattr(node.status, field).items())}
         for field in ("capacity", "allocatable")
     }
-    if not any(room.values()):
+    if not any(status.values()):
         return NodeTemplate()
     labels = {key: value for key, value in sorted(node.metadata.labels.items()) if key != HOSTNAME}
     taints = sorted((each.key, each.value, each.effect) for each in node.spec.taints)
     spec = {"taints": [{"key": key, "value": value, "effect": effect} for key, value, effect in taints]}
-    return NodeTemplate(convert({"metadata": {"labels": labels}, "spec": spec, "status": room}, Node))
+    return NodeTemplate(convert({"metadata": {"labels": labels}, "spec": spec, "status": status}, Node))
 
 
-def _tuning(options: GroupOptions) -> wire.Tuning:
-    tuning = wire.Tuning(threshold=options.utilization_threshold, gpu_threshold=options.gpu_utilization_threshold)
-    for name in _SPANS:
-        seconds = getattr(options, f"{name}_time").total_seconds()
-        getattr(tuning, f"old_{name}").nanoseconds, getattr(tuning, name).seconds = int(seconds * 1e9), int(seconds)
-    return tuning
+def _encode_options(options: GroupOptions) -> wire.NodeGroupAutoscalingOptions:
+    message = wire.NodeGroupAutoscalingOptions(
+        scaleDownUtilizationThreshold=options.utilization_threshold,
+        scaleDownGpuUtilizationThreshold=options.gpu_utilization_threshold,
+    )
+    for name, prefix in _DURATIONS.items():
+        seconds = getattr(options, name).total_seconds()
+        getattr(message, f"{prefix}Time").duration = int(seconds * 1e9)
+        getattr(message, f"{prefix}Duration").seconds = int(seconds)
+    return message
 
 
-def _options(tuning: wire.Tuning, defaults: GroupOptions) -> GroupOptions:
-    """A time that is zero is one that the server does not know of."""
+def _decode_options(message: wire.NodeGroupAutoscalingOptions, defaults: GroupOptions) -> GroupOptions:
+    """A duration that is zero is one that the server does not know of."""
 
-    def span(name: str) -> timedelta:
-        seconds = getattr(tuning, name).seconds or getattr(tuning, f"old_{name}").nanoseconds / 1e9
-        return timedelta(seconds=min(seconds, 1e9)) if seconds > 0 else getattr(defaults, f"{name}_time")
+    def duration(name: str, prefix: str) -> timedelta:
+        seconds = getattr(message, f"{prefix}Duration").seconds or getattr(message, f"{prefix}Time").duration / 1e9
+        return timedelta(seconds=min(seconds, 1e9)) if seconds > 0 else getattr(defaults, name)
 
     return GroupOptions(
-        utilization_threshold=tuning.threshold,
-        gpu_utilization_threshold=tuning.gpu_threshold,
-        **{f"{name}_time": span(name) for name in _SPANS},
+        utilization_threshold=message.scaleDownUtilizationThreshold,
+        gpu_utilization_threshold=message.scaleDownGpuUtilizationThreshold,
+        **{name: duration(name, prefix) for name, prefix in _DURATIONS.items()},
     )
