@@ -79,7 +79,7 @@ async def test_changes_wait_until_they_are_applied_and_a_bad_object_fails_alone(
         await cache.changed()
         pods = cache.objects(BY_NAME["Pod"])
         assert "default/late" not in pods
-        assert cache.apply() == [("Pod", None, pods["default/late"])]
+        assert cache.apply() == [(BY_NAME["Pod"], None, pods["default/late"])]
         assert cache.cluster().warnings[0].startswith("Pod default/vast: cannot be read: spec.containers[0]")
         shared_cluster.api.delete("Pod", "vast")
         shared_cluster.api.delete("Pod", "late")
@@ -97,7 +97,7 @@ async def test_a_kind_is_picked_up_when_it_is_installed_later_and_only_in_an_old
         assert cache.resource(BY_NAME["NodeResourceTopology"]).api_version == topology["apiVersion"]
 
 
-def test_an_older_wire_format_is_upgraded():
+def test_an_older_wire_format_is_converted():
     device = {"name": "gpu-0", "basic": {"attributes": {"model": {"string": "h100"}}, "taints": None}}
     raw = msgspec.Raw(msgspec.json.encode({"spec": {"driver": "gpu.example.com", "devices": [device]}}))
     assert Decoding(BY_NAME["ResourceSlice"])(raw, "v1beta1").spec.devices[0].attributes["model"].string == "h100"

@@ -22,7 +22,10 @@ def pod(name="p", meta=None, status=None, **spec):
 
 
 def owned_by(kind, name):
-    return {"ownerReferences": [{"kind": kind, "name": name, "uid": f"uid-{name}", "controller": True}]}
+    """`kind` is `Job` for a reference without an apiVersion, or `Job.batch` for one with it."""
+    kind, _, group = kind.partition(".")
+    version = {"apiVersion": f"{group}/v1"} if group else {}
+    return {"ownerReferences": [{**version, "kind": kind, "name": name, "uid": f"uid-{name}", "controller": True}]}
 
 
 def running(name, owner=None, labels=None, phase="Running", meta=None, **spec):

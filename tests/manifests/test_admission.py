@@ -224,13 +224,13 @@ def test_no_field_that_the_real_server_knows_is_called_misspelt(shared_cluster):
         return {name: filled(inner) for name, inner in schema.get("properties", {}).items()}
 
     served = shared_cluster.api.request("GET", "/")["paths"]
-    for kind in sorted(unknown_fields.CHECKED_KINDS - {"NodeGroup"}):
+    for kind in sorted({each.name for each in unknown_fields.CHECKED_KINDS} - {"NodeGroup"}):
         group = BY_NAME[kind].group
         path = f"apis/{group}/v1" if group else "api/v1"
         if group == "resource.k8s.io" and f"/{path}" not in served:
             continue  # before Kubernetes 1.34
         schemas = shared_cluster.api.request("GET", f"/openapi/v3/{path}")["components"]["schemas"]
         (schema,) = (schema for name, schema in schemas.items() if name.endswith(f".v1.{kind}"))
-        remarks = unknown_fields.remarks(kind, json.dumps(filled(schema)).encode())
-        has_volumes = kind in unknown_fields.ALWAYS_CHECKED
-        assert {remark.split()[0] for remark in remarks} == ({"in-tree"} if has_volumes else set()), remarks
+        warnings = unknown_fields.in_object(BY_NAME[kind], json.dumps(filled(schema)).encode())
+        has_volumes = BY_NAME[kind] in unknown_fields.ALWAYS_CHECKED
+        assert {warning.split()[0] for warning in warnings} == ({"in-tree"} if has_volumes else set()), warnings

@@ -14,12 +14,12 @@ from tests.manifests.builders import cron_job, make, names, node, pod, running, 
 
 SPECS = {"ResourceSlice": {"driver": "d"}, "DeviceTaintRule": {"taint": {"key": "k"}}}
 DEVICE = {"attributes": {"numa": {"int": 1}}, "capacity": {"memory": {"value": "80Gi"}}}
-WISH = {"deviceClassName": "gpu", "count": 2}
+REQUEST = {"deviceClassName": "gpu", "count": 2}
 
 
 def claim_spec(request):
     return {
-        "devices": {"requests": [{"name": "a", **request}, {"name": "b", "firstAvailable": [{"name": "c", **WISH}]}]}
+        "devices": {"requests": [{"name": "a", **request}, {"name": "b", "firstAvailable": [{"name": "c", **REQUEST}]}]}
     }
 
 
@@ -30,6 +30,7 @@ def test_every_field_of_the_cluster_is_filled_by_some_kind():
     cluster = from_objects([*plain, running("p"), workload("DaemonSet"), workload("Job")])
     empty = [field.name for field in dataclasses.fields(Cluster) if not getattr(cluster, field.name)]
     assert empty == [
+        "workload_owners",
         "rollouts",
         "surges",
         "replaced",
@@ -50,8 +51,8 @@ def test_every_field_of_the_cluster_is_filled_by_some_kind():
             {"driver": "d", "devices": [{"name": "g", "basic": DEVICE}]},
             {"driver": "d", "devices": [{"name": "g", **DEVICE}]},
         ),
-        ("ResourceClaim", claim_spec(WISH), claim_spec({"exactly": WISH})),
-        ("ResourceClaimTemplate", {"spec": claim_spec(WISH)}, {"spec": claim_spec({"exactly": WISH})}),
+        ("ResourceClaim", claim_spec(REQUEST), claim_spec({"exactly": REQUEST})),
+        ("ResourceClaimTemplate", {"spec": claim_spec(REQUEST)}, {"spec": claim_spec({"exactly": REQUEST})}),
     ],
 )
 def test_dra_beta_versions_load_as_v1(kind, old, new):
@@ -116,7 +117,7 @@ MISSPELT = {"containers": [{"name": "main", "resouces": {}}]}
         ([make("NodeGroup", "g", spec={"template": {"node": {"labels": {}}}})], "spec.template.node.labels is ignored"),
         ([make("ResourceQuota", "q", spec={"hards": {}})], "did you mean hard?"),
         ([make("PriorityClass", "p", spec={"value": 1})], "unknown field spec is ignored"),
-        ([make("ResourceClaim", "c", spec=claim_spec({"exactly": WISH | {"selector": []}}))], "mean selectors?"),
+        ([make("ResourceClaim", "c", spec=claim_spec({"exactly": REQUEST | {"selector": []}}))], "mean selectors?"),
         ([make("Node", "a", status={"allocatable": {"cpu": 4}})], "has no `pods`"),
         ([pod(limits={"memory": "512m"})], "did you mean 512Mi?"),
         ([pod(priorityClassName="high")], "PriorityClass high is not in the input"),
@@ -133,7 +134,7 @@ def test_what_is_dropped_is_said_once(objects, warning):
     [
         make("Node", "a", status={"images": [{"sizeBytes": 2**63}]}),
         make("CSINode", "a", spec={"drivers": [{"name": "d", "allocatable": {"count": 2**63}}]}),
-        make("ResourceClaim", "a", spec=claim_spec({"exactly": WISH | {"count": 2**63}})),
+        make("ResourceClaim", "a", spec=claim_spec({"exactly": REQUEST | {"count": 2**63}})),
         make(
             "ResourceSlice", "a", spec={"driver": "d", "devices": [{"name": "g", "attributes": {"n": {"int": 2**63}}}]}
         ),
@@ -221,7 +222,7 @@ SAMPLES = [
     workload("ReplicationController"),
     workload("Job", completionMode="Indexed", completions=2, status={"completedIndexes": "0"}),
     make("PodDisruptionBudget", "b", spec={"selector": {}, "minAvailable": "50%"}, status={"expectedPods": 0}),
-    make("ResourceClaim", "c", spec=claim_spec(WISH), apiVersion="resource.k8s.io/v1beta1"),
+    make("ResourceClaim", "c", spec=claim_spec(REQUEST), apiVersion="resource.k8s.io/v1beta1"),
 ]
 
 

@@ -105,6 +105,13 @@ def test_a_snapshot_is_private_whole_and_holds_no_secrets(saved):
     assert {"StatefulSet", "Pod", "NodeResourceTopology"} <= {item["kind"] for item in json.loads(text)["items"]}
 
 
+def test_further_annotations_are_kept_on_request(plane):
+    header, *items = json.loads(run(plane, "snapshot", "--keep-annotation", "note").stdout)["items"]
+    (held,) = (item for item in items if item["metadata"]["name"] == "held")
+    assert held["metadata"]["annotations"] == {"note": SECRET, "karpenter.sh/do-not-disrupt": "true"}
+    assert {"note", "karpenter.sh/do-not-disrupt"} <= set(header["keptAnnotations"])
+
+
 def test_only_the_pods_of_the_files_count_for_the_exit_status(plane, saved):
     fitting = run(plane, "plan", "--live", manifests=[workload("Deployment", replicas=2)])
     assert fitting.exit_code == 0 and "too-wide" in fitting.stdout and "files' pods, 2 of 2" in fitting.stdout
@@ -127,8 +134,9 @@ def test_the_context_gives_the_namespace(plane):
     assert result.exit_code == 0 and "team/web-0 fits" in result.stdout
 
 
-def test_the_documented_role_is_enough(plane, saved):
-    role = yaml.safe_load((CRDS.parents[1] / "docs/live.md").read_text().split("```yaml")[1].split("```")[0])
+def test_the_printed_role_is_enough(plane, saved):
+    role = yaml.safe_load(run(plane, "snapshot", "--print-rbac").stdout)
+    plane.api.create(role)
     result = run(plane, "plan", "--kubeconfig", plane.kubeconfig_for("planner", rules=role["rules"]))
     assert result.output == run(plane, "plan", saved).output
 

@@ -11,10 +11,10 @@ from kubestow.api.kind import ReadBy
 from kubestow.api.pod_traits import AUTOSCALER
 from kubestow.cli import main
 from kubestow.manifests import load
-from kubestow.manifests.annotations import needed
+from kubestow.manifests.annotations import KEPT, kept
 from kubestow.manifests.apiserver.store import Store
 from kubestow.manifests.reader import Reader
-from kubestow.manifests.registry import KINDS, read_by
+from kubestow.manifests.registry import Registry, read_by
 from kubestow.manifests.snapshot_file import FORMAT_VERSION, SnapshotFile, encoded
 from kubestow.manifests.warnings import Warnings
 from tests import objects
@@ -30,7 +30,7 @@ def run(*arguments, stdin=None):
 
 def stored(path):
     store = Store()
-    Reader(store, Warnings()).read_paths([path])
+    Reader(store, Warnings(), Registry()).read_paths([path])
     return [(kind, found) for kind, _, found in store]
 
 
@@ -53,9 +53,9 @@ def test_what_is_written_is_read_back(path, tmp_path):
 
 
 def test_the_clock_of_a_snapshot_is_the_time_that_it_was_taken():
-    stamp = {"apiVersion": "kubestow.io/v1alpha1", "kind": "Snapshot", "formatVersion": 1, "time": objects.ago()}
+    header = {"apiVersion": "kubestow.io/v1alpha1", "kind": "Snapshot", "formatVersion": 1, "time": objects.ago()}
     starting = objects.node("a", ready="False", created=objects.ago(minutes=1))
-    text = json.dumps([stamp, starting, objects.pod("p")])
+    text = json.dumps([header, starting, objects.pod("p")])
     later = datetime(2027, 1, 1, tzinfo=UTC).isoformat()
     upcoming = [json.loads(run("plan", "-", "-o", "json", *now, stdin=text).stdout) for now in ([], ["--now", later])]
     assert [each["upcomingNodes"] for each in upcoming] == [["a"], []]
@@ -82,11 +82,11 @@ def test_every_annotation_that_the_engine_reads_is_kept():
     )
     keys = set(re.findall(r'"([a-z0-9.-]+\.(?:io|sh|com)/[\w.-]+)"', source))
     labels = {key for key in keys if key.startswith("node-role.")}
-    assert len(keys) > 10 and needed(dict.fromkeys([*keys, "note"], "")).keys() == keys - labels
+    assert len(keys) > 10 and kept(dict.fromkeys([*keys, "note"], "")).keys() == keys - labels
 
 
 def test_every_kind_but_cron_jobs_is_read_from_a_live_cluster():
-    assert [kind.name for kind in KINDS.values() if kind not in read_by(ReadBy.PLANNER)] == ["CronJob"]
+    assert [kind.name for kind in Registry().kinds.values() if kind not in read_by(ReadBy.PLANNER)] == ["CronJob"]
 
 
 def test_usage_errors_come_before_any_cluster_is_read(tmp_path):
@@ -94,3 +94,35 @@ def test_usage_errors_come_before_any_cluster_is_read(tmp_path):
     assert "add --live" in run("plan", VERSION_1, "--kubeconfig", missing).stderr
     result = run("snapshot", missing / "cluster.json", "--kubeconfig", missing)
     assert result.exit_code == 2 and "cluster.json: No such file or directory" in result.stderr
+
+
+class Pinned(kubestow.NodePlugin):
+    name, reads_annotations = "Pinned", ("example.com/node",)
+
+
+def dropped_annotations(cluster):
+    plan = kubestow.Planner(cluster, kubestow.Handle(plugins=[Pinned])).plan()
+    return [each for each in plan.warnings if "example.com/node" in each]
+
+
+def test_a_plugin_that_reads_a_dropped_annotation_gets_a_warning(tmp_path):
+    assert "karpenter.sh/do-not-disrupt" in load(VERSION_1).kept_annotations
+    assert dropped_annotations(load(VERSION_1))
+    assert not dropped_annotations(load(ROOT / "examples/gpu-cluster"))
+    for keys, warned in ((KEPT, True), (KEPT | {"example.com/node"}, False)):
+        snapshot = SnapshotFile(objects.NOW, stored(VERSION_1), [], keys)
+        (file := tmp_path / "saved").write_bytes(b"".join(encoded(snapshot)))
+        for cluster in (load(file), load([], over=snapshot)):
+            assert (cluster.kept_annotations, bool(dropped_annotations(cluster))) == (keys, warned)
+    assert dropped_annotations(load([VERSION_1, file]))
+
+
+def test_objects_are_written_as_the_first_release_wrote_them():
+    written = b"".join(encoded(SnapshotFile(objects.NOW, stored(VERSION_1), [])))
+    assert written.splitlines()[2:] == VERSION_1.read_bytes().splitlines()[2:]
+
+
+@pytest.mark.parametrize("key", ["", "a,b", "kubectl.kubernetes.io/last-applied-configuration"])
+def test_an_annotation_that_cannot_be_kept_is_a_usage_error(key, tmp_path):
+    result = run("snapshot", "--keep-annotation", key, "--kubeconfig", tmp_path / "none")
+    assert result.exit_code == 2 and "--keep-annotation" in result.stderr

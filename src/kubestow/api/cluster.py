@@ -7,8 +7,8 @@ from typing import TypeVar, cast
 from kubestow.api.daemons import DaemonSet
 from kubestow.api.dra import DeviceClass, DeviceTaintRule, ResourceClaim, ResourceClaimTemplate, ResourceSlice
 from kubestow.api.kind import Kind
-from kubestow.api.kinds import BUILT_IN
-from kubestow.api.meta import Object
+from kubestow.api.kinds import BUILT_IN, JOB, REPLICA_SET, REPLICATION_CONTROLLER, STATEFUL_SET
+from kubestow.api.meta import Object, OwnerReference
 from kubestow.api.node import Node
 from kubestow.api.node_group import NodeGroup
 from kubestow.api.pod import Pod
@@ -28,6 +28,8 @@ from kubestow.api.topology import NodeResourceTopology
 
 T = TypeVar("T", bound=Object)
 
+_REPLICATING = frozenset(kind.name for kind in (REPLICA_SET, REPLICATION_CONTROLLER, STATEFUL_SET, JOB))
+
 
 @dataclass(kw_only=True)
 class Cluster:
@@ -41,6 +43,10 @@ class Cluster:
     pending: dict[str, Pod] = field(default_factory=dict)
     daemon_sets: dict[str, DaemonSet] = field(default_factory=dict)
     controllers: dict[str, Controller] = field(default_factory=dict)
+    workload_owners: dict[str, OwnerReference] = field(default_factory=dict)
+    """For workloads that are not `controllers`, such as Deployments, and keyed alike: the workload that owns each."""
+    replicating_kinds: frozenset[str] = _REPLICATING
+    """The qualified kinds of the controllers that replace an evicted pod."""
     namespaces: dict[str, Namespace] = field(default_factory=dict)
     services: dict[str, Service] = field(default_factory=dict)
     pdbs: dict[str, PodDisruptionBudget] = field(default_factory=dict)
@@ -52,7 +58,7 @@ class Cluster:
     replaced: list[Pod] = field(default_factory=list)
     """Stored pods whose names a Pod manifest has taken."""
     applied: set[tuple[str, str]] | None = None
-    """The kinds and keys of the manifests that were laid over a live cluster."""
+    """The qualified kinds and keys of the manifests that were applied over a live cluster."""
     time: datetime | None = None
     """When the cluster was read, if that is known."""
     has_all_controllers: bool = False
@@ -90,15 +96,20 @@ class Cluster:
 
     def is_applied(self, pod: Pod) -> bool:
         """Whether the pod is one of the manifests', or of their workloads'. Without a live cluster, all are."""
-        if self.applied is None or ("Pod", pod.key) in self.applied or self.workload_of(pod) in self.applied:
-            return True
-        owner = pod.metadata.controller
-        return owner is not None and (owner.kind, f"{pod.namespace}/{owner.name}") in self.applied
+        return self.applied is None or not self.applied.isdisjoint(self.ownership_of(pod))
 
     def workload_of(self, pod: Pod) -> tuple[str, str]:
-        """The kind and key of the topmost known owner: a Deployment, not its ReplicaSet. A bare pod is its own."""
-        if not (owner := pod.metadata.controller):
-            return "Pod", pod.key
-        controller = self.controllers.get(f"{owner.kind}/{pod.namespace}/{owner.name}")
-        top = (controller and controller.metadata.controller) or owner
-        return top.kind, f"{pod.namespace}/{top.name}"
+        """The qualified kind and key of the top owner: a Deployment, not its ReplicaSet. A bare pod is its own."""
+        return self.ownership_of(pod)[-1]
+
+    def ownership_of(self, pod: Pod) -> list[tuple[str, str]]:
+        """The qualified kinds and keys of the pod, its controller, that one's controller, and so on while known."""
+        chain, owner = [("Pod", pod.key)], pod.metadata.controller
+        while owner and (link := (owner.qualified_kind, f"{pod.namespace}/{owner.name}")) not in chain:
+            chain.append(link)
+            owner = self._controller_of(*link)
+        return chain
+
+    def _controller_of(self, kind: str, key: str) -> OwnerReference | None:
+        found = self.bound.get(key) or self.pending.get(key) if kind == "Pod" else self.controllers.get(f"{kind}/{key}")
+        return found.metadata.controller if found else self.workload_owners.get(f"{kind}/{key}")

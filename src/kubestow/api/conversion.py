@@ -1,4 +1,4 @@
-"""Older or irregular wire formats, rewritten in place into the form that the structs expect."""
+"""Older or irregular wire formats, rewritten in place into the form that the structs expect, and back."""
 
 from typing import Any
 
@@ -20,17 +20,30 @@ def exact_requests(claim: JsonObject) -> None:
                 request["exactly"] = {key: value for key, value in request.items() if key != "name"}
 
 
+def map_selector(replication_controller: JsonObject) -> None:
+    """The inverse of `label_selector`."""
+    spec = replication_controller["spec"]
+    spec["selector"] = spec.get("selector", {}).get("matchLabels", {})
+
+
 def label_selector(replication_controller: JsonObject) -> None:
+    """A ReplicationController's selector is a plain map of labels."""
     for spec in _objects(replication_controller, "spec"):
         if labels := spec.pop("selector", None):
             spec["selector"] = {"matchLabels": labels}
 
 
-def real_status(budget: JsonObject) -> None:
+def drop_empty_status(budget: JsonObject) -> None:
     """Drop the all-zero status that `kubectl create --dry-run` writes and no controller has looked at."""
     for status in _objects(budget, "status"):
         if not status or (status.get("expectedPods") == 0 and not any(status.values())):
             budget.pop("status", None)
+
+
+def explicit_disruptions_allowed(budget: JsonObject) -> None:
+    """Write a zero too, or `drop_empty_status` would drop a real status."""
+    if "status" in budget:
+        budget["status"].setdefault("disruptionsAllowed", 0)
 
 
 def _objects(value: object, *path: str) -> list[JsonObject]:

@@ -6,7 +6,7 @@ from enum import Flag, auto
 from typing import Generic, TypeVar
 
 from kubestow.api.conversion import JsonObject
-from kubestow.api.meta import Object
+from kubestow.api.meta import Object, qualified_kind
 
 T_co = TypeVar("T_co", bound=Object, covariant=True)
 Conversion = Callable[[JsonObject], None]
@@ -35,16 +35,25 @@ class Kind(Generic[T_co]):
     _: dataclasses.KW_ONLY
     versions: Versions = dataclasses.field(default_factory=lambda: {"v1": None})
     """The preferred version first, each with what rewrites it for the struct."""
+    to_wire: Conversion | None = None
+    """Rewrites the encoded struct into the preferred version, if the two differ."""
     namespaced: bool = False
     field: str = ""
     """The field of Cluster that holds these objects as they are, if it has one."""
     read_by: ReadBy = ReadBy.ALL
     optional: bool = False
     """A server may not serve it, as with a custom resource. It then has no objects."""
+    alpha: bool = False
+    """Few servers serve it, so its absence gets no warning."""
     if_missing: str = ""
     """What an answer lacks if the kind cannot be listed."""
     per_node: bool = False
     """Each object is named after a node, and a new node gets a copy from a member of its group."""
+
+    @property
+    def qualified_name(self) -> str:
+        """As `OwnerReference.qualified_kind` names it."""
+        return qualified_kind(self.group, self.name)
 
     @property
     def api_version(self) -> str:

@@ -3,11 +3,14 @@
 from kubestow.api import conversion, dra, policy, storage, workloads
 from kubestow.api.daemons import DaemonSet
 from kubestow.api.kind import Kind, ReadBy, Versions
+from kubestow.api.limit_range import LimitRange
 from kubestow.api.meta import Object
 from kubestow.api.node import Node
 from kubestow.api.node_group import NodeGroup
 from kubestow.api.pod import Pod
+from kubestow.api.priority_class import PriorityClass
 from kubestow.api.quota import ResourceQuota
+from kubestow.api.runtime_class import RuntimeClass
 from kubestow.api.topology import NodeResourceTopology
 
 _DRA, _STORAGE = "resource.k8s.io", "storage.k8s.io"
@@ -66,7 +69,8 @@ POD_DISRUPTION_BUDGET = Kind(
     "PodDisruptionBudget",
     "poddisruptionbudgets",
     policy.PodDisruptionBudget,
-    versions=dict.fromkeys(_V1_AND_BETA, conversion.real_status),
+    versions=dict.fromkeys(_V1_AND_BETA, conversion.drop_empty_status),
+    to_wire=conversion.explicit_disruptions_allowed,
     namespaced=True,
     field="pdbs",
     if_missing="evictions and preemption disregard PodDisruptionBudgets",
@@ -91,11 +95,12 @@ REPLICATION_CONTROLLER = Kind(
     "replicationcontrollers",
     workloads.Replicated,
     versions={"v1": conversion.label_selector},
+    to_wire=conversion.map_selector,
     namespaced=True,
     if_missing=_NO_WORKLOADS,
 )
 JOB = Kind("batch", "Job", "jobs", workloads.Job, read_by=ReadBy.PLANNING, namespaced=True, if_missing=_NO_WORKLOADS)
-# A run that has not begun waits for nothing.
+# Not read live: only the Jobs that it has already created need nodes.
 CRON_JOB = Kind(
     "batch", "CronJob", "cronjobs", workloads.CronJob, versions=_V1_AND_BETA, namespaced=True, read_by=ReadBy.NOBODY
 )
@@ -113,7 +118,7 @@ LIMIT_RANGE = Kind(
     "",
     "LimitRange",
     "limitranges",
-    workloads.LimitRange,
+    LimitRange,
     namespaced=True,
     read_by=ReadBy.PLANNING,
     if_missing="new pods get no default requests or limits",
@@ -132,7 +137,7 @@ PRIORITY_CLASS = Kind(
     "scheduling.k8s.io",
     "PriorityClass",
     "priorityclasses",
-    workloads.PriorityClass,
+    PriorityClass,
     read_by=ReadBy.PLANNING,
     if_missing="new pods get a priority only from running pods of their class",
 )
@@ -140,7 +145,7 @@ RUNTIME_CLASS = Kind(
     "node.k8s.io",
     "RuntimeClass",
     "runtimeclasses",
-    workloads.RuntimeClass,
+    RuntimeClass,
     versions=_V1_AND_BETA,
     read_by=ReadBy.PLANNING,
     if_missing="new pods get no overhead or node selector from their runtime",
@@ -197,6 +202,7 @@ DEVICE_TAINT_RULE = Kind(
     versions={"v1alpha3": None},
     field="device_taint_rules",
     optional=True,
+    alpha=True,
     if_missing="devices that a rule has tainted count as usable",
 )
 

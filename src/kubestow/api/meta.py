@@ -21,12 +21,24 @@ class Struct(msgspec.Struct, frozen=True, gc=False, omit_defaults=True, rename="
         return msgspec.structs.replace(self, **changes)
 
 
+def qualified_kind(group: str, kind: str) -> str:
+    """`Job.batch.volcano.sh`, but `Job` for Kubernetes' own. The group of a custom resource always has a dot."""
+    return f"{kind}.{group}" if "." in group else kind
+
+
 class OwnerReference(Struct, frozen=True):
     kind: str = ""
     name: str = ""
     api_version: str = ""
     uid: str = ""
     controller: bool = False
+
+    @property
+    def qualified_kind(self) -> str:
+        """Without an apiVersion, the owner is taken to be of Kubernetes' own kind."""
+        if "." not in self.api_version:
+            return self.kind
+        return qualified_kind(self.api_version.partition("/")[0], self.kind)
 
 
 class ObjectMeta(Struct, frozen=True):

@@ -105,7 +105,7 @@ class EmptyDir(Struct, frozen=True):
 
 
 class Present(Struct, frozen=True):
-    """A field that matters only by being there."""
+    """A field whose content is not read, only whether it is set."""
 
 
 class ImageSource(Struct, frozen=True):

@@ -1,4 +1,4 @@
-"""Which pods belong to their node, which are alike, and what replaces an evicted one."""
+"""Mirror pods, DaemonSet pods, equivalent pods, and the replacement of an evicted pod."""
 
 from collections.abc import Iterable
 
@@ -30,7 +30,7 @@ def equivalence_key(pod: Pod, annotations: Iterable[str] = ()) -> bytes:
 
 
 def without_pod_affinity(pod: Pod) -> Pod:
-    """Without its ties to other pods."""
+    """Without inter-pod affinity, anti-affinity and topology spread constraints."""
     affinity = Affinity(pod.spec.affinity.node_affinity)
     return pod.replace(spec=pod.spec.replace(affinity=affinity, topology_spread_constraints=()))
 

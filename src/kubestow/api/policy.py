@@ -1,4 +1,4 @@
-"""Objects that steer placement without being placed: namespaces, services, controllers, disruption budgets."""
+"""Objects that select pods or group them: Namespaces, Services, controllers and PodDisruptionBudgets."""
 
 from kubestow.api.meta import Object, Struct
 from kubestow.api.selectors import LabelSelector
@@ -17,9 +17,10 @@ class Service(Object, frozen=True):
 
 
 class Controller(Object, frozen=True):
-    """A ReplicaSet, StatefulSet, ReplicationController or Job, reduced to what scheduling and draining read."""
+    """A workload that owns pods, such as a ReplicaSet, reduced to what scheduling and draining read."""
 
     kind: str = ""
+    """As `OwnerReference.qualified_kind` names it."""
     selector: LabelSelector | None = None
 
     @property

@@ -1,4 +1,4 @@
-"""Resource names, and what a pod asks of a node. Amounts are integers: millicores for CPU, else whole units."""
+"""Resource names, and a pod's requests. Amounts are integers: millicores for CPU, else whole units."""
 
 from collections.abc import Callable, Mapping
 
@@ -52,7 +52,7 @@ def format_amount(name: str, amount: int) -> str:
 
 
 def peak(spec: PodSpec, asks: Callable[[Container], Amounts]) -> Amounts:
-    """The most that the containers ask at one time. Init containers run in turn, beside the sidecars before them."""
+    """The most that the containers need at one time. Init containers run in turn, beside the sidecars before them."""
     if not spec.init_containers and len(spec.containers) == 1:
         return asks(spec.containers[0])
     running: Amounts = {}
@@ -84,7 +84,7 @@ def larger(one: Amounts, other: Amounts) -> Amounts:
 
 
 def pod_requests(pod: Pod, *, defaults: Amounts | None = None, pod_level: bool = True) -> Amounts:
-    """What the scheduler charges for a pod. `defaults` stand in for requests that a container leaves out."""
+    """A pod's requests, as the scheduler counts them. `defaults` stand in for requests that a container leaves out."""
     spec, status = pod.spec, pod.status
     given = {s.name: s for s in status.container_statuses + status.init_container_statuses if s.resources}
 

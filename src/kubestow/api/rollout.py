@@ -12,8 +12,8 @@ IntOrPercent = Annotated[int, Meta(ge=0, lt=2**31)] | Annotated[str, Meta(patter
 """A number of pods, or a percentage of them."""
 
 
-def pods_in(share: IntOrPercent, total: int, *, up: bool) -> int:
-    return share if isinstance(share, int) else (int(share[:-1]) * total + 99 * up) // 100
+def pods_in(value: IntOrPercent, total: int, *, up: bool) -> int:
+    return value if isinstance(value, int) else (int(value[:-1]) * total + 99 * up) // 100
 
 
 class RollingUpdate(Struct, frozen=True):
@@ -28,14 +28,14 @@ class UpdateStrategy(Struct, frozen=True):
 
 
 class Rollout(Struct, frozen=True, kw_only=True):
-    """A StatefulSet's and a DaemonSet's `old` and `new` are in pairs; old pods beyond those just go."""
+    """A StatefulSet's and a DaemonSet's `old` and `new` are in pairs; further old pods are only deleted."""
 
     kind: str
     key: str
     old: tuple[Pod, ...]
-    """In the order in which they are deleted. Those without a node are in no other table."""
+    """In the order in which they are deleted. Those without a node are nowhere else in the Cluster."""
     new: tuple[Pod, ...]
-    """In the order in which they are created. They are in no other table."""
+    """In the order in which they are created. They are nowhere else in the Cluster."""
     current: tuple[Pod, ...] = ()
     """Pods that have the new template already."""
     replicas: int

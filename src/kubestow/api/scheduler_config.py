@@ -61,7 +61,7 @@ class SchedulerConfig(Struct, frozen=True):
     extenders: tuple[Extender, ...] = ()
 
     def effective_profiles(self) -> list[Profile]:
-        """The resources that extenders keep to themselves replace each profile's own `ignoredResources`."""
+        """Extenders' `ignoredByScheduler` resources replace each profile's own `ignoredResources`."""
         profiles = self.profiles or (Profile(),)
         ignored = [each.name for one in self.extenders for each in one.managed_resources if each.ignored_by_scheduler]
         return [_ignoring(profile, ignored) if ignored else profile for profile in profiles]

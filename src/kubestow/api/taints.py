@@ -33,7 +33,7 @@ UNSCHEDULABLE = Taint("node.kubernetes.io/unschedulable")
 OUTAGE_TOLERATIONS = tuple(
     Toleration(f"node.kubernetes.io/{name}", "Exists", effect="NoExecute") for name in ("not-ready", "unreachable")
 )
-"""What every pod is given, so that it outlasts a node's short absence."""
+"""What the admission plugin DefaultTolerationSeconds adds to every pod."""
 
 
 def tolerated(taint: Taint, tolerations: Iterable[Toleration]) -> bool:
@@ -41,5 +41,5 @@ def tolerated(taint: Taint, tolerations: Iterable[Toleration]) -> bool:
 
 
 def blocking(taints: Iterable[Taint], tolerations: tuple[Toleration, ...]) -> list[Taint]:
-    """The taints that keep the holder of these tolerations out."""
+    """The NoSchedule and NoExecute taints that are not tolerated."""
     return [t for t in taints if t.effect in ("NoSchedule", "NoExecute") and not tolerated(t, tolerations)]

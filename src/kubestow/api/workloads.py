@@ -1,16 +1,14 @@
-"""Objects that the engine never sees: workloads, which become pods, and what the API server applies to new pods."""
+"""The workloads of `apps` and `batch`, but for DaemonSet. The engine sees only the pods that they become."""
 
 from typing import Annotated, Literal
 
 from msgspec import Meta, field
 
 from kubestow.api.meta import Condition, Object, ObjectMeta, Struct
-from kubestow.api.pod import PodTemplate, Present, Priority
-from kubestow.api.quantity import Quantity
+from kubestow.api.pod import PodTemplate, Present
 from kubestow.api.rollout import UpdateStrategy
 from kubestow.api.selectors import LabelSelector
 from kubestow.api.storage import PersistentVolumeClaimTemplate
-from kubestow.api.taints import Toleration
 
 Count = Annotated[int, Meta(ge=0, lt=2**31)]
 Indexes = Annotated[str, Meta(pattern=r"^([0-9]{1,10}(-[0-9]{1,10})?(,|$))*$")]
@@ -99,40 +97,3 @@ class CronJobStatus(Struct, frozen=True):
 class CronJob(Object, frozen=True, kw_only=True):
     spec: CronJobSpec
     status: CronJobStatus = CronJobStatus()
-
-
-class LimitRangeItem(Struct, frozen=True):
-    type: str
-    min: dict[str, Quantity] = {}
-    max: dict[str, Quantity] = {}
-    default: dict[str, Quantity] = {}
-    default_request: dict[str, Quantity] = {}
-    max_limit_request_ratio: dict[str, Quantity] = {}
-
-
-class LimitRangeSpec(Struct, frozen=True):
-    limits: tuple[LimitRangeItem, ...] = ()
-
-
-class LimitRange(Object, frozen=True):
-    spec: LimitRangeSpec = LimitRangeSpec()
-
-
-class PriorityClass(Object, frozen=True):
-    value: Priority = 0
-    global_default: bool = False
-    preemption_policy: Literal["PreemptLowerPriority", "Never"] = "PreemptLowerPriority"
-
-
-class Overhead(Struct, frozen=True):
-    pod_fixed: dict[str, Quantity] = {}
-
-
-class RuntimeScheduling(Struct, frozen=True):
-    node_selector: dict[str, str] = {}
-    tolerations: tuple[Toleration, ...] = ()
-
-
-class RuntimeClass(Object, frozen=True):
-    overhead: Overhead = Overhead()
-    scheduling: RuntimeScheduling = RuntimeScheduling()

@@ -1,5 +1,6 @@
 """Reading the live cluster, for the commands that ask about it."""
 
+from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 import click
@@ -15,8 +16,10 @@ class NoCluster(click.ClickException):
     exit_code = 3
 
 
-def read_cluster(kubeconfig: str | None, context: str | None) -> "tuple[SnapshotFile, str]":
-    """The cluster, and the context's namespace."""
+def read_cluster(
+    kubeconfig: str | None, context: str | None, annotations: Iterable[str] = ()
+) -> "tuple[SnapshotFile, str]":
+    """The cluster, with these further annotations kept, and the context's namespace."""
     from kubestow.kube.errors import Forbidden, KubeError, Unauthorized
     from kubestow.kube.login import log_in
     from kubestow.live.list_once import list_cluster
@@ -24,7 +27,7 @@ def read_cluster(kubeconfig: str | None, context: str | None) -> "tuple[Snapshot
     try:
         login = log_in(kubeconfig, context)
         with progress_bar("Reading the cluster", unit="objects") as progress:
-            return list_cluster(login, progress), login.namespace
+            return list_cluster(login, progress, annotations=annotations), login.namespace
     except Forbidden as error:
         raise NoCluster(printable(f"{error}; no answer is possible without all nodes and pods")) from None
     except Unauthorized as error:

@@ -1,6 +1,7 @@
 """`kubestow snapshot`."""
 
 import os
+import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,15 +16,39 @@ from kubestow.cli.output import show_warnings, writing
 from kubestow.cli.serving import login_options
 
 
+def _annotation_keys(context: click.Context, parameter: click.Parameter, keys: tuple[str, ...]) -> tuple[str, ...]:
+    for key in keys:
+        if not re.fullmatch(r"([A-Za-z0-9.-]+/)?[A-Za-z0-9._-]+", key):
+            raise click.BadParameter(f"{key!r} is not an annotation key; repeat the flag for each key")
+        if key == "kubectl.kubernetes.io/last-applied-configuration":
+            raise click.BadParameter(f"{key} is never kept")
+    return keys
+
+
 @click.command()
 @click.argument("file", default="-")
+@click.option(
+    "--keep-annotation",
+    multiple=True,
+    metavar="KEY",
+    callback=_annotation_keys,
+    help="Keep this annotation too, for a plugin. Repeatable.",
+)
+@click.option("--print-rbac", is_flag=True, help="Print the ClusterRole that reading a cluster needs, and exit.")
 @login_options
-def snapshot(file: str, kubeconfig: str | None, context: str | None) -> None:
+def snapshot(
+    file: str, keep_annotation: tuple[str, ...], print_rbac: bool, kubeconfig: str | None, context: str | None
+) -> None:
     """Save what planning needs of the live cluster to one file.
 
     The other commands take the FILE as a PATH. A name that ends in .gz is compressed; without a name it goes to
     standard output. Environment values, commands and Secrets are left out.
     """
+    if print_rbac:
+        if file != "-":
+            raise click.UsageError("--print-rbac writes to standard output, and takes no FILE")
+        _print_rbac()
+        return
     if file == "-" and sys.stdout and sys.stdout.isatty():
         raise click.UsageError("name a FILE to write, or redirect standard output")
     import gzip
@@ -31,15 +56,24 @@ def snapshot(file: str, kubeconfig: str | None, context: str | None) -> None:
     from kubestow.manifests.snapshot_file import encoded
 
     with writing(file), _replacing(file) as output:
-        capture, _ = read_cluster(kubeconfig, context)
+        snapshot, _ = read_cluster(kubeconfig, context, keep_annotation)
         if file.endswith(".gz"):
             with gzip.GzipFile("", "wb", 6, output) as packed:
-                packed.writelines(encoded(capture))
+                packed.writelines(encoded(snapshot))
         else:
-            output.writelines(encoded(capture))
-    show_warnings(capture.warnings)
+            output.writelines(encoded(snapshot))
+    show_warnings(snapshot.warnings)
     if file != "-":
-        click.echo(f"Saved {counted(len(capture.objects), 'object')} to {printable(file)}", err=True)
+        click.echo(f"Saved {counted(len(snapshot.objects), 'object')} to {printable(file)}", err=True)
+
+
+def _print_rbac() -> None:
+    import yaml
+
+    from kubestow.manifests.registry import planner_role
+
+    with writing("-"):
+        click.echo(yaml.safe_dump(planner_role(), sort_keys=False, default_flow_style=None), nl=False)
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""Informers over many kinds, behind one view that changes only when its reader says so."""
+"""Informers over many kinds, behind one view that changes only when its reader calls `apply`."""
 
 import asyncio
 from collections import defaultdict
@@ -13,13 +13,14 @@ from kubestow.api.kind import Kind
 from kubestow.api.meta import Object
 from kubestow.api.policy import Controller
 from kubestow.kube.client import Client
-from kubestow.kube.errors import NotFound
 from kubestow.kube.informer import Informer
 from kubestow.kube.resources import Resource
-from kubestow.live.decoding import CONTROLLER_KINDS, Decoding
+from kubestow.live.decoding import Decoding
+from kubestow.live.versions import in_served_version, resources_of
 from kubestow.manifests.apiserver.admission import Admission
 from kubestow.manifests.apiserver.store import Store
 from kubestow.manifests.apiserver.validation import InvalidObject
+from kubestow.manifests.registry import Registry
 from kubestow.manifests.warnings import Warnings
 
 T = TypeVar("T", bound=Object)
@@ -28,7 +29,7 @@ _ADMISSION_KINDS: tuple[Kind[Object], ...] = (kinds.LIMIT_RANGE, kinds.PRIORITY_
 
 
 class Change(NamedTuple):
-    """An arrival has no `old` and a removal no `new`. An object made anew under its old name is one of each."""
+    """An add has no `old` and a delete no `new`. An object recreated under its old name is one of each."""
 
     kind: Kind[Object]
     old: Object | None
@@ -36,29 +37,26 @@ class Change(NamedTuple):
 
 
 class _KindInformer(Informer[Object]):
-    """Follows one kind, in the newest of its versions that the server has."""
+    """Watches one kind, in the newest of its versions that the server has."""
 
     def __init__(
         self, client: Client, kind: Kind[Object], on_change: Callable[[Object | None, Object | None], object]
     ) -> None:
+        self._kind = kind
         decode = Decoding(kind)
-        self._versions = [Resource(kind.api_version_of(version), kind.name, kind.plural) for version in kind.versions]
         super().__init__(
             client,
-            self._versions[0],
+            resources_of(kind)[0],
             lambda raw: decode(raw, self.resource.api_version.rpartition("/")[2]),
             on_change=on_change,
             optional=kind.optional,
         )
 
     async def _list(self) -> str:
-        *newer, oldest = self._versions
-        for self.resource in newer:
-            try:
-                return await super()._list()
-            except NotFound:
-                continue
-        self.resource = oldest
+        return await in_served_version(self._kind, self._list_in)
+
+    async def _list_in(self, resource: Resource) -> str:
+        self.resource = resource
         return await super()._list()
 
 
@@ -72,11 +70,12 @@ class LiveCache:
     def __init__(self, client: Client, watched: Iterable[Kind[Object]]) -> None:
         self._informers = {kind: _KindInformer(client, kind, partial(self._enqueue, kind)) for kind in watched}
         self._tables: defaultdict[Kind[Object], dict[str, Object]] = defaultdict(dict)
+        self._controller_kinds = Registry().controller_kinds
         self._queue: list[Change] = []
         self._waiting = asyncio.Event()
 
     async def run(self) -> NoReturn:
-        """Follow the server until cancelled."""
+        """Watch until cancelled."""
         async with asyncio.TaskGroup() as tasks:
             for informer in self._informers.values():
                 tasks.create_task(informer.run())
@@ -100,7 +99,7 @@ class LiveCache:
         }
 
     def resource(self, kind: Kind[Object]) -> Resource:
-        """Where the kind is served, in the version that is followed."""
+        """Where the kind is served, in the version that is watched."""
         return self._informers[kind].resource
 
     async def synced(self) -> None:
@@ -113,7 +112,7 @@ class LiveCache:
         await self._waiting.wait()
 
     def apply(self) -> list[Change]:
-        """Bring the view up to date, and return what changed, in the order in which it was heard of."""
+        """Bring the view up to date, and return what changed, in the order in which it was received."""
         changes, self._queue = self._queue, []
         self._waiting.clear()
         for kind, old, new in changes:
@@ -125,14 +124,15 @@ class LiveCache:
 
     def objects(self, kind: Kind[T]) -> Mapping[str, T]:
         """One kind by `key`, as of the last `apply`, finished pods included. The map follows later calls."""
-        assert kind not in CONTROLLER_KINDS
+        assert kind not in self._controller_kinds
         return cast(Mapping[str, T], self._tables[kind])
 
     def cluster(self) -> Cluster:
         """The stored objects as of the last `apply`. No pods are made for workloads that lack some."""
-        cluster, notes = Cluster(), Warnings()
+        cluster, warnings = Cluster(), Warnings()
         for kind in self._informers:
-            if kind in CONTROLLER_KINDS:
+            if kind in self._controller_kinds:
+                cluster.replicating_kinds |= {kind.qualified_name}
                 cluster.controllers.update(cast(dict[str, Controller], self._tables[kind]))
             elif kind.field or kind not in kinds.BUILT_IN:
                 cluster.objects(kind).update(self._tables[kind])
@@ -143,19 +143,19 @@ class LiveCache:
                 cluster.bound[key] = pod
             elif not pod.terminating:
                 cluster.pending[key] = pod
-        cluster.daemon_sets = self._daemon_sets(notes)
+        cluster.daemon_sets = self._daemon_sets(warnings)
         for subject, why in self.unreadable.items():
-            notes.add(f"cannot be read: {why}", subject)
-        cluster.warnings = notes.lines()
+            warnings.add(f"cannot be read: {why}", subject)
+        cluster.warnings = warnings.lines()
         return cluster
 
-    def _daemon_sets(self, notes: Warnings) -> dict[str, DaemonSet]:
+    def _daemon_sets(self, warnings: Warnings) -> dict[str, DaemonSet]:
         """Each with the template as the server would store a pod of it: a template alone has had no defaults."""
         store = Store()
         for kind in _ADMISSION_KINDS:
             for each in self._tables[kind].values():
                 store.put(kind, each, "the cluster")
-        admission, found = Admission(store, notes), {}
+        admission, found = Admission(store, warnings), {}
         for key, daemon_set in self.objects(kinds.DAEMON_SET).items():
             if daemon_set.metadata.deletion_timestamp:
                 continue
@@ -163,7 +163,7 @@ class LiveCache:
             try:
                 template = template.replace(spec=admission.of_template("DaemonSet", daemon_set, template))
             except InvalidObject as error:
-                notes.add(f"makes no pods, as the API server would reject them: {error}", f"DaemonSet {key}")
+                warnings.add(f"makes no pods, as the API server would reject them: {error}", f"DaemonSet {key}")
             else:
                 found[key] = daemon_set.replace(spec=daemon_set.spec.replace(template=template))
         return found

@@ -1,7 +1,7 @@
 """Kubernetes objects from files, as the cluster would hold them once they were applied.
 
-Three stages, each usable alone: `decode` turns bytes into typed objects, `store` keeps the latest of each name, and
-`assemble` adds what the API server and the controllers would.
+`read` splits files into JSON documents, `decode` turns them into typed objects, `apiserver.store` keeps the latest of
+each name, and `assemble` adds what the API server and the controllers would.
 """
 
 import gc
@@ -11,10 +11,13 @@ from os import PathLike
 from typing import TYPE_CHECKING, Any
 
 from kubestow.api.cluster import Cluster
+from kubestow.api.kind import Kind
+from kubestow.api.meta import Object
 from kubestow.manifests.apiserver.store import Store
 from kubestow.manifests.assemble import assemble
 from kubestow.manifests.read.sources import Source
 from kubestow.manifests.reader import Reader
+from kubestow.manifests.registry import Registry
 from kubestow.manifests.warnings import Warnings
 
 if TYPE_CHECKING:
@@ -31,41 +34,54 @@ def load(
     namespace: str = "default",
     progress: Callable[[int], None] | None = None,
     over: "SnapshotFile | None" = None,
+    kinds: Iterable[Kind[Object]] = (),
 ) -> Cluster:
     """Read files, folders and standard input (`-`), or raise InputError.
 
     `namespace` is for objects that name none. `progress` is called with the total of bytes read so far.
-    The files are laid `over` a live cluster, if one is given.
+    The files are applied `over` a live cluster, if one is given. `kinds` are the `reads_kinds` of your own plugins.
     """
     paths = [paths] if isinstance(paths, str | PathLike) else list(paths)
-    store, notes = Store(), Warnings()
-    with _collector_paused():
+    store, warnings = Store(), Warnings()
+    registry = Registry((*kinds, *(over.further_kinds if over else ())))
+    with _gc_paused():
         if over:
-            notes.carry(over.warnings)
+            warnings.carry(over.warnings)
             for kind, found in over.objects:
                 store.put(kind, found, _LIVE)
-        reader = Reader(store, notes, namespace, progress)
+        reader = Reader(store, warnings, registry, namespace, progress)
         reader.read_paths(paths)
-        cluster = assemble(store, notes)
+        cluster = assemble(store, warnings, registry)
     cluster.time = over.time if over else reader.time
+    cluster.kept_annotations = _common([*reader.kept_annotations, *([over.kept_annotations] if over else [])])
     if over and paths:
-        cluster.applied = {(kind.name, key) for kind, key, _ in store if store.source(kind, key) is not _LIVE}
+        cluster.applied = {(kind.qualified_name, key) for kind, key, _ in store if store.source(kind, key) is not _LIVE}
     return cluster
 
 
-def from_objects(objects: dict[str, Any] | Iterable[dict[str, Any]], *, namespace: str = "default") -> Cluster:
+def from_objects(
+    objects: dict[str, Any] | Iterable[dict[str, Any]],
+    *,
+    namespace: str = "default",
+    kinds: Iterable[Kind[Object]] = (),
+) -> Cluster:
     """As `load`, from objects or lists as `json.load` gives them."""
-    store, notes = Store(), Warnings()
-    with _collector_paused():
-        reader = Reader(store, notes, namespace)
+    store, warnings, registry = Store(), Warnings(), Registry(kinds)
+    with _gc_paused():
+        reader = Reader(store, warnings, registry, namespace)
         reader.read_values([objects] if isinstance(objects, dict) else objects)
-        cluster = assemble(store, notes)
+        cluster = assemble(store, warnings, registry)
     cluster.time = reader.time
+    cluster.kept_annotations = _common(reader.kept_annotations)
     return cluster
+
+
+def _common(kept: list[frozenset[str]]) -> frozenset[str] | None:
+    return frozenset.intersection(*kept) if kept else None
 
 
 @contextmanager
-def _collector_paused() -> Iterator[None]:
+def _gc_paused() -> Iterator[None]:
     """Loading makes many containers and no cycles, so collecting would only cost time."""
     was_enabled = gc.isenabled()
     gc.disable()

@@ -1,5 +1,6 @@
 """The annotations that kubestow reads. Any other may hold a secret, and is left out of what is read live."""
 
+from operator import is_
 from typing import Any, TypeVar
 
 from kubestow.api.meta import Object, ObjectMeta, Struct
@@ -8,7 +9,9 @@ from kubestow.engine import plugins
 
 T = TypeVar("T", bound=Object)
 
-_READ = frozenset(
+_SEQUENCES = (tuple, list)
+
+KEPT_BY_FIRST_RELEASE = frozenset(
     {
         "batch.kubernetes.io/job-completion-index",
         "cluster-autoscaler.kubernetes.io/daemonset-pod",
@@ -20,37 +23,45 @@ _READ = frozenset(
         "pv.kubernetes.io/bind-completed",
         "storageclass.beta.kubernetes.io/is-default-class",
         "storageclass.kubernetes.io/is-default-class",
-        *plugins.ANNOTATIONS,
+        "topology.crane.io/cpu-policy",
+        "topology.crane.io/topology-awareness",
+        "topology.crane.io/topology-result",
         "topology.node.k8s.io/fingerprint",
         "volume.beta.kubernetes.io/storage-class",
         "volume.kubernetes.io/selected-node",
     }
 )
+"""What a snapshot file kept if its header does not say. Never change it: add new keys to KEPT."""
+
+KEPT = KEPT_BY_FIRST_RELEASE.union(plugins.ANNOTATIONS)
 
 
-def needed(annotations: dict[str, str]) -> dict[str, str]:
-    return {key: value for key, value in annotations.items() if key in _READ}
+def kept(annotations: dict[str, str], keys: frozenset[str] = KEPT) -> dict[str, str]:
+    return {key: value for key, value in annotations.items() if key in keys}
 
 
-def with_needed_only(found: T) -> T:
-    """The object without its resourceVersion and other annotations, in its templates too."""
+def pruned(found: T, keys: frozenset[str]) -> T:
+    """The object without its resourceVersion and with only these annotations, in its templates too."""
     if isinstance(found, Pod) and not any(volume.ephemeral for volume in found.spec.volumes):
-        return found.replace(metadata=_pruned(found.metadata))
-    pruned: T = _pruned(found)
-    return pruned
+        return found.replace(metadata=_pruned(found.metadata, keys))
+    result: T = _pruned(found, keys)
+    return result
 
 
-def _pruned(value: Any) -> Any:
+def _pruned(value: Any, keys: frozenset[str]) -> Any:
     """What does not change stays the same object, and so stays shared."""
     if isinstance(value, ObjectMeta):
-        if value.annotations.keys() <= _READ and not value.resource_version:
+        if value.annotations.keys() <= keys and not value.resource_version:
             return value
-        return value.replace(annotations=needed(value.annotations), resource_version="")
+        return value.replace(annotations=kept(value.annotations, keys), resource_version="")
     if isinstance(value, Struct):
         fields = ((name, getattr(value, name)) for name in value.__struct_fields__)
-        changes = {name: new for name, old in fields if (new := _pruned(old)) is not old}
+        changes = {name: new for name, old in fields if (new := _pruned(old, keys)) is not old}
         return value.replace(**changes) if changes else value
-    if isinstance(value, tuple):
-        items = tuple(map(_pruned, value))
-        return value if all(new is old for new, old in zip(items, value, strict=True)) else items
+    if isinstance(value, _SEQUENCES):
+        items = [_pruned(each, keys) for each in value]
+        return value if all(map(is_, items, value)) else type(value)(items)
+    if isinstance(value, dict):
+        changes = {name: new for name, old in value.items() if (new := _pruned(old, keys)) is not old}
+        return value | changes if changes else value
     return value

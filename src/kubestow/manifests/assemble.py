@@ -1,4 +1,6 @@
-"""The third stage: the stored objects, with what the API server and the controllers would add, as a Cluster."""
+"""The stored objects, with what the API server and the controllers would add, as a Cluster."""
+
+from collections.abc import Iterable, Iterator
 
 from kubestow.api import kinds
 from kubestow.api.cluster import Cluster
@@ -8,61 +10,95 @@ from kubestow.api.kinds import POD
 from kubestow.api.meta import Object, ObjectMeta
 from kubestow.api.node import Node
 from kubestow.api.pod import Pod
+from kubestow.api.pod_set import PodSet
 from kubestow.api.policy import Namespace
 from kubestow.api.resources import PODS
 from kubestow.api.text import printable
-from kubestow.engine import plugins
 from kubestow.manifests.apiserver.admission import Admission
 from kubestow.manifests.apiserver.store import Store
 from kubestow.manifests.apiserver.validation import InvalidObject, check_stored
-from kubestow.manifests.controllers import ControllerContext, InvalidWorkload, disruption, expand
-from kubestow.manifests.controllers.owners import Owners, SelectorIndex
-from kubestow.manifests.registry import KINDS
+from kubestow.manifests.controllers import disruption
+from kubestow.manifests.controllers.context import ControllerContext, InvalidWorkload
+from kubestow.manifests.controllers.disruption import Adapters
+from kubestow.manifests.controllers.owners import Owner, Owners, SelectorIndex, as_owner
+from kubestow.manifests.registry import Registry
 from kubestow.manifests.warnings import Warnings
 
 _NAMESPACE_NAME = "kubernetes.io/metadata.name"
-_TEMPLATE_PATHS = {"Pod": "spec.", "CronJob": "spec.jobTemplate.spec.template.spec."}
 
 
-def assemble(store: Store, notes: Warnings) -> Cluster:
+def assemble(store: Store, warnings: Warnings, registry: Registry) -> Cluster:
     """Raises InputError. The store is left as it was."""
-    cluster = Cluster()
-    for kind in KINDS.values():
-        if kind.field or (kind in plugins.KINDS and store.all(kind)):
+    cluster = Cluster(replicating_kinds=frozenset(kind.qualified_name for kind in registry.controller_kinds))
+    for kind in registry.kinds.values():
+        if kind.field or (kind in registry.plugin_kinds and store.all(kind)):
             cluster.objects(kind).update(store.all(kind))
-    _check_machines(store, notes)
-    admission = Admission(store, notes)
+    _check_nodes(store, warnings)
+    admission = Admission(store, warnings)
     queued = _sort_pods(store, cluster, admission)
-    context = ControllerContext(store, cluster, admission, notes)
-    for kind, key, found in store:
-        if kind is POD:
-            if key in queued:
-                cluster.pending[key] = queued[key]
-        elif not kind.field:
-            try:
-                expand(context, kind.name, found)
-            except InvalidWorkload as error:
-                raise _input_error(store, kind, key, str(error)) from None
-            except InvalidObject as error:
-                cause = f"{_TEMPLATE_PATHS.get(kind.name, 'spec.template.spec.')}{error}"
-                if not found.metadata.uid:
-                    raise _input_error(store, kind, key, cause) from None
-                # The cluster holds this workload and does without its pods; so can the plan.
-                notes.add(f"makes no pods, as the API server would reject them: {cause}", f"{kind.name} {key}")
+    adapters = {kind.qualified_name: adapter for kind, adapter in registry.adapters.items()}
+    context = ControllerContext(store, cluster, admission, warnings, registry.adapters)
+    inputs = [
+        (kind, found) for kind, key, found in store if (key in queued if kind is POD else kind in registry.adapters)
+    ]
+    workloads = [as_owner(kind, found) for kind, found in inputs if kind is not POD]
+    for workload in sorted(workloads, key=lambda each: _expansion_order(context.owners, adapters[each[0]].kind, each)):
+        _expand(context, adapters, workload)
+    for kind, found in inputs:
+        for pod in [queued[found.key]] if kind is POD else context.created.get(as_owner(kind, found), ()):
+            cluster.pending[pod.key] = pod
     for rollout in cluster.rollouts:
         for pod in rollout.old:
             cluster.pending.pop(pod.key, None)
-    _complete_budgets(store, cluster, context.owners)
+    _complete_budgets(store, cluster, context.owners, adapters)
     _name_namespaces(cluster)
-    cluster.warnings = notes.lines()
+    cluster.warnings = warnings.lines()
     return cluster
+
+
+def _expansion_order(owners: Owners, kind: Kind[Object], workload: Owner) -> int:
+    """A custom workload counts the pods that the workloads below it create, so it comes after them."""
+    return 0 if kind in kinds.BUILT_IN else len(owners.with_dependents(workload))
+
+
+def _expand(context: ControllerContext, adapters: Adapters, name: Owner) -> None:
+    """Record a workload's owner and its missing pods."""
+    adapter, workload = adapters[name[0]], context.owners.workload(name)
+    assert workload
+    kind, meta = adapter.kind, workload.metadata
+    if (owner := meta.controller) and owner.qualified_kind in adapters:
+        context.cluster.workload_owners["/".join(name)] = owner
+    try:
+        pods = adapter.missing_pods(context, workload)
+        if meta.deletion_timestamp:
+            next(pods, None)  # it creates no pods, but is still registered as the controller of those that run
+        else:
+            context.created[name] = list(pods)
+    except InvalidWorkload as error:
+        raise _input_error(context.store, kind, workload.key, str(error)) from None
+    except InvalidObject as error:
+        cause = next(_template_errors(context.admission, kind, workload, adapter.pod_sets(workload)), str(error))
+        if not meta.uid:
+            raise _input_error(context.store, kind, workload.key, cause) from None
+        # The API server has accepted the workload, and its controller fails in the same way.
+        context.warn(kind, workload, f"makes no pods, as the API server would reject them: {cause}")
+
+
+def _template_errors(
+    admission: Admission, kind: Kind[Object], workload: Object, pod_sets: Iterable[PodSet]
+) -> Iterator[str]:
+    for pod_set in pod_sets:
+        try:
+            admission.of_template(kind.name, workload, pod_set.template)
+        except InvalidObject as error:
+            yield f"{pod_set.path}.spec.{error}"
 
 
 def _sort_pods(store: Store, cluster: Cluster, admission: Admission) -> dict[str, Pod]:
     """Fill `cluster.bound`, and return the pods that wait for a node."""
     queued = {}
     checked: set[tuple[int, int]] = set()
-    # Without real nodes, a pod that names its node is part of a cluster that somebody has written down.
+    # Without real nodes, a pod that names its node belongs to a cluster that was written by hand.
     real = any(node.metadata.uid for node in cluster.nodes.values())
     for key, pod in store.all(kinds.POD).items():
         meta, spec = pod.metadata, pod.spec
@@ -85,17 +121,17 @@ def _sort_pods(store: Store, cluster: Cluster, admission: Admission) -> dict[str
     return queued
 
 
-def _complete_budgets(store: Store, cluster: Cluster, owners: Owners) -> None:
+def _complete_budgets(store: Store, cluster: Cluster, owners: Owners, adapters: Adapters) -> None:
     if new := [budget for budget in cluster.pdbs.values() if budget.status is None]:
         index = SelectorIndex([*cluster.bound.values(), *cluster.pending.values()])
         for budget in new:
             try:
-                cluster.pdbs[budget.key] = disruption.with_status(budget, index, store, owners)
+                cluster.pdbs[budget.key] = disruption.with_status(budget, index, owners, adapters)
             except InvalidObject as error:
                 raise _input_error(store, kinds.POD_DISRUPTION_BUDGET, budget.key, str(error)) from None
 
 
-def _check_machines(store: Store, notes: Warnings) -> None:
+def _check_nodes(store: Store, warnings: Warnings) -> None:
     for kind in (kinds.NODE, kinds.NODE_RESOURCE_TOPOLOGY, kinds.NODE_GROUP):
         for key, found in store.all(kind).items():
             try:
@@ -103,7 +139,7 @@ def _check_machines(store: Store, notes: Warnings) -> None:
             except InvalidObject as error:
                 raise _input_error(store, kind, key, str(error)) from None
             if isinstance(found, Node) and not found.metadata.uid and PODS not in found.allocatable:
-                notes.add("status.allocatable has no `pods`, so it takes none", f"Node {key}")
+                warnings.add("status.allocatable has no `pods`, so it takes none", f"Node {key}")
 
 
 def _name_namespaces(cluster: Cluster) -> None:

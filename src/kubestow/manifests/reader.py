@@ -14,6 +14,7 @@ from kubestow.manifests.decode.decoder import Decoder
 from kubestow.manifests.read import sources
 from kubestow.manifests.read.documents import RawDocument, Unreadable
 from kubestow.manifests.read.json_reader import read_json
+from kubestow.manifests.registry import Registry
 from kubestow.manifests.warnings import Warnings
 
 _TABLE = re.compile(rb"\s*(NAMESPACE|NAME)( {2,}|\t)[A-Z]")
@@ -23,18 +24,29 @@ _KUBECTL_ERROR = re.compile(rb"\s*(error: |Error from server|Unable to connect|T
 
 class Reader:
     def __init__(
-        self, store: Store, notes: Warnings, namespace: str = "default", progress: Callable[[int], None] | None = None
+        self,
+        store: Store,
+        warnings: Warnings,
+        registry: Registry,
+        namespace: str = "default",
+        progress: Callable[[int], None] | None = None,
     ) -> None:
         self._store = store
-        self._notes = notes
-        self._decoder = Decoder(notes, namespace)
+        self._warnings = warnings
+        self._decoder = Decoder(warnings, registry, namespace)
         self._progress = progress
         self._bytes_read = 0
 
     @property
     def time(self) -> datetime | None:
         """When the last snapshot among the files was taken."""
-        return self._decoder.time
+        headers = self._decoder.snapshot_headers
+        return headers[-1].time if headers else None
+
+    @property
+    def kept_annotations(self) -> list[frozenset[str]]:
+        """What each snapshot among the files kept."""
+        return [header.kept for header in self._decoder.snapshot_headers]
 
     def read_paths(self, paths: Sequence[sources.Source]) -> None:
         """Raises InputError, also if none of the paths holds a Kubernetes object."""
@@ -47,7 +59,7 @@ class Reader:
                 raise InputError(printable(f"{error.filename or name}: {error.strerror or error}")) from None
             if self._decoder.seen == seen:
                 empty.append(name)
-                self._notes.add("no Kubernetes objects found", name)
+                self._warnings.add("no Kubernetes objects found", name)
         if paths and len(empty) == len(paths):
             raise InputError(printable(f"{', '.join(empty)}: no Kubernetes objects found"))
 
@@ -56,30 +68,30 @@ class Reader:
 
     def _read_path(self, path: Path | None, name: str) -> None:
         if path and path.is_dir():
-            for file in sources.files_in(path, self._notes):
-                self._put(self._pieces(file), str(file))
+            for file in sources.files_in(path, self._warnings):
+                self._put(self._documents(file), str(file))
         else:
             before = self._bytes_read
-            self._put(self._pieces(path), name)
+            self._put(self._documents(path), name)
             if self._bytes_read == before:
                 raise InputError(printable(f"{name}: is empty; did the command that writes it fail?"))
 
-    def _put(self, pieces: Iterable[RawDocument], source: str) -> None:
+    def _put(self, documents: Iterable[RawDocument], source: str) -> None:
         put = self._store.put
         try:
-            for kind, found in self._decoder.objects(pieces, source):
+            for kind, found in self._decoder.objects(documents, source):
                 put(kind, found, source)
         except Unreadable as error:
             raise InputError(printable(f"{source}: {error}")) from None
 
-    def _pieces(self, path: Path | None) -> Iterator[RawDocument]:
+    def _documents(self, path: Path | None) -> Iterator[RawDocument]:
         first, chunks = sources.peek(sources.text_of(path, self._count))
         if _TABLE.match(first) or _DESCRIPTION.match(first):
             what = "table" if _TABLE.match(first) else "`describe`"
             raise Unreadable(f"line 1: this is kubectl's {what} output; use `kubectl get` with `-o json` or `-o yaml`")
-        if complaint := _KUBECTL_ERROR.match(first):
-            raise Unreadable(f"line 1: this is an error message: {complaint[0].strip()[:200].decode(errors='replace')}")
-        yield from pieces_of(chunks)
+        if message := _KUBECTL_ERROR.match(first):
+            raise Unreadable(f"line 1: this is an error message: {message[0].strip()[:200].decode(errors='replace')}")
+        yield from documents_of(chunks)
 
     def _count(self, size: int) -> None:
         self._bytes_read += size
@@ -87,8 +99,8 @@ class Reader:
             self._progress(self._bytes_read)
 
 
-def pieces_of(chunks: Iterator[bytes]) -> Iterator[RawDocument]:
-    """JSON or YAML, told by how it starts."""
+def documents_of(chunks: Iterator[bytes]) -> Iterator[RawDocument]:
+    """JSON if it starts with a bracket or a brace, otherwise YAML."""
     first, chunks = sources.peek(chunks)
     if re.match(rb"\s*[{\[]", first):
         return read_json(chunks)

@@ -1,20 +1,64 @@
 """Every kind that kubestow reads. Decoding, live listing, snapshot files and the planner's RBAC follow from it."""
 
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import Any
+
 from kubestow.api import kinds
+from kubestow.api.errors import InputError
 from kubestow.api.kind import Kind, ReadBy
 from kubestow.api.meta import Object
 from kubestow.engine import plugins
+from kubestow.manifests.controllers import daemon_sets, deployments, jobs, stateful_sets
+from kubestow.manifests.controllers.adapter import WorkloadAdapter
 
-KINDS = {(kind.group, kind.name): kind for kind in (*kinds.BUILT_IN, *plugins.KINDS)}
-"""By API group and kind."""
+ADAPTERS: tuple[WorkloadAdapter[Any], ...] = (
+    deployments.DeploymentAdapter(),
+    deployments.ReplicaSetAdapter(kinds.REPLICA_SET),
+    deployments.ReplicaSetAdapter(kinds.REPLICATION_CONTROLLER),
+    stateful_sets.StatefulSetAdapter(),
+    daemon_sets.DaemonSetAdapter(),
+    jobs.JobAdapter(),
+    jobs.CronJobAdapter(),
+)
+"""A new workload kind needs a line here, and nothing else outside its own module."""
 
-BY_API_VERSION = {
-    (kind.api_version_of(version), kind.name): (kind, conversion)
-    for kind in KINDS.values()
-    for version, conversion in kind.versions.items()
-}
+
+class Registry:
+    """The built-in kinds, those of adapters and built-in plugins, and `further` ones of a user's plugins."""
+
+    def __init__(self, further: Iterable[Kind[Object]] = ()) -> None:
+        self.adapters: dict[Kind[Object], WorkloadAdapter[Any]] = {adapter.kind: adapter for adapter in ADAPTERS}
+        self.controller_kinds = tuple(kind for kind, adapter in self.adapters.items() if adapter.replaces_pods)
+        self.plugin_kinds = (*plugins.KINDS, *further)
+        self.kinds: dict[tuple[str, str], Kind[Object]] = {}
+        """By API group and kind."""
+        for kind in (*kinds.BUILT_IN, *self.adapters, *self.plugin_kinds):
+            if self.kinds.setdefault((kind.group, kind.name), kind) is not kind:
+                raise InputError(f"the kind {kind} is declared twice; use one Kind for it")
+        self.by_api_version = {
+            (kind.api_version_of(version), kind.name): (kind, conversion)
+            for kind in self.kinds.values()
+            for version, conversion in kind.versions.items()
+        }
 
 
 def read_by(role: ReadBy) -> list[Kind[Object]]:
     """The kinds that a role reads live, whichever plugins it runs."""
-    return [kind for kind in KINDS.values() if role in kind.read_by]
+    return [kind for kind in Registry().kinds.values() if role in kind.read_by]
+
+
+def planner_role() -> dict[str, Any]:
+    """The ClusterRole with which the planner can list all that it reads."""
+    resources = defaultdict(list)
+    for kind in read_by(ReadBy.PLANNER):
+        resources[kind.group].append(kind.plural)
+    return {
+        "apiVersion": "rbac.authorization.k8s.io/v1",
+        "kind": "ClusterRole",
+        "metadata": {"name": "kubestow-planner"},
+        "rules": [
+            {"apiGroups": [group], "resources": sorted(names), "verbs": ["list"]}
+            for group, names in sorted(resources.items())
+        ],
+    }

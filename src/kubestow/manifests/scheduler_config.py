@@ -1,4 +1,7 @@
-"""A KubeSchedulerConfiguration from a file, rejected where kube-scheduler would refuse to start with it."""
+"""A KubeSchedulerConfiguration from a file, rejected where kube-scheduler would refuse to start with it.
+
+Mirrors `pkg/scheduler/apis/config/validation/validation.go`.
+"""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -16,7 +19,7 @@ from kubestow.manifests.decode.decoder import without_nulls
 from kubestow.manifests.decode.errors import described
 from kubestow.manifests.read import sources
 from kubestow.manifests.read.documents import Unreadable
-from kubestow.manifests.reader import pieces_of
+from kubestow.manifests.reader import documents_of
 
 _KIND = "KubeSchedulerConfiguration"
 _NAMES_KIND = re.compile(rf"""kind["']?\s*:\s*["']?{_KIND}""")
@@ -97,7 +100,7 @@ def load_scheduler_config(path: sources.Source) -> SchedulerConfig:
 
 
 def _values(chunks: Iterator[bytes]) -> Iterator[object]:
-    return (msgspec.json.decode(data) for data, _, _ in pieces_of(chunks))
+    return (msgspec.json.decode(data) for data, _, _ in documents_of(chunks))
 
 
 def _configurations(values: Iterable[object]) -> Iterator[dict[str, Any]]:
@@ -128,16 +131,16 @@ def _checked(value: dict[str, Any]) -> SchedulerConfig:
             len(document.profiles) > 1 and "schedulerName" not in value["profiles"][index]
         ):
             raise Unreadable(f"profiles[{index}].schedulerName: is missing")
-        if fault := next(_profile_faults(profile), None):
-            raise Unreadable(f"profiles[{index}].{fault}")
-    if fault := next(_extender_faults(document.extenders), None):
-        raise Unreadable(fault)
+        if cause := next(_profile_errors(profile), None):
+            raise Unreadable(f"profiles[{index}].{cause}")
+    if cause := next(_extender_errors(document.extenders), None):
+        raise Unreadable(cause)
     config = SchedulerConfig(document.profiles, document.extenders)
     Handle(config.replace(extenders=()))  # the plugins check their own arguments
     return config
 
 
-def _profile_faults(profile: Profile) -> Iterator[str]:
+def _profile_errors(profile: Profile) -> Iterator[str]:
     for point, plugins in profile.plugins.items():
         for index, entry in enumerate(plugins.enabled):
             if not 0 <= entry.weight < 2**31:
@@ -161,7 +164,7 @@ def _may_be_served(profile: Profile, point: str, default: str) -> bool:
     return served
 
 
-def _extender_faults(extenders: tuple[Extender, ...]) -> Iterator[str]:
+def _extender_errors(extenders: tuple[Extender, ...]) -> Iterator[str]:
     for index, extender in enumerate(extenders):
         if extender.prioritize_verb and extender.weight <= 0:
             yield f"extenders[{index}].weight: must be positive, as there is a prioritizeVerb"

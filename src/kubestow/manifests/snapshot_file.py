@@ -12,7 +12,7 @@ import msgspec
 
 from kubestow.api.kind import Kind
 from kubestow.api.meta import Object, Struct, Time, encode_hook, to_builtins
-from kubestow.api.policy import PodDisruptionBudget
+from kubestow.manifests.annotations import KEPT, KEPT_BY_FIRST_RELEASE
 from kubestow.manifests.read.documents import Unreadable
 
 FORMAT_VERSION = 1
@@ -25,6 +25,9 @@ class SnapshotFile:
     time: datetime
     objects: list[tuple[Kind[Object], Object]]
     warnings: list[str]
+    kept_annotations: frozenset[str] = KEPT
+    further_kinds: tuple[Kind[Object], ...] = ()
+    """The kinds of a user's plugins that were listed too."""
 
 
 class _FormatVersion(Struct, frozen=True):
@@ -34,9 +37,14 @@ class _FormatVersion(Struct, frozen=True):
 class SnapshotHeader(_FormatVersion, frozen=True):
     time: Time
     warnings: tuple[str, ...] = ()
+    kept_annotations: tuple[str, ...] | None = None
+
+    @property
+    def kept(self) -> frozenset[str]:
+        return KEPT_BY_FIRST_RELEASE if self.kept_annotations is None else frozenset(self.kept_annotations)
 
 
-def read_stamp(data: msgspec.Raw) -> SnapshotHeader:
+def read_header(data: msgspec.Raw) -> SnapshotHeader:
     """Raises Unreadable."""
     try:
         if (version := msgspec.json.decode(data, type=_FormatVersion).format_version) > FORMAT_VERSION:
@@ -49,11 +57,13 @@ def read_stamp(data: msgspec.Raw) -> SnapshotHeader:
         raise Unreadable(f"the snapshot is damaged: {error}") from None
 
 
-def encoded(capture: SnapshotFile) -> Iterator[bytes]:
+def encoded(snapshot: SnapshotFile) -> Iterator[bytes]:
     """One object a line."""
-    stamp = SnapshotHeader(FORMAT_VERSION, capture.time, tuple(capture.warnings))
-    yield b'{"apiVersion":"v1","kind":"List","items":[\n' + _typed("kubestow.io/v1alpha1", "Snapshot", stamp)
-    for kind, found in capture.objects:
+    header = SnapshotHeader(
+        FORMAT_VERSION, snapshot.time, tuple(snapshot.warnings), tuple(sorted(snapshot.kept_annotations))
+    )
+    yield b'{"apiVersion":"v1","kind":"List","items":[\n' + _typed("kubestow.io/v1alpha1", "Snapshot", header)
+    for kind, found in snapshot.objects:
         yield b",\n" + _typed(kind.api_version, kind.name, _as_on_the_wire(kind, found))
     yield b"\n]}\n"
 
@@ -63,13 +73,8 @@ def _typed(api_version: str, kind: str, body: object) -> bytes:
 
 
 def _as_on_the_wire(kind: Kind[Object], found: Object) -> object:
-    """Undoes what `upgrades` does to the preferred versions."""
-    if isinstance(found, PodDisruptionBudget) and found.status:
-        value = to_builtins(found)
-        value["status"]["disruptionsAllowed"] = found.status.disruptions_allowed
-        return value
-    if kind.name == "ReplicationController":
-        value = to_builtins(found)
-        value["spec"]["selector"] = value["spec"].get("selector", {}).get("matchLabels", {})
-        return value
-    return found
+    if not kind.to_wire:
+        return found
+    value = to_builtins(found)
+    kind.to_wire(value)
+    return value

@@ -1,4 +1,4 @@
-"""Warnings, each said once however many objects it concerns."""
+"""Warnings, each given once however many objects it concerns."""
 
 from collections.abc import Iterable
 
@@ -14,7 +14,7 @@ class Warnings:
         self._subjects.setdefault(message, {})[subject] = None
 
     def carry(self, lines: Iterable[str]) -> None:
-        """Take over the warnings of an earlier reading."""
+        """Add finished lines, such as those in a snapshot file."""
         self._carried += lines
 
     def lines(self) -> list[str]:

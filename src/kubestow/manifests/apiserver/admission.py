@@ -1,9 +1,13 @@
-"""What the API server adds to a new pod, in its order: defaults, then admission plugins, then label keys."""
+"""What the API server adds to a new pod, in its order: defaults, then admission plugins, then matchLabelKeys.
+
+The plugins are those of `plugin/pkg/admission`: limitranger, defaulttolerationseconds, priority and runtimeclass.
+"""
 
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
 from kubestow.api import kinds
+from kubestow.api.limit_range import LimitRange
 from kubestow.api.meta import Object, ObjectMeta
 from kubestow.api.pod import (
     Container,
@@ -15,11 +19,11 @@ from kubestow.api.pod import (
     Resources,
     TopologySpreadConstraint,
 )
+from kubestow.api.priority_class import PriorityClass
 from kubestow.api.quantity import Quantity
 from kubestow.api.resources import CPU, MEMORY, is_huge_pages, peak_limits, peak_requests, quantities
 from kubestow.api.selectors import LabelSelector, Requirement
 from kubestow.api.taints import OUTAGE_TOLERATIONS, Toleration
-from kubestow.api.workloads import LimitRange, PriorityClass
 from kubestow.manifests.apiserver.store import Store
 from kubestow.manifests.apiserver.validation import InvalidObject, check_limit, check_pod
 from kubestow.manifests.warnings import Warnings
@@ -35,8 +39,8 @@ _NO_DEFAULTS = Resources()
 
 
 class Admission:
-    def __init__(self, store: Store, notes: Warnings) -> None:
-        self._notes = notes
+    def __init__(self, store: Store, warnings: Warnings) -> None:
+        self._warnings = warnings
         self._runtimes = store.all(kinds.RUNTIME_CLASS)
         self._priorities = _classes_in_use(store) | _SYSTEM_CLASSES | store.all(kinds.PRIORITY_CLASS)
         defaults = [each for each in self._priorities.values() if each.global_default]
@@ -53,12 +57,12 @@ class Admission:
         return pod.spec if pod.metadata.uid else self.admit(pod.spec, pod.metadata, "Pod")
 
     def of_template(self, kind: str, workload: Object, template: PodTemplate) -> PodSpec:
-        """The spec of the pods that a workload would make. Raises Rejected."""
+        """The spec of the pods that a workload would make. Raises InvalidObject."""
         meta = template.metadata.replace(name=workload.name, namespace=workload.namespace)
         return self.admit(template.spec, meta, kind)
 
     def admit(self, written: PodSpec, meta: ObjectMeta, kind: str) -> PodSpec:
-        """The spec that the server would store; the same object for the same question. Raises Rejected."""
+        """The spec that the server would store; equal arguments give the same object. Raises InvalidObject."""
         key = id(written), meta.namespace
         if not (known := self._admitted.get(key)):
             known = self._admitted[key] = self._with_defaults(written, meta, kind), _label_keys(written), written
@@ -85,7 +89,7 @@ class Admission:
             memory = container.resources.requests.get(MEMORY)
             if memory and memory.value < 1000 and memory.text.endswith("m"):
                 message = f"a memory request of {memory} is in thousandths of a byte; did you mean {memory.milli}Mi?"
-                self._notes.add(message, f"{kind} {meta.namespace}/{meta.name}")
+                self._warnings.add(message, f"{kind} {meta.namespace}/{meta.name}")
         for limit_range in ranges:
             for limit in limit_range.spec.limits:
                 check_limit(spec, limit, limit_range.name)
@@ -97,7 +101,7 @@ class Admission:
         found = self._priorities.get(name, _NO_CLASS) if spec.priority is None or name else _NO_CLASS
         if name not in self._priorities and spec.priority is None:
             message = f"PriorityClass {name} is not in the input, so priority 0 is assumed"
-            self._notes.add(message, f"{kind} {meta.namespace}/{meta.name}")
+            self._warnings.add(message, f"{kind} {meta.namespace}/{meta.name}")
         return {
             "priority": found.value if spec.priority is None else spec.priority,
             "priority_class_name": name or found.name,
@@ -108,7 +112,7 @@ class Admission:
         name = spec.runtime_class_name
         if not (runtime := self._runtimes.get(name)):
             message = f"RuntimeClass {name} is not in the input, so its overhead and node selector are not applied"
-            self._notes.add(message, f"{kind} {meta.namespace}/{meta.name}")
+            self._warnings.add(message, f"{kind} {meta.namespace}/{meta.name}")
             return spec
         for label, value in runtime.scheduling.node_selector.items():
             if spec.node_selector.get(label, value) != value:

@@ -1,4 +1,4 @@
-"""The second stage: the objects by kind and name, where a later one replaces an earlier one."""
+"""The objects by kind and name, where a later one replaces an earlier one."""
 
 from collections import defaultdict
 from collections.abc import Iterator

@@ -1,8 +1,12 @@
-"""What the API server would reject in a pod, as far as it bears on placement."""
+"""What the API server would reject in a pod, as far as it bears on placement.
+
+Mirrors parts of `pkg/apis/core/validation/validation.go`.
+"""
 
 from collections.abc import Iterator, Mapping
 from functools import lru_cache
 
+from kubestow.api.limit_range import LimitRangeItem
 from kubestow.api.meta import Object
 from kubestow.api.node import Node
 from kubestow.api.node_group import NodeGroup
@@ -22,7 +26,6 @@ from kubestow.api.resources import (
     peak_requests,
 )
 from kubestow.api.topology import NodeResourceTopology
-from kubestow.api.workloads import LimitRangeItem
 from kubestow.manifests.read import limits
 
 
@@ -33,8 +36,8 @@ class InvalidObject(Exception):
 def check_amounts(resources: Mapping[str, Quantity], field: str) -> None:
     for name, amount in resources.items():
         if not 0 <= amount_of(name, amount) <= limits.AMOUNT:
-            fault = "is negative" if amount.nano < 0 else "is beyond the limit of 2^56 bytes, millicores or devices"
-            raise InvalidObject(f"{field}[{name}]: {amount} {fault}")
+            error = "is negative" if amount.nano < 0 else "is beyond the limit of 2^56 bytes, millicores or devices"
+            raise InvalidObject(f"{field}[{name}]: {amount} {error}")
 
 
 def check_stored(found: Object) -> None:

@@ -1,12 +1,12 @@
-"""What all controllers do alike: making and naming pods, and finding the ones that a changed template outdates."""
+"""What all controllers share: creating and naming pods, and finding those of an outdated template."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import count, islice
 
 from kubestow.api import kinds
 from kubestow.api.cluster import Cluster
 from kubestow.api.daemons import DaemonSet
-from kubestow.api.kinds import BY_NAME
+from kubestow.api.kind import Kind
 from kubestow.api.meta import Object, ObjectMeta, OwnerReference
 from kubestow.api.pod import Pod, PodTemplate
 from kubestow.api.policy import Controller
@@ -14,36 +14,50 @@ from kubestow.api.selectors import LabelSelector
 from kubestow.api.workloads import Replicated
 from kubestow.manifests.apiserver.admission import Admission
 from kubestow.manifests.apiserver.store import Store
-from kubestow.manifests.controllers.owners import Owners
+from kubestow.manifests.controllers.owners import Owner, Owners, active, as_owner
 from kubestow.manifests.controllers.revisions import Revisions
 from kubestow.manifests.read import limits
 from kubestow.manifests.warnings import Warnings
 
 
 class InvalidWorkload(Exception):
-    """A fault outside the pod template."""
+    """An invalid field outside the pod template. The message begins with the field."""
 
 
 class ControllerContext:
-    def __init__(self, store: Store, cluster: Cluster, admission: Admission, notes: Warnings) -> None:
+    def __init__(
+        self,
+        store: Store,
+        cluster: Cluster,
+        admission: Admission,
+        warnings: Warnings,
+        workload_kinds: Iterable[Kind[Object]],
+    ) -> None:
         self.store = store
         self.cluster = cluster
         self.admission = admission
-        self.owners = Owners(store)
-        self._notes = notes
+        self.owners = Owners(store, workload_kinds)
+        self._warnings = warnings
         self._pods = store.all(kinds.POD)
         self._stateful_sets = store.all(kinds.STATEFUL_SET)
         self._revisions = Revisions(store, self.owners, admission)
         self._named: set[str] = set()
         self._made = 0
+        self.created: dict[Owner, list[Pod]] = {}
+        """The missing pods of the workloads that have been expanded so far."""
 
-    def register(self, kind: str, meta: ObjectMeta, selector: LabelSelector | None) -> OwnerReference:
-        controller = Controller(meta, kind, selector)
+    def pods_under(self, kind: Kind[Object], workload: Object) -> list[Pod]:
+        """The active and the missing pods of a workload and of all that it owns."""
+        family = self.owners.with_dependents(as_owner(kind, workload))
+        return [pod for each in family for pod in (*active(self.owners.pods(each)), *self.created.get(each, ()))]
+
+    def register(self, kind: Kind[Object], meta: ObjectMeta, selector: LabelSelector | None) -> OwnerReference:
+        controller = Controller(meta, kind.qualified_name, selector)
         self.cluster.controllers[controller.key] = controller
         return reference(kind, meta)
 
     def template(
-        self, kind: str, workload: Object, template: PodTemplate, owner: OwnerReference, labels: dict[str, str]
+        self, kind: Kind[Object], workload: Object, template: PodTemplate, owner: OwnerReference, labels: dict[str, str]
     ) -> PodTemplate:
         meta = ObjectMeta(
             workload.name,
@@ -53,22 +67,24 @@ class ControllerContext:
             owner_references=(owner,),
         )
         if not workload.metadata.uid:
-            self.admission.admit(template.spec, meta, kind)
+            self.admission.admit(template.spec, meta, kind.name)
         return PodTemplate(meta, template.spec)
 
-    def replicas(self, kind: str, workload: Object, template: PodTemplate, missing: int) -> Iterator[Pod]:
+    def replicas(
+        self, kind: Kind[Object], workload: Object, template: PodTemplate, missing: int, prefix: str = ""
+    ) -> Iterator[Pod]:
         self.count(missing)
-        for name in islice(self.free_names(workload.namespace, workload.name), max(0, missing)):
+        for name in islice(self.free_names(workload.namespace, prefix or workload.name), max(0, missing)):
             yield self.pod(kind, template, name, {})
 
-    def pod(self, kind: str, template: PodTemplate, name: str, labels: dict[str, str]) -> Pod:
+    def pod(self, kind: Kind[Object], template: PodTemplate, name: str, labels: dict[str, str]) -> Pod:
         meta = template.metadata.replace(labels=template.metadata.labels | labels) if labels else template.metadata
-        return Pod(meta.replace(name=name), self.admission.admit(template.spec, meta, kind))
+        return Pod(meta.replace(name=name), self.admission.admit(template.spec, meta, kind.name))
 
-    def free_names(self, namespace: str, stem: str, *, bare: bool = False) -> Iterator[str]:
-        """`stem-0`, `stem-1` and so on, without the names that other pods have or StatefulSets will need."""
+    def free_names(self, namespace: str, prefix: str, *, bare: bool = False) -> Iterator[str]:
+        """`prefix-0`, `prefix-1` and so on, without the names that other pods have or StatefulSets will need."""
         for number in count(-1 if bare else 0):
-            name = stem if number < 0 else f"{stem}-{number}"
+            name = prefix if number < 0 else f"{prefix}-{number}"
             key = f"{namespace}/{name}"
             if key not in self._pods and key not in self._named and not self._is_reserved(key):
                 self._named.add(key)
@@ -87,33 +103,35 @@ class ControllerContext:
             )
 
     def split(
-        self, kind: str, workload: Replicated | DaemonSet, running: list[Pod], held: str
+        self, kind: Kind[Object], workload: Replicated | DaemonSet, running: list[Pod], blocked_by: str
     ) -> tuple[list[Pod], list[Pod]]:
-        """The pods of the present template, and those to be replaced unless something has `held` the rollout."""
+        """The pods of the present template, and those to be replaced unless the rollout is `blocked_by` something."""
         current, old = self._revisions.split(kind, workload, running)
-        if old and held:
-            message = f"its template has changed, but it is {held}, so the change is not tried"
-            self.note(kind, workload, message)
-        return current, [] if held else old
+        if old and blocked_by:
+            message = f"its template has changed, but it is {blocked_by}, so the change is not tried"
+            self.warn(kind, workload, message)
+        return current, [] if blocked_by else old
 
-    def note_unrolled(self, kind: str, workload: Object, template: PodTemplate, running: list[Pod]) -> None:
+    def warn_of_outdated_pods(
+        self, kind: Kind[Object], workload: Object, template: PodTemplate, running: list[Pod]
+    ) -> None:
         if running and not workload.metadata.uid:
-            wanted = self.admission.of_template(kind, workload, template)
-            if not all(self._revisions.asks_the_same(pod, wanted) for pod in running):
+            wanted = self.admission.of_template(kind.name, workload, template)
+            if not all(self._revisions.has_same_requests(pod, wanted) for pod in running):
                 message = "asks for other resources than its running pods; this kind has no rollout, so they stay"
-                self.note(kind, workload, message)
+                self.warn(kind, workload, message)
 
-    def note_surplus(self, kind: str, workload: Object, surplus: int) -> None:
+    def warn_of_surplus(self, kind: Kind[Object], workload: Object, surplus: int) -> None:
         if surplus > 0 and not workload.metadata.uid:
             message = "has more pods than replicas; scaling down is not simulated, so they stay"
-            self.note(kind, workload, message)
+            self.warn(kind, workload, message)
 
-    def note(self, kind: str, workload: Object, message: str) -> None:
-        self._notes.add(message, f"{kind} {workload.key}")
+    def warn(self, kind: Kind[Object], workload: Object, message: str) -> None:
+        self._warnings.add(message, f"{kind.name} {workload.key}")
 
 
-def reference(kind: str, meta: ObjectMeta) -> OwnerReference:
-    return OwnerReference(kind, meta.name, BY_NAME[kind].api_version, meta.uid, controller=True)
+def reference(kind: Kind[Object], meta: ObjectMeta) -> OwnerReference:
+    return OwnerReference(kind.name, meta.name, kind.api_version, meta.uid, controller=True)
 
 
 def is_index(text: str) -> bool:

@@ -1,26 +1,41 @@
-"""DaemonSets: a pod for each node that suits."""
+"""DaemonSets: a pod for each eligible node. Mirrors `pkg/controller/daemon`."""
 
 from collections.abc import Iterator
 
 from kubestow.api.daemons import DaemonSet
+from kubestow.api.kinds import DAEMON_SET
 from kubestow.api.pod import Pod
+from kubestow.api.pod_set import MAIN, PodSet
 from kubestow.api.rollout import IntOrPercent, Rollout, pods_in
+from kubestow.manifests.controllers.adapter import WorkloadAdapter
 from kubestow.manifests.controllers.context import ControllerContext, reference
-from kubestow.manifests.controllers.owners import active
+from kubestow.manifests.controllers.owners import active, as_owner
 from kubestow.manifests.controllers.revisions import REVISION, newest, template_hash
-from kubestow.manifests.controllers.strategy import on_delete, shares
+from kubestow.manifests.controllers.strategy import on_delete, rolling_update_limits
 
 
-def daemon_set_pods(context: ControllerContext, daemon_set: DaemonSet) -> Iterator[Pod]:
+class DaemonSetAdapter(WorkloadAdapter[DaemonSet]):
+    kind = DAEMON_SET
+    replaces_pods = False
+
+    def pod_sets(self, workload: DaemonSet) -> list[PodSet]:
+        """The count is for one node."""
+        return [PodSet(MAIN, workload.spec.template, 1)]
+
+    def missing_pods(self, context: ControllerContext, workload: DaemonSet) -> Iterator[Pod]:
+        return _daemon_set_pods(context, workload)
+
+
+def _daemon_set_pods(context: ControllerContext, daemon_set: DaemonSet) -> Iterator[Pod]:
     template, strategy = daemon_set.spec.template, daemon_set.spec.update_strategy
-    limits = shares(strategy, "updateStrategy", 0, 1)
-    pods = context.owners.pods(("DaemonSet", daemon_set.namespace, daemon_set.name))
-    current, old = context.split("DaemonSet", daemon_set, active(pods), on_delete(strategy))
-    model = newest(current)
+    limits = rolling_update_limits(strategy, "updateStrategy", 0, 1)
+    pods = context.owners.pods(as_owner(DAEMON_SET, daemon_set))
+    current, old = context.split(DAEMON_SET, daemon_set, active(pods), on_delete(strategy))
+    newest_pod = newest(current)
     labels = {REVISION: template_hash(template), "pod-template-generation": "1"}
-    labels |= {key: model.labels[key] for key in labels if model and key in model.labels}
-    template = context.template("DaemonSet", daemon_set, template, reference("DaemonSet", daemon_set.metadata), labels)
-    template = template.replace(spec=context.admission.of_template("DaemonSet", daemon_set, template))
+    labels |= {key: newest_pod.labels[key] for key in labels if newest_pod and key in newest_pod.labels}
+    template = context.template(DAEMON_SET, daemon_set, template, reference(DAEMON_SET, daemon_set.metadata), labels)
+    template = template.replace(spec=context.admission.of_template(DAEMON_SET.name, daemon_set, template))
     daemon_set = daemon_set.replace(spec=daemon_set.spec.replace(template=template))
     if not daemon_set.metadata.deletion_timestamp:
         context.cluster.daemon_sets[daemon_set.key] = daemon_set
@@ -52,7 +67,7 @@ def _rollout(
     pairs = sorted(pairs, key=lambda pair: (pair[1] is None, pair[0].ready))
     new = tuple(new for _, new in pairs if new)
     replicas = len(current) + len(new)
-    surge, unavailable = (pods_in(share, replicas, up=True) for share in limits)
+    surge, unavailable = (pods_in(each, replicas, up=True) for each in limits)
     return Rollout(
         kind="DaemonSet",
         key=workload.key,

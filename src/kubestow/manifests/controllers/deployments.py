@@ -1,72 +1,89 @@
-"""Deployments, and the ReplicaSets and ReplicationControllers that stand alone."""
+"""Deployments, and the ReplicaSets and ReplicationControllers that stand alone.
+
+Mirrors `pkg/controller/deployment` and `pkg/controller/replicaset`.
+"""
 
 from collections import Counter
 from collections.abc import Iterator
 
-from kubestow.api import kinds
+from kubestow.api.kind import Kind
+from kubestow.api.kinds import DEPLOYMENT, REPLICA_SET
 from kubestow.api.meta import ObjectMeta
 from kubestow.api.pod import Pod
 from kubestow.api.rollout import Rollout, pods_in
 from kubestow.api.selectors import Requirement
 from kubestow.api.workloads import Replicated
 from kubestow.manifests.controllers.context import ControllerContext, reference
-from kubestow.manifests.controllers.owners import TEMPLATE_HASH, active
+from kubestow.manifests.controllers.owners import TEMPLATE_HASH, active, as_owner
+from kubestow.manifests.controllers.replicated import ReplicatedAdapter
 from kubestow.manifests.controllers.revisions import newest, same_template, template_hash
-from kubestow.manifests.controllers.strategy import shares
+from kubestow.manifests.controllers.strategy import rolling_update_limits
 
 
-def deployment_pods(context: ControllerContext, deployment: Replicated) -> Iterator[Pod]:
-    spec, namespace = deployment.spec, deployment.namespace
+class DeploymentAdapter(ReplicatedAdapter):
+    kind = DEPLOYMENT
+    replaces_pods = False  # its ReplicaSets do
+
+    def reconcile(self, context: ControllerContext, workload: Replicated) -> Iterator[Pod]:
+        return _deployment_pods(context, workload)
+
+
+def _deployment_pods(context: ControllerContext, deployment: Replicated) -> Iterator[Pod]:
+    spec, namespace, me = deployment.spec, deployment.namespace, as_owner(DEPLOYMENT, deployment)
     selector, (_, unavailable) = deployment.selector, _limits(deployment)
-    sets = context.owners.children(("Deployment", namespace, deployment.name))
+    sets = [each for each in context.owners.children(me) if each[0] == REPLICA_SET.name]
     # A bare pod is adopted only if it carries a ReplicaSet's hash.
     hashed = selector.replace(match_expressions=(*selector.match_expressions, Requirement(TEMPLATE_HASH, "Exists")))
     running = [pod for each in sets for pod in context.owners.pods(each) if selector.matches(pod.labels)]
-    running = active(running + context.owners.pods(("Deployment", namespace, deployment.name), hashed))
-    current, old = context.split("Deployment", deployment, running, held="paused" if spec.paused else "")
-    model = newest(current)
+    running = active(running + context.owners.pods(me, hashed))
+    current, old = context.split(DEPLOYMENT, deployment, running, blocked_by="paused" if spec.paused else "")
+    newest_pod = newest(current)
     known = (found for each in sets if (found := context.owners.replica_set(each)))
     same = [each for each in known if same_template(each.spec.template, spec.template)]
     same.sort(key=lambda each: -each.spec.replicas)
     if same:
         digest, name = same[0].spec.template.metadata.labels.get(TEMPLATE_HASH), same[0].name
-    elif model and (owner := model.metadata.controller):
-        digest, name = model.labels.get(TEMPLATE_HASH), owner.name
+    elif newest_pod and (owner := newest_pod.metadata.controller):
+        digest, name = newest_pod.labels.get(TEMPLATE_HASH), owner.name
     else:
         digest = template_hash(spec.template)
         name = f"{deployment.name}-{digest}"
     labels = {TEMPLATE_HASH: digest} if digest else {}
-    replica_set = context.store.all(kinds.REPLICA_SET).get(f"{namespace}/{name}")
-    meta = ObjectMeta(name, namespace=namespace, owner_references=(reference("Deployment", deployment.metadata),))
+    replica_set = context.store.all(REPLICA_SET).get(f"{namespace}/{name}")
+    meta = ObjectMeta(name, namespace=namespace, owner_references=(reference(DEPLOYMENT, deployment.metadata),))
     selector = selector.replace(match_labels=selector.match_labels | labels)
-    owner = context.register("ReplicaSet", replica_set.metadata if replica_set else meta, selector)
-    template = context.template("Deployment", deployment, spec.template, owner, labels)
+    owner = context.register(REPLICA_SET, replica_set.metadata if replica_set else meta, selector)
+    template = context.template(DEPLOYMENT, deployment, spec.template, owner, labels)
     if old:
-        new = list(context.replicas("Deployment", deployment, template, spec.replicas - len(current)))
+        new = list(context.replicas(DEPLOYMENT, deployment, template, spec.replicas - len(current)))
         context.cluster.rollouts.append(_rollout(deployment, current, old, new))
         return iter(())
-    context.note_surplus("Deployment", deployment, len(running) - spec.replicas)
+    context.warn_of_surplus(DEPLOYMENT, deployment, len(running) - spec.replicas)
     must_surge = spec.replicas and not unavailable and not spec.paused
     if current and must_surge and not deployment.metadata.uid:
-        pod = context.pod("Deployment", template, f"{deployment.name}:surge", {})
+        pod = context.pod(DEPLOYMENT, template, f"{deployment.name}:surge", {})
         context.cluster.surges[f"Deployment {deployment.key}"] = pod
-    return context.replicas("Deployment", deployment, template, spec.replicas - len(running))
+    return context.replicas(DEPLOYMENT, deployment, template, spec.replicas - len(running))
 
 
-def replica_set_pods(context: ControllerContext, kind: str, workload: Replicated) -> Iterator[Pod]:
-    spec, me = workload.spec, (kind, workload.namespace, workload.name)
-    parent = context.owners.parent(me)
-    managed = parent and f"{parent[1]}/{parent[2]}" in context.store.all(kinds.DEPLOYMENT)
-    if managed and f"{kind}/{workload.key}" in context.cluster.controllers:
-        return iter(())
-    owner = context.register(kind, workload.metadata, workload.selector)
-    if managed or not spec.replicas:
-        return iter(())
-    running = active(context.owners.pods(me, workload.selector))
-    context.note_unrolled(kind, workload, spec.template, running)
-    context.note_surplus(kind, workload, len(running) - spec.replicas)
-    template = context.template(kind, workload, spec.template, owner, {})
-    return context.replicas(kind, workload, template, spec.replicas - len(running))
+class ReplicaSetAdapter(ReplicatedAdapter):
+    def __init__(self, kind: Kind[Replicated]) -> None:
+        self.kind = kind
+
+    def reconcile(self, context: ControllerContext, workload: Replicated) -> Iterator[Pod]:
+        kind, spec, me = self.kind, workload.spec, as_owner(self.kind, workload)
+        parent = context.owners.parent(me)
+        managed = kind is REPLICA_SET and parent and parent[0] == DEPLOYMENT.name and context.owners.workload(parent)
+        if managed and f"{kind.name}/{workload.key}" in context.cluster.controllers:
+            return iter(())
+        owner = context.register(kind, workload.metadata, workload.selector)
+        if managed or not spec.replicas:
+            return iter(())
+        running = active(context.owners.pods(me, workload.selector))
+        context.warn_of_outdated_pods(kind, workload, spec.template, running)
+        context.warn_of_surplus(kind, workload, len(running) - spec.replicas)
+        template = context.template(kind, workload, spec.template, owner, {})
+        return context.replicas(kind, workload, template, spec.replicas - len(running))
 
 
 def _limits(deployment: Replicated) -> tuple[int, int]:
@@ -74,9 +91,12 @@ def _limits(deployment: Replicated) -> tuple[int, int]:
     replicas = deployment.spec.replicas
     if deployment.spec.strategy.type == "Recreate":
         return 0, replicas
-    surge, unavailable = shares(deployment.spec.strategy, "strategy", "25%", "25%")
-    most, fewest = pods_in(surge, replicas, up=True), min(replicas, pods_in(unavailable, replicas, up=False))
-    return most, fewest or int(not most)
+    surge, unavailable = rolling_update_limits(deployment.spec.strategy, "strategy", "25%", "25%")
+    max_surge, max_unavailable = (
+        pods_in(surge, replicas, up=True),
+        min(replicas, pods_in(unavailable, replicas, up=False)),
+    )
+    return max_surge, max_unavailable or int(not max_surge)
 
 
 def _rollout(deployment: Replicated, current: list[Pod], old: list[Pod], new: list[Pod]) -> Rollout:
@@ -84,7 +104,7 @@ def _rollout(deployment: Replicated, current: list[Pod], old: list[Pod], new: li
     return Rollout(
         kind="Deployment",
         key=deployment.key,
-        old=_least_valuable_first(old),
+        old=_in_deletion_order(old),
         new=tuple(new),
         current=tuple(current),
         replicas=deployment.spec.replicas,
@@ -94,7 +114,7 @@ def _rollout(deployment: Replicated, current: list[Pod], old: list[Pod], new: li
     )
 
 
-def _least_valuable_first(pods: list[Pod]) -> tuple[Pod, ...]:
+def _in_deletion_order(pods: list[Pod]) -> tuple[Pod, ...]:
     """As a ReplicaSet shrinks: pods without a node, then unready ones, those that share a node, and the newest."""
 
     def age(pod: Pod) -> float:

@@ -1,29 +1,63 @@
-"""Jobs, and the next run of a CronJob."""
+"""Jobs, and the next run of a CronJob. Mirrors `pkg/controller/job`."""
 
 from collections.abc import Iterable, Iterator
 from itertools import islice
 from zlib import crc32
 
+from kubestow.api.kind import Kind
+from kubestow.api.kinds import CRON_JOB, JOB
 from kubestow.api.meta import Object, ObjectMeta
 from kubestow.api.pod import Pod
+from kubestow.api.pod_set import MAIN, PodSet
 from kubestow.api.selectors import LabelSelector
-from kubestow.api.workloads import CronJob, Job
+from kubestow.api.workloads import CronJob, Job, JobSpec
+from kubestow.manifests.controllers.adapter import WorkloadAdapter
 from kubestow.manifests.controllers.context import ControllerContext, is_index, reference
-from kubestow.manifests.controllers.owners import active
+from kubestow.manifests.controllers.owners import active, as_owner
 
 _JOB_INDEX = "batch.kubernetes.io/job-completion-index"
 
 
-def cron_job_pods(context: ControllerContext, cron_job: CronJob) -> Iterator[Pod]:
+class JobAdapter(WorkloadAdapter[Job]):
+    kind = JOB
+
+    def pod_sets(self, workload: Job) -> list[PodSet]:
+        spec = workload.spec
+        return [PodSet(MAIN, spec.template, 0 if workload.finished else _parallelism(spec, workload.status.succeeded))]
+
+    def missing_pods(self, context: ControllerContext, workload: Job) -> Iterator[Pod]:
+        return _job_pods(context, workload, JOB, workload)
+
+
+class CronJobAdapter(WorkloadAdapter[CronJob]):
+    kind = CRON_JOB
+    replaces_pods = False  # its Jobs do
+
+    def pod_sets(self, workload: CronJob) -> list[PodSet]:
+        spec = workload.spec.job_template.spec
+        count = 0 if workload.spec.suspend else _parallelism(spec, 0)
+        return [PodSet(MAIN, spec.template, count, "spec.jobTemplate.spec.template")]
+
+    def missing_pods(self, context: ControllerContext, workload: CronJob) -> Iterator[Pod]:
+        return _cron_job_pods(context, workload)
+
+
+def _parallelism(spec: JobSpec, succeeded: int) -> int:
+    """How many pods should run, once this many have succeeded."""
+    left = (0 if succeeded else spec.parallelism) if spec.completions is None else spec.completions - succeeded
+    return 0 if spec.suspend else max(0, min(spec.parallelism, left))
+
+
+def _cron_job_pods(context: ControllerContext, cron_job: CronJob) -> Iterator[Pod]:
     if cron_job.spec.suspend:
-        _note_suspended(context, "CronJob", cron_job)
+        _warn_of_suspension(context, CRON_JOB, cron_job)
     elif not context.owners.is_running(cron_job):
-        owners = (reference("CronJob", cron_job.metadata),)
+        owners = (reference(CRON_JOB, cron_job.metadata),)
         meta = ObjectMeta(f"{cron_job.name}-next", namespace=cron_job.namespace, owner_references=owners)
-        yield from job_pods(context, Job(metadata=meta, spec=cron_job.spec.job_template.spec), "CronJob", cron_job)
+        yield from _job_pods(context, Job(metadata=meta, spec=cron_job.spec.job_template.spec), CRON_JOB, cron_job)
 
 
-def job_pods(context: ControllerContext, job: Job, kind: str, workload: Object) -> Iterator[Pod]:
+def _job_pods(context: ControllerContext, job: Job, kind: Kind[Object], workload: Object) -> Iterator[Pod]:
     """`workload` is the Job itself, or the CronJob that it is a run of."""
     spec = job.spec
     labels: dict[str, str] = {}
@@ -33,20 +67,18 @@ def job_pods(context: ControllerContext, job: Job, kind: str, workload: Object) 
         for prefix in ("batch.kubernetes.io/", ""):
             labels |= {f"{prefix}job-name": job.name, f"{prefix}controller-uid": uid}
         selector = LabelSelector({"batch.kubernetes.io/controller-uid": uid})
-    owner = context.register("Job", job.metadata, spec.selector or selector)
+    owner = context.register(JOB, job.metadata, spec.selector or selector)
     if job.finished:
         return
     if spec.suspend:
-        _note_suspended(context, kind, workload)
+        _warn_of_suspension(context, kind, workload)
         return
-    pods = context.owners.pods(("Job", job.namespace, job.name))
+    pods = context.owners.pods(as_owner(JOB, job))
     running = active(pods)
     # A manifest over a Job that has ended stands for a new run.
     done = [pod for pod in pods if pod.status.phase == "Succeeded" and (job.metadata.uid or running)]
-    succeeded = max(job.status.succeeded, len(done))
-    left = (0 if succeeded else spec.parallelism) if spec.completions is None else spec.completions - succeeded
-    missing = min(spec.parallelism, left) - len(running)
-    context.note_unrolled(kind, workload, spec.template, running)
+    missing = _parallelism(spec, max(job.status.succeeded, len(done))) - len(running)
+    context.warn_of_outdated_pods(kind, workload, spec.template, running)
     template = context.template(kind, workload, spec.template, owner, labels)
     if spec.completion_mode == "NonIndexed":
         yield from context.replicas(kind, workload, template, missing)
@@ -59,9 +91,9 @@ def job_pods(context: ControllerContext, job: Job, kind: str, workload: Object) 
         yield context.pod(kind, template, name, {_JOB_INDEX: str(index)})
 
 
-def _note_suspended(context: ControllerContext, kind: str, workload: Object) -> None:
+def _warn_of_suspension(context: ControllerContext, kind: Kind[Object], workload: Object) -> None:
     if not workload.metadata.uid:
-        context.note(kind, workload, "suspended, so it makes no pods")
+        context.warn(kind, workload, "suspended, so it makes no pods")
 
 
 def _indexes_outside(spans: str, end: int) -> Iterable[int]:

@@ -2,9 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
+from typing import cast
 
 from kubestow.api import kinds
-from kubestow.api.meta import ObjectMeta
+from kubestow.api.kind import Kind
+from kubestow.api.meta import Object, ObjectMeta
 from kubestow.api.pod import Pod
 from kubestow.api.selectors import LabelSelector
 from kubestow.api.workloads import CronJob, Replicated
@@ -13,12 +15,16 @@ from kubestow.manifests.apiserver.store import Store
 TEMPLATE_HASH = "pod-template-hash"
 
 Owner = tuple[str, str, str]
-"""Kind, namespace and name. Not the uid, which a manifest that replaces a dumped workload lacks."""
+"""Qualified kind, namespace and name. Not the uid, which a manifest that replaces a dumped workload lacks."""
+
+
+def as_owner(kind: Kind[Object], found: Object) -> Owner:
+    return kind.qualified_name, found.namespace, found.name
 
 
 def owner_of(meta: ObjectMeta) -> Owner | None:
     owner = meta.controller if meta.owner_references else None
-    return (owner.kind, meta.namespace, owner.name) if owner else None
+    return (owner.qualified_kind, meta.namespace, owner.name) if owner else None
 
 
 class SelectorIndex:
@@ -42,7 +48,7 @@ class SelectorIndex:
 
 
 class Owners:
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, workload_kinds: Iterable[Kind[Object]]) -> None:
         self._store = store
         self._owned: dict[Owner, list[Pod]] = defaultdict(list)
         orphans = []
@@ -53,28 +59,40 @@ class Owners:
                 orphans.append(pod)
         self._orphans = SelectorIndex(orphans)
         self._children: dict[Owner, list[Owner]] = defaultdict(list)
-        sets = [("ReplicaSet", each.namespace, each.name) for each in store.all(kinds.REPLICA_SET).values()]
-        jobs = [("Job", each.namespace, each.name) for each in store.all(kinds.JOB).values()]
-        for child in dict.fromkeys([*sets, *jobs, *self._owned]):
+        self._workloads = {as_owner(kind, each): each for kind in workload_kinds for each in store.all(kind).values()}
+        parents = filter(None, (owner_of(each.metadata) for each in self._workloads.values()))
+        for child in dict.fromkeys([*self._workloads, *self._owned, *parents]):
             if parent := self.parent(child):
                 self._children[parent].append(child)
 
     def parent(self, child: Owner) -> Owner | None:
-        """The owner of a ReplicaSet or Job. Of one that is not in the input, only the name tells."""
+        """The owner's own controller. For a ReplicaSet or Job that is not in the input, it is guessed from the name."""
         kind, namespace, name = child
-        if kind not in ("ReplicaSet", "Job"):
-            return None
-        key = f"{namespace}/{name}"
-        found = self._store.all(kinds.JOB).get(key) if kind == "Job" else self.replica_set(child)
-        if found and (found.metadata.owner_references or found.metadata.uid or kind == "Job"):
-            return owner_of(found.metadata)
-        stem, _, suffix = name.rpartition("-")
-        if kind == "Job":
-            return ("CronJob", namespace, stem) if suffix.isdigit() else None
-        return ("Deployment", namespace, stem) if not found or TEMPLATE_HASH in found.labels else None
+        found = (
+            self._store.all(kinds.POD).get(f"{namespace}/{name}") if kind == kinds.POD.name else self.workload(child)
+        )
+        prefix, _, suffix = name.rpartition("-")
+        if kind == kinds.JOB.name and not found:
+            return (kinds.CRON_JOB.name, namespace, prefix) if suffix.isdigit() else None
+        if kind == kinds.REPLICA_SET.name and not (found and (found.metadata.owner_references or found.metadata.uid)):
+            return (kinds.DEPLOYMENT.name, namespace, prefix) if not found or TEMPLATE_HASH in found.labels else None
+        return owner_of(found.metadata) if found else None
 
     def replica_set(self, owner: Owner) -> Replicated | None:
-        return self._store.all(kinds.REPLICA_SET).get(f"{owner[1]}/{owner[2]}")
+        found = self.workload(owner)
+        return cast(Replicated | None, found) if owner[0] == kinds.REPLICA_SET.name else None
+
+    def workload(self, owner: Owner) -> Object | None:
+        return self._workloads.get(owner)
+
+    def with_dependents(self, owner: Owner) -> list[Owner]:
+        """The owner and every owner below it."""
+        family, seen = [owner], {owner}
+        for member in family:
+            new = [child for child in self.children(member) if child not in seen]
+            family += new
+            seen.update(new)
+        return family
 
     def children(self, parent: Owner) -> list[Owner]:
         return self._children.get(parent, [])
@@ -86,9 +104,10 @@ class Owners:
 
     def is_running(self, cron_job: CronJob) -> bool:
         jobs = self._store.all(kinds.JOB)
+        runs = [run for run in self.children(as_owner(kinds.CRON_JOB, cron_job)) if run[0] == kinds.JOB.name]
         return bool(cron_job.status.active) or any(
             not job.finished if (job := jobs.get(f"{run[1]}/{run[2]}")) else bool(active(self.pods(run)))
-            for run in self.children(("CronJob", cron_job.namespace, cron_job.name))
+            for run in runs
         )
 
 

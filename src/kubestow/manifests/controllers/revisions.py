@@ -3,12 +3,13 @@
 from zlib import crc32
 
 from kubestow.api.daemons import DaemonSet
-from kubestow.api.kinds import BY_NAME
-from kubestow.api.meta import signature
+from kubestow.api.kind import Kind
+from kubestow.api.kinds import DEPLOYMENT
+from kubestow.api.meta import Object, signature
 from kubestow.api.pod import Container, EmptyDir, Pod, PodSpec, PodTemplate
 from kubestow.api.resources import pod_requests
 from kubestow.api.workloads import Replicated
-from kubestow.manifests.annotations import needed
+from kubestow.manifests.annotations import kept
 from kubestow.manifests.apiserver.admission import Admission
 from kubestow.manifests.apiserver.store import Store
 from kubestow.manifests.controllers.owners import TEMPLATE_HASH, Owners, owner_of
@@ -19,34 +20,36 @@ REVISION = "controller-revision-hash"
 class Revisions:
     def __init__(self, store: Store, owners: Owners, admission: Admission) -> None:
         self._store = store
-        self._census = owners
+        self._owners = owners
         self._admission = admission
 
-    def split(self, kind: str, workload: Replicated | DaemonSet, running: list[Pod]) -> tuple[list[Pod], list[Pod]]:
+    def split(
+        self, kind: Kind[Object], workload: Replicated | DaemonSet, running: list[Pod]
+    ) -> tuple[list[Pod], list[Pod]]:
         """The pods that have the workload's template, and those that a manifest would replace."""
         if workload.metadata.uid or not running:
             return running, []
-        template, before = workload.spec.template, self._store.replaced(BY_NAME[kind], workload.key)
-        wanted = self._admission.of_template(kind, workload, template)
+        template, before = workload.spec.template, self._store.replaced(kind, workload.key)
+        wanted = self._admission.of_template(kind.name, workload, template)
         verdicts: dict[int, bool] = {}
 
         def is_current(pod: Pod) -> bool:
-            # Webhooks and resizing change pods, so the template that a pod was made from is the better witness.
+            # Webhooks and resizing change pods, so compare the template that the pod was created from.
             owner = owner_of(pod.metadata)
-            maker = (self._census.replica_set(owner) if owner and kind == "Deployment" else None) or before
-            if not isinstance(maker, Replicated | DaemonSet):
+            source = (self._owners.replica_set(owner) if owner and kind is DEPLOYMENT else None) or before
+            if not isinstance(source, Replicated | DaemonSet):
                 return template.metadata.labels.items() <= pod.labels.items() and self._resembles(pod, wanted)
-            if id(maker) not in verdicts:
-                verdicts[id(maker)] = same_template(maker.spec.template, template)
-            latest = maker.status.update_revision if isinstance(maker, Replicated) else ""
-            return verdicts[id(maker)] and (not latest or pod.labels.get(REVISION, latest) == latest)
+            if id(source) not in verdicts:
+                verdicts[id(source)] = same_template(source.spec.template, template)
+            latest = source.status.update_revision if isinstance(source, Replicated) else ""
+            return verdicts[id(source)] and (not latest or pod.labels.get(REVISION, latest) == latest)
 
         sides: tuple[list[Pod], list[Pod]] = [], []
         for pod in running:
             sides[not is_current(pod)].append(pod)
         return sides
 
-    def asks_the_same(self, pod: Pod, wanted: PodSpec) -> bool:
+    def has_same_requests(self, pod: Pod, wanted: PodSpec) -> bool:
         """Containers that a webhook has injected into the running pod do not count."""
         running = self._admission.stored(pod)
         names = {container.name for container in wanted.containers + wanted.init_containers}
@@ -64,7 +67,7 @@ class Revisions:
             all(images.get(each.name, each.image) == each.image for each in wanted.containers)
             and wanted.node_selector.items() <= pod.spec.node_selector.items()
             and wanted.resource_claims == pod.spec.resource_claims
-            and self.asks_the_same(pod, wanted)
+            and self.has_same_requests(pod, wanted)
         )
 
 
@@ -83,7 +86,7 @@ def _comparable(template: PodTemplate) -> tuple[object, ...]:
         init_containers=tuple(map(with_protocols, spec.init_containers)),
         volumes=tuple(each.replace(empty_dir=None) if each.empty_dir == EmptyDir() else each for each in spec.volumes),
     )
-    return spec, needed(template.metadata.annotations), template.metadata.labels | {TEMPLATE_HASH: ""}
+    return spec, kept(template.metadata.annotations), template.metadata.labels | {TEMPLATE_HASH: ""}
 
 
 def template_hash(template: PodTemplate) -> str:

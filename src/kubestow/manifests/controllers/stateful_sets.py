@@ -1,4 +1,4 @@
-"""StatefulSets: a pod for each ordinal, with its volume claims."""
+"""StatefulSets: a pod for each ordinal, with its volume claims. Mirrors `pkg/controller/statefulset`."""
 
 from collections.abc import Iterator
 
@@ -8,44 +8,48 @@ from kubestow.api.rollout import Rollout
 from kubestow.api.storage import PersistentVolumeClaim
 from kubestow.api.workloads import Replicated
 from kubestow.manifests.controllers.context import ControllerContext
-from kubestow.manifests.controllers.owners import active
+from kubestow.manifests.controllers.owners import active, as_owner
+from kubestow.manifests.controllers.replicated import ReplicatedAdapter
 from kubestow.manifests.controllers.revisions import REVISION, newest, template_hash
 from kubestow.manifests.controllers.strategy import on_delete
 
 
-def stateful_set_pods(context: ControllerContext, workload: Replicated) -> Iterator[Pod]:
-    kind, spec = "StatefulSet", workload.spec
-    owner = context.register(kind, workload.metadata, workload.selector)
-    running = active(context.owners.pods((kind, workload.namespace, workload.name)))
-    current, old = context.split(kind, workload, running, held=on_delete(spec.update_strategy))
-    context.note_surplus(kind, workload, len(running) - spec.replicas)
-    model = newest(current)
-    revision = (model and model.labels.get(REVISION)) or f"{workload.name}-{template_hash(spec.template)}"
-    template = context.template(kind, workload, spec.template, owner, {REVISION: revision})
-    context.count(spec.replicas - len(current))
-    outdated, missing, pairs = {pod.key for pod in old}, [], []
-    stored, partition = context.store.all(kinds.POD), spec.update_strategy.rolling_update.partition
-    for ordinal in spec.indexes:
-        existing = stored.get(f"{workload.namespace}/{workload.name}-{ordinal}")
-        if not existing or existing.finished or (existing.terminating and not existing.spec.node_name):
-            missing.append(_member(context, workload, template, ordinal))
-        elif existing.key in outdated and spec.indexes.index(ordinal) >= partition:
-            pairs.append((existing, _member(context, workload, template, ordinal)))
-    if pairs:
-        context.cluster.rollouts.append(_rollout(workload, current + missing, pairs))
-        if spec.pod_management_policy == "OrderedReady" and not all(pod.ready for pod in old):
-            message = "its rollout waits until the pods that are not ready recover or are deleted by hand"
-            context.note(kind, workload, message)
-    elif old and partition:
-        message = "its template has changed, but its partition is above all its pods, so the change is not tried"
-        context.note(kind, workload, message)
-    return iter(missing)
+class StatefulSetAdapter(ReplicatedAdapter):
+    kind = kinds.STATEFUL_SET
+
+    def reconcile(self, context: ControllerContext, workload: Replicated) -> Iterator[Pod]:
+        kind, spec = self.kind, workload.spec
+        owner = context.register(kind, workload.metadata, workload.selector)
+        running = active(context.owners.pods(as_owner(kind, workload)))
+        current, old = context.split(kind, workload, running, blocked_by=on_delete(spec.update_strategy))
+        context.warn_of_surplus(kind, workload, len(running) - spec.replicas)
+        newest_pod = newest(current)
+        revision = (newest_pod and newest_pod.labels.get(REVISION)) or f"{workload.name}-{template_hash(spec.template)}"
+        template = context.template(kind, workload, spec.template, owner, {REVISION: revision})
+        context.count(spec.replicas - len(current))
+        outdated, missing, pairs = {pod.key for pod in old}, [], []
+        stored, partition = context.store.all(kinds.POD), spec.update_strategy.rolling_update.partition
+        for ordinal in spec.indexes:
+            existing = stored.get(f"{workload.namespace}/{workload.name}-{ordinal}")
+            if not existing or existing.finished or (existing.terminating and not existing.spec.node_name):
+                missing.append(_pod_with_ordinal(context, workload, template, ordinal))
+            elif existing.key in outdated and spec.indexes.index(ordinal) >= partition:
+                pairs.append((existing, _pod_with_ordinal(context, workload, template, ordinal)))
+        if pairs:
+            context.cluster.rollouts.append(_rollout(workload, current + missing, pairs))
+            if spec.pod_management_policy == "OrderedReady" and not all(pod.ready for pod in old):
+                message = "its rollout waits until the pods that are not ready recover or are deleted by hand"
+                context.warn(kind, workload, message)
+        elif old and partition:
+            message = "its template has changed, but its partition is above all its pods, so the change is not tried"
+            context.warn(kind, workload, message)
+        return iter(missing)
 
 
-def _member(context: ControllerContext, workload: Replicated, template: PodTemplate, ordinal: int) -> Pod:
+def _pod_with_ordinal(context: ControllerContext, workload: Replicated, template: PodTemplate, ordinal: int) -> Pod:
     name = f"{workload.name}-{ordinal}"
     labels = {"statefulset.kubernetes.io/pod-name": name, "apps.kubernetes.io/pod-index": str(ordinal)}
-    pod = context.pod("StatefulSet", template, name, labels)
+    pod = context.pod(kinds.STATEFUL_SET, template, name, labels)
     return _with_claims(context, pod, workload) if workload.spec.volume_claim_templates else pod
 
 

@@ -4,7 +4,7 @@ from kubestow.api.rollout import IntOrPercent, UpdateStrategy, pods_in
 from kubestow.manifests.controllers.context import InvalidWorkload
 
 
-def shares(
+def rolling_update_limits(
     strategy: UpdateStrategy, field: str, surge: IntOrPercent, unavailable: IntOrPercent
 ) -> tuple[IntOrPercent, IntOrPercent]:
     """maxSurge and maxUnavailable, with these defaults."""
@@ -17,5 +17,5 @@ def shares(
 
 
 def on_delete(strategy: UpdateStrategy) -> str:
-    """What holds the rollout back, in the words of a warning."""
+    """What blocks the rollout, in the words of a warning."""
     return "updated OnDelete" if strategy.type == "OnDelete" else ""

@@ -1,9 +1,8 @@
-"""The first stage: JSON values become typed objects. Nothing here depends on any other object."""
+"""JSON documents become typed objects. Nothing here depends on any other object."""
 
-from collections.abc import Callable, Iterable, Iterator
-from datetime import datetime
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import msgspec
 from msgspec import Raw
@@ -12,11 +11,13 @@ from kubestow.api.kind import Conversion, Kind
 from kubestow.api.kinds import POD
 from kubestow.api.meta import Object, ObjectMeta, Struct, decode_hook
 from kubestow.api.pod import Pod, PodSpec, PodStatus
+from kubestow.manifests.controllers.context import InvalidWorkload
 from kubestow.manifests.decode import errors, unknown_fields, unknown_kinds
 from kubestow.manifests.decode.interning import Interner, without_last_applied
 from kubestow.manifests.read import limits
 from kubestow.manifests.read.documents import Head, RawDocument, Unreadable
-from kubestow.manifests.registry import BY_API_VERSION, KINDS
+from kubestow.manifests.registry import Registry
+from kubestow.manifests.snapshot_file import SnapshotHeader, read_header
 from kubestow.manifests.warnings import Warnings
 
 T = TypeVar("T")
@@ -43,35 +44,46 @@ _header = _decoder(_Header)
 _meta, _spec, _status = _decoder(ObjectMeta), _decoder(PodSpec), _decoder(PodStatus)
 
 
+def decode_as(struct: type[T], data: Raw, conversion: Conversion | None = None) -> T:
+    """One object, from a file or from the API server. Raises msgspec.DecodeError."""
+    decode: Callable[[Raw], T] = _decoder(cast(Hashable, struct))
+    if not conversion:
+        try:
+            return decode(data)
+        except (msgspec.ValidationError, UnicodeError):
+            pass  # Go writes null for some empty fields.
+    return decode(_rewritten(data, conversion))
+
+
 class Decoder:
-    def __init__(self, notes: Warnings, namespace: str = "default") -> None:
+    def __init__(self, warnings: Warnings, registry: Registry, namespace: str = "default") -> None:
         self.seen = 0
         """How many Kubernetes objects and lists there were, of any kind."""
-        self.time: datetime | None = None
-        """Of the last snapshot."""
+        self.snapshot_headers: list[SnapshotHeader] = []
+        self._registry = registry
         self._snapshots: set[str] = set()
-        self._notes = notes
+        self._warnings = warnings
         self._namespace = namespace
-        self._sharing = Interner()
+        self._interner = Interner()
         self._specs: dict[bytes, PodSpec] = {}
         self._generated = 0
 
-    def objects(self, pieces: Iterable[RawDocument], source: str) -> Iterator[tuple[Kind[Object], Object]]:
+    def objects(self, documents: Iterable[RawDocument], source: str) -> Iterator[tuple[Kind[Object], Object]]:
         """The objects of the kinds that kubestow reads. Raises Unreadable."""
         waiting: list[RawDocument] = []
-        for piece in pieces:
-            data, place, head = piece
+        for document in documents:
+            data, place, head = document
             if waiting and head is not waiting[0][2]:
                 yield from self._decode(waiting, source)
                 waiting = []
             if head is not None and (waiting or ("kind" not in head and not _has_kind(data))):
                 waiting.append((data.copy(), place, head))
             else:
-                yield from self._decode([piece], source)
+                yield from self._decode([document], source)
         yield from self._decode(waiting, source)
 
-    def _decode(self, pieces: Iterable[RawDocument], source: str) -> Iterator[tuple[Kind[Object], Object]]:
-        for data, place, head in pieces:
+    def _decode(self, documents: Iterable[RawDocument], source: str) -> Iterator[tuple[Kind[Object], Object]]:
+        for data, place, head in documents:
             self.seen += 1
             if self.seen > limits.OBJECTS:
                 raise Unreadable(f"more objects than the limit of {limits.OBJECTS:,}")
@@ -87,7 +99,7 @@ class Decoder:
             if head and not name:
                 version = version or str(head.get("apiVersion") or "")
                 name = str(head.get("kind") or "").removesuffix("List")
-            if known := BY_API_VERSION.get((version, name)):
+            if known := self._registry.by_api_version.get((version, name)):
                 yield known[0], self._object(*known, header, data, place, source)
             elif name == "Snapshot" and version.startswith("kubestow.io/"):
                 self._open_snapshot(data, source)
@@ -95,39 +107,37 @@ class Decoder:
                 inner = {"apiVersion": version, "kind": name}
                 yield from self._decode(_numbered(header.items or [], place, inner), source)
             else:
-                self._pass_over(version, name, header, data, place, source)
+                self._ignore(version, name, header, data, place, source)
 
     def _open_snapshot(self, data: Raw, source: str) -> None:
-        from kubestow.manifests.snapshot_file import read_stamp
-
-        stamp = read_stamp(data)
-        self.time = stamp.time
-        self._notes.carry(stamp.warnings)
+        header = read_header(data)
+        self.snapshot_headers.append(header)
+        self._warnings.carry(header.warnings)
         self._snapshots.add(source)
 
     def _object(
-        self, kind: Kind[Object], upgrade: Conversion | None, header: _Header, data: Raw, place: str, source: str
+        self, kind: Kind[Object], conversion: Conversion | None, header: _Header, data: Raw, place: str, source: str
     ) -> Object:
         try:
+            if kind is not POD:
+                return self._completed(kind, decode_as(kind.struct, data, conversion), data, source)
             try:
-                return self._typed(kind, header, _rewritten(data, upgrade) if upgrade else data, data, source)
+                return self._pod(header, data, source)
             except (msgspec.ValidationError, UnicodeError):
                 data = _rewritten(data, None)
-                return self._typed(kind, _header(data), _rewritten(data, upgrade), data, source)
-        except (msgspec.DecodeError, RecursionError, errors.Nameless) as error:
-            raise errors.invalid(kind, data, place, error, lambda: _rewritten(data, upgrade)) from None
+                return self._pod(_header(data), data, source)
+        except (msgspec.DecodeError, RecursionError, errors.MissingName) as error:
+            raise errors.invalid(kind, data, place, error, lambda: _rewritten(data, conversion)) from None
 
-    def _typed(self, kind: Kind[Object], header: _Header, data: Raw, original: Raw, source: str) -> Object:
-        if kind is POD:
-            return self._pod(header, data, source)
-        found: Object = _decoder(kind.struct)(data)
+    def _completed(self, kind: Kind[Object], found: Object, data: Raw, source: str) -> Object:
         if (meta := self._complete(found.metadata, kind)) is not found.metadata:
             found = found.replace(metadata=meta)
-        if kind.name in unknown_fields.CHECKED_KINDS:
-            self._check(kind, found, original, source)
+        if kind in unknown_fields.CHECKED_KINDS or kind in self._registry.adapters:
+            self._check(kind, found, data, source)
         return found
 
     def _pod(self, header: _Header, data: Raw, source: str) -> Pod:
+        """Pods are decoded in parts, so that equal specs are decoded once."""
         meta = self._complete(_meta(header.metadata), POD)
         status = _NO_STATUS if header.status is _EMPTY else _status(header.status)
         written = bytes(header.spec)
@@ -135,7 +145,7 @@ class Decoder:
             return Pod(meta, spec, status)
         spec = _spec(header.spec)
         if meta.uid and spec.node_name:
-            return self._sharing.pod(meta, spec, status)
+            return self._interner.pod(meta, spec, status)
         pod = Pod(meta, spec, status)
         self._check(POD, pod, data, source)
         if len(self._specs) > 20_000:
@@ -146,7 +156,7 @@ class Decoder:
     def _complete(self, meta: ObjectMeta, kind: Kind[Object]) -> ObjectMeta:
         if not meta.name:
             if not meta.generate_name:
-                raise errors.Nameless
+                raise errors.MissingName
             self._generated += 1
             meta = meta.replace(name=f"{meta.generate_name}new{self._generated}")
         if bool(meta.namespace) != kind.namespaced:
@@ -155,28 +165,36 @@ class Decoder:
 
     def _check(self, kind: Kind[Object], found: Object, data: Raw, source: str) -> None:
         # A snapshot was checked when it was taken.
-        if found.metadata.uid and (source in self._snapshots or kind.name not in unknown_fields.ALWAYS_CHECKED):
+        adapter = self._registry.adapters.get(kind)
+        if found.metadata.uid and (source in self._snapshots or not (adapter or kind in unknown_fields.ALWAYS_CHECKED)):
             return
-        for remark in unknown_fields.remarks(kind.name, data):
-            self._notes.add(remark, f"{kind.name} {found.key} ({source})")
+        if adapter and kind not in unknown_fields.CHECKED_KINDS:
+            try:
+                warnings = unknown_fields.in_templates([each.path for each in adapter.pod_sets(found)], data)
+            except InvalidWorkload:
+                return  # it is reported when the workload is expanded
+        else:
+            warnings = unknown_fields.in_object(kind, data)
+        for warning in warnings:
+            self._warnings.add(warning, f"{kind.name} {found.key} ({source})")
 
-    def _pass_over(self, version: str, name: str, header: _Header, data: Raw, place: str, source: str) -> None:
+    def _ignore(self, version: str, name: str, header: _Header, data: Raw, place: str, source: str) -> None:
         if not name and header.metadata is _EMPTY and header.spec is _EMPTY and "items[" not in place:
             self.seen -= 1
-            self._notes.add("not a Kubernetes object, so it is passed over", f"{source} {place}".strip())
+            self._warnings.add("not a Kubernetes object, so it is ignored", f"{source} {place}".strip())
             return
-        if not name or (not version and any(name == known for _, known in KINDS)):
+        if not name or (not version and any(name == known for _, known in self._registry.kinds)):
             subject = errors.subject(name or "object", data)
             raise Unreadable(errors.at(place, f"{subject}: `{'apiVersion' if name else 'kind'}` is missing"))
-        if remark := unknown_kinds.remark(version, name, header.metadata, header.spec):
-            self._notes.add(remark, errors.subject(name, data))
+        if warning := unknown_kinds.warning(self._registry, version, name, header.metadata, header.spec):
+            self._warnings.add(warning, errors.subject(name, data))
 
 
 def _has_kind(data: Raw) -> bool:
     try:
         return bool(_header(data).kind)
     except (msgspec.DecodeError, UnicodeError, RecursionError):
-        return True  # the fault is reported when the item is decoded
+        return True  # the error is reported when the item is decoded
 
 
 def _array(data: Raw) -> list[Raw]:
@@ -193,11 +211,11 @@ def _numbered(items: list[Raw], place: str, head: Head) -> Iterator[RawDocument]
     return ((item, f"{prefix}items[{index}]", head) for index, item in enumerate(items))
 
 
-def _rewritten(data: Raw, upgrade: Conversion | None) -> Raw:
+def _rewritten(data: Raw, conversion: Conversion | None) -> Raw:
     """The slow way, as Go reads JSON: null is the same as absent, and bytes that are not UTF-8 are replaced."""
     value = without_nulls(msgspec.json.decode(bytes(data).decode(errors="replace")))
-    if upgrade:
-        upgrade(value)
+    if conversion:
+        conversion(value)
     return Raw(msgspec.json.encode(value))
 
 

@@ -1,4 +1,7 @@
-"""Messages for objects that cannot be decoded: which object, which field, and what is wrong with it."""
+"""Messages for objects that cannot be decoded: which object, which field, and what is wrong with it.
+
+They are made from msgspec's error text, which is why pyproject.toml caps its version.
+"""
 
 import re
 from collections.abc import Callable, Iterator
@@ -25,7 +28,7 @@ _TYPE_WORDS = {
 }
 
 
-class Nameless(Exception):
+class MissingName(Exception):
     def __str__(self) -> str:
         return "metadata.name is missing"
 
@@ -74,12 +77,12 @@ def described(message: str, value: Any) -> str:
         for key, index in _STEP.findall(path):
             value = value[key or int(index)]
         if in_map:
-            path += "".join(f"[{key}]" for key in list(_culprits(value, cause))[:1])
+            path += "".join(f"[{key}]" for key in list(_invalid_keys(value, cause))[:1])
     hint = "; put it in quotes" if re.match(r"Expected `str[^,]*, got `(int|float|bool)`", cause) else ""
     return f"{path.removeprefix('.')}: {_plain(cause)}{hint}"
 
 
-def _culprits(mapping: dict[str, object], cause: str) -> Iterator[str]:
+def _invalid_keys(mapping: dict[str, object], cause: str) -> Iterator[str]:
     """msgspec does not say which key of a map is at fault."""
     for key, value in mapping.items():
         if cause.startswith("Expected `str`") and not isinstance(value, str):

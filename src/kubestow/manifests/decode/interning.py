@@ -1,4 +1,4 @@
-"""Running pods made small. Most of a pod equals that of its siblings, and is held once for them all."""
+"""Saves memory on running pods: the parts that replicas have in common are held once."""
 
 from sys import intern
 from typing import Any, TypeVar
@@ -9,7 +9,7 @@ from kubestow.api.pod import Container, ContainerStatus, Pod, PodSpec, PodStatus
 T = TypeVar("T")
 
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
-_REMEMBERED = 50_000
+_MAX_ENTRIES = 50_000
 
 
 def without_last_applied(meta: ObjectMeta) -> ObjectMeta:
@@ -23,7 +23,7 @@ class Interner:
         self._seen: dict[tuple[str, bytes], Any] = {}
 
     def pod(self, meta: ObjectMeta, spec: PodSpec, status: PodStatus) -> Pod:
-        if len(self._seen) > _REMEMBERED:
+        if len(self._seen) > _MAX_ENTRIES:
             self._seen.clear()
         shared = self._shared
         return Pod(

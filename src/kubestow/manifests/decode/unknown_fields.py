@@ -1,11 +1,16 @@
-"""Fields that the structs drop although they should not go unmentioned: misspelt ones, and disks not modelled."""
+"""Warnings about fields that decoding drops: unknown or misspelt ones, and in-tree disks, which are not modelled."""
 
-from collections.abc import Callable, Iterator
+import re
+from collections.abc import Callable, Iterable, Iterator
 from functools import cache
 from typing import Any
 
 import msgspec
 from msgspec import Raw
+
+from kubestow.api.kind import Kind
+from kubestow.api.kinds import BY_NAME
+from kubestow.api.meta import Object
 
 # The fields of each type in Kubernetes 1.34. `field:Type` is looked into, and so are the items of `field:[Type`.
 _TEMPLATE = "template:Template selector:Selector"
@@ -36,7 +41,7 @@ _SPECS = {
     "NodeGroup": """minSize maxSize hourlyCost priority nodeSelector template:NodeTemplate providerGroup scaleUp
         scaleDown repack""",
 }
-ALWAYS_CHECKED = frozenset(_SPECS)
+ALWAYS_CHECKED = frozenset(BY_NAME[name] for name in _SPECS)
 """Stored objects too: a newer server's fields in these may bear on placement."""
 _SPECS |= {
     "Node": "configSource externalID podCIDR podCIDRs providerID taints:[Taint unschedulable",
@@ -48,7 +53,7 @@ _SPECS |= {
     "ResourceClaim": "devices:Devices",
     "ResourceClaimTemplate": "metadata:Meta spec:ResourceClaimSpec",
 }
-_WISH = "name adminAccess allocationMode capacity count deviceClassName selectors tolerations:[Toleration"
+_SUB_REQUEST = "name adminAccess allocationMode capacity count deviceClassName selectors tolerations:[Toleration"
 _REQUIRED, _PREFERRED = (f"{how}DuringSchedulingIgnoredDuringExecution" for how in ("required", "preferred"))
 _TYPES = {
     **{kind: f"apiVersion kind metadata:Meta spec:{kind}Spec status" for kind in _SPECS},
@@ -65,8 +70,8 @@ _TYPES = {
     "PriorityClass": "apiVersion kind metadata:Meta description globalDefault preemptionPolicy value",
     "Limit": "default defaultRequest max maxLimitRequestRatio min type",
     "Devices": "config constraints requests:[Request",
-    "Request": f"{_WISH} exactly:Wish firstAvailable:[Wish",
-    "Wish": _WISH,
+    "Request": f"{_SUB_REQUEST} exactly:SubRequest firstAvailable:[SubRequest",
+    "SubRequest": _SUB_REQUEST,
     "Container": """args command env envFrom image imagePullPolicy lifecycle livenessProbe name ports:[Port
         readinessProbe resizePolicy resources:Resources restartPolicy restartPolicyRules securityContext startupProbe
         stdin stdinOnce terminationMessagePath terminationMessagePolicy tty volumeDevices volumeMounts workingDir""",
@@ -104,19 +109,39 @@ _DISKS = {
 }
 
 _AROUND_PODS = {"Template", "JobTemplate", "Meta", "Container", "Resources", "Affinity"}.union(
-    *((kind, f"{kind}Spec") for kind in ALWAYS_CHECKED - {"PersistentVolume", "NodeGroup"})
+    *((kind.name, f"{kind.name}Spec") for kind in ALWAYS_CHECKED if kind.namespaced)
 )
 
-CHECKED_KINDS = frozenset({*_SPECS, "PriorityClass"})
+CHECKED_KINDS = frozenset(BY_NAME[name] for name in (*_SPECS, "PriorityClass"))
+"""The built-in kinds whose whole schema is above. Of any other workload kind, the pod templates are checked."""
 
 
-def remarks(kind: str, data: Raw) -> list[str]:
-    """What to say about the fields of an object that has already been decoded."""
+def in_object(kind: Kind[Object], data: Raw) -> list[str]:
+    """For an object of the CHECKED_KINDS that has already been decoded."""
     try:
-        _strict_decoder(kind)(data)
-    except msgspec.ValidationError:
-        return list(_walk(msgspec.json.decode(data), kind, ""))
+        _strict_decoder(kind.name)(data)
+    except (msgspec.ValidationError, UnicodeError):
+        return list(_walk(_parsed(data), kind.name, ""))
     return []
+
+
+def in_templates(paths: Iterable[str], data: Raw) -> list[str]:
+    """For the pod templates at these paths of a workload."""
+    workload = _parsed(data)
+    return [warning for path in paths for warning in _walk(_at(workload, path), "Template", f".{path}")]
+
+
+def _parsed(data: Raw) -> Any:
+    return msgspec.json.decode(bytes(data).decode(errors="replace"))
+
+
+def _at(value: Any, path: str) -> Any:
+    try:
+        for step in re.findall(r"[^.\[\]]+", path):
+            value = value[int(step) if isinstance(value, list) else step]
+    except (LookupError, TypeError):
+        return None  # a template that the adapter has made up
+    return value
 
 
 @cache

@@ -8,7 +8,7 @@ from msgspec import Raw
 
 from kubestow.api.kind import Kind
 from kubestow.api.meta import Object
-from kubestow.manifests.registry import KINDS
+from kubestow.manifests.registry import Registry
 
 _DESCRIBES_PODS = re.compile(
     rb'"containers"\s*:\s*\[|"resources"\s*:\s*\{\s*"(requests|limits)"\s*:\s*\{[^{}]*"(cpu|memory)"'
@@ -21,9 +21,9 @@ _MAKES_PODS = re.compile(
 _ONLY_DESCRIBES_PODS = {"CustomResourceDefinition", "ClusterPolicy", "Policy", "Workload"}
 
 
-def remark(api_version: str, name: str, metadata: Raw, spec: Raw) -> str | None:
-    if meant := _meant(api_version, name):
-        return f"{api_version} {name} is passed over; kubestow reads {meant.api_version} {meant.name}"
+def warning(registry: Registry, api_version: str, name: str, metadata: Raw, spec: Raw) -> str | None:
+    if meant := _meant(registry, api_version, name):
+        return f"{api_version} {name} is ignored; kubestow reads {meant.api_version} {meant.name}"
     if api_version.startswith("kustomize.config.k8s.io/"):
         return "not applied; pass the output of `kubectl kustomize` instead"
     if (api_version, name) in (("v1", "Status"), ("meta.k8s.io/v1", "Table")):
@@ -36,10 +36,10 @@ def remark(api_version: str, name: str, metadata: Raw, spec: Raw) -> str | None:
 
 
 @lru_cache(maxsize=1024)
-def _meant(api_version: str, name: str) -> Kind[Object] | None:
-    """The kind of ours that this is another version or a misspelling of. Other projects' groups have a dot."""
+def _meant(registry: Registry, api_version: str, name: str) -> Kind[Object] | None:
+    """The known kind that this is another version or a misspelling of. Other projects' groups have a dot."""
     group = api_version.rpartition("/")[0]
-    for kind in KINDS.values():
+    for kind in registry.kinds.values():
         if _alike(name, kind.name) and ("." not in group or _alike(group, kind.group)):
             return kind
     return None

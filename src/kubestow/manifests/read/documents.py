@@ -12,4 +12,4 @@ RawDocument = tuple[Raw, str, Head | None]
 
 
 class Unreadable(Exception):
-    """A fault in a file. Whoever knows the file's name turns it into an InputError."""
+    """An error in a file. Whoever knows the file's name turns it into an InputError."""

@@ -33,7 +33,7 @@ def read_json(chunks: Iterator[bytes]) -> Iterator[RawDocument]:
         try:
             if start not in b"{[":
                 raise window.malformed("expected an object")
-            document = window.value_in_sight()
+            document = window.buffered_value()
         except _Malformed as error:
             yield from _as_yaml(window, error)
             return
@@ -128,21 +128,22 @@ class _Window:
         # Only a number can look complete although the window cuts it short.
         while len(self._data) - self._at < 64 and self._slide():
             pass
-        while (value := self.value_in_sight()) is None:
+        while (value := self.buffered_value()) is None:
             if not self._slide():
                 raise self._cut_off()
         return value
 
-    def value_in_sight(self) -> Raw | None:
+    def buffered_value(self) -> Raw | None:
         """The next value, if it ends within the window."""
         view = memoryview(self._data)[self._at :]
         try:
             _skip(view)
             length = len(view)
         except RecursionError:
-            raise self._fault("nested too deeply") from None
+            raise self._error("nested too deeply") from None
         except msgspec.DecodeError as error:
-            # msgspec cannot be asked to stop after one value, but its complaint tells where that value ends.
+            # msgspec cannot be asked to stop after one value, but its error tells where that value ends.
+            # pyproject.toml caps msgspec's version for this.
             if not (match := _MALFORMED.match(str(error))):
                 return None
             if match[1] != "trailing characters":
@@ -154,7 +155,7 @@ class _Window:
         return Raw(view[:length])
 
     def skip_logs(self) -> bool:
-        """Pass over a container's log, as `kubectl cluster-info dump` prints it between lists."""
+        """Skip a container's log, as `kubectl cluster-info dump` prints it between lists."""
         if len(self._data) - self._at < len(_LOGS_START):
             self._slide()
         if not self._data.startswith(_LOGS_START, self._at):
@@ -177,18 +178,18 @@ class _Window:
         return self._line + lines, end - self._data.rfind(b"\n", 0, end) if lines else self._column + end
 
     def malformed(self, cause: str, ahead: int = 0) -> Unreadable:
-        return _Malformed(*self._fault(f"not valid JSON: {cause}", ahead).args)
+        return _Malformed(*self._error(f"not valid JSON: {cause}", ahead).args)
 
     def _cut_off(self) -> Unreadable:
-        return self._fault("the JSON is cut off here", len(self._data) - self._at)
+        return self._error("the JSON is cut off here", len(self._data) - self._at)
 
-    def _fault(self, cause: str, ahead: int = 0) -> Unreadable:
+    def _error(self, cause: str, ahead: int = 0) -> Unreadable:
         line, column = self.position(ahead)
         return Unreadable(f"line {line}, column {column}: {cause}")
 
     def _slide(self) -> bool:
         if self.object_bytes > limits.OBJECT_BYTES:
-            raise self._fault(f"an object is larger than the limit of {limits.OBJECT_BYTES >> 20} MiB")
+            raise self._error(f"an object is larger than the limit of {limits.OBJECT_BYTES >> 20} MiB")
         chunk = next(self._chunks, b"")
         self.object_bytes += len(chunk)
         if chunk:

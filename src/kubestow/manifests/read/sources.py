@@ -1,6 +1,9 @@
 """Paths, as streams of UTF-8 bytes."""
 
 import codecs
+import gzip
+import io
+import json
 import os
 import re
 import sys
@@ -9,6 +12,7 @@ from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 from itertools import chain
 from pathlib import Path
+from typing import Any
 
 from kubestow.api.errors import InputError
 from kubestow.manifests.read import limits
@@ -32,18 +36,20 @@ def locate(source: Source) -> tuple[Path | None, str]:
     return (None, "standard input") if source == "-" else (Path(source), os.fspath(source))
 
 
-def files_in(folder: Path, notes: Warnings) -> Iterator[Path]:
+def files_in(folder: Path, warnings: Warnings) -> Iterator[Path]:
     """The manifests under a folder, by name. Hidden entries and links to folders are left out."""
     for path in sorted(folder.iterdir()):
         if path.name.startswith("."):
             continue
         if path.is_dir():
             if not path.is_symlink():
-                yield from files_in(path, notes)
+                yield from files_in(path, warnings)
         elif _MANIFEST_NAME.fullmatch(path.name):
             yield path
         elif path.name != "logs.txt" and _looks_like_manifest(path):
-            notes.add("not read, as its name does not end in .json, .yaml or .yml; name it to have it read", str(path))
+            warnings.add(
+                "not read, as its name does not end in .json, .yaml or .yml; name it to have it read", str(path)
+            )
 
 
 def _looks_like_manifest(path: Path) -> bool:
@@ -61,7 +67,7 @@ def text_of(path: Path | None, count: Callable[[int], None]) -> Iterator[bytes]:
     archive = "tar" if first[257:263] in (b"ustar\0", b"ustar ") else None
     if archive := next((name for magic, name in _ARCHIVES.items() if first.startswith(magic)), archive):
         raise Unreadable(f"this is a {archive} archive; unpack it first")
-    if encoding := _encoding(first):
+    if (encoding := json.detect_encoding(first)) != "utf-8":
         chunks = _recode(chunks, encoding)
     size = 0
     for chunk in chunks:
@@ -90,34 +96,32 @@ def _read(path: Path | None, count: Callable[[int], None]) -> Iterator[bytes]:
             yield chunk
 
 
+class _ChunkStream(io.RawIOBase):
+    """Chunks as a file, since standard input cannot be rewound after a look at its start."""
+
+    def __init__(self, chunks: Iterator[bytes]) -> None:
+        self._chunks = chunks
+        self._chunk = io.BytesIO()
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        if size := self._chunk.readinto(buffer):
+            return size
+        self._chunk = io.BytesIO(next(self._chunks, b""))
+        return self._chunk.readinto(buffer)
+
+
 def _gunzip(chunks: Iterator[bytes]) -> Iterator[bytes]:
-    member = zlib.decompressobj(wbits=31)
     try:
-        for packed in chunks:
-            while packed:
-                if member.eof:
-                    member = zlib.decompressobj(wbits=31)
-                if text := member.decompress(packed, CHUNK):
-                    yield text
-                packed = member.unused_data.lstrip(b"\0") if member.eof else member.unconsumed_tail
-        yield member.flush()
-    except zlib.error as error:
+        with gzip.open(io.BufferedReader(_ChunkStream(chunks))) as file:
+            while chunk := file.read(CHUNK):
+                yield chunk
+    except EOFError:
+        raise Unreadable("the gzip data is cut off") from None
+    except (gzip.BadGzipFile, zlib.error) as error:
         raise Unreadable(f"the gzip data is damaged ({error})") from None
-    if not member.eof:
-        raise Unreadable("the gzip data is cut off")
-
-
-def _encoding(start: bytes) -> str | None:
-    """The encoding, unless it is plain UTF-8."""
-    if start.startswith(codecs.BOM_UTF8):
-        return "utf-8-sig"
-    if start.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        return "utf-32"
-    if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16"
-    if re.match(rb"[^\0]\0[^\0]\0", start):
-        return "utf-16-le"
-    return "utf-16-be" if re.match(rb"\0[^\0]\0[^\0]", start) else None
 
 
 def _recode(chunks: Iterator[bytes], encoding: str) -> Iterator[bytes]:

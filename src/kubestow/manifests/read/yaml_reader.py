@@ -54,13 +54,13 @@ class _Reader:
         self._chunks = chunks
         self._first_line = first_line
         self._anchors: dict[str, tuple[Any, int]] = {}
-        self._read = self._read_at_last_piece = 0
-        self._aliased = self._aliased_at_last_piece = 0
+        self._read = self._read_at_last_document = 0
+        self._aliased = self._aliased_at_last_document = 0
         self._next = _Parser(self).get_event
 
     def read(self, _size: int) -> bytes:
         """Feed the parser."""
-        if self._read - self._read_at_last_piece > limits.OBJECT_BYTES:
+        if self._read - self._read_at_last_document > limits.OBJECT_BYTES:
             raise Unreadable(f"an object is larger than the limit of {limits.OBJECT_BYTES >> 20} MiB")
         chunk = next(self._chunks, b"")
         self._read += len(chunk)
@@ -74,7 +74,7 @@ class _Reader:
             elif type(event) is SequenceStartEvent:
                 yield from self._items({})
             elif isinstance(event, yaml.NodeEvent) and (value := self._value(event, 0)) is not None:
-                yield self._piece(value, event, None)
+                yield self._raw_document(value, event, None)
 
     def _document(self, start: Any) -> Iterator[RawDocument]:
         head: Head = {}
@@ -89,22 +89,22 @@ class _Reader:
             self._entry(head, key, event, 1)
             # Lists that were appended to one file lose nothing; single objects would overwrite each other.
             if earlier and event and key.value == "kind" and not earlier == head["kind"] == "List":
-                raise self._fault(key, "a second `kind` in one document; put `---` between objects")
+                raise self._error(key, "a second `kind` in one document; put `---` between objects")
         if is_list and "kind" not in head:
-            raise self._fault(key, "the list has no `kind`, which kubectl writes last; is the file cut off?")
+            raise self._error(key, "the list has no `kind`, which kubectl writes last; is the file cut off?")
         if head and not is_list:
-            yield self._piece(head, start, None)
+            yield self._raw_document(head, start, None)
 
     def _items(self, head: Head) -> Iterator[RawDocument]:
         while type(event := self._next()) is not SequenceEndEvent:
-            yield self._piece(self._value(event, 1), event, head)
+            yield self._raw_document(self._value(event, 1), event, head)
 
-    def _piece(self, value: object, start: Any, head: Head | None) -> RawDocument:
-        self._read_at_last_piece, self._aliased_at_last_piece = self._read, self._aliased
+    def _raw_document(self, value: object, start: Any, head: Head | None) -> RawDocument:
+        self._read_at_last_document, self._aliased_at_last_document = self._read, self._aliased
         try:
             return msgspec.Raw(msgspec.json.encode(value)), self._place(start), head
         except RecursionError:
-            raise self._fault(start, "aliases nest too deeply") from None
+            raise self._error(start, "aliases nest too deeply") from None
 
     def _value(self, event: Any, depth: int) -> Any:
         kind = type(event)
@@ -117,14 +117,14 @@ class _Reader:
                 elif not event.style:
                     value = resolve(value)
             except ValueError as error:
-                raise self._fault(event, str(error)) from None
+                raise self._error(event, str(error)) from None
             if event.anchor:
                 self._anchors[event.anchor] = value, len(event.value) + 1
             return value
         if kind is AliasEvent:
             return self._alias(event)
         if depth >= limits.NESTING:
-            raise self._fault(event, f"nested deeper than the limit of {limits.NESTING} levels")
+            raise self._error(event, f"nested deeper than the limit of {limits.NESTING} levels")
         aliased = self._aliased
         if kind is MappingStartEvent:
             value = {}
@@ -146,30 +146,30 @@ class _Reader:
             # As in kubectl, a merge overrides the keys before it.
             for merged in reversed(value) if isinstance(value, list) else [value]:
                 if not isinstance(merged, dict):
-                    raise self._fault(key, "`<<` takes a mapping or a list of mappings")
+                    raise self._error(key, "`<<` takes a mapping or a list of mappings")
                 mapping.update(merged)
         elif type(name) is str:
             mapping[name] = value
         elif isinstance(name, dict | list):
-            raise self._fault(key, _TEMPLATE if type(key) is MappingStartEvent else "a key must be text")
+            raise self._error(key, _TEMPLATE if type(key) is MappingStartEvent else "a key must be text")
         else:
             try:
                 mapping[as_key(name)] = value
             except ValueError as error:
-                raise self._fault(key, str(error)) from None
+                raise self._error(key, str(error)) from None
 
     def _alias(self, event: Any) -> Any:
         if event.anchor not in self._anchors:
-            raise self._fault(event, f"the alias *{event.anchor} has no finished anchor before it")
+            raise self._error(event, f"the alias *{event.anchor} has no finished anchor before it")
         value, size = self._anchors[event.anchor]
         self._aliased += size
-        in_object = self._aliased - self._aliased_at_last_piece
+        in_object = self._aliased - self._aliased_at_last_document
         if max(in_object, self._aliased - limits.ALIAS_RATIO * self._read) > limits.ALIAS_BYTES:
-            raise self._fault(event, f"aliases expand beyond the limit of {limits.ALIAS_BYTES >> 20} MiB")
+            raise self._error(event, f"aliases expand beyond the limit of {limits.ALIAS_BYTES >> 20} MiB")
         return value
 
     def _place(self, event: Any) -> str:
         return f"line {event.start_mark.line + self._first_line}"
 
-    def _fault(self, event: Any, cause: str) -> Unreadable:
+    def _error(self, event: Any, cause: str) -> Unreadable:
         return Unreadable(f"{self._place(event)}: {cause}")

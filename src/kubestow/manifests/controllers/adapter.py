@@ -1,0 +1,51 @@
+"""The interface between a workload kind and the rest of kubestow."""
+
+from abc import ABC, abstractmethod
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import Generic, TypeVar
+
+from kubestow.api.kind import Kind
+from kubestow.api.meta import Object
+from kubestow.api.pod import Pod
+from kubestow.api.pod_set import MAIN, PodSet
+from kubestow.manifests.controllers.context import ControllerContext
+
+W = TypeVar("W", bound=Object)
+
+
+class WorkloadAdapter(ABC, Generic[W]):
+    """A subclass sets `kind`, implements `pod_sets`, and is listed in `registry.ADAPTERS`."""
+
+    kind: Kind[W]
+    pod_set_label = ""
+    """The label whose value names a pod's set. Not needed if the only set is named `main`."""
+    replaces_pods = True
+    """Whether a pod that it owns directly is recreated on another node after an eviction."""
+    has_scale = False
+    """Whether it has a scale subresource, from which a PodDisruptionBudget takes the expected number of pods."""
+
+    @abstractmethod
+    def pod_sets(self, workload: W) -> Sequence[PodSet]:
+        """The pods that should run now. May raise InvalidWorkload."""
+
+    def pod_set_of(self, pod: Pod) -> str:
+        return pod.labels.get(self.pod_set_label, MAIN)
+
+    def missing_pods(self, context: ControllerContext, workload: W) -> Iterator[Pod]:
+        """What each pod set lacks. Pods count at any depth of owners, as do those that owned workloads will create."""
+        kind, pod_sets = self.kind, self.pod_sets(workload)
+        owner = context.register(kind, workload.metadata, None)
+        existing = defaultdict(list)
+        for pod in context.pods_under(kind, workload):
+            existing[self.pod_set_of(pod)].append(pod)
+        for pod_set in pod_sets:
+            pods = existing.pop(pod_set.name, [])
+            context.warn_of_outdated_pods(kind, workload, pod_set.template, pods)
+            context.warn_of_surplus(kind, workload, len(pods) - pod_set.count)
+            labels = {self.pod_set_label: pod_set.name} if self.pod_set_label else {}
+            template = context.template(kind, workload, pod_set.template, owner, labels)
+            prefix = workload.name if pod_set.name == MAIN else f"{workload.name}-{pod_set.name}"
+            yield from context.replicas(kind, workload, template, pod_set.count - len(pods), prefix)
+        if existing and any(pod_set.count for pod_set in pod_sets):
+            context.warn(kind, workload, "has pods that match none of its templates; they do not count as replicas")
