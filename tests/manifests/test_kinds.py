@@ -92,7 +92,7 @@ def other(api_version, kind, **body):
         (other("kustomize.config.k8s.io/v1beta1", "Kustomization"), "kubectl kustomize"),
     ],
 )
-def test_other_kinds_are_passed_over_with_a_warning_where_it_matters(found, warning):
+def test_other_kinds_are_ignored_with_a_warning_where_it_matters(found, warning):
     cluster = from_objects([found, found])
     assert [warning in line for line in cluster.warnings] == ([True] if warning else [])
     assert cluster == Cluster(warnings=cluster.warnings)

@@ -145,7 +145,7 @@ def invalid_annotations(pod: Pod) -> list[str]:
         UNKNOWN_POLICY: POLICY in annotations and not cpu_policy(annotations),
         MALFORMED_RESULT: _zones(annotations.get(RESULT, "")) is None,
     }
-    return [fault for fault, present in found.items() if present]
+    return [message for message, present in found.items() if present]
 
 
 def encode_result(shares: Shares) -> str:

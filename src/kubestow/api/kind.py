@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import Callable, Mapping
 from enum import Flag, auto
+from functools import cached_property
 from typing import Generic, TypeVar
 
 from kubestow.api.conversion import JsonObject
@@ -50,12 +51,12 @@ class Kind(Generic[T_co]):
     per_node: bool = False
     """Each object is named after a node, and a new node gets a copy from a member of its group."""
 
-    @property
+    @cached_property
     def qualified_name(self) -> str:
         """As `OwnerReference.qualified_kind` names it."""
         return qualified_kind(self.group, self.name)
 
-    @property
+    @cached_property
     def api_version(self) -> str:
         """Of the preferred version."""
         return self.api_version_of(next(iter(self.versions)))

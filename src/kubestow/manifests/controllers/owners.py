@@ -19,11 +19,11 @@ Owner = tuple[str, str, str]
 
 
 def as_owner(kind: Kind[Object], found: Object) -> Owner:
-    return kind.qualified_name, found.namespace, found.name
+    return kind.qualified_name, found.metadata.namespace, found.metadata.name
 
 
 def owner_of(meta: ObjectMeta) -> Owner | None:
-    owner = meta.controller if meta.owner_references else None
+    owner = meta.controller
     return (owner.qualified_kind, meta.namespace, owner.name) if owner else None
 
 
