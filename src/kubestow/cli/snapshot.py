@@ -12,6 +12,7 @@ import click
 
 from kubestow.api.text import counted, printable
 from kubestow.cli.cluster import read_cluster
+from kubestow.cli.flags import boolean_flag
 from kubestow.cli.output import show_warnings, writing
 from kubestow.cli.serving import login_options
 
@@ -34,7 +35,7 @@ def _annotation_keys(context: click.Context, parameter: click.Parameter, keys: t
     callback=_annotation_keys,
     help="Keep this annotation too, for a plugin. Repeatable.",
 )
-@click.option("--print-rbac", is_flag=True, help="Print the ClusterRole that reading a cluster needs, and exit.")
+@boolean_flag("--print-rbac", help="Print the ClusterRole that reading a cluster needs, and exit.")
 @login_options
 def snapshot(
     file: str, keep_annotation: tuple[str, ...], print_rbac: bool, kubeconfig: str | None, context: str | None
