@@ -64,7 +64,7 @@ def numa(kind: str, seed: int, scale: float) -> Case:
     return Case(objects, [8000] * nodes, [1000 * int(each[GPU]) for each in limits])
 
 
-def production(seed: int, scale: float, folder: Path = trace.DEFAULT_FOLDER) -> Case:
+def production(seed: int, scale: float, folder: Path) -> Case:
     """The paper's protocol: the GPU nodes, and all pods shuffled, followed by random copies."""
 
     def sizes(file, gpus):
@@ -173,8 +173,8 @@ class BestFit(Plugin, Scorer):
         return ((2 - left) * 1e6).astype(np.int64)
 
     @staticmethod
-    def order(wish, slots, candidates):
-        return sorted(candidates, key=lambda position: slots[position].left["milli"])
+    def order(subrequest, device_states, candidates):
+        return sorted(candidates, key=lambda position: device_states[position].left["milli"])
 
     def handle(self) -> Handle:
         alone = Profile(plugins={"score": PluginSet((PluginEntry(self.name),), (PluginEntry("*"),))})
@@ -206,11 +206,13 @@ STRATEGIES = ["default", "best-fit", "pack"]
 @click.option("--first-seed", default=0, show_default=True)
 @click.option("--scale", default=1.0, type=click.FloatRange(0.02), show_default=True, help="Of nodes and pods.")
 @click.option("--strategy", "strategies", multiple=True, default=STRATEGIES, type=click.Choice(STRATEGIES))
-@click.option("--trace", "folder", default=trace.DEFAULT_FOLDER, type=click.Path(path_type=Path), help="Its folder.")
+@click.option("--trace", "folder", type=click.Path(path_type=Path), help="Its folder.")
 def main(cases, seeds, first_seed, scale, strategies, folder):
     """Print the GPUs in use, as a mean and the lowest of the runs, for these cases or for all."""
     click.echo(f"{'Case':<12}{'Strategy':<10}{'At the end':>12}{'Lowest':>9}{'At first rejection':>19}{'Lowest':>9}")
-    for name in cases or CASES:
+    if "trace" in cases and not folder:
+        raise click.UsageError("the case trace needs --trace")
+    for name in cases or [each for each in CASES if folder or each != "trace"]:
         build = partial(production, folder=folder) if name == "trace" else CASES[name]
         for strategy in strategies:
             try:

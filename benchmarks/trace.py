@@ -17,7 +17,6 @@ from pathlib import Path
 import click
 
 NODES, PODS = "openb_node_list_all_node.csv", "openb_pod_list_default.csv"
-DEFAULT_FOLDER = Path(__file__).resolve().parents[2] / "shared/traces/alibaba-gpu-2023"
 GPU = "nvidia.com/gpu"
 UNITS = {"cpu": "m", "memory": "Mi", GPU: "", "pods": ""}
 PODS_PER_NODE = 110
@@ -85,7 +84,7 @@ def faults(nodes, pods, plan):
 
 
 @click.command()
-@click.argument("folder", default=DEFAULT_FOLDER, type=click.Path(path_type=Path))
+@click.argument("folder", type=click.Path(path_type=Path))
 @click.option("--check", type=click.File(), help="The output of `plan -o json`. Exits with 1 if it is wrong.")
 def main(folder, check):
     """Print the trace in FOLDER as a JSON List, or check a plan of it."""

@@ -9,7 +9,7 @@ from click.testing import CliRunner
 from kubestow import InputError
 from kubestow.agent.cpuset import format_list
 from kubestow.agent.enforcement.enforcer import Enforcer
-from kubestow.agent.enforcement.runtime import Container, RuntimeFailure
+from kubestow.agent.enforcement.runtime import RuntimeContainer, RuntimeFailure
 from kubestow.agent.enforcement.state import locked
 from kubestow.api.crane import Policy
 from kubestow.cli import main
@@ -28,7 +28,7 @@ class Rig:
         self.enforcer = Enforcer(self, state, layout(1), Policy.NONE, lambda *event: self.events.append(event[1]))
 
     async def containers(self):
-        return [Container(name, name, "main", True) for name in self.pods]
+        return [RuntimeContainer(name, name, "main", True) for name in self.pods]
 
     async def set_cpus(self, container, cpus):
         if container.id in self.failing:

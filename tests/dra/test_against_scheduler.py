@@ -72,7 +72,7 @@ def possible(world, claims, node):
     snapshot, gates = world.snapshot, world.handle.gates
     inventory = snapshot.tracker(PartitionedInventory if gates["DRAPartitionableDevices"] else Inventory)
     requests = resolve(claims, RequestContext(snapshot.cluster.device_classes, gates, snapshot.warn))
-    for devices in shuffles(inventory.shelf(snapshot.rows[node])):
+    for devices in shuffles(inventory.node_devices(snapshot.rows[node])):
         try:
             picks = Search(requests, devices, [each.key for each in claims]).run()
             yield picks and [(subrequest.name, *devices.entries[position].id) for subrequest, position in picks]
@@ -168,7 +168,7 @@ def test_among_the_faults_of_the_alpha_features_no_wrong_prediction_is_silent(pl
     with both(plane, faulty_scenario(random.Random(seed), pods=40), b.ALPHA) as (oracle, world, pods):
         for name, pod in pods.items():
             answer = oracle.ask(pod)
-            world.snapshot.forget()  # so that the warnings are this pod's
+            world.snapshot.invalidate()  # so that the warnings are this pod's
             try:
                 compare(plane, world, name, answer, Counter())
                 tally["agreed with a warning" if any(map(world.warned, FAULTS)) else "agreed"] += 1
@@ -242,7 +242,7 @@ def test_each_fault_of_the_alpha_features_that_is_not_copied_gets_a_warning(plan
         assert not world.snapshot.warnings
         assert oracle.ask(pods["holder"]).chosen == world.place("holder").node == "a"
         for name, warning in zip(["second", "parts", "twins", "overdrawn"], FAULTS, strict=True):
-            world.snapshot.forget()
+            world.snapshot.invalidate()
             assert oracle.ask(pods[name]).chosen != world.place(name).node, name
             assert world.warned(warning), name
 

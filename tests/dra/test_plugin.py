@@ -5,6 +5,7 @@ from kubestow.api.scheduler_config import PluginConfig, Profile, SchedulerConfig
 from kubestow.engine.dra import complete_pools, device_use, inventory, search
 from kubestow.engine.framework.interface import PluginSettings
 from kubestow.engine.plugins.dynamic_resources import DynamicResources
+from kubestow.engine.scheduling.explain import explain
 from kubestow.engine.scheduling.handle import Handle
 from kubestow.engine.snapshot import NodeInfo
 from tests.dra import building as b
@@ -123,17 +124,20 @@ def test_a_shared_claim_ties_its_pods_to_its_devices_until_the_last_has_left():
     assert world.explain("p").feasible == ["a", "b"]
 
 
-def test_an_unused_allocation_that_keeps_a_pod_out_is_reported():
+def test_an_unused_allocation_that_keeps_a_pod_out_is_deallocated():
     world = one_node(b.gpus(1), b.allocated("p", "z", "gpu-0", consumers=0, selector=b.in_zone("z")), b.pod("p"))
-    assert "not available" in world.devices("p")
+    assert "not available" in explain(world.handle, world.pod("p")).message
     assert world.warned("would deallocate")
+    assert world.devices("p") == ["gpu-0"]
 
 
-def test_each_pod_gets_its_own_claim_from_a_template_and_replicas_share_one_filter():
+def test_each_pod_gets_its_own_claim_from_a_template_and_replicas_share_one_allocator():
     template = b.make("ResourceClaimTemplate", "one", spec={"spec": b.claim("", b.subrequest())["spec"]})
     pods = [b.pod(name, resourceClaims=[{"name": "gpu", "resourceClaimTemplateName": "one"}]) for name in "pqr"]
     world, plugin = one_node(b.gpus(2), template, *pods), DynamicResources(PluginSettings())
-    assert plugin.pre_filter(world.pod("p"), world.snapshot) is plugin.pre_filter(world.pod("q"), world.snapshot)
+    first, second = (plugin.pre_filter(world.pod(name), world.snapshot) for name in "pq")
+    assert first.allocator is second.allocator
+    assert (first.pending["gpu"].name, second.pending["gpu"].name) == ("p:gpu", "q:gpu")
     assert [world.devices(name) for name in "pqr"] == [["gpu-0"], ["gpu-1"], REJECTED]
 
 

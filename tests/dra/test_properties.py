@@ -188,7 +188,7 @@ def test_pruning_changes_neither_the_devices_nor_the_error():
         context = RequestContext(world.cluster.device_classes, world.handle.gates, world.snapshot.warn)
         question = (
             resolve(list(world.cluster.claims.values()), context),
-            world.snapshot.tracker(Inventory).shelf(0),
+            world.snapshot.tracker(Inventory).node_devices(0),
             "p",
         )
         want = outcome(Unpruned(*question))
@@ -245,7 +245,7 @@ def test_no_device_is_given_out_twice_and_no_verdict_goes_stale(family, seed):
                 away.append(snapshot.remove_node(r.choice(sorted(snapshot.rows))))
             check_nothing_is_given_twice(world)
         remembered = verdicts()
-        snapshot.forget()
+        snapshot.invalidate()
         assert [feasible for feasible, _ in verdicts()] == [feasible for feasible, _ in remembered]
     assert snapshot.cluster.claims == claims
     assert [feasible for feasible, _ in verdicts()] == [feasible for feasible, _ in before]

@@ -110,7 +110,7 @@ class Story:
 )
 def test_the_state_of_a_pod_and_what_it_is_charged(events, state, free_cpus):
     story = Story().play("report", *events.split(", "))
-    assert (story.subject.tracker.state("a"), free(story.predicted.machine)) == (state, [(free_cpus, free_cpus)])
+    assert (story.subject.tracker.state("a"), free(story.predicted.state)) == (state, [(free_cpus, free_cpus)])
 
 
 @pytest.mark.parametrize(

@@ -44,7 +44,7 @@ def node(**allocatable):
 def numa_state(zones, *settings, pods=(), **more):
     topology_state = read_topology(topology(zones, *settings, **more), node(), pods)
     assert topology_state.warnings == []
-    return topology_state.machine
+    return topology_state.state
 
 
 def container(name="main", cpu="500m", memory="1Gi", sidecar=False, **more):

@@ -40,8 +40,8 @@ def replay(recording, forget=lambda step: False):
         now = Step(recording, list(running.values()), step)
         truth, pod_request = read(now)
         if state is None or forget(now):
-            state, held = truth.machine, {name: (asked, None) for name, (asked, _) in held.items()}
-        assert_within(truth.machine, state, now.name)
+            state, held = truth.state, {name: (asked, None) for name, (asked, _) in held.items()}
+        assert_within(truth.state, state, now.name)
         admission = admit(state, pod_request)
         right = admission.admitted == (managers_reason(step) is None)
         assert right or admission.certainty == Certainty.UNCERTAIN, now.name

@@ -94,12 +94,12 @@ def test_verdicts(before, wanted, outcome):
 
 def test_devices_without_numa_affinity_count_for_no_hint_and_go_last():
     def answer(policy, count):
-        return admit(read_topology(topology([zone(gpu=2)], policy), node(gpu=4), []).machine, pod_request(gpu=count))
+        return admit(read_topology(topology([zone(gpu=2)], policy), node(gpu=4), []).state, pod_request(gpu=count))
 
     assert answer("single-numa-node", 3).reason == AFFINITY
-    assert free(answer("best-effort", 3).machine, "gpu") == [(0, 0)]
+    assert free(answer("best-effort", 3).state, "gpu") == [(0, 0)]
     # A mask of all NUMA nodes is no affinity under this policy, so any device may be picked.
-    assert free(answer("single-numa-node", 1).machine, "gpu") == [(1, 2)]
+    assert free(answer("single-numa-node", 1).state, "gpu") == [(1, 2)]
     assert answer("best-effort", 5).reason == UNEXPECTED
 
 
@@ -134,7 +134,7 @@ def test_a_memory_group_lasts_until_its_last_block_goes():
 
 def test_an_init_containers_memory_may_be_free_again_but_its_cpus_are_not():
     before = numa_state([zone(cpu=8, memory="8Gi")])
-    after = admit(before, pod_request(init=[container("init", cpu=6, memory="6Gi")], cpu=2, memory="2Gi")).machine
+    after = admit(before, pod_request(init=[container("init", cpu=6, memory="6Gi")], cpu=2, memory="2Gi")).state
     assert (free(after), free(after, "memory")) == ([(2, 2)], [(2, 6)])
 
 

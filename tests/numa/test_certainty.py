@@ -63,13 +63,13 @@ def test_several_containers_get_a_sound_verdict_and_sound_bounds(states, init, a
     for truth in (admit(each, wanted) for each in real):
         assert truth.admitted == admission.admitted or admission.certainty == Certainty.UNCERTAIN
         for name in ("cpu", "gpu") if truth.admitted else ():
-            for (least, most), (lower, upper) in zip(free(truth.machine, name), free(after, name), strict=True):
+            for (least, most), (lower, upper) in zip(free(truth.state, name), free(after, name), strict=True):
                 assert lower <= least <= most <= upper
     assert release(after, wanted, holding) == uncertain
 
 
 def test_a_split_over_two_numa_nodes_leaves_only_the_verdicts_in_between_uncertain():
-    after = admit(numa_state([zone(gpu=4)] * 2, "restricted"), pod_request(gpu=6)).machine
+    after = admit(numa_state([zone(gpu=4)] * 2, "restricted"), pod_request(gpu=6)).state
     assert free(after, "gpu") == [(0, 2), (0, 2)]
     verdicts = [verdict(after, pod_request(gpu=count)) for count in (1, 2, 3)]
     assert verdicts == [(True, "exact"), (True, "uncertain"), (False, "exact")]

@@ -40,6 +40,6 @@ def test_the_fast_path_answers_as_a_full_admission_run_does(zones, policy, scope
     assert not is_surely_admitted(assumed, wanted)
     if run.admitted and fast_path_numa_node(before, wanted) is not None:
         assert admission.numa == {name: before.layout.numa_ids(mask) for name, mask in run.touched.items()}
-        assert admission.machine.groups == run.admitted[0].groups
+        assert admission.state.groups == run.admitted[0].groups
         for name, pool in run.admitted[0].pools.items():
-            assert admission.machine.account_of[name].free == pool.usable
+            assert admission.state.account_of[name].free == pool.usable

@@ -28,7 +28,7 @@ def admitted_in_order(state, order):
     for pod_request in order:
         if not (admission := admit(state, pod_request)).admitted or admission.certainty != "exact":
             return False
-        state = admission.machine
+        state = admission.state
     return True
 
 
@@ -43,6 +43,6 @@ def test_a_bind_is_safe_exactly_if_every_order_admits_all(free, policy, scope, p
     report = topology("n", [cpus for cpus, _ in free], cpus=16, policy=policy, topologyManagerScope=scope)
     for zone, (_, gpus) in zip(report["zones"], free, strict=True):
         zone["resources"].append({"name": GPU, "capacity": "4", "allocatable": "4", "available": str(gpus)})
-    state = read_topology(convert(report, NodeResourceTopology), Node(), []).machine
+    state = read_topology(convert(report, NodeResourceTopology), Node(), []).state
     safe = all(admitted_in_order(state, order) for order in permutations(pods))
     assert surely_admits(InFlight(state, tuple(pods[1:])), pods[0]) == safe

@@ -155,11 +155,11 @@ def compare(recordings):
     for step in kubelet_steps(recordings):
         for pod_holdings in False, True:
             topology_state, pod_request = read(step, pod_holdings)
-            admission = admit(topology_state.machine, pod_request)
+            admission = admit(topology_state.state, pod_request)
             right = admission.admitted == (managers_reason(step.step) is None)
             assert right or admission.certainty == Certainty.UNCERTAIN, step.name
         tally[admission.certainty, right] += 1
-        if topology_state.machine.policy == "single-numa-node" and step.step["admitted"] and admission.admitted:
+        if topology_state.state.policy == "single-numa-node" and step.step["admitted"] and admission.admitted:
             assert admission.numa.items() >= {k: v for k, v in step.numa().items() if k.startswith("app")}.items()
     return tally
 

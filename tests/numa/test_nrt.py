@@ -65,7 +65,7 @@ def test_zones_show_their_amounts_under_their_own_ids_and_other_types_are_ignore
 )
 def test_an_unusable_object_gives_no_state_and_says_why(zones, settings, words):
     parsed = read(zones, **settings)
-    assert parsed.machine is None
+    assert parsed.state is None
     assert [words in warning for warning in parsed.warnings] == [True]
 
 
@@ -85,7 +85,7 @@ def test_an_unusable_object_gives_no_state_and_says_why(zones, settings, words):
 )
 def test_what_is_ignored_is_named(zones, settings, words):
     parsed = read(zones, [OLD], **settings)
-    assert parsed.machine
+    assert parsed.state
     assert [words in warning for warning in parsed.warnings] == [True]
 
 
@@ -105,24 +105,24 @@ values = st.recursive(
 def test_no_attribute_breaks_parsing(attributes, group):
     zones = [zone(group, cpu=(8, 2), memory=("8Gi", "2Gi"))] * 2
     parsed = read(zones, [OLD], "restricted", **attributes)
-    after = release(parsed.machine, pod_request_of(OLD.spec), parsed.holdings.get(OLD.key))
+    after = release(parsed.state, pod_request_of(OLD.spec), parsed.holdings.get(OLD.key))
     assert not admit(after, pod_request(cpu=17)).admitted
 
 
 def test_without_holdings_or_fingerprint_the_report_covers_every_pod():
     parsed = read(ONE_USED, [OLD, NEW])
-    assert (free(parsed.machine), parsed.holdings) == ([(6, 6), (8, 8)], {})
+    assert (free(parsed.state), parsed.holdings) == ([(6, 6), (8, 8)], {})
 
 
 def test_pods_missing_from_the_holdings_are_charged_on_top_and_listed_ones_leave_exactly():
     done = pod("done", cpu=8, phase="Succeeded")
     parsed = read(ONE_USED, [NEW, OLD, done], podHoldings=json.dumps({"old": {"0": {"cpu": "2"}}}))
-    assert free(parsed.machine) == [(2, 2), (8, 8)]
-    assert free(release(parsed.machine, pod_request_of(OLD.spec), parsed.holdings[OLD.key])) == [(4, 4), (8, 8)]
+    assert free(parsed.state) == [(2, 2), (8, 8)]
+    assert free(release(parsed.state, pod_request_of(OLD.spec), parsed.holdings[OLD.key])) == [(4, 4), (8, 8)]
 
 
 def test_a_listed_pod_that_is_not_known_keeps_what_it_holds():
-    assert free(read(ONE_USED, podHoldings='{"gone": {"0": {"cpu": 2}}}').machine) == [(6, 6), (8, 8)]
+    assert free(read(ONE_USED, podHoldings='{"gone": {"0": {"cpu": 2}}}').state) == [(6, 6), (8, 8)]
 
 
 def test_a_matching_fingerprint_covers_every_pod_that_its_method_counts():
@@ -133,20 +133,20 @@ def test_a_matching_fingerprint_covers_every_pod_that_its_method_counts():
 
 
 def test_a_fingerprint_of_the_older_pods_shows_which_are_missing():
-    assert free(read(ONE_USED, [NEW, OLD], **covering("old")).machine) == [(2, 2), (8, 8)]
+    assert free(read(ONE_USED, [NEW, OLD], **covering("old")).state) == [(2, 2), (8, 8)]
 
 
 def test_on_any_other_fingerprint_the_newest_pods_are_charged_to_the_lower_bounds():
     parsed = read(ONE_USED, [NEW, OLD], **covering("other"))
-    assert free(parsed.machine) == [(2, 6), (8, 8)]
-    assert admit(parsed.machine, pod_request(apps=[container("a", 6), container("b", 6)])).certainty == "uncertain"
-    assert free(release(parsed.machine, pod_request_of(NEW.spec), parsed.holdings[NEW.key])) == [(6, 8), (8, 8)]
+    assert free(parsed.state) == [(2, 6), (8, 8)]
+    assert admit(parsed.state, pod_request(apps=[container("a", 6), container("b", 6)])).certainty == "uncertain"
+    assert free(release(parsed.state, pod_request_of(NEW.spec), parsed.holdings[NEW.key])) == [(6, 8), (8, 8)]
 
 
 def test_a_template_replays_pods_in_start_order_and_is_never_exact():
     pods = [pod("second", 2, cpu=6), pod("first", 1, cpu=4)]
     parsed = replay_topology(topology([zone(cpu=(8, 1))] * 2), node(), pods)
-    assert free(parsed.machine) == [(4, 4), (2, 2)]
+    assert free(parsed.state) == [(4, 4), (2, 2)]
     assert parsed.holdings.keys() == {"default/first", "default/second"}
-    assert verdict(parsed.machine, pod_request(cpu=1)) == (True, "uncertain")
-    assert verdict(parsed.machine, pod_request(cpu="500m")) == (True, "exact")
+    assert verdict(parsed.state, pod_request(cpu=1)) == (True, "uncertain")
+    assert verdict(parsed.state, pod_request(cpu="500m")) == (True, "exact")

@@ -21,10 +21,10 @@ def test_every_verdict_and_reason_agrees_with_the_kubelet(pod_holdings):
     verdicts, elsewhere = Counter(), []
     for step in kubelet_steps():
         parsed, pod_request = read(step, pod_holdings)
-        admission = admit(parsed.machine, pod_request)
+        admission = admit(parsed.state, pod_request)
         assert admission.reason == managers_reason(step.step), step.name
         verdicts[admission.certainty] += 1
-        if parsed.machine.policy == "single-numa-node" and step.step["admitted"] and admission.numa != step.numa():
+        if parsed.state.policy == "single-numa-node" and step.step["admitted"] and admission.numa != step.numa():
             elsewhere.append(step.name)
     print(verdicts)
     assert verdicts == {Certainty.EXACT: 2999, Certainty.UNCERTAIN: 1}
@@ -35,7 +35,7 @@ def test_the_one_other_numa_node_follows_once_an_earlier_init_container_has_give
     step = next(step for step in kubelet_steps() if step.name == "s30-p48")
     first, *others = step.running
     parsed, pod_request = read(step._replace(running=[first | {"holds": {"app0": first["holds"]["app0"]}}, *others]))
-    assert admit(parsed.machine, pod_request).numa == step.numa()
+    assert admit(parsed.state, pod_request).numa == step.numa()
 
 
 def test_exact_is_never_wrong_and_seldom_withheld_when_histories_are_replayed_from_empty():

@@ -67,6 +67,6 @@ def test_a_rejection_gives_the_numbers_and_what_would_help(before, wanted, detai
 
 def test_recorded_rejections_can_be_explained_and_most_have_advice():
     rejections = [step for step in kubelet_steps() if step.step.get("reason", "").endswith("Error")][::3]
-    explained = [explain_rejection(parsed.machine, wanted) for parsed, wanted in map(read, rejections)]
+    explained = [explain_rejection(parsed.state, wanted) for parsed, wanted in map(read, rejections)]
     assert [each.reason for each in explained] == [step.step["reason"] for step in rejections]
     assert sum(bool(each.advice) for each in explained) > 0.75 * len(rejections)

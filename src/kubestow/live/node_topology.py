@@ -131,7 +131,7 @@ class NodeTopology:
         assert node
         self.due = math.inf
         parsed = report.parse(node)
-        if not (topology and parsed.machine):
+        if not (topology and parsed.state):
             self._discard_outdated_baseline()
             return parsed, self._gate_without_report(node, now, expected)
         self.tracker.expire_departed(now, self._rules.report_timeout)
@@ -145,10 +145,10 @@ class NodeTopology:
             self.due = self._next_timeout(now)
         if self._is_stale(changes, now):
             if not self._rules.allow_stale:
-                return predicted, BindGate(parsed.machine.layout, block_reason=BlockReason.STALE)
+                return predicted, BindGate(parsed.state.layout, block_reason=BlockReason.STALE)
             if not self.distrusted:
                 return predicted, None
-        return predicted, BindGate(parsed.machine.layout, None if self.distrusted else in_flight)
+        return predicted, BindGate(parsed.state.layout, None if self.distrusted else in_flight)
 
     def _gate_without_report(self, node: Node, now: float, expected: bool) -> BindGate | None:
         """A new node, or one that has just lost its report, gets the report timeout to publish one."""

@@ -63,7 +63,7 @@ class ReportTracker:
     def parse(self, node: Node) -> TopologyState:
         if self.state is ReportState.UNPARSED:
             self.parsed = read_topology(self.topology, node, []) if self.topology else NO_TOPOLOGY
-            self.state = ReportState.UNMATCHED if self.parsed.machine else ReportState.MISSING
+            self.state = ReportState.UNMATCHED if self.parsed.state else ReportState.MISSING
         return self.parsed
 
     def match(self, coverage: Coverage) -> None:
@@ -75,7 +75,7 @@ class ReportTracker:
 
     def discard_outdated_baseline(self) -> bool:
         """Drop the baseline if the newest report is unusable or describes another configuration. True if so."""
-        newest = self.parsed.machine
+        newest = self.parsed.state
         if not self.baseline or (newest and _configuration(newest) == _configuration(self.baseline.state)):
             return False
         self.baseline = None
@@ -85,7 +85,7 @@ class ReportTracker:
 
     @property
     def layout(self) -> NumaLayout | None:
-        numa_state = self.parsed.machine or (self.baseline and self.baseline.state)
+        numa_state = self.parsed.state or (self.baseline and self.baseline.state)
         return numa_state.layout if numa_state else None
 
     def covers(self, uid: str) -> bool:

@@ -173,11 +173,11 @@ class TopologyCache:
             before, numa_state = self.gates[self.numbers[row]], snapshot.numa_states[row]
             if gate and gate.block_reason is BlockReason.STALE and not (before and before.block_reason):
                 log.warning("The topology report is stale", extra={"node": name})
-            changed = changed or gate != before or predicted.machine != numa_state
+            changed = changed or gate != before or predicted.state != numa_state
             number = self._number(gate)
             self.numbers[row] = number
             snapshot.at(row).topology = node_topology.topology
-            snapshot.set_numa_state(name, predicted.machine, predicted.holdings)
+            snapshot.set_numa_state(name, predicted.state, predicted.holdings)
         return changed
 
     # Questions

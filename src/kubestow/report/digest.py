@@ -7,6 +7,7 @@ from kubestow.api.cluster import Cluster
 from kubestow.api.pod_traits import equivalence_key
 from kubestow.api.text import counted
 from kubestow.engine.plan.plan import Plan
+from kubestow.engine.plugins import ANNOTATIONS
 from kubestow.engine.scheduling.placer import FitError, Placement
 from kubestow.report import phrases
 
@@ -22,9 +23,9 @@ def by_workload(placements: list[Placement], cluster: Cluster) -> Workloads:
     """Bare pods that are alike count as one workload."""
     groups: defaultdict[object, list[Placement]] = defaultdict(list)
     for each in placements:
-        groups[cluster.workload_of(each.pod) if each.pod.metadata.controller else equivalence_key(each.pod)].append(
-            each
-        )
+        groups[
+            cluster.workload_of(each.pod) if each.pod.metadata.controller else equivalence_key(each.pod, ANNOTATIONS)
+        ].append(each)
     named = {}
     for members in groups.values():
         kind, key = cluster.workload_of(members[0].pod)

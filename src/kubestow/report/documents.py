@@ -78,7 +78,7 @@ def explain_document(explanations: Iterable[Explanation], warnings: list[str]) -
             "nominatedNode": each.nominated_node,
             "victims": list(map(_name, each.victims)),
         }
-        | ({"cpusDecidedBy": each.cpus_decided_by, "cpuZones": each.cpu_zones} if each.cpus_decided_by else {})
+        | each.results
         for each in explanations
     ]
     return {"pods": pods, "warnings": warnings}
@@ -120,8 +120,7 @@ def _placement(placement: Placement, plan: Plan | None = None) -> OutputDocument
         "devices": _devices(placement.devices) if placement.devices else (),
         "victims": list(map(_name, placement.victims)) if placement.victims else (),
     }
-    if placement.cpu_zones:
-        document["cpuZones"] = placement.cpu_zones
+    document |= placement.results
     if failure:
         document["obstacles"] = list(map(_obstacle, failure.obstacles))
         document["advice"] = failure.advice

@@ -4,6 +4,7 @@ from collections import defaultdict
 
 from kubestow.api.pod_traits import equivalence_key
 from kubestow.api.text import counted, some
+from kubestow.engine.plugins import ANNOTATIONS
 from kubestow.engine.scheduling.capacity import Capacity
 from kubestow.engine.scheduling.explain import Explanation
 from kubestow.report import phrases
@@ -15,7 +16,7 @@ _BEST_NODES = 10
 def show_explanations(page: TextPage, explanations: list[Explanation], *, wide: bool) -> None:
     alike: defaultdict[bytes, list[Explanation]] = defaultdict(list)
     for each in explanations:
-        alike[equivalence_key(each.pod)].append(each)
+        alike[equivalence_key(each.pod, ANNOTATIONS)].append(each)
     for first, *others in alike.values():
         name = first.pod.key + (f" (and {len(others):,} alike)" if others else "")
         if first.failure:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 from kubestow.agent.cpuset import format_list
 from kubestow.agent.enforcement.pools import Assignment, Cpus, Layout, Pools
-from kubestow.agent.enforcement.runtime import Container, Runtime, RuntimeFailure
+from kubestow.agent.enforcement.runtime import Runtime, RuntimeContainer, RuntimeFailure
 from kubestow.agent.enforcement.state import State
 from kubestow.api import crane
 from kubestow.api.crane import Policy
@@ -29,7 +29,7 @@ class Enforcer:
         self._stored = state.load()
         self._pools = Pools(layout, dict(self._stored))
         self._pods: dict[str, Pod] = {}
-        self._applied: dict[Container, Cpus] = {}
+        self._applied: dict[RuntimeContainer, Cpus] = {}
         self._recorded: set[tuple[str, str, str]] = set()
         self._settled: object = None
         self.refresh(layout)
@@ -65,7 +65,7 @@ class Enforcer:
         self._settled = None if problems else seen
         return problems
 
-    async def _apply(self, containers: list[Container]) -> list[str]:
+    async def _apply(self, containers: list[RuntimeContainer]) -> list[str]:
         # A container is listed anew once it has started, since a runtime may lose an update that comes meanwhile.
         self._applied = {each: self._applied[each] for each in containers if each in self._applied}
         wanted = {each: self._cpus_of(each) for each in containers}
@@ -83,7 +83,7 @@ class Enforcer:
                 log.debug("Set a cpuset", extra={"container": container.id, "cpus": format_list(cpus)})
         return problems
 
-    def _cpus_of(self, container: Container) -> Cpus:
+    def _cpus_of(self, container: RuntimeContainer) -> Cpus:
         pod = self._pods.get(container.pod)
         excludes = pod is not None and pod.metadata.annotations.get(crane.EXCLUDE_RESERVED) == "true"
         return self._pools.cpus_of(container.pod, container.name, exclude_reserved=excludes)

@@ -17,7 +17,7 @@ class RuntimeFailure(Exception):
     pass
 
 
-class Container(NamedTuple):
+class RuntimeContainer(NamedTuple):
     id: str
     pod: str
     """The UID."""
@@ -31,16 +31,18 @@ class Runtime:
     def __init__(self, socket: Path) -> None:
         self._socket = socket
 
-    async def containers(self) -> list[Container]:
+    async def containers(self) -> list[RuntimeContainer]:
         """The containers of pods, except those that have exited."""
         response = wire.ListContainersResponse.FromString(await self._call("ListContainers", b""))
         return [
-            Container(each.id, each.labels[_POD], each.labels.get(_NAME, ""), each.state != wire.CONTAINER_CREATED)
+            RuntimeContainer(
+                each.id, each.labels[_POD], each.labels.get(_NAME, ""), each.state != wire.CONTAINER_CREATED
+            )
             for each in response.containers
             if each.state != wire.CONTAINER_EXITED and _POD in each.labels
         ]
 
-    async def set_cpus(self, container: Container, cpus: frozenset[int]) -> None:
+    async def set_cpus(self, container: RuntimeContainer, cpus: frozenset[int]) -> None:
         """Limits that the request leaves out stay as they are."""
         request = wire.UpdateContainerResourcesRequest(
             container_id=container.id, linux=wire.LinuxContainerResources(cpuset_cpus=format_list(cpus))

@@ -72,7 +72,7 @@ class Allocator:
         """An allocation for each claim, or None if the node cannot meet them all."""
         if (picks := self.picks(row, claims, order)) is None:
             return None
-        devices, node = self._inventory.shelf(row), self._inventory.snapshot.at(row).name
+        devices, node = self._inventory.node_devices(row), self._inventory.snapshot.at(row).name
         allocations = []
         for index, claim in enumerate(claims):
             results = []
@@ -97,7 +97,7 @@ class Allocator:
     def _warn_of_bugs(self, rows: Iterable[int]) -> None:
         snapshot = self._inventory.snapshot
         for row in rows:
-            for bug in capacity_bugs(self.requests, self._inventory.shelf(row)) if snapshot.alive[row] else ():
+            for bug in capacity_bugs(self.requests, self._inventory.node_devices(row)) if snapshot.alive[row] else ():
                 snapshot.warn(*bug)
 
     def _by_counting(self, numbers: list[int]) -> list[int]:
@@ -139,7 +139,9 @@ class Allocator:
     def _reordered(self, listed: list[Pick], row: int, claims: Sequence[ResourceClaim]) -> list[Pick]:
         """The picks under `_order`, or `listed` if that search fails or ends at other subrequests."""
         try:
-            picks = Search(self.requests, self._inventory.shelf(row), [each.key for each in claims], self._order).run()
+            picks = Search(
+                self.requests, self._inventory.node_devices(row), [each.key for each in claims], self._order
+            ).run()
         except (AllocationError, GaveUp, RecursionError):
             return listed
         return (
@@ -153,7 +155,7 @@ class Allocator:
         if not snapshot.alive[row]:
             return AllocationStatus.REJECTED
         try:
-            picks = Search(self.requests, self._inventory.shelf(row), [each.key for each in claims]).run()
+            picks = Search(self.requests, self._inventory.node_devices(row), [each.key for each in claims]).run()
         except (GaveUp, RecursionError):
             doubt = "the search for devices was given up at its bound, though these claims might fit"
             snapshot.warn(doubt, ", ".join(each.key for each in claims))

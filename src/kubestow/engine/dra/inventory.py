@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from kubestow.api.dra import Device, ResourceClaim, ResourceSlice, ResourceSliceSpec
+from kubestow.api.kinds import DEVICE_CLASS, DEVICE_TAINT_RULE, RESOURCE_SLICE
 from kubestow.api.node import Node
 from kubestow.engine.arrays import Integers
 from kubestow.engine.dra.allocated import AllocatedState, held_by
@@ -20,7 +21,7 @@ _SPARE_STATES = 50_000
 class Inventory(Tracker):
     """Changes are recorded as they come, and applied when `numbers` is next called."""
 
-    tables = ("slices", "device_classes", "device_taint_rules")
+    kinds = (RESOURCE_SLICE, DEVICE_CLASS, DEVICE_TAINT_RULE)
     per_device_selection = False
 
     def __init__(self, snapshot: Snapshot) -> None:
@@ -69,7 +70,7 @@ class Inventory(Tracker):
             self._apply_changes()
         return self._numbers
 
-    def shelf(self, row: int) -> NodeDevices:
+    def node_devices(self, row: int) -> NodeDevices:
         self.numbers()
         own, common = self._device_sets[row]
         if not common.pools:

@@ -105,7 +105,7 @@ class FilterResult:
             if prepared.filter.only is not None:
                 candidates &= prepared.filter.only
                 if (row := self.snapshot.rows.get(self.pod.pod.status.nominated_node_name)) is not None:
-                    candidates[row] = True  # it is tried first, whatever the narrowing
+                    candidates[row] = True  # the nominated node is tried first, whatever PreFilter says
         return candidates
 
     def _pre_filtered_out(self, rows: Integers, others: list[Rejection]) -> Rejection:

@@ -10,7 +10,7 @@ from kubestow.engine.framework.interface import BuiltIn, Filter, Plugin, PluginS
 from kubestow.engine.framework.runtime import POINTS, Framework, serves
 from kubestow.engine.snapshot import PodInfo, Snapshot
 
-# Known to kube-scheduler, but with no say in where a pod goes.
+# Known to kube-scheduler, but they do not affect where a pod goes.
 _INERT_PLUGINS = {"PrioritySort", "DefaultBinder"}
 _INERT_POINTS = {"queueSort", "permit", "bind", "postBind"}
 _PREPARATIONS = {"preFilter": "filter", "preScore": "score"}
@@ -62,7 +62,7 @@ def build_framework(
     points = {point: [plugins[name] for name in weights] for point, weights in chosen.items()}
     for name in _single_point(everywhere, profile.plugins.get("preFilter", PluginSet())):
         if name in _DECIDING_EARLY and name not in chosen["filter"]:
-            # The first to stop a pod gives the reason, so it keeps its place among those that can.
+            # The first PreFilter to reject a pod gives the message, so their order must stay.
             later = _DECIDING_EARLY[_DECIDING_EARLY.index(name) + 1 :]
             place = next((i for i, each in enumerate(points["filter"]) if each.name in later), len(points["filter"]))
             points["filter"].insert(place, _PreFilterOnly(plugins[name]))

@@ -57,11 +57,11 @@ class Filter:
     def statuses(self, rows: Rows) -> Iterable[Status]:
         return ()
 
-    def room(self) -> Integers | float | None:
+    def max_pods(self) -> Integers | float | None:
         """How many such pods each node that passes would take. None if only placing them can tell."""
         return np.inf if self.invalidates is Invalidates.NOTHING else None
 
-    def beyond_help(self, rows: Integers) -> Mask:
+    def unresolvable(self, rows: Integers) -> Mask:
         """Of nodes that it rejects for a resolvable reason: those that it would reject even if they were empty."""
         return np.zeros(len(rows), bool)
 

@@ -55,7 +55,7 @@ class PodAdmitResult(NamedTuple):
         return _outcome(self.before, self.pod_request).numa
 
     @property
-    def machine(self) -> NumaState:
+    def state(self) -> NumaState:
         """The state afterwards, given that the verdict comes true."""
         return _outcome(self.before, self.pod_request).state
 
@@ -125,7 +125,7 @@ def charge(state: NumaState, pod_request: PodRequest) -> tuple[NumaState, Holdin
     """Account for a pod that is bound to the node, whatever the prediction."""
     admission = admit(state, pod_request)
     if admission.admitted:
-        return admission.machine, admission.holding
+        return admission.state, admission.holding
     return _after_admission(state, admission.pod_request, _explore(state, admission.pod_request), None)
 
 

@@ -89,7 +89,7 @@ def _in_every_order(start: NumaState, arriving: Counter[PodRequest], leaving: Co
             rest = (*left[:index], left[index] - 1, *left[index + 1 :])
             if not any(rest[: len(arriving)]):
                 continue
-            after = release(state, *event) if isinstance(event, ReportedPod) else admit(state, event).machine
+            after = release(state, *event) if isinstance(event, ReportedPod) else admit(state, event).state
             if (after_step := (after, rest)) not in seen:
                 seen.add(after_step)
                 stack.append(after_step)

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import msgspec
 
+from kubestow.api import nrt_attributes
 from kubestow.api.meta import decode_hook
 from kubestow.api.quantity import Quantity
 from kubestow.api.resources import CPU, MEMORY, is_extended
@@ -19,8 +20,6 @@ from kubestow.engine.numa.bounds import Counts, minus
 from kubestow.engine.numa.masks import MAX_NUMA_NODES
 from kubestow.engine.numa.pod_request import is_memory
 from kubestow.engine.numa.state import UNGROUPED, NumaLayout, TopologyPolicy
-
-POD_HOLDINGS = "podHoldings"
 
 _OLD_POLICY = re.compile(r"(None|BestEffort|Restricted|SingleNUMANode)(ContainerLevel|PodLevel)?")
 _OLD_NAMES = dict(zip(["None", "BestEffort", "Restricted", "SingleNUMANode"], TopologyPolicy, strict=True))
@@ -63,31 +62,35 @@ def parse(
     """Read an object. `offered` has the node's allocatable devices and huge pages. Raises UnusableError."""
     settings, warnings = _by_name(attributes), list[str]()
     policy, pod_scope = _policy(settings, old_policies)
-    if unlocated := settings.get("unlocatedResources"):
+    if unlocated := settings.get(nrt_attributes.UNLOCATED_RESOURCES):
         raise UnusableError(f"the exporter does not know the NUMA nodes of {unlocated[:200]}")
     ids, zones = _numa_zones(all_zones)
     capacity, allocatable, used = _counts(zones, {n: amount for n, amount in offered if is_extended(n)}, warnings)
 
     managed = {name for name in capacity if is_extended(name)}
-    if _is_static(settings, "cpuManagerPolicy", CPU, allocatable):
+    if _is_static(settings, nrt_attributes.CPU_MANAGER_POLICY, CPU, allocatable):
         managed.add(CPU)
-    if _is_static(settings, "memoryManagerPolicy", MEMORY, allocatable):
+    if _is_static(settings, nrt_attributes.MEMORY_MANAGER_POLICY, MEMORY, allocatable):
         managed.update(filter(is_memory, capacity))
         unlisted = [name for name, amount in offered if amount and name not in managed]
         warnings += [f"no zone lists the node's {name}, so its alignment is not checked" for name in unlisted]
-    full_pcpus_only = CPU in managed and _has_option(settings, "cpuManagerPolicyOptions", _FULL_CORES, warnings)
+    full_pcpus_only = CPU in managed and _has_option(
+        settings, nrt_attributes.CPU_MANAGER_POLICY_OPTIONS, _FULL_CORES, warnings
+    )
     closest = policy != TopologyPolicy.NONE and _has_option(
-        settings, "topologyManagerPolicyOptions", _CLOSEST, warnings
+        settings, nrt_attributes.TOPOLOGY_MANAGER_POLICY_OPTIONS, _CLOSEST, warnings
     )
     zone_settings = [_by_name(zone.attributes) for zone in zones]
     layout = NumaLayout(
         ids=ids,
-        sockets=tuple([_number(each, "socket", id_, warnings) for id_, each in zip(ids, zone_settings, strict=True)]),
+        sockets=tuple(
+            [_number(each, nrt_attributes.SOCKET, id_, warnings) for id_, each in zip(ids, zone_settings, strict=True)]
+        ),
         capacity=tuple(capacity.items()),
         managed=frozenset(managed),
         policy=policy,
         pod_scope=pod_scope,
-        threads=max(1, _number(settings, "threadsPerCore", 1, warnings)),
+        threads=max(1, _number(settings, nrt_attributes.THREADS_PER_CORE, 1, warnings)),
         full_pcpus_only=full_pcpus_only,
         distances=_distances(zones, warnings) if closest and policy != TopologyPolicy.SINGLE_NUMA_NODE else (),
     )
@@ -131,7 +134,10 @@ def _policy(settings: dict[str, str], old_policies: tuple[str, ...]) -> tuple[To
         old = _OLD_POLICY.fullmatch(old_policies[0])
         policy = _OLD_NAMES[old[1]].value if old else old_policies[0]
         scope = "pod" if old and old[2] == "PodLevel" else scope
-    policy, scope = settings.get("topologyManagerPolicy") or policy, settings.get("topologyManagerScope") or scope
+    policy, scope = (
+        settings.get(nrt_attributes.TOPOLOGY_MANAGER_POLICY) or policy,
+        settings.get(nrt_attributes.TOPOLOGY_MANAGER_SCOPE) or scope,
+    )
     if policy == "unknown":
         raise UnusableError("the kubelet's topology policy is unknown")
     if policy not in list(TopologyPolicy):
@@ -221,7 +227,7 @@ def _distances(zones: list[Zone], warnings: list[str]) -> tuple[tuple[int, ...],
 
 
 def _group(settings: dict[str, str], zone: int, ids: tuple[int, ...], in_use: bool, warnings: list[str]) -> int:
-    if text := settings.get("memoryGroup"):
+    if text := settings.get(nrt_attributes.MEMORY_GROUP):
         members = [int(part) if _NUMBER.fullmatch(part.strip()) else -1 for part in text.split(",")]
         if ids[zone] in members and set(members) <= set(ids):
             return sum(1 << ids.index(member) for member in set(members))

@@ -35,7 +35,7 @@ RequestedAmounts = dict[str, tuple[int, int]]
 
 
 class TopologyState(NamedTuple):
-    machine: NumaState | None
+    state: NumaState | None
     """None when the policy is unknown or the object cannot be used; a warning then says why."""
     holdings: dict[str, Holding]
     """By `pod.key`, for the pods whose NUMA nodes are known."""

@@ -122,7 +122,7 @@ class CostModel:
         installed = snapshot.tracker(Usage).allocatable
         extended = [ExtendedResourceGpus(name, snapshot) for name in sorted(filter(is_extended_gpu, installed))]
         all_gpus: list[ExtendedResourceGpus | DraGpus] = [*extended, *self._dra_gpus]
-        self.markets = [GpuType(gpus, sample, snapshot) for gpus in all_gpus if (gpus.installed > 0).any()]
+        self.gpu_types = [GpuType(gpus, sample, snapshot) for gpus in all_gpus if (gpus.installed > 0).any()]
         self.revisions = np.zeros(snapshot.size, np.int64)
         """How often each node's figures have been worked out."""
         self._version: int | None = None
@@ -146,7 +146,7 @@ class CostModel:
             self._numbers = numbers.copy()
         rows = np.arange(snapshot.size) if changed is None else np.array(list(set(changed)), np.int64)
         self.revisions[rows] += 1
-        for gpu_type in self.markets:
+        for gpu_type in self.gpu_types:
             gpu_type.update(rows)
 
     def order(self, subrequest: SubRequest, device_states: Sequence[DeviceState], candidates: list[int]) -> list[int]:
@@ -162,7 +162,7 @@ class Costs:
 
     def __init__(self, model: CostModel) -> None:
         self._model = model
-        self._changes = [np.zeros_like(gpu_type.figures) for gpu_type in model.markets]
+        self._changes = [np.zeros_like(gpu_type.figures) for gpu_type in model.gpu_types]
         self._revisions = np.zeros_like(model.revisions)
 
     def of(self, pod: PodInfo, picker: Picker | None, feasible: Mask) -> Floats:
@@ -172,7 +172,7 @@ class Costs:
         stale = (feasible & (self._revisions != model.revisions)).nonzero()[0]
         self._revisions[stale] = model.revisions[stale]
         costs = np.zeros(len(feasible))
-        for gpu_type, changes in zip(model.markets, self._changes, strict=True):
+        for gpu_type, changes in zip(model.gpu_types, self._changes, strict=True):
             if (rows := stale[gpu_type.present[stale]]).size:
                 changes[:, rows] = gpu_type.assess(rows, pod, picker)[0] - gpu_type.figures.take(rows, axis=1)
             costs += gpu_type.prices @ changes

@@ -47,7 +47,7 @@ class ExtendedResourceGpus:
         if pod:
             free -= pod.resources.requests.get(self._name, 0)
             if numa_state and pod.resources.pod_request:
-                numa_state = admit(numa_state, pod.resources.pod_request).machine
+                numa_state = admit(numa_state, pod.resources.pod_request).state
         free = max(free, 0)
         if zoned := numa_state and table.zoned(numa_state, self._name):
             return FreeGpus(zoned.stranded, free, free, zoned.groups, zoned.widest)

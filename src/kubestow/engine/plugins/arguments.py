@@ -17,7 +17,7 @@ class Arguments(Struct, frozen=True):
     @classmethod
     def of(cls, settings: PluginSettings) -> Self:
         arguments = convert(settings.args, cls)
-        # Arguments embed pod types, which pass over the fields that they do not know.
+        # Arguments embed pod types, which ignore the fields that they do not know.
         if path := next(_unknown_fields(settings.args, arguments), None):
             raise InputError(f"unknown field `{path.removeprefix('.')}`")
         return arguments

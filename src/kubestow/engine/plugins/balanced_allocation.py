@@ -1,4 +1,7 @@
-"""NodeResourcesBalancedAllocation: prefers nodes whose resources would be evenly used."""
+"""NodeResourcesBalancedAllocation: prefers nodes whose resources would be evenly used.
+
+Upstream: pkg/scheduler/framework/plugins/noderesources/balanced_allocation.go.
+"""
 
 from dataclasses import dataclass
 
@@ -13,7 +16,7 @@ from kubestow.engine.plugins.scored_resources import CPU_AND_MEMORY, ResourceWei
 from kubestow.engine.snapshot import PodInfo, Snapshot
 
 
-class _Arguments(Arguments, frozen=True):
+class NodeResourcesBalancedAllocationArgs(Arguments, frozen=True):
     resources: tuple[ResourceWeight, ...] = ()
 
 
@@ -22,7 +25,7 @@ class BalancedAllocation(BuiltIn):
     reads = ("resources.requests",)
 
     def __init__(self, settings: PluginSettings) -> None:
-        self._resources = _Arguments.of(settings).resources or CPU_AND_MEMORY
+        self._resources = NodeResourcesBalancedAllocationArgs.of(settings).resources or CPU_AND_MEMORY
         if twice := repeated(each.name for each in self._resources):
             raise InputError(f"resources names {twice} twice")
         if any(each.weight > 1 for each in self._resources):

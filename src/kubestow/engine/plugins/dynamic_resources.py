@@ -1,4 +1,7 @@
-"""DynamicResources: a node must have devices for the pod's pending claims, and reach those of its allocated ones."""
+"""DynamicResources: a node must have devices for the pod's pending claims, and reach those of its allocated ones.
+
+Upstream: pkg/scheduler/framework/plugins/dynamicresources.
+"""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -278,4 +281,4 @@ class _Devices(Filter):
         if outcome == AllocationStatus.FITS and (name := self._reach.unavailable_claim(row)):
             detail = f"claim {name} is already allocated, on devices that this node cannot reach"
             return Shortfall(0, detail, f"give the pod a claim of its own in place of {name}")
-        return shortfall(self.allocator.requests, self._inventory.shelf(row), list(self.pending))
+        return shortfall(self.allocator.requests, self._inventory.node_devices(row), list(self.pending))

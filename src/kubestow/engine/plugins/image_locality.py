@@ -1,4 +1,7 @@
-"""ImageLocality: prefers nodes that already have the pod's images."""
+"""ImageLocality: prefers nodes that already have the pod's images.
+
+Upstream: pkg/scheduler/framework/plugins/imagelocality.
+"""
 
 from collections import defaultdict
 from dataclasses import dataclass

@@ -1,4 +1,7 @@
-"""InterPodAffinity: the pod's own terms, and the terms of running pods that select it."""
+"""InterPodAffinity: the pod's own terms, and the terms of running pods that select it.
+
+Upstream: pkg/scheduler/framework/plugins/interpodaffinity.
+"""
 
 from collections.abc import Iterator
 from typing import Annotated
@@ -18,7 +21,7 @@ _ANTI_AFFINITY = "node(s) didn't match pod anti-affinity rules"
 _OTHERS_ANTI_AFFINITY = "node(s) didn't satisfy existing pods anti-affinity rules"
 
 
-class _Arguments(Arguments, frozen=True):
+class InterPodAffinityArgs(Arguments, frozen=True):
     hard_pod_affinity_weight: Annotated[int, Meta(ge=0, le=100)] = 1
     ignore_preferred_terms_of_existing_pods: bool = False
 
@@ -29,43 +32,43 @@ class InterPodAffinity(BuiltIn):
     reads = ("namespace", "labels", "spec.affinity.pod_affinity", "spec.affinity.pod_anti_affinity")
 
     def __init__(self, settings: PluginSettings) -> None:
-        self._arguments = _Arguments.of(settings)
+        self._arguments = InterPodAffinityArgs.of(settings)
 
     def pre_filter(self, pod: PodInfo, snapshot: Snapshot) -> Filter:
         return _Required(pod, snapshot)
 
     def pre_score(self, pod: PodInfo, snapshot: Snapshot) -> Scorer | None:
-        census = snapshot.tracker(PodIndex)
-        own = [(term, census.matching(term.query)) for term in terms_of(pod) if term.kind == "preference"]
+        pod_index = snapshot.tracker(PodIndex)
+        own = [(term, pod_index.matching(term.query)) for term in terms_of(pod) if term.kind == "preference"]
         if self._arguments.ignore_preferred_terms_of_existing_pods and not own:
             return None
-        others = census.cohort(pod).selected_by
+        others = pod_index.group(pod).selected_by
         return _Preferred(own, others, self._arguments.hard_pod_affinity_weight, snapshot.tracker(NodeIndex))
 
 
-def _nearby(traits: NodeIndex, term: AffinityTerm, tally: PodCounts) -> Integers:
-    return traits.label(term.topology_key).in_own_domain(tally.counts)
+def _nearby(node_index: NodeIndex, term: AffinityTerm, pod_counts: PodCounts) -> Integers:
+    return node_index.label(term.topology_key).in_own_domain(pod_counts.counts)
 
 
 class _Required(Filter):
     def __init__(self, pod: PodInfo, snapshot: Snapshot) -> None:
-        census, terms = snapshot.tracker(PodIndex), terms_of(pod)
-        cohort = census.cohort(pod)
-        self._traits = snapshot.tracker(NodeIndex)
+        pod_index, terms = snapshot.tracker(PodIndex), terms_of(pod)
+        group = pod_index.group(pod)
+        self._node_index = snapshot.tracker(NodeIndex)
         self._attracted = [term for term in terms if term.kind == "affinity"]
         if queries := [term.query for term in self._attracted]:
-            # A companion must match all of the terms at once.
-            self._companions = census.matching(*queries)
-            self._own_companion = census.selects(queries, cohort)
-        self._repelled = [(term, census.matching(term.query)) for term in terms if term.kind == "anti-affinity"]
-        self._selected_by = cohort.selected_by
+            # An existing pod must match all of the terms at once.
+            self._companions = pod_index.matching(*queries)
+            self._own_companion = pod_index.selects(queries, group)
+        self._repelled = [(term, pod_index.matching(term.query)) for term in terms if term.kind == "anti-affinity"]
+        self._selected_by = group.selected_by
 
     def statuses(self, rows: Rows) -> list[Status]:
         if not (self._attracted or self._repelled or self._selected_by):
             return []
         return [Status(reason, nodes[rows], reason != _AFFINITY) for reason, _, nodes in self._broken()]
 
-    def room(self) -> float | None:
+    def max_pods(self) -> float | None:
         return None if self._attracted or self._repelled else np.inf
 
     def overlooks_nominated_pods(self) -> bool:
@@ -74,7 +77,7 @@ class _Required(Filter):
     def detail(self, row: int) -> str | None:
         for reason, term, nodes in self._broken():
             if nodes[row]:
-                value = self._traits.snapshot.at(row).node.labels.get(term.topology_key)
+                value = self._node_index.snapshot.at(row).node.labels.get(term.topology_key)
                 if value is None:
                     return f"has no {term.topology_key} label"
                 who = {
@@ -95,17 +98,17 @@ class _Required(Filter):
 
     def _broken(self) -> Iterator[tuple[str, AffinityTerm, Mask]]:
         if self._attracted:
-            near = [_nearby(self._traits, term, self._companions) for term in self._attracted]
-            # Without this, the first of a set of pods that are drawn to each other could never start.
+            near = [_nearby(self._node_index, term, self._companions) for term in self._attracted]
+            # Without this, the first of a set of pods with affinity to each other could never start.
             first = self._own_companion and not any(counts.any() for counts in near)
             for term, counts in zip(self._attracted, near, strict=True):
-                yield _AFFINITY, term, (self._traits.label(term.topology_key).codes if first else counts) == 0
-        for term, tally in self._repelled:
-            if tally.total:
-                yield _ANTI_AFFINITY, term, _nearby(self._traits, term, tally) > 0
-        for term, tally in self._selected_by:
-            if tally.total and term.kind == "anti-affinity":
-                yield _OTHERS_ANTI_AFFINITY, term, _nearby(self._traits, term, tally) > 0
+                yield _AFFINITY, term, (self._node_index.label(term.topology_key).codes if first else counts) == 0
+        for term, pod_counts in self._repelled:
+            if pod_counts.total:
+                yield _ANTI_AFFINITY, term, _nearby(self._node_index, term, pod_counts) > 0
+        for term, pod_counts in self._selected_by:
+            if pod_counts.total and term.kind == "anti-affinity":
+                yield _OTHERS_ANTI_AFFINITY, term, _nearby(self._node_index, term, pod_counts) > 0
 
 
 class _Preferred(Scorer):
@@ -114,17 +117,17 @@ class _Preferred(Scorer):
         own: list[tuple[AffinityTerm, PodCounts]],
         others: list[tuple[AffinityTerm, PodCounts]],
         hard_weight: int,
-        traits: NodeIndex,
+        node_index: NodeIndex,
     ) -> None:
         self._own, self._others = own, others
         self._hard_weight = hard_weight
-        self._traits = traits
+        self._node_index = node_index
 
     def raw(self, rows: Rows) -> Scores | None:
         total = None
-        for term, tally in self._own + self._others:
+        for term, pod_counts in self._own + self._others:
             weight = self._hard_weight if term.kind == "affinity" else term.weight
-            if weight and tally.total and (near := _nearby(self._traits, term, tally)).any():
+            if weight and pod_counts.total and (near := _nearby(self._node_index, term, pod_counts)).any():
                 total = near * weight if total is None else total + near * weight
         return None if total is None else total[rows]
 

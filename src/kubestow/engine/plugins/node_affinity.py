@@ -1,4 +1,7 @@
-"""NodeAffinity: the node selector, required and preferred node affinity, and a profile's added affinity."""
+"""NodeAffinity: the node selector, required and preferred node affinity, and a profile's added affinity.
+
+Upstream: pkg/scheduler/framework/plugins/nodeaffinity.
+"""
 
 from dataclasses import dataclass
 
@@ -25,7 +28,7 @@ from kubestow.engine.snapshot import PodInfo, Snapshot
 from kubestow.engine.snapshot.node_index import NodeIndex
 
 
-class _Arguments(Arguments, frozen=True):
+class NodeAffinityArgs(Arguments, frozen=True):
     added_affinity: pod_api.NodeAffinity = pod_api.NodeAffinity()
 
 
@@ -35,7 +38,7 @@ class NodeAffinityPlugin(BuiltIn):
     reads = ("spec.node_selector", "spec.affinity.node_affinity")
 
     def __init__(self, settings: PluginSettings) -> None:
-        self._added = _Arguments.of(settings).added_affinity
+        self._added = NodeAffinityArgs.of(settings).added_affinity
         required = self._added.required.node_selector_terms if self._added.required else ()
         for term in (*required, *(each.preference for each in self._added.preferred)):
             for each in term.match_expressions:
@@ -46,7 +49,7 @@ class NodeAffinityPlugin(BuiltIn):
         required = pod.spec.affinity.node_affinity.required
         if not (required or pod.spec.node_selector or self._added.required):
             return None
-        traits = snapshot.tracker(NodeIndex)
+        node_index = snapshot.tracker(NodeIndex)
 
         def explain(row: int) -> tuple[str, str]:
             node = snapshot.at(row).node
@@ -56,25 +59,27 @@ class NodeAffinityPlugin(BuiltIn):
             return f"does not meet {wanted}", f"do without {wanted}"
 
         rejected = {
-            "node(s) didn't match scheduler-enforced node affinity": ~traits.matching(self._added.required),
-            "node(s) didn't match Pod's node affinity/selector": ~traits.wanted_by(pod.spec),
+            "node(s) didn't match scheduler-enforced node affinity": ~node_index.matching(self._added.required),
+            "node(s) didn't match Pod's node affinity/selector": ~node_index.wanted_by(pod.spec),
         }
         filter = Fixed(rejected, explain)
         if (names := _named_nodes(required)) is not None:
             if not names:
                 raise Unschedulable("pod affinity terms conflict")
-            filter.only = traits.names.among(tuple(names))
+            filter.only = node_index.names.among(tuple(names))
         return filter
 
     def pre_score(self, pod: PodInfo, snapshot: Snapshot) -> Scorer | None:
         if not (terms := self._added.preferred + pod.spec.affinity.node_affinity.preferred):
             return None
-        traits = snapshot.tracker(NodeIndex)
-        return _Preferred(np.sum([traits.matching_term(term.preference) * term.weight for term in terms], axis=0))
+        node_index = snapshot.tracker(NodeIndex)
+        return _PreferredNodes(
+            np.sum([node_index.matching_term(term.preference) * term.weight for term in terms], axis=0)
+        )
 
 
 @dataclass
-class _Preferred(Scorer):
+class _PreferredNodes(Scorer):
     invalidates = Invalidates.NOTHING
     weights: Integers
 

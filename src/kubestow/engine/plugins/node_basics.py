@@ -1,4 +1,7 @@
-"""The plugins that each read one field: SchedulingGates and NodeUnschedulable."""
+"""The plugins that each read one field: SchedulingGates and NodeUnschedulable.
+
+Upstream: pkg/scheduler/framework/plugins/schedulinggates and nodeunschedulable.
+"""
 
 from kubestow.api.taints import UNSCHEDULABLE, tolerated
 from kubestow.engine.framework.interface import BuiltIn, Filter
@@ -22,5 +25,5 @@ class NodeUnschedulable(BuiltIn):
     def pre_filter(self, pod: PodInfo, snapshot: Snapshot) -> Filter | None:
         if tolerated(UNSCHEDULABLE, pod.spec.tolerations):
             return None
-        cordoned = snapshot.tracker(NodeIndex).trait("cordoned", lambda node: node.spec.unschedulable, False)
+        cordoned = snapshot.tracker(NodeIndex).attribute("cordoned", lambda node: node.spec.unschedulable, False)
         return Fixed({"node(s) were unschedulable": cordoned.codes > 0}, lambda row: ("is cordoned", "uncordon it"))

@@ -1,4 +1,7 @@
-"""NodeName: a pod that names its node goes there or nowhere, and no scheduler sees to its claims."""
+"""NodeName: a pod that names its node goes there or nowhere, and no scheduler allocates its claims.
+
+Upstream: pkg/scheduler/framework/plugins/nodename.
+"""
 
 from kubestow.engine.framework.interface import BuiltIn, Filter
 from kubestow.engine.plugins.fixed import Fixed

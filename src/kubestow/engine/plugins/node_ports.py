@@ -1,4 +1,7 @@
-"""NodePorts: two pods cannot listen on the same host port."""
+"""NodePorts: two pods cannot listen on the same host port.
+
+Upstream: pkg/scheduler/framework/plugins/nodeports.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -31,9 +34,9 @@ class _Listeners(Tracker):
             self._by_port[protocol, port][address].add(row, sign)
 
     def in_the_way_of(self, wanted: HostPort) -> Iterator[PodCounts]:
-        for address, tally in self._by_port[wanted.protocol, wanted.port].items():
+        for address, counts in self._by_port[wanted.protocol, wanted.port].items():
             if address == wanted.address or ANY_ADDRESS in (address, wanted.address):
-                yield tally
+                yield counts
 
 
 class _FreePorts(Filter):
@@ -43,8 +46,8 @@ class _FreePorts(Filter):
 
     def statuses(self, rows: Rows) -> Iterator[Status]:
         for port in self._ports:
-            for tally in self._listeners.in_the_way_of(port):
-                yield Status("node(s) didn't have free ports for the requested pod ports", tally.counts[rows] > 0)
+            for counts in self._listeners.in_the_way_of(port):
+                yield Status("node(s) didn't have free ports for the requested pod ports", counts.counts[rows] > 0)
 
     def detail(self, row: int) -> str:
         return f"host port {self._taken(row)} is in use"
@@ -53,5 +56,5 @@ class _FreePorts(Filter):
         return f"use another host port than {self._taken(row)}"
 
     def _taken(self, row: int) -> str:
-        taken = [p for p in self._ports if any(tally.counts[row] for tally in self._listeners.in_the_way_of(p))]
+        taken = [p for p in self._ports if any(counts.counts[row] for counts in self._listeners.in_the_way_of(p))]
         return ", ".join(f"{each.port}/{each.protocol}" for each in taken or self._ports)

@@ -13,7 +13,7 @@ from kubestow.engine.snapshot.numa_states import ByState
 ScoringStrategy = Literal["LeastNUMANodes", "LeastAllocated", "MostAllocated", "BalancedAllocation"]
 
 
-class _Arguments(Arguments, frozen=True):
+class NUMAScoringArgs(Arguments, frozen=True):
     strategy: ScoringStrategy = "LeastNUMANodes"
 
 
@@ -22,7 +22,7 @@ class NUMAScoring(BuiltIn):
     reads = ("spec.containers", "spec.init_containers", "spec.resources")
 
     def __init__(self, settings: PluginSettings) -> None:
-        self._strategy = _Arguments.of(settings).strategy
+        self._strategy = NUMAScoringArgs.of(settings).strategy
 
     def pre_score(self, pod: PodInfo, snapshot: Snapshot) -> Scorer | None:
         pod_request = pod.resources.pod_request
@@ -38,32 +38,30 @@ class _ByZones(Scorer):
 
     def __init__(self, strategy: ScoringStrategy, pod_request: PodRequest, snapshot: Snapshot) -> None:
         self._machines = snapshot.numa_states
-        self._scores = ByState[NumaState | None](
-            lambda machine: _score(strategy, machine, pod_request) if machine else 0
-        )
+        self._scores = ByState[NumaState | None](lambda state: _score(strategy, state, pod_request) if state else 0)
 
     def raw(self, rows: Rows) -> Scores:
         return self._scores.of(self._machines.states, self._machines.numbers[rows])
 
 
-def _score(strategy: ScoringStrategy, machine: NumaState, pod_request: PodRequest) -> int:
-    """0 where the pod would hold nothing in any zone."""
-    admission = admit(machine, pod_request)
+def _score(strategy: ScoringStrategy, state: NumaState, pod_request: PodRequest) -> int:
+    """0 where the pod would hold nothing on any NUMA node."""
+    admission = admit(state, pod_request)
     if not admission.admitted or not (ids := {each for ids in admission.numa.values() for each in ids}):
         return 0
     if strategy == "LeastNUMANodes":
         return MAX_SCORE // len(ids)
-    used = _used_shares(admission.machine, [machine.layout.ids.index(each) for each in ids])
+    used = _used_shares(admission.state, [state.layout.ids.index(each) for each in ids])
     if strategy == "BalancedAllocation":
         return int(MAX_SCORE * (1 - pstdev(used.values() or [0])))
     fullness = round(MAX_SCORE * fmean([used[name] for name in pod_request.peak() if name in used] or [0]))
     return fullness if strategy == "MostAllocated" else MAX_SCORE - fullness
 
 
-def _used_shares(machine: NumaState, zones: list[int]) -> dict[str, float]:
-    """How full these zones are, for each resource that the kubelet hands out in them."""
+def _used_shares(state: NumaState, zones: list[int]) -> dict[str, float]:
+    """How full these NUMA nodes are, for each resource that the kubelet hands out in them."""
     shares = {}
-    for name, account in machine.accounts:
-        if name in machine.layout.managed and (total := sum(account.allocatable[zone] for zone in zones)):
+    for name, account in state.accounts:
+        if name in state.layout.managed and (total := sum(account.allocatable[zone] for zone in zones)):
             shares[name] = 1 - max(0, sum(account.predicted[zone] for zone in zones)) / total
     return shares

@@ -18,7 +18,7 @@ from kubestow.engine.snapshot import PodInfo, Snapshot
 _TIE = 1e-6
 """In GPUs."""
 _SECOND_BEST = 90
-"""Short of full marks on an extender's scale of 10 too."""
+"""Below the top score on an extender's scale of 10 too."""
 _CACHED_FIGURES = 1 << 22
 
 
@@ -31,39 +31,39 @@ class Pack(Plugin):
         self.devices = DynamicResources(PluginSettings(gates=gates), self._order if choose_devices else None)
         self._gates = gates
         self._cached = cached
-        self._outlook: CostModel | None = None
+        self._model: CostModel | None = None
         self._costs: dict[object, Costs] = {}
 
     def pre_score(self, pod: PodInfo, snapshot: Snapshot) -> Scorer | None:
         snapshot.tracker(WorkloadMix).note(pod)
-        outlook = self._outlook_on(snapshot)
-        if not outlook.markets:
+        model = self._model_for(snapshot)
+        if not model.gpu_types:
             return None
         picker = self.devices.picker(pod, snapshot)
         key = signature(pod.resources.requests), pod.resources.pod_request, picker
-        costs = self._costs.pop(key, None) or Costs(outlook)
-        if len(self._costs) * sum(market.figures.size for market in outlook.markets) > _CACHED_FIGURES:
+        costs = self._costs.pop(key, None) or Costs(model)
+        if len(self._costs) * sum(gpu_type.figures.size for gpu_type in model.gpu_types) > _CACHED_FIGURES:
             del self._costs[next(iter(self._costs))]
         self._costs[key] = costs
         return _Cheapest(costs, pod, picker, snapshot.size)
 
     def _order(self, snapshot: Snapshot) -> DeviceOrder:
-        outlook = self._outlook_on(snapshot)
-        return outlook.order if outlook.markets else listed_order
+        model = self._model_for(snapshot)
+        return model.order if model.gpu_types else listed_order
 
-    def _outlook_on(self, snapshot: Snapshot) -> CostModel:
+    def _model_for(self, snapshot: Snapshot) -> CostModel:
         sample = snapshot.tracker(WorkloadMix).sample()
-        if not (self._cached and self._outlook and self._outlook.is_current(snapshot, sample)):
+        if not (self._cached and self._model and self._model.is_current(snapshot, sample)):
             classes = snapshot.cluster.device_classes
             inventory = self.devices.inventory(snapshot) if classes else None
-            # What is doubtful about a pod's claims is said when that pod is placed.
+            # A pod's claims get their warnings when that pod is placed.
             context = RequestContext(classes, self._gates, lambda message, subject: None)
-            self._outlook, self._costs = CostModel(snapshot, sample, inventory, context), {}
-        return self._outlook
+            self._model, self._costs = CostModel(snapshot, sample, inventory, context), {}
+        return self._model
 
 
 class _Cheapest(Scorer):
-    """Only the cheapest nodes get full marks. The work is in `normalize`, which knows the feasible ones."""
+    """Only the cheapest nodes get the top score. The work is in `normalize`, which knows the feasible ones."""
 
     def __init__(self, costs: Costs, pod: PodInfo, picker: Picker | None, size: int) -> None:
         self._costs, self._pod, self._picker, self._size = costs, pod, picker, size

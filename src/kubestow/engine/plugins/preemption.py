@@ -1,6 +1,8 @@
 """DefaultPreemption: the node where evicting pods of lower priority does least harm.
 
 The dry run uses every filter, the kubelet's included, so the victims are ones whose leaving gets the pod admitted.
+
+Upstream: pkg/scheduler/framework/plugins/defaultpreemption.
 """
 
 from collections import Counter
@@ -20,12 +22,12 @@ from kubestow.engine.plugins.arguments import Arguments
 from kubestow.engine.snapshot import PodInfo, Snapshot, Tracker
 from kubestow.engine.snapshot.disruption_budgets import DisruptionBudgets
 
-_UNKNOWN_ZONES = (
+_UNKNOWN_NUMA_NODES = (
     "preemption assumed the worst about which NUMA nodes its victims hold, since these nodes do not publish podHoldings"
 )
 
 
-class _Arguments(Arguments, frozen=True):
+class DefaultPreemptionArgs(Arguments, frozen=True):
     min_candidate_nodes_percentage: Annotated[int, Meta(ge=0, le=100)] = 10
     min_candidate_nodes_absolute: Annotated[int, Meta(ge=0)] = 100
 
@@ -34,7 +36,7 @@ class DefaultPreemption(BuiltIn):
     name = "DefaultPreemption"
 
     def __init__(self, settings: PluginSettings) -> None:
-        self._arguments = _Arguments.of(settings)
+        self._arguments = DefaultPreemptionArgs.of(settings)
         if not (self._arguments.min_candidate_nodes_percentage or self._arguments.min_candidate_nodes_absolute):
             raise InputError("minCandidateNodesPercentage and minCandidateNodesAbsolute cannot both be 0")
 
@@ -93,7 +95,7 @@ def _awaited(filtered: FilterResult) -> list[PodInfo]:
 def _resolvable_rows(filtered: FilterResult) -> list[int]:
     resolvable = filtered.snapshot.alive.copy()
     for _, rejected, may_help, prepared in filtered.rejections:
-        resolvable[rejected] &= ~prepared.filter.beyond_help(rejected) if prepared and may_help else False
+        resolvable[rejected] &= ~prepared.filter.unresolvable(rejected) if prepared and may_help else False
     rows: list[int] = np.flatnonzero(resolvable).tolist()
     return rows
 
@@ -145,12 +147,12 @@ def nomination_on(filtered: FilterResult, row: int) -> Nomination | None:
     if filtered.pod.resources.pod_request and any(
         snapshot.numa_states.holds_unknown_zones(row, each) for each in potential_victims
     ):
-        snapshot.warn(_UNKNOWN_ZONES, snapshot.at(row).name)
+        snapshot.warn(_UNKNOWN_NUMA_NODES, snapshot.at(row).name)
     protected = snapshot.tracker(DisruptionBudgets).beyond_budget(potential_victims)
     order = sorted(potential_victims, key=lambda each: each.key not in protected)
     victims: list[PodInfo] = []
     with snapshot.trial():
-        # A revert gives a pod back exactly the zones that it had, which adding it again would not.
+        # A revert gives a pod back exactly the NUMA nodes that it had, which adding it again would not.
         for pod in reversed(order):
             snapshot.fork()
             filtered.suppose_gone(pod)

@@ -1,4 +1,7 @@
-"""NodeResourcesFit: whether the node's totals hold the pod, and how full that leaves it."""
+"""NodeResourcesFit: whether the node's totals hold the pod, and how full that leaves it.
+
+Upstream: pkg/scheduler/framework/plugins/noderesources/fit.go.
+"""
 
 from collections.abc import Iterator
 from itertools import pairwise
@@ -42,7 +45,7 @@ class _Strategy(Struct, frozen=True, forbid_unknown_fields=True):
     requested_to_capacity_ratio: _Curve = _Curve()
 
 
-class _Arguments(Arguments, frozen=True):
+class NodeResourcesFitArgs(Arguments, frozen=True):
     ignored_resources: tuple[str, ...] = ()
     ignored_resource_groups: tuple[str, ...] = ()
     scoring_strategy: _Strategy = _Strategy("LeastAllocated")
@@ -53,7 +56,7 @@ class NodeResourcesFit(BuiltIn):
     reads = ("resources.requests", "resources.scored_requests")
 
     def __init__(self, settings: PluginSettings) -> None:
-        self._arguments = _Arguments.of(settings)
+        self._arguments = NodeResourcesFitArgs.of(settings)
         self._strategy = self._arguments.scoring_strategy
         if any("/" in group for group in self._arguments.ignored_resource_groups):
             raise InputError("ignoredResourceGroups takes the part of a name before its /")
@@ -94,11 +97,11 @@ class _Fits(Filter):
     def statuses(self, rows: Rows) -> list[Status]:
         return [Status(reason, free[rows] < amount) for reason, free, amount in self._tests]
 
-    def room(self) -> Integers:
+    def max_pods(self) -> Integers:
         room: Integers = np.min([free // amount for _, free, amount in self._tests], axis=0)
         return room
 
-    def beyond_help(self, rows: Integers) -> Mask:
+    def unresolvable(self, rows: Integers) -> Mask:
         too_small = np.zeros(len(rows), bool)
         for name in self._needs.keys() - {PODS}:
             too_small |= self._usage.allocatable[name][rows] < self._needs[name]

@@ -1,4 +1,7 @@
-"""How full a pod would leave each resource, for the plugins that score by it."""
+"""How full a pod would leave each resource, for the plugins that score by it.
+
+Upstream: pkg/scheduler/framework/plugins/noderesources/resource_allocation.go.
+"""
 
 from typing import Annotated, NamedTuple
 

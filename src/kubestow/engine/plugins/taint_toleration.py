@@ -1,4 +1,7 @@
-"""TaintToleration."""
+"""TaintToleration: a pod must tolerate a node's taints.
+
+Upstream: pkg/scheduler/framework/plugins/tainttoleration.
+"""
 
 from dataclasses import dataclass
 
@@ -18,7 +21,7 @@ from kubestow.engine.plugins.fixed import Fixed
 from kubestow.engine.snapshot import PodInfo, Snapshot
 from kubestow.engine.snapshot.node_index import NodeIndex
 
-# A pod that names its node never meets the scheduler, and the kubelet minds only NoExecute.
+# A pod that names its node never meets the scheduler, and the kubelet checks only NoExecute.
 _ANY_NO_SCHEDULE = (Toleration(operator="Exists", effect="NoSchedule"),)
 
 

@@ -39,7 +39,7 @@ _NO_TOPOLOGIES = "NodeResourceTopologyMatch is on, but no NodeResourceTopology o
 _SHORT, _UNKNOWN = MAX_SCORE + 1, MAX_SCORE + 2
 
 
-class _Arguments(Arguments, frozen=True):
+class TopologyMatchArgs(Arguments, frozen=True):
     topology_aware_resources: tuple[str, ...] = ()
 
 
@@ -51,7 +51,7 @@ class TopologyMatch(BuiltIn):
 
     def __init__(self, settings: PluginSettings) -> None:
         self._is_namesake = not _NAMESAKES_ARGUMENTS.isdisjoint(settings.args)
-        self._resources = () if self._is_namesake else _Arguments.of(settings).topology_aware_resources or (CPU,)
+        self._resources = () if self._is_namesake else TopologyMatchArgs.of(settings).topology_aware_resources or (CPU,)
         if not self.active:
             self.reads_annotations = self.reads_kinds = ()
 

@@ -104,8 +104,8 @@ class Zones(Tracker):
         return self.states[self.numbers.item(row)]
 
     def _state(self, row: int) -> ZoneState:
-        topology, machine = self._topologies.get(row), self.snapshot.numa_states[row]
-        if machine and CPU in machine.layout.managed:
+        topology, state = self._topologies.get(row), self.snapshot.numa_states[row]
+        if state and CPU in state.layout.managed:
             if topology and topology.pins:
                 self.snapshot.warn(_BOTH_PIN, self.snapshot.at(row).name)
             return Unmanaged.KUBELETS

@@ -1,4 +1,7 @@
-"""PodTopologySpread, with the default constraints for pods that belong to a service or a controller."""
+"""PodTopologySpread, with the default constraints for pods that belong to a service or a controller.
+
+Upstream: pkg/scheduler/framework/plugins/podtopologyspread.
+"""
 
 import math
 from collections import defaultdict
@@ -28,7 +31,7 @@ _SYSTEM_DEFAULTS = (
 _SPREADING_OWNERS = ("ReplicaSet", "StatefulSet", "ReplicationController")
 
 
-class _Arguments(Arguments, frozen=True):
+class PodTopologySpreadArgs(Arguments, frozen=True):
     default_constraints: tuple[TopologySpreadConstraint, ...] = ()
     defaulting_type: Literal["System", "List"] = "System"
 
@@ -47,7 +50,7 @@ class PodTopologySpread(BuiltIn):
     )
 
     def __init__(self, settings: PluginSettings) -> None:
-        arguments = _Arguments.of(settings)
+        arguments = PodTopologySpreadArgs.of(settings)
         self._system = arguments.defaulting_type == "System"
         if self._system and arguments.default_constraints:
             raise InputError("defaultConstraints needs defaultingType: List")
@@ -131,21 +134,21 @@ class _Spread:
         snapshot: Snapshot,
         eligible: Mask,
     ) -> None:
-        traits = snapshot.tracker(NodeIndex)
+        node_index = snapshot.tracker(NodeIndex)
         if constraint.node_affinity_policy == "Honor":
-            eligible = eligible & traits.wanted_by(pod.spec)
+            eligible = eligible & node_index.wanted_by(pod.spec)
         if constraint.node_taints_policy == "Honor":
-            eligible = eligible & ~traits.tainted_against(pod.spec.tolerations)
+            eligible = eligible & ~node_index.tainted_against(pod.spec.tolerations)
         self.constraint = constraint
-        self.trait = traits.label(constraint.topology_key)
-        self.unlabelled = snapshot.alive & (self.trait.codes == 0)
+        self.attribute = node_index.label(constraint.topology_key)
+        self.unlabelled = snapshot.alive & (self.attribute.codes == 0)
         self.any_unlabelled = bool(self.unlabelled.any())
-        self.domains = self.trait.by_domain(eligible.astype(np.int64)).nonzero()[0]
+        self.domains = self.attribute.by_domain(eligible.astype(np.int64)).nonzero()[0]
         self.itself = int(selector is not None and satisfies(pod.labels, selector))
         self._selector, self._namespace = selector, pod.namespace
         # An empty selector matches the pod itself, yet kube-scheduler counts no other pod for it.
         query = PodQuery(selector, (pod.namespace,), None, False)
-        self.tally = snapshot.tracker(PodIndex).matching(query) if selector else PodCounts(snapshot.size)
+        self.counts = snapshot.tracker(PodIndex).matching(query) if selector else PodCounts(snapshot.size)
         self._eligible = None if (eligible == snapshot.alive).all() else eligible
 
     def matches_uncounted(self, pod: PodInfo) -> bool:
@@ -154,8 +157,8 @@ class _Spread:
         return pod.namespace == self._namespace and satisfies(pod.labels, self._selector)
 
     def by_domain(self) -> Integers:
-        counts = self.tally.counts
-        return self.trait.by_domain(counts if self._eligible is None else counts * self._eligible)
+        counts = self.counts.counts
+        return self.attribute.by_domain(counts if self._eligible is None else counts * self._eligible)
 
     def skews(self) -> Integers:
         """For each domain, the skew if the pod went there."""
@@ -170,15 +173,15 @@ class _WithinSkew(Filter):
 
     def suppose(self, pod: PodInfo, row: int, sign: int) -> None:
         """In a what-if kube-scheduler adds or subtracts every pod that matches, even one that it never counts."""
-        for tally in {spread.tally for spread in self._spreads if spread.matches_uncounted(pod)}:
-            self._journal.record(tally.add, row, -sign)
-            tally.add(row, sign)
+        for counts in {spread.counts for spread in self._spreads if spread.matches_uncounted(pod)}:
+            self._journal.record(counts.add, row, -sign)
+            counts.add(row, sign)
 
     def statuses(self, rows: Rows) -> Iterator[Status]:
         for spread in self._spreads:
             if spread.any_unlabelled:
                 yield Status(f"{_SKEWED} (missing required label)", spread.unlabelled[rows], resolvable=False)
-            yield Status(_SKEWED, (spread.skews() > spread.constraint.max_skew).take(spread.trait.codes[rows]))
+            yield Status(_SKEWED, (spread.skews() > spread.constraint.max_skew).take(spread.attribute.codes[rows]))
 
     def detail(self, row: int) -> str:
         return "; ".join(
@@ -200,7 +203,7 @@ class _WithinSkew(Filter):
         for spread in self._spreads:
             if spread.unlabelled[row]:
                 yield spread.constraint, None
-            elif (skew := int(spread.skews()[spread.trait.codes[row]])) > spread.constraint.max_skew:
+            elif (skew := int(spread.skews()[spread.attribute.codes[row]])) > spread.constraint.max_skew:
                 yield spread.constraint, skew
 
 
@@ -232,17 +235,17 @@ class _LeastCrowded(Scorer):
     @staticmethod
     def _neighbours(spread: _Spread) -> Integers:
         if spread.constraint.topology_key == HOSTNAME:
-            return spread.tally.counts
+            return spread.counts.counts
         counts = spread.by_domain()
-        if (blank := spread.trait.code("")) is not None:  # a missing label is pooled with an empty one
+        if (blank := spread.attribute.code("")) is not None:  # a missing label is pooled with an empty one
             counts[blank] += counts[0]
-        return counts.take(spread.trait.codes)
+        return counts.take(spread.attribute.codes)
 
     @staticmethod
     def _domain_count(spread: _Spread, rows: Integers) -> int:
         if spread.constraint.topology_key == HOSTNAME:
             return len(rows)
-        seen = np.zeros(len(spread.trait.values), bool)
-        seen[spread.trait.codes.take(rows)] = True
-        blank = spread.trait.code("")
+        seen = np.zeros(len(spread.attribute.values), bool)
+        seen[spread.attribute.codes.take(rows)] = True
+        blank = spread.attribute.code("")
         return int(np.count_nonzero(seen)) - bool(blank and seen[0] and seen[blank])

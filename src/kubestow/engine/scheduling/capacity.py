@@ -44,7 +44,7 @@ class Capacity:
 
 
 def capacity(pod: Pod, handle: Handle, progress: Callable[[int], None] | None = None) -> Capacity:
-    """Place copies, without preempting, until one finds no place. The snapshot is left as it was."""
+    """Place copies, without preempting, until one is unschedulable. The snapshot is left as it was."""
     snapshot, result = handle.snapshot, Capacity(pod)
     if any(each.resource_claim_name for each in pod.spec.resource_claims) or any(
         each.persistent_volume_claim for each in pod.spec.volumes
@@ -72,7 +72,7 @@ def _fill_at_once(pod: PodInfo, handle: Handle, result: Capacity) -> None:
     """Where the filters can tell how many copies a node takes, one pod of that many times the size stands for them."""
     snapshot, framework = handle.snapshot, handle.framework(pod)
     filtered = framework.filter(pod, snapshot)
-    rooms = [room for prepared in filtered.filters if (room := prepared.filter.room()) is not None]
+    rooms = [room for prepared in filtered.filters if (room := prepared.filter.max_pods()) is not None]
     if filtered.feasible.any() and all(each.name != NodeResourcesFit.name for each in framework.points["filter"]):
         raise InputError("capacity has no bound, as the scheduler configuration switches NodeResourcesFit off")
     if (

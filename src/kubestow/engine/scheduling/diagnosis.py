@@ -1,4 +1,4 @@
-"""For people: why a pod has no place, in numbers, and the smallest changes that would give it one."""
+"""For people: why a pod is unschedulable, in numbers, and the smallest changes that would let it fit."""
 
 import contextlib
 from collections import defaultdict
@@ -16,7 +16,7 @@ _SUGGESTIONS = 3
 
 @dataclass(frozen=True)
 class Obstacle:
-    """A plugin's objection, with the node that it keeps out most narrowly."""
+    """One plugin's reason, with the rejected node that comes closest to passing."""
 
     reason: str
     nodes: int
@@ -39,7 +39,7 @@ def obstacles(filtered: FilterResult) -> list[Obstacle]:
 
 
 def advice(filtered: FilterResult) -> list[str]:
-    """What would help, on the nodes where fewest plugins object."""
+    """What would help, on the nodes where fewest plugins reject the pod."""
     snapshot = filtered.snapshot
     if filtered.general_reason or not filtered.filters or not snapshot.rows:
         return []
@@ -54,12 +54,12 @@ def advice(filtered: FilterResult) -> list[str]:
     fewest = rejecting[:, alike[0][0]].sum()
     suggestions = []
     for each in alike[:_SUGGESTIONS]:
-        objecting = [
+        rejecting_filters = [
             prepared for prepared, rejected in zip(filtered.filters, rejecting, strict=True) if rejected[each[0]]
         ]
-        if len(objecting) == fewest and (suggestion := _suggestion(filtered, objecting, each)):
+        if len(rejecting_filters) == fewest and (suggestion := _suggestion(filtered, rejecting_filters, each)):
             suggestions.append(suggestion)
-            if objecting[0].filter.costly:  # such a node lacks only the right NUMA node or device
+            if rejecting_filters[0].filter.costly:  # such a node lacks only the right NUMA node or device
                 break
     return suggestions
 
@@ -71,9 +71,11 @@ def _rejected(prepared: PreparedFilter, alive: Mask) -> Mask:
     return np.zeros_like(alive)
 
 
-def _suggestion(filtered: FilterResult, objecting: list[PreparedFilter], rows: Integers) -> str | None:
-    row = objecting[-1].filter.nearest(rows)
-    remedies = [remedy for prepared in objecting if (remedy := prepared.filter.remedy(row))]
+def _suggestion(filtered: FilterResult, rejecting_filters: list[PreparedFilter], rows: Integers) -> str | None:
+    row = rejecting_filters[-1].filter.nearest(rows)
+    remedies = [remedy for prepared in rejecting_filters if (remedy := prepared.filter.remedy(row))]
     return (
-        f"on {filtered.snapshot.at(row).name}: {'; and '.join(remedies)}" if len(remedies) == len(objecting) else None
+        f"on {filtered.snapshot.at(row).name}: {'; and '.join(remedies)}"
+        if len(remedies) == len(rejecting_filters)
+        else None
     )

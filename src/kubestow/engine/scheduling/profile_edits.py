@@ -31,7 +31,7 @@ def with_first_say(profile: Profile, name: str, own: Sequence[Plugin]) -> Profil
 
 
 def with_kubelet(profile: Profile) -> Profile:
-    """Disabling `*` speaks of the scheduler's plugins. The kubelet stays unless it is disabled by name."""
+    """Disabling `*` means kube-scheduler's plugins. KubeletAdmission stays unless it is disabled by name."""
     sets = [profile.plugins.get(point, PluginSet()) for point in ("multiPoint", "filter")]
     disabled = {entry.name for each in sets for entry in each.disabled}
     if "*" not in disabled or KubeletAdmission.name in disabled:

@@ -22,7 +22,7 @@ class DisruptionBudgets(Tracker):
             self._keys[budget.namespace].append(key)
 
     def covering(self, pod: PodInfo) -> list[PodDisruptionBudget]:
-        """The budgets that evicting the pod would draw on. One that has counted its eviction already is left out."""
+        """The PDBs that evicting the pod would count against. One that has counted its eviction already is left out."""
         budgets = (self.snapshot.cluster.pdbs[key] for key in self._keys.get(pod.namespace, ()))
         return [
             each
@@ -48,7 +48,7 @@ class DisruptionBudgets(Tracker):
         return beyond
 
     def evict(self, pod: PodInfo) -> None:
-        """Take the pod off its node, at the cost of its budgets."""
+        """Take the pod off its node, and lower `disruptionsAllowed` of its PDBs."""
         snapshot = self.snapshot
         snapshot.remove_pod(pod.key)
         for budget in () if pod.pod.terminating else self.covering(pod):

@@ -1,4 +1,4 @@
-"""Labels, taints and other traits of nodes, interned: a question is asked once for each distinct value."""
+"""Labels, taints and other attributes of nodes, interned: a question is asked once for each distinct value."""
 
 from collections.abc import Callable, Hashable, Mapping
 from typing import Any, Generic, TypeVar
@@ -69,29 +69,29 @@ class NodeAttribute(Generic[V]):
 class NodeIndex(Tracker):
     def __init__(self, snapshot: Snapshot) -> None:
         super().__init__(snapshot)
-        self._traits: dict[Hashable, NodeAttribute[Any]] = {}
+        self._node_index: dict[Hashable, NodeAttribute[Any]] = {}
 
     def on_node(self, row: int, node: NodeInfo, sign: int) -> None:
-        for trait in self._traits.values():
-            trait.update(row, node.node, sign)
+        for attribute in self._node_index.values():
+            attribute.update(row, node.node, sign)
 
-    def trait(self, name: Hashable, read: Callable[[Node], V], absent: V) -> NodeAttribute[V]:
-        if name not in self._traits:
-            trait = self._traits[name] = NodeAttribute(self.snapshot.size, read, absent)
+    def attribute(self, name: Hashable, read: Callable[[Node], V], absent: V) -> NodeAttribute[V]:
+        if name not in self._node_index:
+            attribute = self._node_index[name] = NodeAttribute(self.snapshot.size, read, absent)
             for row in self.snapshot.rows.values():
-                trait.update(row, self.snapshot.at(row).node, 1)
-        return self._traits[name]
+                attribute.update(row, self.snapshot.at(row).node, 1)
+        return self._node_index[name]
 
     def label(self, key: str) -> NodeAttribute[str | None]:
-        return self.trait(("label", key), lambda node: node.metadata.labels.get(key), None)
+        return self.attribute(("label", key), lambda node: node.metadata.labels.get(key), None)
 
     @property
     def names(self) -> NodeAttribute[str | None]:
-        return self.trait("name", lambda node: node.metadata.name, None)
+        return self.attribute("name", lambda node: node.metadata.name, None)
 
     @property
     def taints(self) -> NodeAttribute[tuple[Taint, ...]]:
-        return self.trait("taints", lambda node: node.spec.taints, ())
+        return self.attribute("taints", lambda node: node.spec.taints, ())
 
     def tainted_against(self, tolerations: tuple[Toleration, ...]) -> Mask:
         mask: Mask = self.taints.map(lambda taints: bool(blocking(taints, tolerations)))
@@ -126,8 +126,8 @@ class NodeIndex(Tracker):
         return self.labelled(spec.node_selector) & self.matching(spec.affinity.node_affinity.required)
 
 
-def _accepted(trait: NodeAttribute[str | None], requirement: Requirement) -> Mask:
+def _accepted(attribute: NodeAttribute[str | None], requirement: Requirement) -> Mask:
     if requirement.operator == "In":  # no need to look at each of thousands of host names
-        return trait.among(requirement.values)
-    mask: Mask = trait.map(requirement.accepts)
+        return attribute.among(requirement.values)
+    mask: Mask = attribute.map(requirement.accepts)
     return mask

@@ -21,7 +21,7 @@ class NumaStates:
         """By number; 0 stands for an unknown topology. Renumbering starts a new list."""
         self.numbers = np.zeros(0, np.int64)
         self.holdings: dict[str, Holding] = {}
-        """By pod key, for the pods whose zones are known."""
+        """By pod key, for the pods whose NUMA nodes are known."""
 
     def __getitem__(self, row: int) -> NumaState | None:
         return self.states[self.numbers.item(row)]
@@ -35,44 +35,44 @@ class NumaStates:
             return []
         read = replay_topology if node.assumed_topology else read_topology
         reading = read(node.topology, node.node, [pod.pod for pod in node.by_key.values()])
-        self.change(row, reading.machine)
+        self.change(row, reading.state)
         for key, holding in reading.holdings.items():
             self._journal.put(self.holdings, key, holding)
         return list(reading.warnings)
 
     def add_pod(self, row: int, pod: PodInfo) -> None:
-        if (pod_request := pod.resources.pod_request) and (machine := self[row]):
-            machine, holding = charge(machine, pod_request)
-            self.change(row, machine)
+        if (pod_request := pod.resources.pod_request) and (state := self[row]):
+            state, holding = charge(state, pod_request)
+            self.change(row, state)
             self._journal.put(self.holdings, pod.key, holding)
 
     def remove_pod(self, row: int, pod: PodInfo) -> None:
-        if (pod_request := pod.resources.pod_request) and (machine := self[row]):
-            self.change(row, release(machine, pod_request, self.holdings.get(pod.key)))
+        if (pod_request := pod.resources.pod_request) and (state := self[row]):
+            self.change(row, release(state, pod_request, self.holdings.get(pod.key)))
             self._journal.put(self.holdings, pod.key, None)
 
     def holds_unknown_zones(self, row: int, pod: PodInfo) -> bool:
-        machine, pod_request = self[row], pod.resources.pod_request
-        pinned = machine and pod_request and not machine.layout.managed.isdisjoint(pod_request.peak())
+        state, pod_request = self[row], pod.resources.pod_request
+        pinned = state and pod_request and not state.layout.managed.isdisjoint(pod_request.peak())
         return bool(pinned) and pod.key not in self.holdings
 
-    def change(self, row: int, machine: NumaState | None) -> None:
+    def change(self, row: int, state: NumaState | None) -> None:
         self._journal.record(self._set, row, self[row])
-        self._set(row, machine)
+        self._set(row, state)
 
-    def _set(self, row: int, machine: NumaState | None) -> None:
-        if machine not in self._numbers:
+    def _set(self, row: int, state: NumaState | None) -> None:
+        if state not in self._numbers:
             if len(self.states) > 4 * len(self.numbers) + 50_000:
                 self._forget_past_states()
-            self._numbers[machine] = len(self.states)
-            self.states.append(machine)
-        self.numbers[row] = self._numbers[machine]
+            self._numbers[state] = len(self.states)
+            self.states.append(state)
+        self.numbers[row] = self._numbers[state]
 
     def _forget_past_states(self) -> None:
         current = np.union1d(self.numbers, [0])
         self.numbers = np.searchsorted(current, self.numbers)
         self.states = [self.states[number] for number in current]
-        self._numbers = {machine: number for number, machine in enumerate(self.states)}
+        self._numbers = {state: number for number, state in enumerate(self.states)}
 
 
 class ByState(Generic[T]):

@@ -1,7 +1,7 @@
 """How many pods of a kind are on each node, for affinity and spreading.
 
-Pods with the same namespace and labels form a cohort, and selectors are matched against cohorts, not pods. Both
-directions are kept: the pods that a query selects, and the affinity terms of running pods that select a cohort.
+Pods with the same namespace and labels form a label group, and selectors are matched against groups, not pods. Both
+directions are kept: the pods that a query selects, and the affinity terms of running pods that select a group.
 """
 
 from collections import defaultdict
@@ -123,7 +123,7 @@ class PodIndex(Tracker):
 
     def __init__(self, snapshot: Snapshot) -> None:
         super().__init__(snapshot)
-        self._cohorts: dict[tuple[object, ...], LabelGroup] = {}
+        self._groups: dict[tuple[object, ...], LabelGroup] = {}
         self._cohorts_by_label: dict[str, defaultdict[str | None, list[LabelGroup]]] = {}
         self._matching: dict[tuple[PodQuery, ...], PodCounts] = {}
         self._carrying: dict[AffinityTerm, PodCounts] = {}
@@ -131,68 +131,68 @@ class PodIndex(Tracker):
         self._terms = _ByLabel[AffinityTerm]()
 
     def on_pod(self, row: int, pod: PodInfo, sign: int) -> None:
-        cohort = self.cohort(pod)
-        cohort.rows[row] = cohort.rows.get(row, 0) + sign
-        for tally in cohort.counted_in:
-            tally.add(row, sign)
+        group = self.group(pod)
+        group.rows[row] = group.rows.get(row, 0) + sign
+        for counts in group.counted_in:
+            counts.add(row, sign)
         if has_terms(pod):
             for term in terms_of(pod):
                 self._carriers(term).add(row, sign)
 
-    def cohort(self, pod: PodInfo) -> LabelGroup:
+    def group(self, pod: PodInfo) -> LabelGroup:
         terminating = pod.pod.terminating
         key = (pod.namespace, terminating, *pod.labels, *pod.labels.values())
-        if (cohort := self._cohorts.get(key)) is None:
-            cohort = self._cohorts[key] = LabelGroup(pod.namespace, pod.labels, terminating)
-            for label, cohorts in self._cohorts_by_label.items():
-                cohorts[pod.labels.get(label)].append(cohort)
+        if (group := self._groups.get(key)) is None:
+            group = self._groups[key] = LabelGroup(pod.namespace, pod.labels, terminating)
+            for label, groups in self._cohorts_by_label.items():
+                groups[pod.labels.get(label)].append(group)
             for queries in self._queries.candidates(pod.labels):
-                if self.selects(queries, cohort):
-                    cohort.counted_in.append(self._matching[queries])
+                if self.selects(queries, group):
+                    group.counted_in.append(self._matching[queries])
             for term in self._terms.candidates(pod.labels):
-                if self.selects((term.query,), cohort):
-                    cohort.selected_by.append((term, self._carrying[term]))
-        return cohort
+                if self.selects((term.query,), group):
+                    group.selected_by.append((term, self._carrying[term]))
+        return group
 
     def matching(self, *queries: PodQuery) -> PodCounts:
         """The pods that all of the queries select."""
         if queries not in self._matching:
-            tally = self._matching[queries] = PodCounts(self.snapshot.size)
+            counts = self._matching[queries] = PodCounts(self.snapshot.size)
             self._queries.add(queries[0], queries)
-            for cohort in self._selected(queries):
-                cohort.counted_in.append(tally)
-                for row, count in cohort.rows.items():
-                    tally.add(row, count)
+            for group in self._selected(queries):
+                group.counted_in.append(counts)
+                for row, count in group.rows.items():
+                    counts.add(row, count)
         return self._matching[queries]
 
-    def selects(self, queries: Iterable[PodQuery], cohort: LabelGroup) -> bool:
+    def selects(self, queries: Iterable[PodQuery], group: LabelGroup) -> bool:
         return all(
             query.labels is not None
-            and (query.with_terminating or not cohort.terminating)
-            and satisfies(cohort.labels, query.labels)
-            and (cohort.namespace in query.namespaces or self._selects_namespace(query, cohort.namespace))
+            and (query.with_terminating or not group.terminating)
+            and satisfies(group.labels, query.labels)
+            and (group.namespace in query.namespaces or self._selects_namespace(query, group.namespace))
             for query in queries
         )
 
     def _carriers(self, term: AffinityTerm) -> PodCounts:
-        if (tally := self._carrying.get(term)) is None:
-            tally = self._carrying[term] = PodCounts(self.snapshot.size)
+        if (counts := self._carrying.get(term)) is None:
+            counts = self._carrying[term] = PodCounts(self.snapshot.size)
             self._terms.add(term.query, term)
-            for cohort in self._selected((term.query,)):
-                cohort.selected_by.append((term, tally))
-        return tally
+            for group in self._selected((term.query,)):
+                group.selected_by.append((term, counts))
+        return counts
 
     def _selected(self, queries: tuple[PodQuery, ...]) -> list[LabelGroup]:
-        candidates: Iterable[LabelGroup] = self._cohorts.values()
+        candidates: Iterable[LabelGroup] = self._groups.values()
         if labels := _demanded_labels(queries[0]):
-            candidates = [cohort for key, value in labels for cohort in self._with_label(key).get(value, ())]
-        return [cohort for cohort in candidates if self.selects(queries, cohort)]
+            candidates = [group for key, value in labels for group in self._with_label(key).get(value, ())]
+        return [group for group in candidates if self.selects(queries, group)]
 
     def _with_label(self, key: str) -> dict[str | None, list[LabelGroup]]:
         if key not in self._cohorts_by_label:
             index = self._cohorts_by_label[key] = defaultdict(list)
-            for cohort in self._cohorts.values():
-                index[cohort.labels.get(key)].append(cohort)
+            for group in self._groups.values():
+                index[group.labels.get(key)].append(group)
         return self._cohorts_by_label[key]
 
     def _selects_namespace(self, query: PodQuery, name: str) -> bool:

@@ -41,11 +41,11 @@ def pod_resource(pod: Pod) -> PodResource:
     if (statuses := status.container_statuses + status.init_container_statuses) and any(s.resources for s in statuses):
         return _measure(pod, with_status=True)
     key = signature((spec.containers, spec.init_containers, spec.resources, spec.overhead))
-    if (footprint := _known.get(key)) is None:
+    if (resources := _known.get(key)) is None:
         if len(_known) >= _CACHE_SIZE:
             _known.clear()
-        footprint = _known[key] = _measure(pod)
-    return footprint
+        resources = _known[key] = _measure(pod)
+    return resources
 
 
 def _measure(pod: Pod, *, with_status: bool = False) -> PodResource:

@@ -76,9 +76,9 @@ class Snapshot:
     """The state that pods are placed on. It has one writer."""
 
     def __init__(
-        self, cluster: Cluster | None = None, stand_ins: Mapping[str, NodeResourceTopology] | None = None
+        self, cluster: Cluster | None = None, assumed_topologies: Mapping[str, NodeResourceTopology] | None = None
     ) -> None:
-        """`stand_ins` are assumed topologies, by name, for nodes that publish none."""
+        """`assumed_topologies`, by name, are for nodes that publish none."""
         given = cluster or Cluster()
         self.cluster = copy.copy(given)
         """The other objects. Claims, volumes and budgets follow the placements; nodes, pods and slices do not."""
@@ -104,9 +104,9 @@ class Snapshot:
         self._free_rows: list[int] = []
         self._trackers: dict[type[Tracker], Tracker] = {}
         self._warnings: dict[str, dict[str, None]] = {}
-        self._load(given, stand_ins or {})
+        self._load(given, assumed_topologies or {})
 
-    def _load(self, cluster: Cluster, stand_ins: Mapping[str, NodeResourceTopology]) -> None:
+    def _load(self, cluster: Cluster, assumed_topologies: Mapping[str, NodeResourceTopology]) -> None:
         pods: defaultdict[str, list[PodInfo]] = defaultdict(list)
         slices: defaultdict[str, list[ResourceSlice]] = defaultdict(list)
         for pod in cluster.bound.values():
@@ -118,9 +118,9 @@ class Snapshot:
         self._grow(len(cluster.nodes))
         # Rows break ties between nodes, so they go by name and not by the order of the input.
         for name, node in sorted(cluster.nodes.items()):
-            topology = stand_ins.get(name) or cluster.topologies.get(name)
+            topology = assumed_topologies.get(name) or cluster.topologies.get(name)
             self.add_node(
-                NodeInfo(node, slices[name], pods[name], topology=topology, assumed_topology=name in stand_ins)
+                NodeInfo(node, slices[name], pods[name], topology=topology, assumed_topology=name in assumed_topologies)
             )
         for pod in cluster.pending.values():
             if pod.status.nominated_node_name:
@@ -298,12 +298,12 @@ class Snapshot:
 
     # Following a live cluster. These are for between cycles: no revert undoes them.
 
-    def set_numa_state(self, name: str, machine: NumaState | None, holdings: Mapping[str, Holding]) -> None:
+    def set_numa_state(self, name: str, state: NumaState | None, holdings: Mapping[str, Holding]) -> None:
         """Replace a node's NUMA state, and what each of its pods holds. The other nodes' verdicts stand."""
         row = self.rows[name]
-        if machine and len(self.numa_states.states) == 1:
+        if state and len(self.numa_states.states) == 1:
             self.epoch = object()  # until now no plugin had a topology to look at
-        self.numa_states.change(row, machine)
+        self.numa_states.change(row, state)
         for key in self.at(row).by_key:
             self.journal.put(self.numa_states.holdings, key, holdings.get(key))
         self._touch(row)
@@ -335,15 +335,9 @@ class Snapshot:
         Trackers and warnings keep something of every pod that they have seen, so a live role does that now and then.
         """
         self.epoch = object()
-        self._trackers = {
-            cls: each
-            for cls, each in self._trackers.items()
-            if kind and kind not in cls.kinds and kind.field not in getattr(cls, "tables", ())
-        }
+        self._trackers = {cls: each for cls, each in self._trackers.items() if kind and kind not in cls.kinds}
         if not kind:
             self._warnings.clear()
-
-    forget = invalidate
 
     def _attach(self, row: int, pod: PodInfo) -> None:
         if pod.claims:

@@ -1,4 +1,7 @@
-"""VolumeBinding: bound volumes must reach the node, and waiting claims must find a volume there or get one made."""
+"""VolumeBinding: bound volumes must reach the node, and waiting claims must find a volume there or get one made.
+
+Upstream: pkg/scheduler/framework/plugins/volumebinding.
+"""
 
 from collections.abc import Iterator
 from typing import Annotated, Any
@@ -34,7 +37,7 @@ _WORDING = {
 }
 
 
-class _Arguments(Arguments, frozen=True):
+class VolumeBindingArgs(Arguments, frozen=True):
     bind_timeout_seconds: Annotated[int, Meta(ge=0)] = 600
     shape: tuple[Any, ...] = ()
 
@@ -44,7 +47,7 @@ class VolumeBinding(BuiltIn):
     triggers = "spec.volumes"
 
     def __init__(self, settings: PluginSettings) -> None:
-        self._scores_capacity = bool(_Arguments.of(settings).shape)
+        self._scores_capacity = bool(VolumeBindingArgs.of(settings).shape)
 
     def pre_filter(self, pod: PodInfo, snapshot: Snapshot) -> Filter | None:
         claims = _usable_claims(pod, snapshot)
@@ -86,7 +89,7 @@ def _usable_claims(pod: PodInfo, snapshot: Snapshot) -> list[PersistentVolumeCla
 
 
 def _is_new(claim: PersistentVolumeClaim) -> bool:
-    """It comes from a manifest, so the volume controller has not had its turn yet."""
+    """It comes from a manifest, so the volume controller has not seen it yet."""
     return not claim.metadata.uid and not claim.status.phase
 
 
@@ -123,7 +126,7 @@ class _Bindings(Filter):
             if masks := [nodes[rows] for why, _, nodes in self._faults if why == reason]:
                 yield Status(reason, np.logical_or.reduce(masks), resolvable=False)
 
-    def room(self) -> None:
+    def max_pods(self) -> None:
         return None
 
     def detail(self, row: int) -> str:
@@ -138,7 +141,7 @@ class _Bindings(Filter):
             yield claim, volumes[chosen[row]] if chosen[row] >= 0 else None
 
     def _fault(self, reason: str, claim: PersistentVolumeClaim, nodes: Mask, unhurt: Mask) -> None:
-        """A node is told only its first fault among the bound claims, and its first among the waiting ones."""
+        """A node gets only its first conflict among the bound claims, and its first among the unbound ones."""
         self._faults.append((reason, f"claim {claim.name}", nodes & unhurt))
         unhurt &= ~nodes
 

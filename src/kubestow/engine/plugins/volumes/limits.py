@@ -1,4 +1,7 @@
-"""NodeVolumeLimits: a CSI driver can attach only so many volumes to a node."""
+"""NodeVolumeLimits: a CSI driver can attach only so many volumes to a node.
+
+Upstream: pkg/scheduler/framework/plugins/nodevolumelimits.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator

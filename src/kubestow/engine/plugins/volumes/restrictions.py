@@ -1,4 +1,7 @@
-"""VolumeRestrictions: a ReadWriteOncePod claim serves one pod."""
+"""VolumeRestrictions: a ReadWriteOncePod claim serves one pod.
+
+Upstream: pkg/scheduler/framework/plugins/volumerestrictions.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass

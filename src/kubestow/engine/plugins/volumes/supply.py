@@ -51,16 +51,18 @@ class VolumeSupply(Tracker):
     def reach(self, volume: PersistentVolume) -> Integers:
         """The rows of the nodes that can mount it. Kubernetes shows a volume's affinity only the node's labels."""
         if volume.name not in self._reach:
-            traits, required = self.snapshot.tracker(NodeIndex), volume.spec.node_affinity.required
+            node_index, required = self.snapshot.tracker(NodeIndex), volume.spec.node_affinity.required
             terms = (
                 [t for t in required.node_selector_terms if t.match_expressions or t.match_fields] if required else []
             )
-            masks = [traits.satisfying(term.match_expressions) for term in terms] if required else [self.snapshot.alive]
+            masks = (
+                [node_index.satisfying(term.match_expressions) for term in terms] if required else [self.snapshot.alive]
+            )
             self._reach[volume.name] = np.flatnonzero(np.logical_or.reduce(masks))
         return self._reach[volume.name]
 
     def candidates(self, claim: PersistentVolumeClaim) -> list[PersistentVolume]:
-        """The volumes that the claim may bind, best first: one that is set aside for it, then by size."""
+        """The volumes that the claim may bind, best first: one that is pre-bound to it, then by size."""
         cluster, wanted, size = self.snapshot.cluster, claim.spec, size_of(claim)
         reserved, free = [], []
         for name in self._by_class[class_name(claim, cluster)]:
@@ -85,13 +87,13 @@ class VolumeSupply(Tracker):
         return reserved + free
 
     def provisionable(self, claim: PersistentVolumeClaim) -> Mask:
-        storage_class, traits = self._class_of(claim), self.snapshot.tracker(NodeIndex)
+        storage_class, node_index = self._class_of(claim), self.snapshot.tracker(NodeIndex)
         allowed = np.zeros(self.snapshot.size, bool)
         if not storage_class or storage_class.provisioner in _NO_PROVISIONER:
             return allowed
         for term in storage_class.allowed_topologies:
             if labels := term.match_label_expressions:
-                allowed |= traits.satisfying(tuple(Requirement(each.key, "In", each.values) for each in labels))
+                allowed |= node_index.satisfying(tuple(Requirement(each.key, "In", each.values) for each in labels))
         return allowed if storage_class.allowed_topologies else self.snapshot.alive
 
     def has_room(self, claim: PersistentVolumeClaim) -> Mask:

@@ -1,4 +1,7 @@
-"""VolumeZone: the zone and region labels of bound volumes."""
+"""VolumeZone: the zone and region labels of bound volumes.
+
+Upstream: pkg/scheduler/framework/plugins/volumezone.
+"""
 
 import numpy as np
 
@@ -33,13 +36,13 @@ class VolumeZone(BuiltIn):
                 ]
         if not places:
             return None
-        traits = snapshot.tracker(NodeIndex)
+        node_index = snapshot.tracker(NodeIndex)
         elsewhere = np.zeros(snapshot.size, bool)
         for key, values in places:
-            own, current = traits.label(key), traits.label(_CURRENT_KEY[key])
+            own, current = node_index.label(key), node_index.label(_CURRENT_KEY[key])
             elsewhere |= ~np.where(own.codes > 0, own.among(values), current.among(values))
         # A node without any such label is taken to be in a cluster of one zone.
-        placed = np.any([traits.label(key).codes for key in _CURRENT_KEY], axis=0)
+        placed = np.any([node_index.label(key).codes for key in _CURRENT_KEY], axis=0)
         where = ", ".join(" or ".join(values) for _, values in places)
         return Fixed(
             {"node(s) had no available volume zone": elsewhere & placed},
