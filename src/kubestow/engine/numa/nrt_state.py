@@ -13,7 +13,8 @@ from kubestow.api.topology import NodeResourceTopology
 from kubestow.engine.numa.admission import charge, held_range, managed
 from kubestow.engine.numa.bounds import Bounds, Counts, either, exactly, minus, nothing, somewhere, summed
 from kubestow.engine.numa.masks import nonzero, numa_nodes_of, total
-from kubestow.engine.numa.nrt import POD_HOLDINGS, ParsedTopology, UnusableError, parse, parse_holdings
+from kubestow.api.nrt_attributes import POD_HOLDINGS
+from kubestow.engine.numa.nrt import ParsedTopology, UnusableError, parse, parse_holdings
 from kubestow.engine.numa.pod_request import ContainerRequest, PodRequest, is_memory, pod_request_of
 from kubestow.engine.numa.state import (
     UNGROUPED,
