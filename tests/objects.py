@@ -111,7 +111,7 @@ def spread(app, key=ZONE, action="DoNotSchedule"):
     return {"topologySpreadConstraints": [constraint]}
 
 
-def bought(plan):
+def added_nodes(plan):
     return {each.group: len(each.nodes) for each in plan.scale_up}
 
 

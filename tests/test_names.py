@@ -11,13 +11,7 @@ SHARED = {
     # Released names.
     "Device": {"agent/devices/plugin.py", "api/dra.py"},  # the second is the DRA API's name
     "Machine": {"autoscaler/provider.py", "agent/machine.py"},
-    # Still to be renamed.
-    "Assignment": {"agent/enforcement/pools.py", "engine/scheduling/cycle.py"},
-    "Container": {"agent/enforcement/runtime.py", "api/pod.py"},
-    "_Preferred": {"engine/plugins/inter_pod_affinity.py", "engine/plugins/node_affinity.py"},
 }
-PLUGIN_ARGUMENTS = "_Arguments"
-"""Each plugin's `pluginConfig` arguments, which no other module sees."""
 
 
 def type_names(module):
@@ -38,5 +32,4 @@ def test_no_type_name_is_defined_twice():
         if not file.stem.endswith("_pb2"):
             for name in type_names(ast.parse(file.read_text())):
                 modules[name].add(file.relative_to(SOURCE).as_posix())
-    assert all(file.startswith("engine/plugins/") for file in modules.pop(PLUGIN_ARGUMENTS))
     assert {name: files for name, files in modules.items() if len(files) > 1} == SHARED

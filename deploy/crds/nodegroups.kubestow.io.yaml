@@ -21,7 +21,7 @@ spec:
         - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
       schema:
         openAPIV3Schema:
-          description: Nodes that can be bought.
+          description: A group of like nodes that can be scaled.
           type: object
           required: [spec]
           properties:
@@ -48,7 +48,7 @@ spec:
                   description: Lets the autoscaler drain and delete nodes that are not needed.
                   type: boolean
                 repack:
-                  description: Lets the autoscaler evict pods to make room on a fragmented NUMA node.
+                  description: Lets the autoscaler evict pods to defragment a NUMA node.
                   type: boolean
                 minSize: &size
                   description: The narrower of these limits and the provider's hold.

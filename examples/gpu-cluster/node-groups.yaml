@@ -1,4 +1,4 @@
-# What can be bought. h100 and cpu learn their templates from their members; h100-half has none yet.
+# The groups that can scale up. h100 and cpu learn their templates from their members; h100-half has none yet.
 apiVersion: kubestow.io/v1alpha1
 kind: NodeGroup
 metadata: {name: h100}

@@ -1,4 +1,4 @@
-# Each replica needs a NUMA node to itself. `make lab` starts with four, so one more machine is bought.
+# Each replica needs a NUMA node to itself. `make lab` starts with four, so one more machine is added.
 apiVersion: apps/v1
 kind: Deployment
 metadata: {name: train}

@@ -10,7 +10,7 @@ from kubestow.autoscaler.loop import decide
 from kubestow.engine.scaling.request import ScaleRequest
 from kubestow.engine.scaling.up.template_mismatch import needs_digest
 from kubestow.manifests.scheduler_config import load_scheduler_config
-from tests.objects import NOW, ago, bought, group, layout, node, pod, topology
+from tests.objects import NOW, added_nodes, ago, group, layout, node, pod, topology
 
 SIZE = {"cpu": 64, "gpus": 8}
 
@@ -48,13 +48,13 @@ BOUND = {
 @pytest.mark.parametrize(("bound", "wanted"), BOUND.values(), ids=BOUND)
 def test_no_node_is_added_because_of_a_pod_that_its_kubelet_will_reject(bound, wanted):
     plan = decided(bound, pod("waiting", "30500m"))
-    assert bought(plan) == wanted
-    assert [hold.reason for hold in plan.departures[0].holds] == ["NotReplicated"]
+    assert added_nodes(plan) == wanted
+    assert [hold.reason for hold in plan.scale_down_candidates[0].holds] == ["NotReplicated"]
 
 
 def test_an_orphan_holds_its_node_in_a_cluster_without_any_controller():
     plan = decided(pod("orphan", on="n"), node("spare"))
-    assert [hold.reason for hold in plan.departures[0].holds] == ["ControllerNotFound"]
+    assert [hold.reason for hold in plan.scale_down_candidates[0].holds] == ["ControllerNotFound"]
 
 
 def test_a_template_mismatch_keeps_a_pod_off_the_new_nodes_of_that_group_alone():
@@ -70,5 +70,5 @@ def test_no_profile_switches_a_template_mismatch_off(point, tmp_path):
     config = {"apiVersion": "kubescheduler.config.k8s.io/v1", "kind": "KubeSchedulerConfiguration"}
     (path := tmp_path / "config.json").write_text(json.dumps(config | {"profiles": [{"plugins": plugins}]}))
     pods, handle = [pod("first", "40500m"), pod("second", "40500m")], Handle(load_scheduler_config(str(path)))
-    assert bought(decided(*pods, handle=handle)) == {"a": 1}
-    assert bought(decided(*pods, handle=handle, mismatched=("second",))) == {}
+    assert added_nodes(decided(*pods, handle=handle)) == {"a": 1}
+    assert added_nodes(decided(*pods, handle=handle, mismatched=("second",))) == {}

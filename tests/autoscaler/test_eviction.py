@@ -8,7 +8,7 @@ import pytest
 from kubestow.autoscaler.clocks import Clock
 from kubestow.autoscaler.context import AutoscalingContext, Halt
 from kubestow.autoscaler.scale_down import eviction
-from kubestow.autoscaler.settings import Settings
+from kubestow.autoscaler.settings import AutoscalerSettings
 from kubestow.kube.errors import TooManyRequests
 from kubestow.testing import make_node, make_pod
 
@@ -38,7 +38,7 @@ def test_the_eviction_time_runs_from_the_last_eviction(seconds, left, monkeypatc
     monkeypatch.setattr(eviction, "_POLL_SECONDS", 0)
     recorder = SimpleNamespace(record=lambda *_, **__: None)
     context = AutoscalingContext(
-        server, None, None, recorder, Settings(max_eviction_time=timedelta(minutes=2)), lambda: "", clock
+        server, None, None, recorder, AutoscalerSettings(max_eviction_time=timedelta(minutes=2)), lambda: "", clock
     )
     with pytest.raises(Halt, match="cannot be evicted") if left else nullcontext():
         asyncio.run(eviction.drain(context, make_node("n"), {pod.metadata.uid: pod for pod in pods}))

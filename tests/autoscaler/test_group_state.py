@@ -18,14 +18,14 @@ from kubestow.autoscaler.groups import template_cache
 from kubestow.autoscaler.groups.group_state import GroupMemory, GroupState
 from kubestow.autoscaler.other_autoscalers import OtherAutoscalers
 from kubestow.autoscaler.provider import GroupOptions, Machine, ProviderGroup
-from kubestow.autoscaler.settings import Settings
+from kubestow.autoscaler.settings import AutoscalerSettings
 from kubestow.engine.plan.plan import plan
 from kubestow.engine.scaling.options import ScalingOptions
 from kubestow.engine.scheduling.handle import Handle
 from kubestow.testing import make_node, make_pod
 
 NOW, GPU = datetime(2026, 1, 1, 12, tzinfo=UTC), "nvidia.com/gpu"
-SETTINGS = Settings(learn_after=timedelta(0))
+SETTINGS = AutoscalerSettings(learn_after=timedelta(0))
 TIMED_OUT = GroupOptions(provision_time=timedelta(seconds=-1))
 TOPOLOGY = convert({"zones": [{"name": "node-0", "type": "Node"}]}, NodeResourceTopology)
 
@@ -59,7 +59,7 @@ def node_groups_of(group, nodes=(), pods=(), topologies=None, **options):
     return engine_input.node_groups_of(cluster, [group], ScalingOptions(now=NOW, **options), pods=pods)
 
 
-def bought(node_groups):
+def added_nodes(node_groups):
     return sum(len(each.nodes) for each in plan(node_groups, Handle()).scale_up)
 
 
@@ -83,7 +83,7 @@ def asked(size, minutes):
 )
 def test_machines_that_are_upcoming_are_not_added_again(target, machines, status, options, want):
     group = state_of_group(target, (), machines, status, options=options, template=hint(cpu=8))
-    assert bought(node_groups_of(group, pods=[make_pod(f"p{n}", {"cpu": 5}) for n in range(3)])) == want
+    assert added_nodes(node_groups_of(group, pods=[make_pod(f"p{n}", {"cpu": 5}) for n in range(3)])) == want
 
 
 @pytest.mark.parametrize(
@@ -130,7 +130,7 @@ def test_a_leaving_node_does_not_keep_its_group_above_the_minimum():
     candidates = plan(
         node_groups_of(state_of_group(1, nodes, status=status, least=1), nodes), Handle(), with_scale_down=True
     )
-    assert [each.holds[0].reason for each in candidates.departures] == [
+    assert [each.holds[0].reason for each in candidates.scale_down_candidates] == [
         "CurrentlyBeingDeleted",
         "NodeGroupMinSizeReached",
     ]

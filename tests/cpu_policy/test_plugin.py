@@ -150,7 +150,7 @@ def test_capacity_and_new_nodes_follow_the_zones():
     given = machine("a", 4, 4, pool="g"), objects.group("g", learned=True)
     assert planner(*given, pod("p", 3), handle=handle()).capacity("default/p").result.copies == {"a": 2}
     plan = planner(*given, [pod(f"p{i}", 3) for i in range(5)], pod("wide", 5), handle=handle()).plan()
-    assert (objects.bought(plan), objects.unplaced(plan)) == ({"g": 2}, ["wide"])
+    assert (objects.added_nodes(plan), objects.unplaced(plan)) == ({"g": 2}, ["wide"])
     assert plan_document(plan)["pods"][0]["cpuZones"] == {"node0": 3}
 
 

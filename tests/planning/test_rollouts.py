@@ -11,7 +11,7 @@ from kubestow.engine.controllers.rollouts import RolloutController
 from kubestow.manifests import from_objects
 from tests import objects
 from tests.manifests.builders import make, running, workload
-from tests.objects import GPU, bought, planner, unplaced
+from tests.objects import GPU, added_nodes, planner, unplaced
 from tests.planning.cases import CASES, Case, rolling
 
 OWNERS = {"Deployment": "ReplicaSet/web-abc", "StatefulSet": "StatefulSet/web", "DaemonSet": "DaemonSet/web"}
@@ -84,7 +84,7 @@ def pool(most, gpus):
 )
 def test_nodes_are_added_only_for_the_pods_that_a_rollout_has_made(name, group, nodes, left):
     plan = changed(CASES[name], group).plan()
-    assert (bought(plan).get("gpu", 0), len(unplaced(plan))) == (nodes, left)
+    assert (added_nodes(plan).get("gpu", 0), len(unplaced(plan))) == (nodes, left)
     assert all((each.group == "gpu") == ("-new-" in (each.node or "")) for each in plan.placements)
 
 

@@ -29,7 +29,7 @@ import kubestow
 from kubestow.agent.devices import PluginMetrics
 from kubestow.agent.devices.config import DeviceConfig
 from kubestow.autoscaler import provider
-from kubestow.autoscaler.settings import Settings
+from kubestow.autoscaler.settings import AutoscalerSettings
 from kubestow.cli import COMMANDS, main
 from kubestow.kube.probes import Probes
 from kubestow.manifests.registry import BY_API_VERSION
@@ -51,7 +51,9 @@ def plain(value):
 def flags(folder):
     """For each spelling: its default, and what each command line that it accepts means."""
     # A flag that is not given leaves the default to the field that it sets.
-    fallback = defaults_of(kubestow.ScalingOptions) | defaults_of(provider.GroupOptions) | defaults_of(Settings)
+    fallback = (
+        defaults_of(kubestow.ScalingOptions) | defaults_of(provider.GroupOptions) | defaults_of(AutoscalerSettings)
+    )
     found = {}
     with mock.patch("socket.gethostname", return_value="host"), mock.patch.dict("os.environ", NODE_NAME=""):
         for name in COMMANDS:

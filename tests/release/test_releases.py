@@ -18,8 +18,6 @@ from kubestow.manifests.snapshot_file import SnapshotFile, encoded
 from tests.release import surface
 
 RELEASES = sorted(each.parent for each in Path(__file__).parent.glob("*/commands.txt"))
-STILL_BROKEN = ["topology_match.Settings(args)"]
-"""To be emptied: the class is now PluginSettings, and needs its released name as an alias."""
 
 
 @pytest.fixture(params=RELEASES, ids=lambda folder: folder.name)
@@ -53,7 +51,7 @@ def test_the_surface_has_only_grown(release, measure):
 
 
 def test_the_documented_python_names_take_their_arguments(release):
-    assert list(surface.broken_python_names(release)) == STILL_BROKEN
+    assert list(surface.broken_python_names(release)) == []
 
 
 def test_the_source_still_has_the_status_keys_and_label_values(release):

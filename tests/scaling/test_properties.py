@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 from tests.objects import (
     HOST,
     ZONE,
+    added_nodes,
     ago,
     apart,
-    bought,
     budget,
     group,
     layout,
@@ -87,7 +87,7 @@ def test_a_scale_up_leaves_no_placeable_pod_pending_and_no_new_node_empty(seed):
     }
     for name in unplaced(plan):
         alone = next(each for each in waiting if each["metadata"]["name"] == name)
-        assert "topologySpreadConstraints" in alone["spec"] or bought(planner(groups, alone).plan()) == {}
+        assert "topologySpreadConstraints" in alone["spec"] or added_nodes(planner(groups, alone).plan()) == {}
 
 
 @settings(max_examples=40)
@@ -97,7 +97,7 @@ def test_a_scale_up_is_not_followed_by_a_scale_down_of_the_same_node(seed):
     plan = planner(groups, waiting).plan()
     nodes = [each for each in new_nodes(plan, shapes, ago(minutes=1)) if each["kind"] == "Node"]
     later = planner(groups, nodes, running(waiting, plan), allow_inexact=True).plan(scale_down=True)
-    assert [each.node for each in later.departures if not each.holds] == []
+    assert [each.node for each in later.scale_down_candidates if not each.holds] == []
 
 
 @settings(max_examples=40)
@@ -108,7 +108,7 @@ def test_nodes_added_for_one_workload_are_needed_however_long_one_waits(seed):
     nodes = [each for each in new_nodes(plan, shapes, ago(days=9)) if each["kind"] == "Node"]
     eager = {"allow_inexact": True, "utilization_threshold": 1, "gpu_utilization_threshold": 1}
     later = planner(groups, nodes, running(waiting, plan), **eager).plan(scale_down=True)
-    assert [each.node for each in later.departures if not each.holds] == []
+    assert [each.node for each in later.scale_down_candidates if not each.holds] == []
 
 
 @settings(max_examples=60)
@@ -124,8 +124,10 @@ def test_a_scale_down_strands_no_pod_and_breaks_no_budget(seed):
     bound = running(waiting, planner(nodes, waiting).plan())
     allowed, least = {app: r.choice([0, 1, 2, 9]) for app in "abc"}, r.randint(0, 3)
     budgets = [budget(app, count) for app, count in allowed.items()]
-    departures = planner(group("a", spec={"minSize": least}), nodes, bound, budgets).plan(scale_down=True).departures
-    gone = {each.node for each in departures if not each.holds}
+    scale_down_candidates = (
+        planner(group("a", spec={"minSize": least}), nodes, bound, budgets).plan(scale_down=True).scale_down_candidates
+    )
+    gone = {each.node for each in scale_down_candidates if not each.holds}
 
     evicted = [each for each in bound if each["spec"]["nodeName"] in gone]
     for app, count in allowed.items():
@@ -134,6 +136,6 @@ def test_a_scale_down_strands_no_pod_and_breaks_no_budget(seed):
     assert len(nodes) - len(gone) >= least
     staying = [each for each in nodes if each["metadata"]["name"] not in gone] + [e for e in bound if e not in evicted]
     successors = {each["metadata"]["name"]: each | {"spec": each["spec"] | {"nodeName": None}} for each in evicted}
-    moves = {move.placement.pod.name: move.placement.node for each in departures for move in each.moves}
+    moves = {move.placement.pod.name: move.placement.node for each in scale_down_candidates for move in each.moves}
     assert moves.keys() == successors.keys()
     assert not successors or unplaced(planner(staying, list(successors.values())).plan()) == []

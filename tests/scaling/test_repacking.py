@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from tests.objects import GPU, bought, budget, group, layout, node, planner, pod, topology, unplaced
+from tests.objects import GPU, added_nodes, budget, group, layout, node, planner, pod, topology, unplaced
 
 
 def fragmented(holdings=True, **changes):
@@ -32,8 +32,8 @@ def fragmented(holdings=True, **changes):
     ids=["fewest", "not a GPU job", "nothing safe", "not over budget", "the worst case without holdings"],
 )
 def test_repacking_takes_the_place_of_a_scale_up(objects, evicted, wanted):
-    assert bought(planner(objects).plan()) == {"a": 1}
+    assert added_nodes(planner(objects).plan()) == {"a": 1}
     plan = planner(objects).plan(repack=True)
     moves = [move for each in plan.repackings for move in each.moves]
-    assert ([move.placement.pod.name for move in moves], bought(plan), unplaced(plan)) == (evicted, wanted, [])
+    assert ([move.placement.pod.name for move in moves], added_nodes(plan), unplaced(plan)) == (evicted, wanted, [])
     assert all(move.placement.node == "n" for move in moves)

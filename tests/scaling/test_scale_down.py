@@ -6,7 +6,7 @@ from kubestow.engine.scaling.down.scale_down import hourly_saving
 from kubestow.engine.scaling.groups.node_groups import NodeGroups
 from kubestow.engine.scaling.options import Range
 from kubestow.engine.scaling.request import ScaleRequest
-from tests.objects import HOST, NOW, ago, bought, budget, group, node, planner, pod, pods, spread, topology
+from tests.objects import HOST, NOW, added_nodes, ago, budget, group, node, planner, pod, pods, spread, topology
 
 CA = "cluster-autoscaler.kubernetes.io/"
 SCRATCH = {"volumes": [{"name": "scratch", "emptyDir": {}}]}
@@ -31,8 +31,8 @@ def holds(*objects, subject=None, **options):
     fixed = [subject or node("n", "a"), node("spare", **size), topology("spare")]
     if not any(each["kind"] == "NodeGroup" for each in objects):
         fixed.append(group("a", 2.5))
-    departures = planner(fixed, *objects, **options).plan(scale_down=True).departures
-    return [blocker.reason for each in departures if each.node == "n" for blocker in each.holds]
+    scale_down_candidates = planner(fixed, *objects, **options).plan(scale_down=True).scale_down_candidates
+    return [blocker.reason for each in scale_down_candidates if each.node == "n" for blocker in each.holds]
 
 
 RULES = {
@@ -119,9 +119,9 @@ def test_a_pod_goes_to_an_unverified_place_only_if_allowed(allowed, wanted):
 def test_a_budget_is_shared_between_nodes_and_the_costliest_node_goes():
     nodes = [group("cheap", 1), group("dear", 4), node("a", "cheap"), node("b", "dear"), node("spare")]
     running = [pod(f"web-{name}", on=name, app="web") for name in "ab"]
-    departures = planner(nodes, running, budget("web", 1)).plan(scale_down=True).departures
-    assert [each.node for each in departures if not each.holds] == ["b"]
-    assert hourly_saving(departures) == 4
+    scale_down_candidates = planner(nodes, running, budget("web", 1)).plan(scale_down=True).scale_down_candidates
+    assert [each.node for each in scale_down_candidates if not each.holds] == ["b"]
+    assert hourly_saving(scale_down_candidates) == 4
 
 
 @pytest.mark.parametrize(
@@ -138,7 +138,7 @@ def test_pods_go_in_turns_only_if_each_finds_a_place_while_the_node_is_there(rul
     running = [pod(f"{name}-{n}", app="web", on=name, **rule) for name in "nm" for n in range(2)]
     asked = planner(group("a"), node("n", "a"), node("m"), running, budget("web", allowed))
     plan = asked.plan(scale_down=True)
-    for candidate in (asked.drain("n").result[0], plan.departures[1]):
+    for candidate in (asked.drain("n").result[0], plan.scale_down_candidates[1]):
         assert (candidate.node, [blocker.reason for blocker in candidate.holds]) == ("n", wanted)
     assert any("replacements are ready: default/n-1" in each for each in plan.warnings) == (allowed == 1 and not wanted)
 
@@ -148,8 +148,10 @@ def test_nodes_that_their_minimum_holds_do_not_keep_others_from_being_tried():
     others = [group("cheap", 1), node("c", "cheap"), node("d", "cheap")]
     running = [pod(f"p-{name}", on=name) for name in "abcd"]
     node_groups = NodeGroups(planner(full, others, running).cluster, ScalingOptions(now=NOW))
-    departures = make_plan(node_groups, Handle(), ScaleRequest(max_drains=1), with_scale_down=True).departures
-    assert [[blocker.reason for blocker in each.holds] for each in departures] == [
+    scale_down_candidates = make_plan(
+        node_groups, Handle(), ScaleRequest(max_drains=1), with_scale_down=True
+    ).scale_down_candidates
+    assert [[blocker.reason for blocker in each.holds] for each in scale_down_candidates] == [
         ["NodeGroupMinSizeReached"],
         ["NodeGroupMinSizeReached"],
         [],
@@ -159,8 +161,8 @@ def test_nodes_that_their_minimum_holds_do_not_keep_others_from_being_tried():
 
 def test_a_pod_is_reported_once_at_its_last_place():
     objects = [[node(name), pod(f"p-{name}", "1500m", on=name)] for name in "abc"]
-    departures = planner(*objects).plan(scale_down=True).departures
-    assert [(move.origin, move.placement.node) for each in departures for move in each.moves] == [
+    scale_down_candidates = planner(*objects).plan(scale_down=True).scale_down_candidates
+    assert [(move.origin, move.placement.node) for each in scale_down_candidates for move in each.moves] == [
         ("a", "c"),
         ("b", "c"),
     ]
@@ -170,8 +172,8 @@ def test_no_pod_is_moved_to_a_node_that_is_only_planned():
     plan = planner(group("a"), group("big", cpu=64), node("n", "a"), pod("old", on="n"), pod("new", 20)).plan(
         scale_down=True
     )
-    assert bought(plan) == {"big": 1}
-    (blocker,) = plan.departures[0].holds
+    assert added_nodes(plan) == {"big": 1}
+    (blocker,) = plan.scale_down_candidates[0].holds
     assert (blocker.reason, "1 node(s) were unschedulable" in blocker.detail) == ("NoPlaceToMovePods", True)
 
 

@@ -11,9 +11,9 @@ from tests.objects import (
     GPU,
     HOST,
     ZONE,
+    added_nodes,
     ago,
     apart,
-    bought,
     group,
     layout,
     near,
@@ -111,7 +111,7 @@ CHOICES = {
 
 @pytest.mark.parametrize(("objects", "options", "wanted"), CHOICES.values(), ids=CHOICES)
 def test_choice(objects, options, wanted):
-    assert bought(planner(objects, **options).plan()) == wanted
+    assert added_nodes(planner(objects, **options).plan()) == wanted
 
 
 def test_the_replay_uses_the_clusters_own_profile():
@@ -119,7 +119,7 @@ def test_the_replay_uses_the_clusters_own_profile():
     packing = Handle(convert({"profiles": [{"pluginConfig": [args]}]}, SchedulerConfig))
     objects = [group("a"), *pods("small", 8, 1, "4Gi"), pod("whole", 8)]
     spreading = planner(objects).plan()
-    assert (bought(planner(objects, handle=packing).plan()), bought(spreading)) == ({"a": 2}, {"a": 9})
+    assert (added_nodes(planner(objects, handle=packing).plan()), added_nodes(spreading)) == ({"a": 2}, {"a": 9})
     assert any("3 new nodes would hold the pods" in each for each in spreading.warnings)
 
 
@@ -140,7 +140,7 @@ def test_a_pod_that_no_group_holds_gets_a_reason_for_each():
     numa = group("numa", cpu=64, gpus=8, topology=layout())
     plan = planner(group("cpu"), numa, group("blank", learned=True), pod("wide", 2, gpus=6)).plan()
     reasons = plan.group_reasons["default/wide"]
-    assert (bought(plan), set(reasons)) == ({}, {"cpu", "numa", "blank"})
+    assert (added_nodes(plan), set(reasons)) == ({}, {"cpu", "numa", "blank"})
     assert f"needs 6 {GPU}" in reasons["cpu"][0]
     assert "on one NUMA node" in reasons["numa"][0]
 
@@ -152,7 +152,7 @@ def test_cost_cannot_be_the_objective_without_prices():
 
 def test_some_prices_are_not_enough():
     plan = planner(group("priced", 1, cpu=64), group("unpriced"), pod("p")).plan()
-    assert (bought(plan), plan.objective) == ({"unpriced": 1}, "waste")
+    assert (added_nodes(plan), plan.objective) == ({"unpriced": 1}, "waste")
     assert any("no hourlyCost: unpriced" in each for each in plan.warnings)
 
 
@@ -161,19 +161,19 @@ def test_a_template_is_learned_with_its_layout_and_daemons_but_not_its_load_or_p
     member = [node("m", "a", cpu=64, gpus=8, memory="16Gi", spec=taints), topology("m", [(32, 0), (32, 0)])]
     running = [pod("busy", gpus=8, on="m"), pod("logs", memory="14Gi", on="m", owner="DaemonSet")]
     plan = planner(group("a", learned=True), member, running, pods("ml", 4, gpus=1), pod("wide", gpus=5)).plan()
-    assert (bought(plan), unplaced(plan)) == ({"a": 2}, ["wide"])
+    assert (added_nodes(plan), unplaced(plan)) == ({"a": 2}, ["wide"])
     assert {each.certainty for each in plan.placements} == {"exact"}
 
 
 def test_a_template_is_not_learned_from_a_member_whose_gpus_are_missing():
     members = [node("a-broken", "a", labels=A100), node("b-good", "a", labels=A100, gpus=2)]
-    assert bought(planner(group("a", learned=True), members, pods("ml", 4, gpus=1)).plan()) == {"a": 1}
+    assert added_nodes(planner(group("a", learned=True), members, pods("ml", 4, gpus=1)).plan()) == {"a": 1}
 
 
 def test_groups_are_inferred_only_on_request_and_by_zone():
     nodes = [node(z, labels={"eks.amazonaws.com/nodegroup": "web", ZONE: z}, cpu=1) for z in ("east", "west")]
     objects = nodes + pods("p", 3, 1, nodeSelector={ZONE: "west"})
-    assert bought(planner(objects).plan()) == {}
+    assert added_nodes(planner(objects).plan()) == {}
     plan = planner(objects, infer_groups=True).plan()
     assert [(each.group, each.zones) for each in plan.scale_up] == [("web", {"west": 2})]
     assert any("no size limit" in each for each in plan.warnings)
@@ -204,7 +204,7 @@ NOT_READY = {"ready": "False", "spec": {"taints": [{"key": "node.kubernetes.io/n
 def test_a_node_that_is_coming_up_counts_until_the_time_out(promised, actual, needs, minutes, wanted):
     waiting = pod("p", containers=[{"name": "c", "resources": {"limits": needs}}])
     plan = planner(group("a", **promised), node("new", "a", created=ago(minutes=minutes), **actual), waiting).plan()
-    assert (bought(plan), unplaced(plan)) == (wanted, [])
+    assert (added_nodes(plan), unplaced(plan)) == (wanted, [])
 
 
 def test_a_planned_node_does_not_take_an_existing_name():

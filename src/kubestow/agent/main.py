@@ -52,7 +52,7 @@ class Export:
     skip_devices: Sequence[str]
     zone_types: Mapping[str, str]
     sibling_distance: int
-    patience: float
+    takeover_after: float
 
 
 async def run(
@@ -103,7 +103,7 @@ async def _in_cluster(probes: Probes, host: Host, cluster: ClusterAccess, export
             [formats[name] for name in export.formats],
             namespace=cluster.namespace or client.namespace,
             lock=host.kubelet,
-            takeover_after=export.patience,
+            takeover_after=export.takeover_after,
         )
         probes.ready_when("topology", lambda: not exporter.problems)
         probes.alive_when("topology scan", lambda: not adapter.stuck)

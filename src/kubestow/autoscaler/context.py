@@ -12,7 +12,7 @@ from kubestow.autoscaler.clocks import Clock
 from kubestow.autoscaler.groups.group_state import GroupState
 from kubestow.autoscaler.groups.node_group_store import NODE_GROUPS, NodeGroupStore
 from kubestow.autoscaler.provider import Busy, Machine, Provider
-from kubestow.autoscaler.settings import Settings
+from kubestow.autoscaler.settings import AutoscalerSettings
 from kubestow.kube.client import Client
 from kubestow.kube.events import Recorder
 from kubestow.kube.resources import NODES, PODS
@@ -30,7 +30,7 @@ class AutoscalingContext:
     provider: Provider
     store: NodeGroupStore
     recorder: Recorder
-    settings: Settings
+    settings: AutoscalerSettings
     halt_reason: Callable[[], str]
     """Why this process must not act at this instant: a cache out of sync, or a lease that has run out."""
     clock: Clock

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from kubestow.autoscaler.settings import Settings
+from kubestow.autoscaler.settings import AutoscalerSettings
 from kubestow.engine.scaling.groups.node_groups import NodeGroups
 from kubestow.engine.scaling.groups.node_readiness import is_leaving, is_ready
 
@@ -17,7 +17,7 @@ def unready_nodes(node_groups: NodeGroups) -> set[str]:
     }
 
 
-def unhealthy_reason(nodes: Collection[str], unready: set[str], settings: Settings) -> str:
+def unhealthy_reason(nodes: Collection[str], unready: set[str], settings: AutoscalerSettings) -> str:
     count = len(unready.intersection(nodes))
     too_many = count > settings.ok_unready and 100 * count > settings.max_unready_percentage * len(nodes)
     return f"{count} of {len(nodes)} nodes are unready" if too_many else ""

@@ -173,7 +173,7 @@ class Loop:
             going |= {m.node for each in listed for m in each.machines if m.node and (m.deleting or m.marked)}
         finally:
             await self._removals.remove_stale_taints(cluster.nodes, going)
-        others = await find_other_autoscalers(context.client, self._settings.rival_namespace, now)
+        others = await find_other_autoscalers(context.client, self._settings.cluster_autoscaler_namespace, now)
         groups = []
         for provided, own in await self._pair(listed, declared):
             memory = self._memories.setdefault(provided.id, GroupMemory(self._clock))
@@ -297,7 +297,7 @@ class Loop:
         self, result: Plan, observed: _Observed, model: _Model, scope: _ScaleDownScope, *, paused: bool
     ) -> None:
         """`paused` keeps new removals from starting; those under way go on."""
-        removals, candidates, nodes = self._removals, result.departures or [], observed.cluster.nodes
+        removals, candidates, nodes = self._removals, result.scale_down_candidates or [], observed.cluster.nodes
         if scope.rechecked:
             await removals.advance(candidates, scope.eligible, nodes, model.node_groups)
         elif scope.scan:
@@ -318,7 +318,7 @@ def decide(node_groups: NodeGroups, handle: Handle, request: ScaleRequest) -> Pl
     result = plan(node_groups, handle, request, with_repacking=with_repacking, with_scale_down=bool(request.removable))
     if (result.scale_up or result.repackings) and (rejected := pending_rejections(cluster, node_groups.options.now)):
         again = plan(node_groups.without_pods(rejected), handle, request, with_repacking=with_repacking)
-        return dataclasses.replace(again, departures=result.departures)
+        return dataclasses.replace(again, scale_down_candidates=result.scale_down_candidates)
     return result
 
 

@@ -9,7 +9,7 @@ from kubestow.autoscaler.context import AutoscalingContext
 from kubestow.autoscaler.groups.node_group_store import NodeGroupStore
 from kubestow.autoscaler.loop import Loop
 from kubestow.autoscaler.provider import Connect, ProviderSettings
-from kubestow.autoscaler.settings import Settings
+from kubestow.autoscaler.settings import AutoscalerSettings
 from kubestow.engine.scaling.options import ScalingOptions
 from kubestow.engine.scheduling.handle import Handle
 from kubestow.kube.client import Client
@@ -31,7 +31,7 @@ async def run(
     *,
     connect: Connect,
     cloud: ProviderSettings,
-    settings: Settings,
+    settings: AutoscalerSettings,
     options: ScalingOptions,
     handle: Handle,
     elect: bool,

@@ -7,14 +7,14 @@ from kubestow.autoscaler.provider import GroupOptions
 
 
 @dataclass(frozen=True, kw_only=True)
-class Settings:
+class AutoscalerSettings:
     dry_run: bool = False
     defaults: GroupOptions = field(default_factory=GroupOptions)
     scan_interval: timedelta = timedelta(seconds=10)
     settle_time: timedelta = timedelta(seconds=90)
     """How long a call without an answer may still take effect. An API server gives up on a request after 60 s."""
     learn_after: timedelta = timedelta(minutes=1)
-    rival_namespace: str = "kube-system"
+    cluster_autoscaler_namespace: str = "kube-system"
 
     ok_unready: int = 3
     max_unready_percentage: float = 45

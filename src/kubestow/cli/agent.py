@@ -165,7 +165,7 @@ def agent(
         skip_devices=skip_device,
         zone_types=ZONE_TYPES | zone_type,
         sibling_distance=sibling_distance,
-        patience=takeover_after,
+        takeover_after=takeover_after,
     )
     cluster, enforce = main.ClusterAccess(kubeconfig, context, node_name, namespace), None
     if runtime_endpoint:

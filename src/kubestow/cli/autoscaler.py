@@ -64,7 +64,7 @@ _loop_options = with_options(
     handle_options,
     click.option(
         "--cluster-autoscaler-namespace",
-        "rival_namespace",
+        "cluster_autoscaler_namespace",
         metavar="NAME",
         help="Where to look for a running Cluster Autoscaler.  [default: kube-system]",
     ),
@@ -127,7 +127,7 @@ def autoscaler(**values: Any) -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     from kubestow.autoscaler import main
     from kubestow.autoscaler.provider import GroupOptions, ProviderSettings, find_provider
-    from kubestow.autoscaler.settings import Settings
+    from kubestow.autoscaler.settings import AutoscalerSettings
     from kubestow.engine.scaling.options import ScalingOptions
     from kubestow.kube.service import serve
     from kubestow.scheduler.config import SchedulerFlags, simulation_handle
@@ -141,7 +141,7 @@ def autoscaler(**values: Any) -> None:
         main.run,
         connect=find_provider(values["cloud_provider"]),
         cloud=ProviderSettings(defaults=defaults, **given(ProviderSettings)),
-        settings=Settings(defaults=defaults, **given(Settings)),
+        settings=AutoscalerSettings(defaults=defaults, **given(AutoscalerSettings)),
         options=ScalingOptions(now=datetime.now(UTC), **given(ScalingOptions)),
         handle=simulation_handle(flags),
         elect=values["elect"],

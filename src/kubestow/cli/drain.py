@@ -20,11 +20,11 @@ def drain(nodes: tuple[str, ...], **values: Any) -> None:
     flags = PlannerFlags.of(values)
     answer = flags.planner().drain(*(name for each in nodes for name in each.split(",")))
     from kubestow.report.documents import drain_document
-    from kubestow.report.scale_down import show_departures
+    from kubestow.report.scale_down import show_scale_down
 
     flags.print_result(
         lambda: drain_document(answer.result, answer.warnings),
-        lambda page: show_departures(page, answer.result, wide=flags.wide),
+        lambda page: show_scale_down(page, answer.result, wide=flags.wide),
         answer.warnings,
     )
     certainties = (move.placement.certainty for each in answer.result for move in each.moves)

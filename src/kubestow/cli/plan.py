@@ -34,9 +34,9 @@ def plan(repack: bool, scale_down: bool, **values: Any) -> None:
     with progress_bar("Placing", len(planner.cluster.pending)) as progress:
         result = planner.plan(repack=repack, scale_down=scale_down, nodes=flags.output == "html", progress=progress)
     if flags.output == "html":
-        from kubestow.report.html import picture
+        from kubestow.report.html import plan_page
 
-        show(picture(result, planner.cluster), result.warnings)
+        show(plan_page(result, planner.cluster), result.warnings)
     else:
         flags.print_result(
             lambda: plan_document(result),

@@ -56,8 +56,8 @@ def plan_document(plan: Plan) -> OutputDocument:
             _name(each.placement.pod) | {"node": each.placement.node, "evictions": list(map(_move, each.moves))}
             for each in plan.repackings
         ]
-    if plan.departures is not None:
-        document["scaleDown"] = _scale_down(plan.departures)
+    if plan.scale_down_candidates is not None:
+        document["scaleDown"] = _scale_down(plan.scale_down_candidates)
     return document | {"warnings": plan.warnings}
 
 

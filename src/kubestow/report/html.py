@@ -20,7 +20,7 @@ Data = dict[str, Any]
 _PARTS = ("html", "css", "js")
 
 
-def picture(plan: Plan, cluster: Cluster) -> bytes:
+def plan_page(plan: Plan, cluster: Cluster) -> bytes:
     """`plan` must have its `nodes`."""
     page, style, script = (files(__package__).joinpath(f"plan.{end}").read_text("utf-8") for end in _PARTS)
     # Without `<`, no text can end the script element or open a comment in it.
@@ -36,7 +36,7 @@ def _hash(text: str) -> str:
 def _data(plan: Plan, cluster: Cluster) -> Data:
     labels: dict[str, int] = {}
     states = dict.fromkeys(plan.upcoming, "starting")
-    states |= {each.node: "can go" for each in plan.departures or () if not each.holds}
+    states |= {each.node: "can go" for each in plan.scale_down_candidates or () if not each.holds}
     states |= {name: "new" for each in plan.scale_up for name in each.nodes}
     nodes = [_node(each, states.get(each.info.name), labels) for each in plan.nodes or ()]
     return {
@@ -57,7 +57,7 @@ def _data(plan: Plan, cluster: Cluster) -> Data:
 
 
 def _node(occupancy: NodeOccupancy, state: str | None, labels: dict[str, int]) -> Data:
-    node, numa_state = occupancy.info.node, occupancy.machine
+    node, numa_state = occupancy.info.node, occupancy.numa_state
     policy = numa_state.policy + (" (assumed)" if numa_state.layout.assumed else "") if numa_state else "NUMA unknown"
     return {
         "name": printable(node.name),
@@ -114,7 +114,7 @@ def _sections(plan: Plan, cluster: Cluster) -> list[tuple[str, str, list[Data]]]
     ]
     removable = [
         _entry(each.node, phrases.price(each.hourly_cost), [f"{counted(len(each.moves), 'pod')} to move"])
-        for each in plan.departures or ()
+        for each in plan.scale_down_candidates or ()
         if not each.holds
     ]
     return [

@@ -6,7 +6,7 @@ from kubestow.engine.plan.plan import Plan
 from kubestow.engine.scheduling.placer import Placement
 from kubestow.report import digest, phrases
 from kubestow.report.digest import Workloads
-from kubestow.report.scale_down import show_departures, show_moves
+from kubestow.report.scale_down import show_moves, show_scale_down
 from kubestow.report.table import Cell, Coloured, TextPage
 
 _MOST_GROUPS = 8
@@ -25,8 +25,8 @@ def show_plan(page: TextPage, plan: Plan, cluster: Cluster, *, wide: bool) -> No
         show_moves(page, each.moves, wide)
     _show_scale_up(page, plan, workloads)
     _show_failures(page, plan, workloads, wide)
-    if plan.departures is not None:
-        show_departures(page, plan.departures, wide=wide)
+    if plan.scale_down_candidates is not None:
+        show_scale_down(page, plan.scale_down_candidates, wide=wide)
     page.heading(digest.summary(plan), "red" if any(each.failure for each in plan.placements) else "green")
     if cluster.applied is not None:
         page.line(digest.verdict_on_files(plan, cluster))

@@ -7,7 +7,7 @@ from kubestow.report import phrases
 from kubestow.report.table import Cell, Coloured, TextPage
 
 
-def show_departures(page: TextPage, candidates: list[ScaleDownCandidate], *, wide: bool) -> None:
+def show_scale_down(page: TextPage, candidates: list[ScaleDownCandidate], *, wide: bool) -> None:
     removable, unremovable = (
         [each for each in candidates if not each.holds],
         [each for each in candidates if each.holds],

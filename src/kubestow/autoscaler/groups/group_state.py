@@ -20,7 +20,7 @@ from kubestow.api.node_group import (
 )
 from kubestow.autoscaler.clocks import Clock, Durations
 from kubestow.autoscaler.provider import GroupOptions, Machine, ProviderGroup
-from kubestow.autoscaler.settings import Settings
+from kubestow.autoscaler.settings import AutoscalerSettings
 from kubestow.manifests.apiserver.validation import InvalidObject, check_amounts
 
 
@@ -40,7 +40,12 @@ class GroupState:
     """Valid for one pass. Call `reconcile` first; `NodeGroupStore.save` stores the status."""
 
     def __init__(
-        self, declared: NodeGroup, group: ProviderGroup, memory: GroupMemory, settings: Settings, now: datetime
+        self,
+        declared: NodeGroup,
+        group: ProviderGroup,
+        memory: GroupMemory,
+        settings: AutoscalerSettings,
+        now: datetime,
     ) -> None:
         self.declared, self.provider_group, self.memory = declared, group, memory
         self.name = declared.name

@@ -7,7 +7,7 @@ from kubestow.api.meta import digest
 from kubestow.api.node_group import TemplateMismatch
 from kubestow.api.pod import Pod
 from kubestow.autoscaler.groups.group_state import GroupState
-from kubestow.autoscaler.settings import Settings
+from kubestow.autoscaler.settings import AutoscalerSettings
 from kubestow.engine.scaling.groups.node_groups import NodeGroups
 from kubestow.engine.scaling.groups.node_readiness import is_leaving, is_ready
 from kubestow.engine.scaling.up.template_mismatch import fitting_none, needs_digest
@@ -17,7 +17,7 @@ _MAX_MISMATCHES = 100
 _MOST_MEMBERS = 20
 
 
-def learn_template(group: GroupState, node_groups: NodeGroups, settings: Settings) -> None:
+def learn_template(group: GroupState, node_groups: NodeGroups, settings: AutoscalerSettings) -> None:
     """Only from a node that has stayed the same for a while: its topology may lag behind its devices."""
     observed_template, known = node_groups.observed_template(node_groups.groups[group.name]), group.status.learned
     if observed_template and known and not observed_template.topology:
@@ -29,7 +29,7 @@ def learn_template(group: GroupState, node_groups: NodeGroups, settings: Setting
 
 
 def find_mismatches(
-    group: GroupState, pods: Sequence[Pod], node_groups: NodeGroups, handle: Handle, settings: Settings
+    group: GroupState, pods: Sequence[Pod], node_groups: NodeGroups, handle: Handle, settings: AutoscalerSettings
 ) -> None:
     """Record a mismatch for pods that were unschedulable at the last scale-up, and fit none of the nodes it added.
 

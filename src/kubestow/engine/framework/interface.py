@@ -44,6 +44,7 @@ __all__ = [
     "PostFilterResult",
     "Scorer",
     "Scores",
+    "Settings",
     "Status",
     "Unschedulable",
     "scale_to_highest",
@@ -82,6 +83,9 @@ class PluginSettings:
 
     args: Mapping[str, Any] = field(default_factory=dict)
     gates: Mapping[str, bool] = field(default_factory=lambda: DEFAULT_GATES)
+
+
+Settings = PluginSettings  # its released name
 
 
 class Plugin:

@@ -7,13 +7,13 @@ from typing import NamedTuple
 from kubestow.api.fingerprint import FINGERPRINT, FINGERPRINT_METHOD, fingerprint
 from kubestow.api.meta import ObjectMeta
 from kubestow.api.node import Node
+from kubestow.api.nrt_attributes import POD_HOLDINGS
 from kubestow.api.pod import Pod
 from kubestow.api.resources import is_extended, is_huge_pages
 from kubestow.api.topology import NodeResourceTopology
 from kubestow.engine.numa.admission import charge, held_range, managed
 from kubestow.engine.numa.bounds import Bounds, Counts, either, exactly, minus, nothing, somewhere, summed
 from kubestow.engine.numa.masks import nonzero, numa_nodes_of, total
-from kubestow.api.nrt_attributes import POD_HOLDINGS
 from kubestow.engine.numa.nrt import ParsedTopology, UnusableError, parse, parse_holdings
 from kubestow.engine.numa.pod_request import ContainerRequest, PodRequest, is_memory, pod_request_of
 from kubestow.engine.numa.state import (

@@ -32,7 +32,7 @@ class NodeOccupancy:
     """CPU, memory and each kind of GPU. A DRA driver's GPUs go by its name."""
     zones: dict[int, dict[str, ResourceOccupancy]]
     """By NUMA id: the CPUs and GPUs that the kubelet hands out by zone. Empty if the topology is unknown."""
-    machine: NumaState | None
+    numa_state: NumaState | None
     planned: list[Placement]
     gpu_pods: list[str]
     """The pods that hold GPUs and were there before."""

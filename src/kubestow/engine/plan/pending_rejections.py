@@ -53,7 +53,7 @@ def _rejected(fresh: list[Pod], settled: list[Pod], node: Node, topology: NodeRe
     for pod in settled:
         free.subtract(needs_of(PodInfo(pod)))
     started = [pod for pod in fresh if pod.status.start_time]
-    numa_state = read_topology(topology, node, settled + started).machine if topology else None
+    numa_state = read_topology(topology, node, settled + started).state if topology else None
     for info in map(PodInfo, started + [pod for pod in fresh if not pod.status.start_time]):
         needs, pod_request = needs_of(info), info.resources.pod_request
         if not fits_totals({name: amount for name, amount in needs.items() if name in advertised}, free):
@@ -64,5 +64,5 @@ def _rejected(fresh: list[Pod], settled: list[Pod], node: Node, topology: NodeRe
             if not admission.admitted and admission.certainty is Certainty.EXACT:
                 yield info.key
                 continue
-            numa_state = admission.machine
+            numa_state = admission.state
         free.subtract(needs)

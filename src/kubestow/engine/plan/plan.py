@@ -52,7 +52,7 @@ class Plan:
     group_reasons: dict[str, dict[str, list[str]]] = field(default_factory=dict)
     """For each unschedulable pod, by key: why each group does not help."""
     repackings: list[Repacking] | None = None
-    departures: list[ScaleDownCandidate] | None = None
+    scale_down_candidates: list[ScaleDownCandidate] | None = None
     rollouts: "list[RolloutResult]" = field(default_factory=list)
     nodes: "list[NodeOccupancy] | None" = None
     """How full each node is in the end, if that was asked for."""
@@ -174,7 +174,7 @@ class _PlanBuilder:
 
     def scale_down(self) -> None:
         needed = {each.node for each in self._with_moves() if each.node and needs_rescheduling(each.pod)}
-        self._plan.departures = scale_down(self._node_groups, self._request, self._handle, needed=needed)
+        self._plan.scale_down_candidates = scale_down(self._node_groups, self._request, self._handle, needed=needed)
 
     def finish(self) -> Plan:
         result = self._plan

@@ -92,5 +92,5 @@ def _filled(shape: RequestShape, free: Amounts, numa_state: NumaState | None) ->
         if not (admission := admit(numa_state, pod_request)).admitted:
             copies = done
             break
-        numa_state = admission.machine
+        numa_state = admission.state
     return ({name: left - copies * needs.get(name, 0) for name, left in free.items()} if copies else free), numa_state

@@ -16,9 +16,9 @@ from kubestow.engine.framework.interface import (
     Filter,
     Invalidates,
     PluginResult,
-    PluginSettings,
     Scorer,
     Scores,
+    Settings,
     Status,
     Unschedulable,
 )
@@ -49,7 +49,7 @@ class TopologyMatch(BuiltIn):
     reads_annotations: tuple[str, ...] = (crane.POLICY, crane.AWARENESS, crane.RESULT)
     reads_kinds: tuple[Kind[Object], ...] = (crane.KIND,)
 
-    def __init__(self, settings: PluginSettings) -> None:
+    def __init__(self, settings: Settings) -> None:
         self._is_namesake = not _NAMESAKES_ARGUMENTS.isdisjoint(settings.args)
         self._resources = () if self._is_namesake else TopologyMatchArgs.of(settings).topology_aware_resources or (CPU,)
         if not self.active:

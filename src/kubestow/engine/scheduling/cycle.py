@@ -44,7 +44,7 @@ class Outcome(Enum):
 
 
 @dataclass(slots=True)
-class Assignment:
+class NodeAssignment:
     """What a pod gets on one node."""
 
     node: str
@@ -63,7 +63,7 @@ class ScheduleResult:
     framework: Framework
     outcome: Outcome
     filtered: FilterResult
-    assignment: Assignment | None = None
+    assignment: NodeAssignment | None = None
     reason: str = ""
     """Set if it was not the filters that stopped the pod."""
 
@@ -172,9 +172,9 @@ class SchedulingCycle:
         return ScheduleResult(pod, self._framework_for(pod), failed.outcome, filtered, None, reason)
 
 
-def assignment(pod: PodInfo, row: int, framework: Framework, snapshot: Snapshot) -> Assignment:
+def assignment(pod: PodInfo, row: int, framework: Framework, snapshot: Snapshot) -> NodeAssignment:
     """What the kubelet and the plugins would give the pod on a feasible node."""
-    found = Assignment(snapshot.at(row).name, *admission(pod, snapshot, row))
+    found = NodeAssignment(snapshot.at(row).name, *admission(pod, snapshot, row))
     for numa, values in framework.results(pod, found.node, snapshot):
         found.numa = found.numa | {name: sorted({*ids, *found.numa.get(name, ())}) for name, ids in numa.items()}
         found.results |= values

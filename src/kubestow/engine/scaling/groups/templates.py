@@ -10,19 +10,19 @@ from kubestow.api.kind import Kind
 from kubestow.api.meta import Object, ObjectMeta
 from kubestow.api.node import HOSTNAME, Node, NodeSpec, NodeStatus
 from kubestow.api.node_group import DEFAULT_PLATFORM, LearnedTemplate, NodeGroup, NodeTemplate
+from kubestow.api.nrt_attributes import MEMORY_GROUP, POD_HOLDINGS
 from kubestow.api.pod import Pod
 from kubestow.api.pod_traits import is_daemon, is_mirror
 from kubestow.api.quantity import quantity
 from kubestow.api.resources import PODS
 from kubestow.api.topology import NodeResourceTopology
 from kubestow.engine.dra.pools import gather, pool_id
-from kubestow.engine.numa.nrt import POD_HOLDINGS
 from kubestow.engine.scaling.groups.node_readiness import lasting_taints
 from kubestow.engine.scaling.options import ScalingOptions
 from kubestow.engine.snapshot import NodeInfo
 
 _DEFAULT_ALLOCATABLE = {PODS: quantity(110)}
-_ABOUT_PODS = (POD_HOLDINGS, "memoryGroup", FINGERPRINT)
+_ABOUT_PODS = (POD_HOLDINGS, MEMORY_GROUP, FINGERPRINT)
 
 
 @dataclass(frozen=True, eq=False)
