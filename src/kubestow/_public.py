@@ -2,6 +2,7 @@
 
 from kubestow.api.cluster import Cluster
 from kubestow.api.errors import InputError
+from kubestow.api.kind import Kind
 from kubestow.api.scheduler_config import SchedulerConfig
 from kubestow.engine.framework.interface import Invalidates, Plugin, Unschedulable
 from kubestow.engine.framework.node_plugin import NodePlugin
@@ -27,6 +28,7 @@ __all__ = [
     "Handle",
     "InputError",
     "Invalidates",
+    "Kind",
     "Lister",
     "NodeInfo",
     "NodePlugin",

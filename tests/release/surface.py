@@ -32,7 +32,7 @@ from kubestow.autoscaler import provider
 from kubestow.autoscaler.settings import AutoscalerSettings
 from kubestow.cli import COMMANDS, main
 from kubestow.kube.probes import Probes
-from kubestow.manifests.registry import BY_API_VERSION
+from kubestow.manifests.registry import Registry
 from kubestow.scheduler.extender.server import application
 from tests.cli.parsing import parsed
 from tests.lab import Hardware
@@ -156,10 +156,10 @@ def provider_fields(folder):
 
 def stored_fields(folder):
     """The versions of each kind that are read, and the fields that are kept."""
-    structs = {f"{kind.group}/{name}": kind.struct for (_, name), (kind, _) in BY_API_VERSION.items()}
+    structs = {f"{kind.group}/{name}": kind.struct for (_, name), (kind, _) in Registry().by_api_version.items()}
     structs["kubestow.io/DeviceConfig"] = DeviceConfig
     found = {name: sorted(_fields(msgspec.inspect.type_info(struct))) for name, struct in structs.items()}
-    return found | {"versions": sorted(map(" ".join, BY_API_VERSION))}
+    return found | {"versions": sorted(map(" ".join, Registry().by_api_version))}
 
 
 def _fields(info, path=""):

@@ -13,7 +13,7 @@ import kubestow
 from kubestow.agent.devices import read_config
 from kubestow.agent.enforcement.state import locked
 from kubestow.api.meta import convert, to_builtins
-from kubestow.manifests.registry import BY_API_VERSION
+from kubestow.manifests.registry import Registry
 from kubestow.manifests.snapshot_file import SnapshotFile, encoded
 from tests.release import surface
 
@@ -66,7 +66,7 @@ def test_a_snapshot_file_is_written_again_without_loss(release):
     _, *items = json.loads((release / "stored/snapshot.json").read_text())["items"]
     objects = []
     for item in copy.deepcopy(items):
-        kind, conversion = BY_API_VERSION[item["apiVersion"], item["kind"]]
+        kind, conversion = Registry().by_api_version[item["apiVersion"], item["kind"]]
         if conversion:
             conversion(item)
         objects.append((kind, convert(item, kind.struct)))

@@ -24,7 +24,7 @@ def needs_rescheduling(pod: Pod) -> bool:
     return not (is_mirror(pod) or is_daemon(pod) or pod.terminating)
 
 
-def equivalence_key(pod: Pod, annotations: Iterable[str] = ()) -> bytes:
+def equivalence_key(pod: Pod, annotations: Iterable[str]) -> bytes:
     """Equal for pods that every node judges alike, if plugins read only these annotations."""
     return signature((pod.metadata.namespace, pod.metadata.labels, pod.spec, pod.annotation_values(annotations)))
 

@@ -108,7 +108,7 @@ class PlannerFlags:
         if self.live or not self.paths:
             from kubestow.cli.cluster import read_cluster
 
-            live, namespace = read_cluster(self.kubeconfig, self.context)
+            live, namespace = read_cluster(self.kubeconfig, self.context, handle.annotations)
         self.namespace = self.namespace or namespace
         with progress_bar("Reading", unit="bytes") as progress:
             cluster = load(self.paths, namespace=self.namespace, progress=progress, over=live)

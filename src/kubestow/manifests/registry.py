@@ -43,9 +43,6 @@ class Registry:
         }
 
 
-BY_API_VERSION = Registry().by_api_version
-
-
 def read_by(role: ReadBy) -> list[Kind[Object]]:
     """The kinds that a role reads live, whichever plugins it runs."""
     return [kind for kind in Registry().kinds.values() if role in kind.read_by]

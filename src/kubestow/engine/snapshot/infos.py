@@ -27,10 +27,10 @@ class PodInfo:
 
     @property
     def owner(self) -> tuple[str, str] | None:
-        """The kind and name of the pod's controller."""
+        """The qualified kind and the name of the pod's controller."""
         for owner in self.pod.metadata.owner_references:
             if owner.controller:
-                return owner.kind, owner.name
+                return owner.qualified_kind, owner.name
         return None
 
     def annotated(self, annotations: Mapping[str, str]) -> "PodInfo":

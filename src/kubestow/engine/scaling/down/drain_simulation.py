@@ -8,8 +8,8 @@ from kubestow.api.pod import Pod
 from kubestow.api.pod_traits import needs_rescheduling, replacement_pod
 from kubestow.engine.numa import Certainty
 from kubestow.engine.scaling.down.drainability import UnremovableReason
+from kubestow.engine.scaling.groups.autoscaler_state import with_deletion_taint
 from kubestow.engine.scaling.options import ScalingOptions
-from kubestow.engine.scaling.request import with_deletion_taint
 from kubestow.engine.scheduling.handle import Handle
 from kubestow.engine.scheduling.placer import Placement, Placer
 from kubestow.engine.snapshot import PodInfo, Snapshot

@@ -15,7 +15,6 @@ from kubestow.engine.snapshot.disruption_budgets import DisruptionBudgets, allow
 DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
 
 _SAFE_TO_EVICT = f"{AUTOSCALER}safe-to-evict"
-_REPLICATING = ("ReplicaSet", "ReplicationController", "Job", "StatefulSet")
 _SYSTEM_POD_GRACE_SECONDS = 3600
 _TERMINATION_SLACK_SECONDS = 30
 
@@ -48,11 +47,15 @@ class DrainRules:
         annotations, owner = pod.metadata.annotations, info.owner
         if annotations.get(DO_NOT_DISRUPT, "false") != "false" and not pod.terminating:
             return "DoNotDisrupt", f"is annotated {DO_NOT_DISRUPT}"
-        if owner and owner[0] in _REPLICATING and not self._exists(owner[0], pod.namespace, owner[1]):
+        if (
+            owner
+            and owner[0] in self._snapshot.cluster.replicating_kinds
+            and not self._exists(owner[0], pod.namespace, owner[1])
+        ):
             return "ControllerNotFound", f"belongs to {' '.join(owner)}, which is not there"
         if is_daemon(pod) or annotations.get(_SAFE_TO_EVICT) == "true":
             return None
-        if not owner or (owner[0] not in _REPLICATING and options.skip_custom_controllers):
+        if not owner or (owner[0] not in self._snapshot.cluster.replicating_kinds and options.skip_custom_controllers):
             return (
                 "NotReplicated",
                 f"belongs to a {owner[0]}, which may not replace it" if owner else "has no controller",
@@ -63,7 +66,9 @@ class DrainRules:
             return "NotSafeToEvictAnnotation", f"is annotated {_SAFE_TO_EVICT}=false"
         if options.skip_local_storage and (volumes := _local_volumes(pod)):
             return "LocalStorageRequested", f"keeps data on the node, in {', '.join(volumes)}"
-        if owner[0] == "Job" and (info.claims or any(is_gpu(r) and n for r, n in info.resources.requests.items())):
+        if owner[0].partition(".")[0] == "Job" and (
+            info.claims or any(is_gpu(r) and n for r, n in info.resources.requests.items())
+        ):
             return "RunningGpuJob", f"is a GPU job, which would lose its work; {_SAFE_TO_EVICT}=true allows that"
         return None
 
@@ -80,7 +85,7 @@ class DrainRules:
         for budget in budgets:
             spent[budget.key] += 1
             if lost is not None:
-                lost[budget.key] += not (pod.owner and pod.owner[0] in _REPLICATING)
+                lost[budget.key] += not (pod.owner and pod.owner[0] in self._snapshot.cluster.replicating_kinds)
             if spent[budget.key] > allowed(budget) and (lost is None or lost[budget.key] >= allowed(budget)):
                 return "NotEnoughPdb", f"would break the disruption budget {budget.name}"
         return None

@@ -18,11 +18,11 @@ from kubestow.api.resources import is_extended
 from kubestow.api.selectors import only_node
 from kubestow.api.topology import NodeResourceTopology
 from kubestow.engine.scaling.custom_resources import default_custom_resources
+from kubestow.engine.scaling.groups.autoscaler_state import AutoscalerState
 from kubestow.engine.scaling.groups.discovery import infer_groups
 from kubestow.engine.scaling.groups.node_readiness import is_leaving, is_ready, lasting_taints
 from kubestow.engine.scaling.groups.templates import Template, learn, make_template
 from kubestow.engine.scaling.options import ScalingOptions
-from kubestow.engine.scaling.request import AutoscalerState
 from kubestow.engine.snapshot import NodeInfo, Snapshot
 
 _INSTANCE_TYPE = "node.kubernetes.io/instance-type"
