@@ -58,6 +58,7 @@ class Framework:
         self._weights = weights
         self._stateful = [plugin for plugin in self.points["reserve"] if _overrides(plugin, "unreserve")]
         self._with_results = [plugin for plugin in self.plugins if _overrides(plugin, "placement_result")]
+        self.has_results = bool(self._with_results)
         pod_signature = PodSignature(self.points["filter"] + self.points["score"])
         self._filters = PluginCache(self.points["filter"], _prepare_filter, pod_signature, cached=cached)
         self._scorers = PluginCache(self.points["score"], self._prepare_score, pod_signature, cached=cached)
@@ -136,7 +137,7 @@ class Framework:
             reserve, unreserve = (partial(step, pod, node, snapshot) for step in (self._reserve_again, self.unreserve))
             snapshot.reservations.add(pod.key, reserve, unreserve)
         snapshot.commit()
-        return snapshot.node(node).by_key[pod.key]
+        return snapshot.node(node).by_key[pod.key] if pod.claims else pod
 
     bind = assume  # its released name
 

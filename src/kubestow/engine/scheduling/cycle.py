@@ -102,22 +102,18 @@ class SchedulingCycle:
     def schedule(self, pods: Sequence[PodInfo], among: Mask | None = None) -> list[ScheduleResult]:
         """Assume all of the pods, in this order, or none. With `among`, only on those rows."""
         snapshot = self._handle.snapshot
+        if len(pods) == 1:  # a pod that fails has changed nothing, so no fork is needed
+            return [self._assume(self.select(pods[0], among), snapshot)]
         results: list[ScheduleResult] = []
-        snapshot.fork()
-        try:
+        with snapshot.trial():
             for pod in pods:
                 results.append(result := self._assume(self.select(pod, among), snapshot))
                 if not result.assignment:
+                    result.reason = result.message  # the revert changes what the filters would say
                     break
             else:
                 snapshot.commit()
                 return results
-            if len(pods) > 1:
-                result.reason = result.message  # the revert changes what the filters would say
-        except BaseException:
-            snapshot.revert()
-            raise
-        snapshot.revert()
         return [result if each is pod else self._dropped_with(result, each) for each in pods]
 
     def select(self, pod: PodInfo, among: Mask | None = None) -> ScheduleResult:
@@ -175,7 +171,7 @@ class SchedulingCycle:
 def assignment(pod: PodInfo, row: int, framework: Framework, snapshot: Snapshot) -> NodeAssignment:
     """What the kubelet and the plugins would give the pod on a feasible node."""
     found = NodeAssignment(snapshot.at(row).name, *admission(pod, snapshot, row))
-    for numa, values in framework.results(pod, found.node, snapshot):
+    for numa, values in framework.results(pod, found.node, snapshot) if framework.has_results else ():
         found.numa = found.numa | {name: sorted({*ids, *found.numa.get(name, ())}) for name, ids in numa.items()}
         found.results |= values
     return found

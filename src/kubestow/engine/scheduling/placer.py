@@ -188,9 +188,8 @@ class Placer:
 def _placement(pod: PodInfo, result: ScheduleResult) -> Placement:
     if not (found := result.assignment):
         return Placement(pod.pod, failure=FitError(result.reason))
-    devices = {
-        each.name: each.status.allocation.devices.results for each in result.pod.claims if each.status.allocation
-    }
+    claims = result.pod.claims
+    devices = {c.name: c.status.allocation.devices.results for c in claims if c.status.allocation} if claims else {}
     return Placement(pod.pod, found.node, found.certainty, found.numa, devices, results=found.results)
 
 

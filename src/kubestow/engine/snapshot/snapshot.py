@@ -204,7 +204,7 @@ class Snapshot:
 
     @contextlib.contextmanager
     def trial(self) -> Iterator[None]:
-        """A fork that is always reverted, with any left open inside it."""
+        """A fork that is reverted unless it is committed, with any left open inside it."""
         depth = len(self.journal.marks)
         self.fork()
         try:
