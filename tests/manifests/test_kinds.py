@@ -36,6 +36,7 @@ def test_every_field_of_the_cluster_is_filled_by_some_kind():
         "replaced",
         "applied",
         "time",
+        "version",
         "has_all_controllers",
         "custom",
         "kept_annotations",

@@ -25,6 +25,7 @@ from kubestow.api.storage import (
     VolumeAttachment,
 )
 from kubestow.api.topology import NodeResourceTopology
+from kubestow.api.versions import Version
 
 T = TypeVar("T", bound=Object)
 
@@ -61,6 +62,8 @@ class Cluster:
     """The qualified kinds and keys of the manifests that were applied over a live cluster."""
     time: datetime | None = None
     """When the cluster was read, if that is known."""
+    version: Version | None = None
+    """Of the control plane: as the user or the server gave it, else that of the newest kubelet. None if unknown."""
     has_all_controllers: bool = False
     """Whether a kind of controller that is not here has no objects. Otherwise the input may have left it out."""
 

@@ -5,6 +5,7 @@ from msgspec import field
 from kubestow.api.meta import Condition, Int64, Object, Struct
 from kubestow.api.quantity import Quantity
 from kubestow.api.taints import Taint
+from kubestow.api.versions import Version, parse_version
 
 HOSTNAME = "kubernetes.io/hostname"
 ZONE = "topology.kubernetes.io/zone"
@@ -21,16 +22,25 @@ class NodeSpec(Struct, frozen=True):
     provider_id: str = field(default="", name="providerID")
 
 
+class NodeSystemInfo(Struct, frozen=True):
+    kubelet_version: str = ""
+
+
 class NodeStatus(Struct, frozen=True):
     capacity: dict[str, Quantity] = {}
     allocatable: dict[str, Quantity] = {}
     conditions: tuple[Condition, ...] = ()
     images: tuple[ContainerImage, ...] = ()
+    node_info: NodeSystemInfo = NodeSystemInfo()
 
 
 class Node(Object, frozen=True):
     spec: NodeSpec = NodeSpec()
     status: NodeStatus = NodeStatus()
+
+    @property
+    def kubelet_version(self) -> Version | None:
+        return parse_version(self.status.node_info.kubelet_version)
 
     @property
     def capacity(self) -> dict[str, Quantity]:

@@ -82,16 +82,6 @@ def repeated(names: Iterable[str]) -> str | None:
 
 STRATEGIES = ("default", "pack")
 
-DEFAULT_GATES = {
-    "DynamicResourceAllocation": True,
-    "DRAAdminAccess": True,
-    "DRAPrioritizedList": True,
-    "DRAPartitionableDevices": False,
-    "DRADeviceTaints": False,
-    "DRAConsumableCapacity": False,
-}
-"""The gates that are modelled, as Kubernetes 1.34 sets them."""
-
 
 def parse_gates(text: str) -> dict[str, bool]:
     """Read `Name=true,Other=false`, as `--feature-gates` takes it."""

@@ -14,6 +14,7 @@ from kubestow.api.pod_set import PodSet
 from kubestow.api.policy import Namespace
 from kubestow.api.resources import PODS
 from kubestow.api.text import printable
+from kubestow.api.versions import parse_version
 from kubestow.manifests.apiserver.admission import Admission
 from kubestow.manifests.apiserver.store import Store
 from kubestow.manifests.apiserver.validation import InvalidObject, check_stored
@@ -34,6 +35,8 @@ def assemble(store: Store, warnings: Warnings, registry: Registry) -> Cluster:
         if kind.field or (kind in registry.plugin_kinds and store.all(kind)):
             cluster.objects(kind).update(store.all(kind))
     _check_nodes(store, warnings)
+    kubelets = {node.status.node_info.kubelet_version for node in cluster.nodes.values()}
+    cluster.version = max(filter(None, map(parse_version, kubelets)), default=None)
     admission = Admission(store, warnings)
     queued = _sort_pods(store, cluster, admission)
     adapters = {kind.qualified_name: adapter for kind, adapter in registry.adapters.items()}

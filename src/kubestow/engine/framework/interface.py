@@ -12,7 +12,7 @@ from kubestow.api.dra import ResourceClaim
 from kubestow.api.kind import Kind
 from kubestow.api.meta import Object
 from kubestow.api.pod import Pod
-from kubestow.api.scheduler_config import DEFAULT_GATES
+from kubestow.api.versions import features_of
 from kubestow.engine.arrays import Mask
 from kubestow.engine.framework.filter_result import FilterResult
 from kubestow.engine.framework.types import (
@@ -82,7 +82,8 @@ class PluginSettings:
     """What a built-in plugin is built from: its `pluginConfig` arguments and the feature gates."""
 
     args: Mapping[str, Any] = field(default_factory=dict)
-    gates: Mapping[str, bool] = field(default_factory=lambda: DEFAULT_GATES)
+    gates: Mapping[str, bool] = field(default_factory=lambda: features_of(None))
+    """The gates and behaviours of `api.versions`, with the user's overrides."""
 
 
 Settings = PluginSettings  # its released name

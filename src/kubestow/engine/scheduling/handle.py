@@ -10,7 +10,6 @@ from kubestow.api.meta import Object
 from kubestow.api.pod import DEFAULT_SCHEDULER, OWN_SCHEDULER, Pod
 from kubestow.api.pod_traits import equivalence_key
 from kubestow.api.scheduler_config import (
-    DEFAULT_GATES,
     STRATEGIES,
     PluginEntry,
     PluginSet,
@@ -18,6 +17,7 @@ from kubestow.api.scheduler_config import (
     SchedulerConfig,
     repeated,
 )
+from kubestow.api.versions import Version, features_of
 from kubestow.engine import plugins as built_in
 from kubestow.engine.framework.filter_result import FilterResult
 from kubestow.engine.framework.interface import Plugin
@@ -37,6 +37,7 @@ class Handle:
     """`plugins` are the caller's own; they run in every profile that does not disable them.
 
     Without `choose_devices`, a strategy expects DRA devices to be taken in kube-scheduler's order.
+    The rules are those of the Kubernetes version of the snapshot in use.
     """
 
     def __init__(
@@ -53,14 +54,26 @@ class Handle:
             raise InputError(f"there is no strategy {strategy}; choose {' or '.join(STRATEGIES)}")
         self.strategy = strategy
         self.config = config or SchedulerConfig()
-        self.gates = DEFAULT_GATES | dict(gates or {})
+        self._overrides = dict(gates or {})
         self.plugins = tuple(plugins)
         self.lister = Lister()
-        self.warnings = [f"feature gate {name} is not modelled" for name in self.gates if name not in DEFAULT_GATES]
+        self.warnings = [
+            f"feature gate {name} is not modelled" for name in self._overrides if name not in features_of(None)
+        ]
         self.warnings += [f"the extender at {each.url_prefix} is not asked" for each in self.config.extenders]
         self._cached = cached
         self._choose_devices = choose_devices
-        self._packing = self._pack() if strategy == "pack" else ()
+        self._configure(None)
+
+    def set_version(self, version: Version | None) -> None:
+        if version != self.version:
+            self._configure(version)
+
+    def _configure(self, version: Version | None) -> None:
+        self.version = version
+        self.gates = {**features_of(version), **self._overrides}
+        self._standalone: Framework | None = None
+        self._packing = self._pack() if self.strategy == "pack" else ()
         self._check_plugin_names()
         self.frameworks: dict[str, Framework] = {}
         for profile in self.config.effective_profiles():
@@ -95,10 +108,13 @@ class Handle:
     @contextlib.contextmanager
     def using(self, snapshot: Snapshot) -> Iterator[None]:
         before, self.lister.delegate = self.lister.delegate, snapshot
+        self.set_version(snapshot.cluster.version)
         try:
             yield
         finally:
             self.lister.delegate = before
+            if before:
+                self.set_version(before.cluster.version)
 
     @contextlib.contextmanager
     def simulating(self, snapshot: Snapshot) -> Iterator[None]:
@@ -110,14 +126,16 @@ class Handle:
                 snapshot.reservations.unreserve_all()
 
     def with_plugins(self, *plugins: Plugin) -> "Handle":
-        return Handle(
+        handle = Handle(
             self.config,
-            gates=self.gates,
+            gates=self._overrides,
             plugins=self.plugins + plugins,
             strategy=self.strategy,
             choose_devices=self._choose_devices,
             cached=self._cached,
         )
+        handle.set_version(self.version)
+        return handle
 
     def framework(self, pod: PodInfo) -> Framework:
         if pod.spec.node_name:
@@ -125,6 +143,7 @@ class Handle:
         if framework := self.frameworks.get(pod.spec.scheduler_name):
             return framework
         if pod.spec.scheduler_name == OWN_SCHEDULER:
+            self._standalone = self._standalone or self._standalone_framework()
             return self._standalone
         self.snapshot.warn("no profile is known for these schedulers, so the default is used", pod.spec.scheduler_name)
         return self._fallback
@@ -132,8 +151,7 @@ class Handle:
     def filter(self, pod: PodInfo) -> FilterResult:
         return self.framework(pod).filter(pod, self.snapshot)
 
-    @cached_property
-    def _standalone(self) -> Framework:
+    def _standalone_framework(self) -> Framework:
         """What `kubestow scheduler` runs when it has this configuration, and no profile of its own in it."""
         profiles = {each.scheduler_name: each for each in self.config.effective_profiles()}
         return self._scheduling(with_kubelet(with_numa_scoring(profiles.get(DEFAULT_SCHEDULER, Profile()))))
