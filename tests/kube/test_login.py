@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from kubestow.api.errors import InputError
 from kubestow.kube.errors import LoginFailed
+from kubestow.kube.kubeconfig import choose
 from kubestow.kube.login import log_in
 
 
@@ -125,3 +126,48 @@ def test_the_proxy_is_chosen_as_kubectl_chooses_it(file, monkeypatch, cluster, w
     monkeypatch.setenv("no_proxy", ".near.invalid,192.0.2.0/24")
     file.write_text(kubeconfig(cluster | {"insecure-skip-tls-verify": True}))
     assert log_in(file).proxy == want
+
+
+@pytest.mark.parametrize(
+    ("no_proxy", "host", "direct"),
+    [
+        ("*.near.invalid", "api.near.invalid", True),
+        ("*.near.invalid", "near.invalid", False),
+        ("near.invalid", "api.near.invalid", True),
+        ("near.invalid", "linear.invalid", False),
+        ("other.invalid, NEAR.invalid:443", "near.invalid", True),
+        ("near.invalid:443", "near.invalid:6443", False),
+        ("other.invalid,*", "near.invalid", True),
+        ("other.invalid,*", "192.0.2.1", True),
+        ("192.0.2.1:443", "192.0.2.1", True),
+        ("2.1", "192.0.2.1", False),
+        ("[2001:db8::1]:6443", "[2001:db8::1]:6443", True),
+        (",", "near.invalid", False),
+    ],
+)
+def test_no_proxy_is_read_as_go_reads_it(file, monkeypatch, no_proxy, host, direct):
+    monkeypatch.setenv("https_proxy", "proxy.invalid:3128")
+    monkeypatch.setenv("no_proxy", no_proxy)
+    file.write_text(kubeconfig({"server": f"https://{host}", "insecure-skip-tls-verify": True}))
+    assert (log_in(file).proxy is None) == direct
+
+
+async def test_the_last_token_stays_in_use_while_its_file_is_gone(file, tmp_path):
+    file.write_text(kubeconfig(user={"tokenFile": "token"}))
+    login = log_in(file)
+    with pytest.raises(LoginFailed, match="cannot read"):
+        await login.credentials()
+    (tmp_path / "token").write_text("first\n")
+    first = await login.credentials()
+    (tmp_path / "token").unlink()
+    assert (await login.credentials(rejected=first)).headers == (("Authorization", "Bearer first"),)
+
+
+async def test_a_context_whose_user_is_not_defined_is_anonymous(file):
+    file.write_text(kubeconfig(user={"token": "t"}).replace("user: me", "user: nobody"))
+    assert (await log_in(file).credentials()).headers == ()
+
+
+def test_base64_may_be_wrapped(file):
+    file.write_text(kubeconfig({"certificate-authority-data": "b25l\r\nIHR3\nbw==\n"}))
+    assert choose([file], None).server.certificate_authority_data == b"one two"

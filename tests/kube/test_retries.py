@@ -109,3 +109,26 @@ def test_a_missing_name_never_becomes_the_whole_collection(name):
 
 def test_a_name_stays_one_path_segment():
     assert PODS.path("a/b?c", "d") == "/api/v1/namespaces/d/pods/a%2Fb%3Fc"
+
+
+@pytest.mark.parametrize(("resume", "want"), [(True, ["list", "7", "9", "9", "list"]), (False, ["list", "7", "list"])])
+async def test_an_interrupted_watch_resumes_only_if_asked_to_and_only_until_its_version_is_gone(resume, want):
+    bookmark = '{"type": "BOOKMARK", "object": {"metadata": {"resourceVersion": "9"}}}\n'
+    throttled = web.Response(text=bookmark + '{"type": "ERROR", "object": {"code": 429}}\n')
+    async with scripted(page("a", resourceVersion="7"), throttled, answer(429), answer(410)) as (client, requests):
+        informer = Informer(client, PODS, decoder(Object), resume=resume)
+        async with running(informer.run()):
+            await until(lambda: len(requests) >= len(want))
+    assert [each.query["resourceVersion"] if "watch" in each.query else "list" for each in requests][
+        : len(want)
+    ] == want
+
+
+async def test_a_lost_connection_costs_a_resuming_informer_no_list():
+    async with scripted(page("a", resourceVersion="7")) as (client, requests):
+        informer = Informer(client, PODS, decoder(Object), resume=True)
+        async with running(informer.run()):
+            await until(lambda: len(requests) > 6)
+            assert isinstance(informer.error, errors.Unreachable)
+            assert not informer.in_sync
+    assert {each.query.get("resourceVersion") for each in requests[1:]} == {"7"}

@@ -47,8 +47,10 @@ class OwnNode:
     def __init__(self, client: Client, name: str) -> None:
         self.name = name
         self.listeners: list[Callable[[], object]] = []
-        self._nodes = Informer(client, NODES, _node, on_change=self._changed, fields=f"metadata.name={name}")
-        self._pods = Informer(client, PODS, _pod, on_change=self._changed, fields=f"spec.nodeName={name}")
+        self._nodes = Informer(
+            client, NODES, _node, on_change=self._changed, fields=f"metadata.name={name}", resume=True
+        )
+        self._pods = Informer(client, PODS, _pod, on_change=self._changed, fields=f"spec.nodeName={name}", resume=True)
 
     def node(self) -> ReachableNode | None:
         return self._nodes.items.get(self.name)

@@ -1,7 +1,8 @@
 """A local copy of one kind of object, kept current by a list and then a watch.
 
 A watch that the server ends in the ordinary way is resumed. After any failure the informer lists again: a resumed
-watch never says when it has caught up, and roles that delete machines must know.
+watch never says when it has caught up, and roles that delete machines must know. With `resume` it goes on
+from where it was after a lost connection or a 429, so that an agent on every node does not add to the server's load.
 
 The counterpart of client-go's tools/cache/reflector.go, with its store.
 """
@@ -17,7 +18,7 @@ from prometheus_client import Counter, Gauge
 
 from kubestow.kube.backoff import Backoff
 from kubestow.kube.client import Client, WatchEvent
-from kubestow.kube.errors import Gone, KubeError, NotFound
+from kubestow.kube.errors import Gone, KubeError, NotFound, TooManyRequests, Unreachable
 from kubestow.kube.resources import Resource
 
 T = TypeVar("T")
@@ -76,6 +77,7 @@ class Informer(Generic[T]):
         labels: str = "",
         fields: str = "",
         optional: bool = False,
+        resume: bool = False,
     ) -> None:
         self.resource = resource
         self.items: dict[str, T] = {}
@@ -87,6 +89,9 @@ class Informer(Generic[T]):
         self._seen: dict[str, _Seen] = {}
         self._synced = asyncio.Event()
         self._backoff = Backoff()
+        self._resume = resume
+        self._version = ""
+        """Where the watch goes on. Empty when a list is due."""
 
     @property
     def in_sync(self) -> bool:
@@ -106,9 +111,9 @@ class Informer(Generic[T]):
         try:
             while True:
                 try:
-                    version = await self._list()
+                    self._version = self._version or await self._list()
                     while True:
-                        version = await self._watch(version)
+                        await self._watch()
                 except KubeError as error:
                     self._failed(error)
                 await self._backoff.sleep()
@@ -116,10 +121,17 @@ class Informer(Generic[T]):
             self._synced.clear()
 
     def _failed(self, error: KubeError) -> None:
+        interrupted = isinstance(error, TooManyRequests) or (isinstance(error, Unreachable) and error.__cause__)
+        if not (self._resume and interrupted):
+            self._version = ""
         absent = self._optional and isinstance(error, NotFound)
         if str(error) != str(self.error):
             level = logging.INFO if absent or isinstance(error, Gone) else logging.WARNING
-            message = "The kind is not installed" if absent else "Out of sync; listing again"
+            message = (
+                "The kind is not installed"
+                if absent
+                else f"Out of sync; {'watching' if self._version else 'listing'} again"
+            )
             log.log(level, message, extra={"resource": str(self.resource), "error": str(error)})
         self.error = error
         if absent:
@@ -157,22 +169,21 @@ class Informer(Generic[T]):
         for key, new in items.items():
             self._report(before[key] if key in kept else None, new)
 
-    async def _watch(self, version: str) -> str:
+    async def _watch(self) -> None:
         began = time.monotonic()
         try:
             async with self._client.watch(
-                self.resource, version, namespace=self._namespace, labels=self._labels, fields=self._fields
+                self.resource, self._version, namespace=self._namespace, labels=self._labels, fields=self._fields
             ) as changes:
                 self.error = None
                 self._synced.set()
                 async for change in changes:
-                    version = self._apply(change)
+                    self._version = self._apply(change)
         finally:
             if settled := time.monotonic() - began > SETTLED_SECONDS:
                 self._backoff.reset()
         if not settled:
             raise KubeError("the server ended the watch at once")
-        return version
 
     def _apply(self, change: WatchEvent) -> str:
         identity = _decode_metadata(change.object).metadata

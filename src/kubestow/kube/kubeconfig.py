@@ -89,7 +89,9 @@ def choose(paths: Sequence[Path], context: str | None) -> Choice:
     _, chosen = _entry(files, "context", name, _KubeconfigContext)
     path, server = _entry(files, "cluster", chosen.cluster, Server)
     server.certificate_authority = _beside(path, server.certificate_authority)
-    return Choice(server, _user(files, chosen.user) if chosen.user else User(), chosen.namespace or "default")
+    # Like kubectl, go on without credentials if the user is not defined, as for a server behind a proxy.
+    defined = any(entry.get("name") == chosen.user for file in files.values() for entry in file.users)
+    return Choice(server, _user(files, chosen.user) if defined else User(), chosen.namespace or "default")
 
 
 def _user(files: dict[Path, _File], name: str) -> User:
@@ -108,7 +110,7 @@ def _entry(files: dict[Path, _File], section: str, name: str, kind: type[T]) -> 
     entries = [(path, entry) for path, file in files.items() for entry in getattr(file, f"{section}s")]
     for path, entry in entries:
         if entry.get("name") == name:
-            return path, _convert(entry.get(section, {}), kind, f"{path}: {section} {name!r}")
+            return path, _convert(_unwrapped(entry.get(section, {})), kind, f"{path}: {section} {name!r}")
     known = some([str(entry.get("name")) for _, entry in entries]) or "none"
     raise InputError(f"{_listed(files)}: there is no {section} {name!r} (found: {known})")
 
@@ -141,6 +143,16 @@ def _without_nulls(value: Any) -> Any:
     if isinstance(value, dict):
         return {key: _without_nulls(each) for key, each in value.items() if each is not None}
     return [_without_nulls(each) for each in value] if isinstance(value, list) else value
+
+
+def _unwrapped(fields: Any) -> Any:
+    """Go's base64 skips line breaks."""
+    if not isinstance(fields, dict):
+        return fields
+    return {
+        key: "".join(each.splitlines()) if str(key).endswith("-data") and isinstance(each, str) else each
+        for key, each in fields.items()
+    }
 
 
 def _convert(value: object, kind: type[T], place: str) -> T:

@@ -45,6 +45,7 @@ class Login:
         self._server, self._user = server, user if self.url.startswith("https:") else User()
         self._pair, self._tls = b"", _trusting(server)
         self._credentials: Credentials | None = None
+        self._token = self._user.token
         self._lock = asyncio.Lock()
 
     async def credentials(self, rejected: Credentials | None = None) -> Credentials:
@@ -57,7 +58,7 @@ class Login:
 
     async def _fetch(self) -> Credentials:
         user, expires = self._user, time.time() + REREAD_SECONDS
-        token = _read(user.token_file).decode(errors="replace") if user.token_file else user.token
+        token = self._current_token()
         certificate = user.client_certificate_data or _read(user.client_certificate)
         key = user.client_key_data or _read(user.client_key)
         if user.exec and not (token or certificate or user.username):
@@ -73,6 +74,15 @@ class Login:
         if not all(value.isprintable() for _, value in headers):
             raise LoginFailed("the token, or the user to act as, has a line break or another control character")
         return Credentials(tuple(headers), self._presenting(certificate + b"\n" + key if certificate else b""), expires)
+
+    def _current_token(self) -> str:
+        """As in client-go, the last token stays in use while its file is unreadable or empty."""
+        try:
+            self._token = _read(self._user.token_file).decode(errors="replace").strip() or self._token
+        except LoginFailed:
+            if not self._token:
+                raise
+        return self._token
 
     def _presenting(self, pair: bytes) -> ssl.SSLContext:
         """Connections are pooled by TLS context, so it changes only when the certificate does."""
@@ -117,20 +127,26 @@ def _checked_url(server: str) -> str:
 
 def _proxy(url: str, configured: str) -> str | None:
     parts, proxies = urlsplit(url), urllib.request.getproxies_environment()
-    direct = urllib.request.proxy_bypass(parts.netloc) or _is_local(parts.hostname or "", proxies.get("no", ""))
+    host, port = parts.hostname or "", parts.port or (443 if parts.scheme == "https" else 80)
+    entries = ["127.0.0.0/8", "::1", *proxies.get("no", "").lower().split(",")]
+    direct = host == "localhost" or any(_exempts(entry.strip(), host, port) for entry in entries)
     proxy = configured or (None if direct else proxies.get(parts.scheme))
     if proxy and proxy.startswith("socks"):
         raise InputError("SOCKS proxies are not supported; use an HTTP proxy, or go through `kubectl proxy`")
     return proxy and (proxy if "://" in proxy else f"http://{proxy}")
 
 
-def _is_local(host: str, no_proxy: str) -> bool:
-    """Clusters list their service range in NO_PROXY, and urllib knows no ranges."""
-    for entry in ["127.0.0.0/8", "::1", *no_proxy.split(",")]:
+def _exempts(entry: str, host: str, port: int) -> bool:
+    """One entry of NO_PROXY as Go reads it. urllib knows no ranges, default ports or wildcards."""
+    name = entry.removesuffix(f":{port}").strip("[]")
+    with suppress(ValueError):
+        address = ipaddress.ip_address(host)
         with suppress(ValueError):
-            if ipaddress.ip_address(host) in ipaddress.ip_network(entry.strip(), strict=False):
-                return True
-    return host == "localhost"
+            return address in ipaddress.ip_network(name, strict=False)
+        return entry == "*"
+    if name.startswith((".", "*.")):
+        return host.endswith(name.removeprefix("*"))
+    return entry == "*" or (bool(name) and f".{host}".endswith(f".{name}"))
 
 
 def _read(path: str) -> bytes:

@@ -52,7 +52,12 @@ class Publication:
     ) -> None:
         self._client, self._format, self._name, self._takeover_after = client, format, name, takeover_after
         self.informer: Informer[JsonBody] = Informer(
-            client, format.resource, msgspec.json.decode, on_change=lambda *_: wake(), fields=f"metadata.name={name}"
+            client,
+            format.resource,
+            msgspec.json.decode,
+            on_change=lambda *_: wake(),
+            fields=f"metadata.name={name}",
+            resume=True,
         )
         self._known: JsonBody | None = None
         """The object as it was last written or seen."""
