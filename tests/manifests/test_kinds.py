@@ -37,6 +37,7 @@ def test_every_field_of_the_cluster_is_filled_by_some_kind():
         "applied",
         "time",
         "version",
+        "feature_gates",
         "has_all_controllers",
         "custom",
         "kept_annotations",

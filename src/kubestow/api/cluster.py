@@ -1,5 +1,6 @@
 """All the objects that the engine reads, as the API server would hold them."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import TypeVar, cast
@@ -25,7 +26,7 @@ from kubestow.api.storage import (
     VolumeAttachment,
 )
 from kubestow.api.topology import NodeResourceTopology
-from kubestow.api.versions import Version
+from kubestow.api.versions import Version, features_of
 
 T = TypeVar("T", bound=Object)
 
@@ -64,6 +65,8 @@ class Cluster:
     """When the cluster was read, if that is known."""
     version: Version | None = None
     """Of the control plane: as the user or the server gave it, else that of the newest kubelet. None if unknown."""
+    feature_gates: Mapping[str, bool] = field(default_factory=dict)
+    """Those that the user has set."""
     has_all_controllers: bool = False
     """Whether a kind of controller that is not here has no objects. Otherwise the input may have left it out."""
 
@@ -87,6 +90,11 @@ class Cluster:
     """The only annotations that objects still have, if they were read live or from a snapshot file."""
 
     warnings: list[str] = field(default_factory=list)
+
+    @property
+    def features(self) -> Mapping[str, bool]:
+        """The gates and behaviours of `api.versions` that hold in this cluster."""
+        return {**features_of(self.version), **self.feature_gates} if self.feature_gates else features_of(self.version)
 
     def objects(self, kind: Kind[T]) -> dict[str, T]:
         """The objects of a kind that has a `field`, or that a plugin declares."""

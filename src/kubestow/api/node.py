@@ -32,6 +32,7 @@ class NodeStatus(Struct, frozen=True):
     conditions: tuple[Condition, ...] = ()
     images: tuple[ContainerImage, ...] = ()
     node_info: NodeSystemInfo = NodeSystemInfo()
+    declared_features: tuple[str, ...] = ()
 
 
 class Node(Object, frozen=True):

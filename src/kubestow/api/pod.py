@@ -33,12 +33,17 @@ class ContainerPort(Struct, frozen=True):
     protocol: str = ""
 
 
+class RestartRule(Struct, frozen=True):
+    action: str = ""
+
+
 class Container(Struct, frozen=True):
     name: str = ""
     image: str = ""
     resources: Resources = Resources()
     ports: tuple[ContainerPort, ...] = ()
     restart_policy: str = ""
+    restart_policy_rules: tuple[RestartRule, ...] = ()
 
     @property
     def is_sidecar(self) -> bool:
@@ -152,6 +157,7 @@ class PodSpec(Struct, frozen=True):
     host_network: bool = False
     termination_grace_period_seconds: Int64 = 30
     active_deadline_seconds: Int64 | None = None
+    host_users: bool = True
 
 
 class ContainerStatus(Struct, frozen=True):
@@ -171,6 +177,8 @@ class PodStatus(Struct, frozen=True):
     container_statuses: tuple[ContainerStatus, ...] = ()
     init_container_statuses: tuple[ContainerStatus, ...] = ()
     resource_claim_statuses: tuple[PodResourceClaim, ...] = ()
+    resources: Resources | None = None
+    allocated_resources: dict[str, Quantity] = {}
 
 
 class Pod(Object, frozen=True):

@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Mapping
 
-from kubestow.api.pod import Container, ContainerStatus, Pod, PodSpec
+from kubestow.api.pod import Container, Pod, PodSpec
 from kubestow.api.quantity import Quantity, quantity
+from kubestow.api.versions import features_of
 
 CPU = "cpu"
 MEMORY = "memory"
@@ -11,6 +12,9 @@ STORAGE = "ephemeral-storage"
 PODS = "pods"
 
 Amounts = dict[str, int]
+
+RESIZE_FEATURES = ("InPlacePodLevelResourcesVerticalScaling", "resize_compares_pod_totals")
+"""The features that `pod_requests` depends on."""
 
 
 def is_huge_pages(name: str) -> bool:
@@ -83,27 +87,73 @@ def larger(one: Amounts, other: Amounts) -> Amounts:
     return one | {name: max(one.get(name, 0), amount) for name, amount in other.items()}
 
 
-def pod_requests(pod: Pod, *, defaults: Amounts | None = None, pod_level: bool = True) -> Amounts:
-    """A pod's requests, as the scheduler counts them. `defaults` stand in for requests that a container leaves out."""
-    spec, status = pod.spec, pod.status
-    given = {s.name: s for s in status.container_statuses + status.init_container_statuses if s.resources}
+def pod_requests(
+    pod: Pod, *, defaults: Amounts | None = None, pod_level: bool = True, features: Mapping[str, bool] | None = None
+) -> Amounts:
+    """A pod's requests, as the scheduler counts them. `defaults` stand in for requests that a container leaves out.
 
-    def asks(container: Container) -> Amounts:
-        requests = amounts(container.resources.requests)
-        if container.name in given and (container.is_sidecar or container in spec.containers):
-            requests = _during_resize(pod, requests, given[container.name])
-        return defaults | requests if defaults else requests
-
-    total = peak(spec, asks)
+    `features` are those of `api.versions`, and matter only during a resize.
+    """
+    spec, status, features = pod.spec, pod.status, features or features_of(None)
+    defaults = defaults or {}
+    if not has_resource_status(pod):
+        total = peak(spec, lambda container: defaults | amounts(container.resources.requests))
+    elif features["resize_compares_pod_totals"]:
+        total = _largest_total(pod, defaults, features)
+    else:
+        total = _total_of_largest(pod, defaults)
     if pod_level and spec.resources:
-        total |= {name: amount for name, amount in amounts(spec.resources.requests).items() if is_pod_level(name)}
+        own = amounts(spec.resources.requests)
+        if own and status.resources and features["InPlacePodLevelResourcesVerticalScaling"]:
+            held = _during_resize(pod, own, amounts(status.resources.requests), amounts(status.allocated_resources))
+            own = held if features["resize_compares_pod_totals"] else {name: held.get(name, 0) for name in own}
+        total |= {name: amount for name, amount in own.items() if is_pod_level(name)}
     return added(total, amounts(spec.overhead)) if spec.overhead else total
 
 
-def _during_resize(pod: Pod, wanted: Amounts, status: ContainerStatus) -> Amounts:
-    held = larger(amounts(status.resources.requests if status.resources else {}), amounts(status.allocated_resources))
-    infeasible = any(c.type == "PodResizePending" and c.reason == "Infeasible" for c in pod.status.conditions)
-    return held if infeasible else larger(wanted, held)
+def has_resource_status(pod: Pod) -> bool:
+    """Whether the kubelet reports what it has given the pod, which a resize can make differ from the spec."""
+    status = pod.status
+    statuses = status.container_statuses + status.init_container_statuses
+    return bool(status.resources or (statuses and any(each.resources or each.allocated_resources for each in statuses)))
+
+
+def is_resize_infeasible(pod: Pod) -> bool:
+    return any(each.type == "PodResizePending" and each.reason == "Infeasible" for each in pod.status.conditions)
+
+
+def _during_resize(pod: Pod, wanted: Amounts, actual: Amounts, allocated: Amounts) -> Amounts:
+    held = larger(actual, allocated)
+    return held if is_resize_infeasible(pod) else larger(wanted, held)
+
+
+def _total_of_largest(pod: Pod, defaults: Amounts) -> Amounts:
+    given = {each.name: each for each in pod.status.container_statuses + pod.status.init_container_statuses}
+
+    def asks(container: Container) -> Amounts:
+        requests, status = amounts(container.resources.requests), given.get(container.name)
+        if status and status.resources and (container.is_sidecar or container in pod.spec.containers):
+            actual, allocated = amounts(status.resources.requests), amounts(status.allocated_resources)
+            requests = _during_resize(pod, requests, actual, allocated)
+        return defaults | requests
+
+    return peak(pod.spec, asks)
+
+
+def _largest_total(pod: Pod, defaults: Amounts, features: Mapping[str, bool]) -> Amounts:
+    """A resize that moves resources from one container to another takes no more room."""
+    status = pod.status
+
+    def total(reported: Mapping[str, Mapping[str, Quantity]]) -> Amounts:
+        return peak(pod.spec, lambda each: defaults | amounts(reported.get(each.name) or each.resources.requests))
+
+    whole = status.resources and status.resources.requests
+    if whole and status.allocated_resources and features["InPlacePodLevelResourcesVerticalScaling"]:
+        return _during_resize(pod, total({}), amounts(whole), amounts(status.allocated_resources))
+    statuses = status.container_statuses + status.init_container_statuses
+    allocated = {each.name: each.allocated_resources for each in statuses}
+    actual = {each.name: each.resources.requests for each in statuses if each.resources and each.resources.requests}
+    return _during_resize(pod, total({}), total(allocated | actual), total(allocated))
 
 
 def is_guaranteed(spec: PodSpec) -> bool:

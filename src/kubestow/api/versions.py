@@ -1,9 +1,11 @@
 """Kubernetes versions, and the one table of what differs between them."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import cache
 from typing import NamedTuple
+
+from kubestow.api.errors import InputError
 
 
 class Version(NamedTuple):
@@ -28,6 +30,25 @@ RELEASES: dict[Version, dict[str, bool]] = {
         "DRADeviceTaints": False,
         "DRAPartitionableDevices": False,
         "DRAPrioritizedList": False,
+        "ImageVolume": False,
+        "InPlacePodLevelResourcesVerticalScaling": False,
+        "MaxUnavailableStatefulSet": False,
+        "NodeDeclaredFeatures": False,
+        "PodLevelResources": False,
+        "PodLevelResourcesFixDefaulting": False,
+        "PodTopologyLabelsAdmission": False,
+        "RestartAllContainersOnContainerExits": False,
+        "StatefulSetRecreateStrategy": False,
+        "StorageCapacityScoring": False,
+        "TaintTolerationComparisonOperators": False,
+        "VolumeLimitScaling": False,
+        "balance_scores_the_change": False,
+        "balance_skips_best_effort": False,
+        "gated_pods_keep_nominations": False,
+        "image_volumes_raise_ceiling": False,
+        "image_volumes_score": False,
+        "resize_compares_pod_totals": False,
+        "taint_message_is_generic": False,
         "DRADerivedAttributes": False,
         "DRADeviceBindingConditions": False,
         "DRADeviceCompatibilityGroups": False,
@@ -54,10 +75,13 @@ RELEASES: dict[Version, dict[str, bool]] = {
     Version(1, 33): {
         "DRAResourceClaimDeviceStatus": True,
         "dra_all_needs_a_device": True,
+        "balance_skips_best_effort": True,
     },
     Version(1, 34): {
         "DRAAdminAccess": True,
         "DRAPrioritizedList": True,
+        "PodLevelResources": True,
+        "taint_message_is_generic": True,
     },
     Version(1, 35): {
         "DRADeviceTaintRules": False,
@@ -65,6 +89,8 @@ RELEASES: dict[Version, dict[str, bool]] = {
         "dra_reuses_init_container_devices": True,
         "dra_scores": True,
         "dra_validates_pools": True,
+        "ImageVolume": True,
+        "PodTopologyLabelsAdmission": True,
     },
     Version(1, 36): {
         "DRAConsumableCapacity": True,
@@ -75,6 +101,11 @@ RELEASES: dict[Version, dict[str, bool]] = {
         "dra_all_works_in_any_subrequest": True,
         "dra_request_takes_a_device_once": True,
         "dra_timeout_is_an_error": True,
+        "InPlacePodLevelResourcesVerticalScaling": True,
+        "NodeDeclaredFeatures": True,
+        "RestartAllContainersOnContainerExits": True,
+        "balance_scores_the_change": True,
+        "image_volumes_score": True,
     },
     Version(1, 37): {
         "DRADeviceTaintRules": True,
@@ -83,6 +114,13 @@ RELEASES: dict[Version, dict[str, bool]] = {
         "dra_counters_keep_to_their_nodes": True,
         "dra_distinct_attribute_is_exact": True,
         "dra_selector_errors_name_the_device": True,
+        "MaxUnavailableStatefulSet": True,
+        "PodLevelResourcesFixDefaulting": True,
+        "StorageCapacityScoring": True,
+        "VolumeLimitScaling": True,
+        "gated_pods_keep_nominations": True,
+        "image_volumes_raise_ceiling": True,
+        "resize_compares_pod_totals": True,
     },
 }
 
@@ -91,6 +129,25 @@ def parse_version(text: str) -> Version | None:
     """Reads `1.36`, and versions such as `v1.36.3-eks-1a2b3c`."""
     match = re.fullmatch(r"v?([0-9]{1,3})\.([0-9]{1,4})([.+-].*)?", text.strip())
     return Version(int(match[1]), int(match[2])) if match else None
+
+
+def required_version(text: str) -> Version:
+    """As `parse_version`, for what a user wrote. Raises InputError."""
+    version = parse_version(text)
+    if not version or version.major != 1:
+        raise InputError(f"{text!r} is not a Kubernetes version; write one such as {max(RELEASES)}")
+    return version
+
+
+def newest_version(texts: Iterable[str]) -> Version | None:
+    return max(filter(None, map(parse_version, set(texts))), default=None)
+
+
+def version_warnings(version: Version | None) -> list[str]:
+    if not version or version in RELEASES:
+        return []
+    nearest = max(RELEASES) if version > max(RELEASES) else min(RELEASES)
+    return [f"Kubernetes {version} is not modelled, so the rules of {nearest} are used"]
 
 
 @cache

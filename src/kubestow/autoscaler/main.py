@@ -41,7 +41,7 @@ async def run(
         client = await stack.enter_async_context(Client(log_in(cloud.kubeconfig, cloud.context), name=NAME))
         provider = await stack.enter_async_context(connect(cloud))
         tasks = await stack.enter_async_context(asyncio.TaskGroup())
-        cache = LiveCache(client, [*read_by(ReadBy.AUTOSCALER), *handle.kinds])
+        cache = LiveCache(client, [*read_by(ReadBy.AUTOSCALER), *handle.kinds], handle.version, handle.feature_gates)
         election = Election(client, NAME, namespace or client.namespace) if elect and not settings.dry_run else None
 
         def halt_reason() -> str:

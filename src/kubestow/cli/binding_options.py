@@ -7,6 +7,7 @@ import click
 
 from kubestow.cli.flags import Seconds
 from kubestow.cli.options import handle_options, with_options
+from kubestow.cli.version_option import version_option
 
 if TYPE_CHECKING:
     from kubestow.live.node_topology import TopologyRules
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
 _RULE = click.Choice(["wait", "allow"])
 
 binding_options = with_options(
+    version_option,
     handle_options,
     click.option(
         "--numa-scoring",
@@ -59,6 +61,10 @@ def read_binding_options(values: dict[str, Any]) -> "tuple[SchedulerFlags, Topol
 
     allowed = [values[name] == "allow" for name in ("missing_topology", "stale_topology", "uncertain")]
     flags = SchedulerFlags(
-        values["scheduler_config"] or None, values["feature_gates"], values["numa_scoring"], values["strategy"]
+        values["scheduler_config"] or None,
+        values["feature_gates"],
+        values["numa_scoring"],
+        values["strategy"],
+        values["kubernetes_version"],
     )
     return flags, TopologyRules(values["report_timeout"], *allowed)

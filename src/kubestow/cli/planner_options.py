@@ -12,11 +12,13 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from kubestow.api.versions import DEFAULT_VERSION, Version
 from kubestow.cli import output
 from kubestow.cli.flags import boolean_flag
 from kubestow.cli.options import Decorator, handle_options, with_options
 from kubestow.cli.progress import progress_bar
 from kubestow.cli.serving import login_options
+from kubestow.cli.version_option import version_option
 
 if TYPE_CHECKING:
     from kubestow.api.cluster import Cluster
@@ -52,6 +54,7 @@ def planner_options_with(*formats: str) -> Decorator:
         ),
         click.option("-o", "--output", type=click.Choice(["table", "wide", "json", "yaml", *formats]), default="table"),
         boolean_flag("--strict", help="Fail unless every placement is exact."),
+        version_option,
         handle_options,
         boolean_flag("--infer-groups", help="Without NodeGroups, derive them from node-pool labels."),
         click.option("--now", callback=_time, metavar="TIME", help="Set the clock, as in 2026-01-01T12:00:00Z."),
@@ -72,6 +75,8 @@ class PlannerFlags:
     namespace: str | None
     output: str
     strict: bool
+    kubernetes_version: Version | None
+    """Once `planner` has read the input, the cluster's."""
     scheduler_config: str | None
     feature_gates: str
     strategy: str
@@ -111,7 +116,15 @@ class PlannerFlags:
             live, namespace = read_cluster(self.kubeconfig, self.context, handle.annotations)
         self.namespace = self.namespace or namespace
         with progress_bar("Reading", unit="bytes") as progress:
-            cluster = load(self.paths, namespace=self.namespace, progress=progress, over=live)
+            cluster = load(
+                self.paths,
+                namespace=self.namespace,
+                progress=progress,
+                over=live,
+                kubernetes_version=str(self.kubernetes_version or ""),
+                feature_gates=handle.feature_gates,
+            )
+        self.kubernetes_version = cluster.version
         cluster.warnings += _incomplete_input_warnings(cluster)
         self.scaling.setdefault("now", cluster.time or datetime.now(UTC))
         return Planner(cluster, handle, ScalingOptions(**self.scaling))
@@ -122,10 +135,15 @@ class PlannerFlags:
         from kubestow.report.documents import encoded
         from kubestow.report.table import TextPage
 
+        version = str(self.kubernetes_version or DEFAULT_VERSION)
         if self.output in ("json", "yaml"):
-            output.show(encoded(document(), self.output), warnings)
+            output.show(encoded({"kubernetesVersion": version} | document(), self.output), warnings)
         else:
             page = TextPage(max(60, shutil.get_terminal_size((120, 24)).columns))
+            page.line(
+                f"Kubernetes {version}{'' if self.kubernetes_version else ' (assumed; see --kubernetes-version)'}"
+            )
+            page.gap()
             show(page)
             output.show(f"{page}\n", warnings)
 

@@ -11,11 +11,14 @@ from kubestow.api.cluster import Cluster
 from kubestow.api.daemons import DaemonSet
 from kubestow.api.kind import Kind
 from kubestow.api.meta import Object
+from kubestow.api.node import Node
 from kubestow.api.policy import Controller
+from kubestow.api.versions import Version, newest_version
 from kubestow.kube.client import Client
 from kubestow.kube.informer import Informer
 from kubestow.kube.resources import Resource
 from kubestow.live.decoding import Decoding
+from kubestow.live.server_version import VersionPoller
 from kubestow.live.versions import in_served_version, resources_of
 from kubestow.manifests.apiserver.admission import Admission
 from kubestow.manifests.apiserver.store import Store
@@ -67,7 +70,15 @@ class LiveCache:
     thread; a Cluster, once made, can go to any other.
     """
 
-    def __init__(self, client: Client, watched: Iterable[Kind[Object]]) -> None:
+    def __init__(
+        self,
+        client: Client,
+        watched: Iterable[Kind[Object]],
+        version: Version | None = None,
+        feature_gates: Mapping[str, bool] | None = None,
+    ) -> None:
+        self._poller = VersionPoller(client, version, self._newest_kubelet)
+        self.feature_gates = dict(feature_gates or {})
         self._informers = {kind: _KindInformer(client, kind, partial(self._enqueue, kind)) for kind in watched}
         self._tables: defaultdict[Kind[Object], dict[str, Object]] = defaultdict(dict)
         self._controller_kinds = Registry().controller_kinds
@@ -77,9 +88,15 @@ class LiveCache:
     async def run(self) -> NoReturn:
         """Watch until cancelled."""
         async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._poll_version())
             for informer in self._informers.values():
                 tasks.create_task(informer.run())
         raise AssertionError("an informer has ended")
+
+    @property
+    def version(self) -> Version | None:
+        """The control plane's: as given, else as the server tells it, else that of the newest kubelet."""
+        return self._poller.version
 
     @property
     def in_sync(self) -> bool:
@@ -103,6 +120,7 @@ class LiveCache:
         return self._informers[kind].resource
 
     async def synced(self) -> None:
+        await self._poller.polled.wait()
         while not self.in_sync:
             for informer in self._informers.values():
                 await informer.synced()
@@ -129,7 +147,7 @@ class LiveCache:
 
     def cluster(self) -> Cluster:
         """The stored objects as of the last `apply`. No pods are made for workloads that lack some."""
-        cluster, warnings = Cluster(), Warnings()
+        cluster, warnings = Cluster(version=self.version, feature_gates=self.feature_gates), Warnings()
         for kind in self._informers:
             if kind in self._controller_kinds:
                 cluster.replicating_kinds |= {kind.qualified_name}
@@ -167,6 +185,15 @@ class LiveCache:
             else:
                 found[key] = daemon_set.replace(spec=daemon_set.spec.replace(template=template))
         return found
+
+    async def _poll_version(self) -> NoReturn:
+        if nodes := self._informers.get(kinds.NODE):
+            await nodes.synced()
+        await self._poller.run()
+
+    def _newest_kubelet(self) -> Version | None:
+        nodes = self._informers[kinds.NODE].items.values() if kinds.NODE in self._informers else ()
+        return newest_version(cast(Node, node).status.node_info.kubelet_version for node in nodes)
 
     def _enqueue(self, kind: Kind[Object], old: Object | None, new: Object | None) -> None:
         self._queue.append(Change(kind, old, new))

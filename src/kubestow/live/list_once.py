@@ -15,6 +15,7 @@ from kubestow.kube.errors import Forbidden, NotFound
 from kubestow.kube.events import timestamp
 from kubestow.kube.login import Login
 from kubestow.kube.resources import Resource
+from kubestow.live.server_version import server_version
 from kubestow.live.versions import in_served_version, resources_of
 from kubestow.manifests.annotations import KEPT, pruned
 from kubestow.manifests.apiserver.validation import InvalidObject, check_stored
@@ -64,6 +65,7 @@ class _Listing:
         time = timestamp()
         async with Client(login) as client:
             await self._list(client, NODE)
+            version = await server_version(client)
             # Pods come last: the engine allows for a pod that its topology report or its workload does not know yet.
             reads = [self._try(client, kind) for kind in self._optional]
             for error in filter(None, await asyncio.gather(*reads, return_exceptions=True)):
@@ -75,7 +77,7 @@ class _Listing:
                 gaps.add(f"{self._gaps[kind]}, so {kind.if_missing}", str(resources_of(kind)[0]))
         lines = [line for each in (gaps, *self._warnings.values()) for line in each.lines()]
         objects = [(kind, each) for kind in self._warnings for each in self._objects.get(kind, ())]
-        return SnapshotFile(time, objects, lines, self._annotations, self._further)
+        return SnapshotFile(time, objects, lines, self._annotations, self._further, version)
 
     async def _try(self, client: Client, kind: Kind[Object]) -> None:
         try:

@@ -22,13 +22,16 @@ from enum import Flag, auto
 from typing import Any, cast
 
 from kubestow.api import kinds
+from kubestow.api.cluster import Cluster
 from kubestow.api.dra import ResourceSlice
 from kubestow.api.kind import Kind
 from kubestow.api.meta import Object
 from kubestow.api.node import Node
 from kubestow.api.pod import Pod
 from kubestow.api.policy import Controller
+from kubestow.api.resources import is_resize_infeasible, pod_requests
 from kubestow.api.topology import NodeResourceTopology
+from kubestow.api.versions import Version
 from kubestow.engine.scheduling.cycle import ScheduleResult
 from kubestow.engine.snapshot import NodeInfo, PodInfo, Snapshot
 from kubestow.live.assume_cache import ASSUMED_KINDS, AssumeCache, Reservation
@@ -70,7 +73,7 @@ class SchedulerCache:
     ) -> None:
         self._informers = informers
         self._annotations = annotations
-        self.snapshot = Snapshot()
+        self.snapshot = Snapshot(Cluster(feature_gates=informers.feature_gates))
         self.topology_cache = TopologyCache(self.snapshot, rules, clock)
         self.assume_cache = AssumeCache(informers, self.snapshot)
         self._events = ClusterEvent.NONE
@@ -95,6 +98,13 @@ class SchedulerCache:
                 self.snapshot.set_slices(name, self._slices_of(name))
         self._new_slices.clear()
         self.reconcile()
+
+    def set_version(self, version: Version | None) -> None:
+        """Under other rules, any pending pod may have become schedulable."""
+        if version != self.snapshot.cluster.version:
+            self.snapshot.cluster.version = version
+            self.snapshot.invalidate()
+            self._events = ~ClusterEvent.NONE
 
     def reconcile(self) -> None:
         if self.topology_cache.reconcile():
@@ -192,7 +202,7 @@ class SchedulerCache:
             if annotated or _read_of_pod(old) != _read_of_pod(new):
                 before = self.snapshot.remove_pod(pod.key, keep_claims=True)
                 self._add_pod(new)
-                if annotated or before.resources.requests != PodInfo(new).resources.requests:
+                if annotated or before.resources.requests != pod_requests(new, features=self.snapshot.cluster.features):
                     self._events |= ClusterEvent.NODE_RESOURCES
             return
         if old:
@@ -203,7 +213,7 @@ class SchedulerCache:
     def _add_pod(self, pod: Pod) -> None:
         # Without its claims: the stored ResourceClaims say which devices are allocated.
         if not pod.finished and pod.spec.node_name in self.snapshot.rows:
-            self.snapshot.add_pod(PodInfo(pod), pod.spec.node_name)
+            self.snapshot.add_pod(PodInfo(pod, (), self.snapshot.cluster.features), pod.spec.node_name)
             self._events |= ClusterEvent.ASSIGNED_POD
 
     def _remove_pod(self, pod: Pod) -> None:
@@ -220,7 +230,7 @@ class SchedulerCache:
     def _update_nomination(self, pod: Pod) -> None:
         before, pod = self.snapshot.clear_nomination(pod.key), self._as_nominated(pod)
         node = "" if pod.terminating or pod.finished else pod.status.nominated_node_name
-        if node:
+        if node and self.snapshot.honours_nomination(pod):
             self.snapshot.nominate(PodInfo(pod))
         if before and before.pod.status.nominated_node_name != node:
             self._events |= ClusterEvent.NODE_RESOURCES
@@ -282,9 +292,16 @@ def _event_of(kind: Kind[Object]) -> ClusterEvent:
 def _read_of_pod(pod: Pod) -> object:
     status = pod.status
     ending = pod.terminating and (True, status.conditions)
-    containers = status.container_statuses, status.init_container_statuses
-    return pod.labels, pod.spec, ending, status.start_time, containers
+    resources = status.container_statuses, status.init_container_statuses, status.resources, status.allocated_resources
+    return pod.labels, pod.spec, ending, status.start_time, resources, is_resize_infeasible(pod)
 
 
 def _read_of_node(node: Node) -> object:
-    return node.labels, node.spec, node.allocatable, node.status.images
+    return (
+        node.labels,
+        node.spec,
+        node.allocatable,
+        node.status.images,
+        node.status.declared_features,
+        node.kubelet_version,
+    )

@@ -5,7 +5,7 @@ each name, and `assemble` adds what the API server and the controllers would.
 """
 
 import gc
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from os import PathLike
 from typing import TYPE_CHECKING, Any
@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 from kubestow.api.cluster import Cluster
 from kubestow.api.kind import Kind
 from kubestow.api.meta import Object
+from kubestow.api.versions import Version, required_version
 from kubestow.manifests.apiserver.store import Store
 from kubestow.manifests.assemble import assemble
 from kubestow.manifests.read.sources import Source
@@ -35,11 +36,14 @@ def load(
     progress: Callable[[int], None] | None = None,
     over: "SnapshotFile | None" = None,
     kinds: Iterable[Kind[Object]] = (),
+    kubernetes_version: str | None = None,
+    feature_gates: Mapping[str, bool] | None = None,
 ) -> Cluster:
     """Read files, folders and standard input (`-`), or raise InputError.
 
     `namespace` is for objects that name none. `progress` is called with the total of bytes read so far.
     The files are applied `over` a live cluster, if one is given. `kinds` are the `reads_kinds` of your own plugins.
+    `kubernetes_version`, such as "1.36", overrides that of the live cluster, the snapshot or the newest kubelet.
     """
     paths = [paths] if isinstance(paths, str | PathLike) else list(paths)
     store, warnings = Store(), Warnings()
@@ -51,7 +55,8 @@ def load(
                 store.put(kind, found, _LIVE)
         reader = Reader(store, warnings, registry, namespace, progress)
         reader.read_paths(paths)
-        cluster = assemble(store, warnings, registry)
+        version = _version(kubernetes_version, (over.version if over else None) or reader.version)
+        cluster = assemble(store, warnings, registry, version, feature_gates or {})
     cluster.time = over.time if over else reader.time
     cluster.kept_annotations = _common([*reader.kept_annotations, *([over.kept_annotations] if over else [])])
     if over and paths:
@@ -64,16 +69,22 @@ def from_objects(
     *,
     namespace: str = "default",
     kinds: Iterable[Kind[Object]] = (),
+    kubernetes_version: str | None = None,
+    feature_gates: Mapping[str, bool] | None = None,
 ) -> Cluster:
     """As `load`, from objects or lists as `json.load` gives them."""
     store, warnings, registry = Store(), Warnings(), Registry(kinds)
     with _gc_paused():
         reader = Reader(store, warnings, registry, namespace)
         reader.read_values([objects] if isinstance(objects, dict) else objects)
-        cluster = assemble(store, warnings, registry)
+        cluster = assemble(store, warnings, registry, _version(kubernetes_version, reader.version), feature_gates or {})
     cluster.time = reader.time
     cluster.kept_annotations = _common(reader.kept_annotations)
     return cluster
+
+
+def _version(given: str | None, served: Version | None) -> Version | None:
+    return required_version(str(given)) if given else served
 
 
 def _common(kept: list[frozenset[str]]) -> frozenset[str] | None:

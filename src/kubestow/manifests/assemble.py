@@ -1,6 +1,6 @@
 """The stored objects, with what the API server and the controllers would add, as a Cluster."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 
 from kubestow.api import kinds
 from kubestow.api.cluster import Cluster
@@ -14,7 +14,7 @@ from kubestow.api.pod_set import PodSet
 from kubestow.api.policy import Namespace
 from kubestow.api.resources import PODS
 from kubestow.api.text import printable
-from kubestow.api.versions import parse_version
+from kubestow.api.versions import Version, newest_version, version_warnings
 from kubestow.manifests.apiserver.admission import Admission
 from kubestow.manifests.apiserver.store import Store
 from kubestow.manifests.apiserver.validation import InvalidObject, check_stored
@@ -28,15 +28,19 @@ from kubestow.manifests.warnings import Warnings
 _NAMESPACE_NAME = "kubernetes.io/metadata.name"
 
 
-def assemble(store: Store, warnings: Warnings, registry: Registry) -> Cluster:
+def assemble(
+    store: Store, warnings: Warnings, registry: Registry, version: Version | None, gates: Mapping[str, bool]
+) -> Cluster:
     """Raises InputError. The store is left as it was."""
     cluster = Cluster(replicating_kinds=frozenset(kind.qualified_name for kind in registry.controller_kinds))
     for kind in registry.kinds.values():
         if kind.field or (kind in registry.plugin_kinds and store.all(kind)):
             cluster.objects(kind).update(store.all(kind))
     _check_nodes(store, warnings)
-    kubelets = {node.status.node_info.kubelet_version for node in cluster.nodes.values()}
-    cluster.version = max(filter(None, map(parse_version, kubelets)), default=None)
+    cluster.version = version or newest_version(
+        node.status.node_info.kubelet_version for node in cluster.nodes.values()
+    )
+    cluster.feature_gates = dict(gates)
     admission = Admission(store, warnings)
     queued = _sort_pods(store, cluster, admission)
     adapters = {kind.qualified_name: adapter for kind, adapter in registry.adapters.items()}
@@ -55,7 +59,7 @@ def assemble(store: Store, warnings: Warnings, registry: Registry) -> Cluster:
             cluster.pending.pop(pod.key, None)
     _complete_budgets(store, cluster, context.owners, adapters)
     _name_namespaces(cluster)
-    cluster.warnings = warnings.lines()
+    cluster.warnings = version_warnings(cluster.version) + warnings.lines()
     return cluster
 
 

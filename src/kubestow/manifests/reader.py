@@ -9,6 +9,7 @@ import msgspec
 
 from kubestow.api.errors import InputError
 from kubestow.api.text import printable
+from kubestow.api.versions import Version, parse_version
 from kubestow.manifests.apiserver.store import Store
 from kubestow.manifests.decode.decoder import Decoder
 from kubestow.manifests.read import sources
@@ -42,6 +43,12 @@ class Reader:
         """When the last snapshot among the files was taken."""
         headers = self._decoder.snapshot_headers
         return headers[-1].time if headers else None
+
+    @property
+    def version(self) -> Version | None:
+        """That of the server from which the last snapshot among the files was taken."""
+        headers = self._decoder.snapshot_headers
+        return parse_version(headers[-1].kubernetes_version) if headers else None
 
     @property
     def kept_annotations(self) -> list[frozenset[str]]:

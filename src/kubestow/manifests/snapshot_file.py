@@ -12,6 +12,7 @@ import msgspec
 
 from kubestow.api.kind import Kind
 from kubestow.api.meta import Object, Struct, Time, encode_hook, to_builtins
+from kubestow.api.versions import Version
 from kubestow.manifests.annotations import KEPT, KEPT_BY_FIRST_RELEASE
 from kubestow.manifests.read.documents import Unreadable
 
@@ -28,6 +29,8 @@ class SnapshotFile:
     kept_annotations: frozenset[str] = KEPT
     further_kinds: tuple[Kind[Object], ...] = ()
     """The kinds of a user's plugins that were listed too."""
+    version: Version | None = None
+    """The API server's, if it told it."""
 
 
 class _FormatVersion(Struct, frozen=True):
@@ -38,6 +41,7 @@ class SnapshotHeader(_FormatVersion, frozen=True):
     time: Time
     warnings: tuple[str, ...] = ()
     kept_annotations: tuple[str, ...] | None = None
+    kubernetes_version: str = ""
 
     @property
     def kept(self) -> frozenset[str]:
@@ -60,7 +64,11 @@ def read_header(data: msgspec.Raw) -> SnapshotHeader:
 def encoded(snapshot: SnapshotFile) -> Iterator[bytes]:
     """One object a line."""
     header = SnapshotHeader(
-        FORMAT_VERSION, snapshot.time, tuple(snapshot.warnings), tuple(sorted(snapshot.kept_annotations))
+        FORMAT_VERSION,
+        snapshot.time,
+        tuple(snapshot.warnings),
+        tuple(sorted(snapshot.kept_annotations)),
+        str(snapshot.version or ""),
     )
     yield b'{"apiVersion":"v1","kind":"List","items":[\n' + _typed("kubestow.io/v1alpha1", "Snapshot", header)
     for kind, found in snapshot.objects:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from kubestow.api.errors import InputError
 from kubestow.api.pod import DEFAULT_SCHEDULER
 from kubestow.api.scheduler_config import Profile, SchedulerConfig, parse_gates
+from kubestow.api.versions import Version
 from kubestow.engine import plugins as built_in
 from kubestow.engine.plugins.kubelet_admission import KubeletAdmission
 from kubestow.engine.plugins.numa_scoring import NUMAScoring, ScoringStrategy
@@ -29,6 +30,8 @@ class SchedulerFlags:
     numa_scoring: str | None = None
     """None leaves it to the configuration, or if that is silent, means `fewest`."""
     strategy: str = "default"
+    kubernetes_version: Version | None = None
+    """None leaves it to the cluster."""
 
 
 def simulation_handle(flags: SchedulerFlags) -> Handle:
@@ -60,7 +63,9 @@ def _load(flags: SchedulerFlags) -> SchedulerConfig:
 
 def _build(flags: SchedulerFlags, config: SchedulerConfig, *, choose_devices: bool = True) -> Handle:
     gates = parse_gates(flags.feature_gates)
-    return Handle(config, gates=gates, strategy=flags.strategy, choose_devices=choose_devices)
+    handle = Handle(config, gates=gates, strategy=flags.strategy, choose_devices=choose_devices)
+    handle.set_version(flags.kubernetes_version)
+    return handle
 
 
 def _scoring(profiles: Sequence[Profile], choice: str | None) -> tuple[Profile, ...]:

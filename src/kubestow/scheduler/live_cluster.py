@@ -53,7 +53,7 @@ class LiveCluster:
     ) -> None:
         self.client = client
         self.is_leader = is_leader
-        self.informers = LiveCache(client, [*watched, *handle.kinds])
+        self.informers = LiveCache(client, [*watched, *handle.kinds], handle.version, handle.feature_gates)
         self.cache = SchedulerCache(self.informers, rules, annotations=handle.annotations)
         self.snapshot = self.cache.snapshot
         self.pods = self.informers.objects(kinds.POD)
@@ -74,6 +74,7 @@ class LiveCluster:
                 log.warning(warning)
             self.spawn(self.informers.run())
             await self.informers.synced()
+            self._follow_version()
             changes = self.informers.apply()
             await self.lock.run(self.cache.update, changes)
             gc.freeze()  # or each full collection would walk the whole cluster, with a request waiting
@@ -135,6 +136,7 @@ class LiveCluster:
         while True:
             await asyncio.sleep(TICK_SECONDS)
             async with self.lock:
+                self._follow_version()
                 if self.informers.in_sync:
                     await self._expire(handler)
                 self._log_warnings()
@@ -148,6 +150,10 @@ class LiveCluster:
             log.warning("Gave up waiting to see a pod bound", extra={"pod": pod.key})
             handler.on_expiry(pod)
         handler.on_change([])
+
+    def _follow_version(self) -> None:
+        self.cache.set_version(self.informers.version)
+        self.handle.set_version(self.informers.version)
 
     def _log_warnings(self) -> None:
         warnings = self.snapshot.warnings_by_message

@@ -8,6 +8,7 @@ from kubestow.engine.plugins.inter_pod_affinity import InterPodAffinity
 from kubestow.engine.plugins.kubelet_admission import KubeletAdmission
 from kubestow.engine.plugins.node_affinity import NodeAffinityPlugin
 from kubestow.engine.plugins.node_basics import NodeUnschedulable, SchedulingGates
+from kubestow.engine.plugins.node_declared_features import NodeDeclaredFeatures
 from kubestow.engine.plugins.node_name import NodeName
 from kubestow.engine.plugins.node_ports import NodePorts
 from kubestow.engine.plugins.numa_scoring import NUMAScoring
@@ -39,6 +40,7 @@ DEFAULT: list[type[BuiltIn]] = [
     DefaultPreemption,
     BalancedAllocation,
     ImageLocality,
+    NodeDeclaredFeatures,
     KubeletAdmission,
 ]
 """In kube-scheduler's order, which decides the reason that a node is given."""

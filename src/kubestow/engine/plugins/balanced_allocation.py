@@ -10,7 +10,15 @@ import numpy as np
 from kubestow.api.errors import InputError
 from kubestow.api.scheduler_config import repeated
 from kubestow.engine.arrays import Rows
-from kubestow.engine.framework.interface import MAX_SCORE, BuiltIn, Invalidates, PluginSettings, Scorer, Scores
+from kubestow.engine.framework.interface import (
+    MAX_SCORE,
+    BuiltIn,
+    Constant,
+    Invalidates,
+    PluginSettings,
+    Scorer,
+    Scores,
+)
 from kubestow.engine.plugins.arguments import Arguments
 from kubestow.engine.plugins.scored_resources import CPU_AND_MEMORY, ResourceWeight, ScoredResource, scored_resources
 from kubestow.engine.snapshot import PodInfo, Snapshot
@@ -25,6 +33,7 @@ class BalancedAllocation(BuiltIn):
     reads = ("resources.requests",)
 
     def __init__(self, settings: PluginSettings) -> None:
+        super().__init__(settings)
         self._resources = NodeResourcesBalancedAllocationArgs.of(settings).resources or CPU_AND_MEMORY
         if twice := repeated(each.name for each in self._resources):
             raise InputError(f"resources names {twice} twice")
@@ -32,9 +41,27 @@ class BalancedAllocation(BuiltIn):
             raise InputError("resources: each weight must be 1")
 
     def pre_score(self, pod: PodInfo, snapshot: Snapshot) -> Scorer | None:
-        if not any(pod.resources.requests.get(each.name) for each in self._resources):
+        gates, requests = self.settings.gates, pod.resources.requests
+        if gates["balance_skips_best_effort"] and not any(requests.get(each.name) for each in self._resources):
             return None
-        return _Balance(scored_resources(self._resources, pod, snapshot, with_defaults=False))
+        resources = scored_resources(self._resources, pod, snapshot, with_defaults=False)
+        if gates["balance_scores_the_change"]:
+            return _Improvement(_Balance(resources), _Balance([each.without_pod() for each in resources]))
+        return _Balance(resources) if resources else Constant(MAX_SCORE)
+
+
+@dataclass
+class _Improvement(Scorer):
+    """From 50 to 100. A pod that leaves the balance as it is gets 75."""
+
+    invalidates = Invalidates.NODE
+    after: "_Balance"
+    before: "_Balance"
+
+    def raw(self, rows: Rows) -> Scores:
+        half = MAX_SCORE // 2
+        score: Scores = half + np.floor((half + self.after.raw(rows) - self.before.raw(rows)) * 0.5)
+        return score
 
 
 @dataclass

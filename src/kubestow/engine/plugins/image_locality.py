@@ -18,18 +18,19 @@ _FULL_MARKS_PER_CONTAINER = 1000 << 20
 
 class ImageLocality(BuiltIn):
     name = "ImageLocality"
-    reads = ("resources.images",)
+    reads = ("resources.images", "resources.volume_images")
 
     def pre_score(self, pod: PodInfo, snapshot: Snapshot) -> Scorer:
         sizes = snapshot.tracker(_Images).sizes
         present = np.zeros(snapshot.size, np.int64)
-        for image in pod.resources.images:
+        gates, images, volumes = self.settings.gates, pod.resources.images, pod.resources.volume_images
+        for image in images + volumes if gates["image_volumes_score"] else images:
             if by_row := sizes.get(image if ":" in image.rpartition("/")[2] else f"{image}:latest"):
                 # A rare image counts for less, or all of its pods would crowd onto the few nodes that have it.
                 present[list(by_row)] += int(by_row[min(by_row)] * (len(by_row) / len(snapshot.rows)))
         if not present.any():
             return Constant(0)
-        full = _FULL_MARKS_PER_CONTAINER * len(pod.resources.images)
+        full = _FULL_MARKS_PER_CONTAINER * len(images + volumes if gates["image_volumes_raise_ceiling"] else images)
         worth = present.clip(_WORTHLESS_BELOW, full) - _WORTHLESS_BELOW
         return _Known(MAX_SCORE * worth // (full - _WORTHLESS_BELOW))
 

@@ -3,6 +3,7 @@
 Upstream: pkg/scheduler/framework/plugins/noderesources/resource_allocation.go.
 """
 
+import copy
 from typing import Annotated, NamedTuple
 
 import numpy as np
@@ -68,6 +69,11 @@ class ScoredResource:
         self.weight = weight or 1
         self._amount = np.array(float(amount))
         self._free, self._allocatable, self._divisor, self.everywhere = supply
+
+    def without_pod(self) -> "ScoredResource":
+        before = copy.copy(self)
+        before._amount = _ZERO
+        return before
 
     def present(self, rows: Rows) -> Mask:
         return self._allocatable[rows] > 0

@@ -5,7 +5,7 @@ Upstream: pkg/scheduler/framework/plugins/tainttoleration.
 
 from dataclasses import dataclass
 
-from kubestow.api.taints import Toleration, blocking, tolerated
+from kubestow.api.taints import Taint, Toleration, blocking, tolerated
 from kubestow.engine.arrays import Integers, Mask, Rows
 from kubestow.engine.framework.interface import (
     MAX_SCORE,
@@ -37,9 +37,11 @@ class TaintToleration(BuiltIn):
             taints = ", ".join(map(str, blocking(snapshot.at(row).node.spec.taints, tolerations)))
             return f"is tainted {taints}", f"tolerate {taints}"
 
-        return Fixed(
-            {"node(s) had untolerated taint(s)": snapshot.tracker(NodeIndex).tainted_against(tolerations)}, explain
-        )
+        nodes = snapshot.tracker(NodeIndex)
+        if self.settings.gates["taint_message_is_generic"]:
+            return Fixed({"node(s) had untolerated taint(s)": nodes.tainted_against(tolerations)}, explain)
+        reasons = nodes.taints.map(lambda taints: _naming_first(blocking(taints, tolerations)))
+        return Fixed({reason: reasons == reason for reason in dict.fromkeys(reasons.tolist()) if reason}, explain)
 
     def pre_score(self, pod: PodInfo, snapshot: Snapshot) -> Scorer:
         disliked = snapshot.tracker(NodeIndex).taints.map(
@@ -48,6 +50,10 @@ class TaintToleration(BuiltIn):
             )
         )
         return _FewestTaints(disliked) if disliked.any() else Constant(MAX_SCORE)
+
+
+def _naming_first(taints: list[Taint]) -> str:
+    return f"node(s) had untolerated taint {{{taints[0].key}: {taints[0].value}}}" if taints else ""
 
 
 @dataclass

@@ -27,7 +27,15 @@ from kubestow.engine.scheduling.profile_edits import with_first_say, with_kubele
 from kubestow.engine.snapshot import Lister, PodInfo, Snapshot
 
 # A pod that names its node meets no scheduler, only these checks of the kubelet's.
-_KUBELET_CHECKS = ("NodeName", "TaintToleration", "NodeAffinity", "NodePorts", "NodeResourcesFit", "KubeletAdmission")
+_KUBELET_CHECKS = (
+    "NodeName",
+    "TaintToleration",
+    "NodeAffinity",
+    "NodePorts",
+    "NodeResourcesFit",
+    "NodeDeclaredFeatures",
+    "KubeletAdmission",
+)
 _KUBELET_ONLY = Profile(
     plugins={"multiPoint": PluginSet(tuple(map(PluginEntry, _KUBELET_CHECKS)), (PluginEntry("*"),))}
 )
@@ -54,11 +62,11 @@ class Handle:
             raise InputError(f"there is no strategy {strategy}; choose {' or '.join(STRATEGIES)}")
         self.strategy = strategy
         self.config = config or SchedulerConfig()
-        self._overrides = dict(gates or {})
+        self.feature_gates = dict(gates or {})
         self.plugins = tuple(plugins)
         self.lister = Lister()
         self.warnings = [
-            f"feature gate {name} is not modelled" for name in self._overrides if name not in features_of(None)
+            f"feature gate {name} is not modelled" for name in self.feature_gates if name not in features_of(None)
         ]
         self.warnings += [f"the extender at {each.url_prefix} is not asked" for each in self.config.extenders]
         self._cached = cached
@@ -71,7 +79,7 @@ class Handle:
 
     def _configure(self, version: Version | None) -> None:
         self.version = version
-        self.gates = {**features_of(version), **self._overrides}
+        self.gates = {**features_of(version), **self.feature_gates}
         self._standalone: Framework | None = None
         self._packing = self._pack() if self.strategy == "pack" else ()
         self._check_plugin_names()
@@ -128,7 +136,7 @@ class Handle:
     def with_plugins(self, *plugins: Plugin) -> "Handle":
         handle = Handle(
             self.config,
-            gates=self._overrides,
+            gates=self.feature_gates,
             plugins=self.plugins + plugins,
             strategy=self.strategy,
             choose_devices=self._choose_devices,

@@ -15,7 +15,9 @@ class PodInfo:
 
     __slots__ = ("claims", "key", "labels", "namespace", "pod", "priority", "resources", "spec")
 
-    def __init__(self, pod: Pod, claims: Iterable[ResourceClaim] = ()) -> None:
+    def __init__(
+        self, pod: Pod, claims: Iterable[ResourceClaim] = (), features: Mapping[str, bool] | None = None
+    ) -> None:
         self.pod = pod
         self.claims = tuple(claims)
         self.key = pod.key
@@ -23,7 +25,7 @@ class PodInfo:
         self.labels = pod.metadata.labels
         self.spec = pod.spec
         self.priority = pod.priority
-        self.resources = pod_resource(pod)
+        self.resources = pod_resource(pod, features)
 
     @property
     def owner(self) -> tuple[str, str] | None:

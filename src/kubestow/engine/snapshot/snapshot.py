@@ -123,7 +123,7 @@ class Snapshot:
                 NodeInfo(node, slices[name], pods[name], topology=topology, assumed_topology=name in assumed_topologies)
             )
         for pod in cluster.pending.values():
-            if pod.status.nominated_node_name:
+            if pod.status.nominated_node_name and self.honours_nomination(pod):
                 self.nominated[pod.key] = self.pod_info(pod)
 
     # Reading
@@ -155,7 +155,10 @@ class Snapshot:
             with contextlib.suppress(claims.MissingClaim):
                 if claim := claims.claim_for(pod, reference, self.cluster):
                     found.append(claim)
-        return PodInfo(pod, found)
+        return PodInfo(pod, found, self.cluster.features if pod.spec.node_name else None)
+
+    def honours_nomination(self, pod: Pod) -> bool:
+        return not pod.spec.scheduling_gates or self.cluster.features["gated_pods_keep_nominations"]
 
     def changed_since(self, version: int) -> list[int] | None:
         """The rows whose pods have changed, with repeats; None when that is too long ago to tell."""
@@ -342,7 +345,11 @@ class Snapshot:
     def _attach(self, row: int, pod: PodInfo) -> None:
         if pod.claims:
             known = self.cluster.claims
-            pod = PodInfo(pod.pod, [claims.reserved(known.get(claim.key, claim), pod.pod) for claim in pod.claims])
+            pod = PodInfo(
+                pod.pod,
+                [claims.reserved(known.get(claim.key, claim), pod.pod) for claim in pod.claims],
+                self.cluster.features,
+            )
             for claim in pod.claims:
                 self.set_claim(claim)
         self._change(self._set_pod, row, pod)

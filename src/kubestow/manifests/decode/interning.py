@@ -51,6 +51,8 @@ class Interner:
                 conditions=tuple([_interned(condition) for condition in status.conditions]),
                 container_statuses=_resizing(status.container_statuses, spec.containers),
                 init_container_statuses=_resizing(status.init_container_statuses, spec.init_containers),
+                resources=status.resources and shared("resources", status.resources),
+                allocated_resources=status.allocated_resources and shared("amounts", status.allocated_resources),
             ),
         )
 
@@ -73,9 +75,6 @@ def _resizing(statuses: tuple[ContainerStatus, ...], containers: tuple[Container
     return tuple(
         status
         for status in statuses
-        if status.resources
-        and not (
-            status.resources.requests == wanted.get(status.name)
-            and status.allocated_resources in ({}, status.resources.requests)
-        )
+        if (status.resources and status.resources.requests != wanted.get(status.name))
+        or status.allocated_resources not in ({}, wanted.get(status.name))
     )
