@@ -59,7 +59,7 @@ def flags(folder):
         for name in COMMANDS:
             defaults = parsed(name)
             for each in main.get_command(None, name).params:
-                default = fallback.get(each.name) if defaults[each.name] is None else plain(defaults[each.name])
+                default = fallback.get(each.name) if defaults.get(each.name) is None else plain(defaults[each.name])
                 facts = {"default": default, "required": each.required, "repeatable": each.multiple}
                 facts |= {"envvar": each.envvar} if each.envvar else {}
                 if isinstance(each, click.Argument):

@@ -59,8 +59,6 @@ _loop_options = with_options(
         metavar="PERCENT",
         help="With more unready nodes, autoscaling halts.  [default: 45]",
     ),
-    click.option("--startup-taint", "startup_taints", multiple=True, metavar="KEY", help="A starting node has it."),
-    click.option("--status-taint", "status_taints", multiple=True, metavar="KEY", help="Templates leave it out."),
     handle_options,
     click.option(
         "--cluster-autoscaler-namespace",

@@ -1,5 +1,6 @@
 """Groups of options, and those that commands of several roles have."""
 
+import re
 from collections.abc import Callable
 
 import click
@@ -16,7 +17,25 @@ def with_options(*options: Decorator) -> Decorator:
     return decorate
 
 
+def _accelerators(context: click.Context, parameter: click.Parameter, values: tuple[str, ...]) -> None:
+    from kubestow.api.gpus import set_accelerators
+
+    names = [name for each in values for name in each.split(",")]
+    for name in names:
+        if not re.fullmatch(r"[-\w.*]+/[-\w.*]+|[-\w*]+(\.[-\w*]+)+", name):
+            raise click.BadParameter(f"{name!r} is neither a resource, like example.com/npu, nor a DRA driver")
+    set_accelerators(names)
+
+
 handle_options = with_options(
+    click.option(
+        "--accelerator",
+        multiple=True,
+        callback=_accelerators,
+        expose_value=False,
+        metavar="NAME",
+        help="A further resource or DRA driver that counts as a GPU; * matches any text. Repeatable.",
+    ),
     click.option("--scheduler-config", metavar="FILE", help="A KubeSchedulerConfiguration, for its profiles."),
     click.option("--feature-gates", default="", metavar="NAME=true,...", help="As given to kube-scheduler."),
     click.option(

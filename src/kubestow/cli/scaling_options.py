@@ -59,11 +59,20 @@ scale_up_options = with_options(
         help="How long a new node is waited for.  [default: 15m]",
     ),
     click.option(
+        "--startup-taint",
+        "--ignore-taint",
+        "startup_taints",
+        multiple=True,
+        metavar="KEY",
+        help="A starting node has it. Repeatable.",
+    ),
+    click.option("--status-taint", "status_taints", multiple=True, metavar="KEY", help="Templates leave it out."),
+    click.option(
         "--expendable-pods-priority-cutoff",
         "expendable_below",
         type=int,
         metavar="N",
-        help="Pods of lower priority trigger no scale-up.  [default: -10]",
+        help="Pods of lower priority trigger no scale-up and hold no node.  [default: -10]",
     ),
 )
 

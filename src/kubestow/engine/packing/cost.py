@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from kubestow.api.gpus import is_gpu
 from kubestow.api.resources import CPU, MEMORY, PODS
 from kubestow.engine.arrays import Floats, Integers, Mask
 from kubestow.engine.dra.devices import DeviceState
@@ -14,7 +15,7 @@ from kubestow.engine.packing.dra_devices import DraGpus, Picker, dra_gpus
 from kubestow.engine.packing.extended_resources import ExtendedResourceGpus, PodShape
 from kubestow.engine.packing.scarcity import Scarcity
 from kubestow.engine.packing.tables import Shape, fragmentation_table
-from kubestow.engine.packing.workload_mix import Sample, is_extended_gpu, node_constraints_key
+from kubestow.engine.packing.workload_mix import Sample, node_constraints_key
 from kubestow.engine.snapshot import PodInfo, Snapshot
 from kubestow.engine.snapshot.node_index import NodeIndex
 from kubestow.engine.snapshot.usage import Usage
@@ -120,7 +121,7 @@ class CostModel:
         self._dra_gpus = dra_gpus(inventory, context) if inventory else []
         self._states = inventory and inventory.states
         installed = snapshot.tracker(Usage).allocatable
-        extended = [ExtendedResourceGpus(name, snapshot) for name in sorted(filter(is_extended_gpu, installed))]
+        extended = [ExtendedResourceGpus(name, snapshot) for name in sorted(filter(is_gpu, installed))]
         all_gpus: list[ExtendedResourceGpus | DraGpus] = [*extended, *self._dra_gpus]
         self.gpu_types = [GpuType(gpus, sample, snapshot) for gpus in all_gpus if (gpus.installed > 0).any()]
         self.revisions = np.zeros(snapshot.size, np.int64)

@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from kubestow.api.gpus import is_gpu
 from kubestow.api.resources import PODS
 from kubestow.engine.arrays import Floats, Integers
 from kubestow.engine.numa import NumaState
 from kubestow.engine.numa.state import TopologyPolicy, unit
 from kubestow.engine.packing.fragmentation import STEPS, by_shortage, by_size
-from kubestow.engine.packing.workload_mix import is_extended_gpu
 from kubestow.engine.snapshot import PodInfo
 
 _MOST_GPUS = 64
@@ -43,7 +43,7 @@ class Shape(NamedTuple):
 
 
 def _besides_gpus(amounts: Mapping[str, int]) -> Needs:
-    return tuple(sorted((name, amount) for name, amount in amounts.items() if amount and not is_extended_gpu(name)))
+    return tuple(sorted((name, amount) for name, amount in amounts.items() if amount and not is_gpu(name)))
 
 
 class FreeGpus(NamedTuple):

@@ -1,7 +1,6 @@
 """The GPU pods that a snapshot has seen, running or pending, counted by what they ask for."""
 
 from collections import Counter
-from functools import lru_cache
 
 from kubestow.api.gpus import is_gpu
 from kubestow.api.meta import signature
@@ -11,11 +10,6 @@ _GROWTH = 1.125
 
 Sample = list[tuple[PodInfo, int]]
 """One pod of each shape, and how many there have been."""
-
-
-@lru_cache(maxsize=1 << 10)
-def is_extended_gpu(resource: str) -> bool:
-    return is_gpu(resource) or resource.endswith("/gpu")
 
 
 def node_constraints_key(pod: PodInfo) -> bytes:
@@ -41,7 +35,7 @@ class WorkloadMix(Tracker):
 
     def note(self, pod: PodInfo) -> None:
         resources = pod.resources
-        if pod.key in self._seen or not (pod.spec.resource_claims or any(map(is_extended_gpu, resources.requests))):
+        if pod.key in self._seen or not (pod.spec.resource_claims or any(map(is_gpu, resources.requests))):
             return
         self._seen.add(pod.key)
         if pod.spec.resource_claims and not pod.claims:
