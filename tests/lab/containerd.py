@@ -2,12 +2,12 @@
 
 import io
 import json
+import os
 import platform
 import tarfile
-from contextlib import suppress
 from hashlib import sha256
-from pathlib import Path
 
+from tests.lab import cgroups
 from tests.lab.programs import program
 
 BUSYBOX = "lab.invalid/busybox:1"
@@ -20,10 +20,15 @@ restrict_oom_score_adj = true
 disable_apparmor = true
 disable_hugetlb_controller = true
 enable_cdi = true
+cdi_spec_dirs = ["/var/run/cdi"]
 containerd.snapshotter = "native"
 cni.conf_dir = "/run/cni"
 [plugins."io.containerd.internal.v1.opt"]
 path = "/run/opt"
+[plugins."io.containerd.nri.v1.nri"]
+disable = false
+plugin_path = "/run/nri-plugins"
+plugin_config_path = "/run/nri-plugins"
 """
 # It only has to exist for the node to be ready: pods use the host's network.
 NETWORK = {"cniVersion": "0.3.1", "name": "none", "plugins": [{"type": "loopback"}]}
@@ -41,8 +46,12 @@ class Containerd:
         image.write_bytes(_image())
         machine.path("/run/cni").mkdir()
         machine.path("/run/cni/none.conflist").write_text(json.dumps(NETWORK))
-        program("runc")
-        self.process = machine.spawn(program("containerd"), f"--config={configuration}")
+        machine.cleanup.enter_context(cgroups.private(machine))
+        # It looks for its shim and for runc on the PATH.
+        path = [*(str(program(name).parent) for name in ("containerd", "runc")), os.environ["PATH"]]
+        self.process = machine.spawn(
+            program("containerd"), f"--config={configuration}", env={"PATH": os.pathsep.join(path)}
+        )
         machine.cleanup.callback(self._remove_containers)
         self.process.wait_for(machine.path(self.socket).exists, "containerd")
         self.ctr("images", "import", "--snapshotter=native", image)
@@ -53,16 +62,13 @@ class Containerd:
         return self._machine.run(program("ctr"), "--namespace=k8s.io", *arguments, **options)
 
     def _remove_containers(self):
-        """Cgroups belong to the real machine, and would outlive the sandbox."""
+        """So that their cgroups, which would outlive the sandbox, can be removed."""
         if self._machine.process:
             self._machine.process.kill()
+        self.process.kill()
         for state in self._machine.path("/run/containerd/runc/k8s.io").glob("*"):
             delete = [program("runc"), "--root=/run/containerd/runc/k8s.io", "delete", "--force", state.name]
             self._machine.run(*delete, check=False)
-        root = Path("/sys/fs/cgroup")
-        for parent in [root / "k8s.io", *root.glob("*/k8s.io")]:
-            with suppress(OSError):  # Another lab may still have containers there.
-                parent.rmdir()
 
 
 def _archive(files, links=()):

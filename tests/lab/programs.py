@@ -9,6 +9,7 @@ import sys
 from contextlib import contextmanager
 from pathlib import Path
 
+from tests.lab import debian
 from tests.lab.namespaces import Unavailable, outside
 
 MODELLED = "1.34.3"
@@ -16,10 +17,16 @@ VERSION = os.environ.get("KUBESTOW_LAB_VERSION") or MODELLED
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "kubestow-lab"
 DEBIAN_PACKAGES = {
     "chromium": "chromium",
-    "containerd": "containerd",
-    "ctr": "containerd",
+    "buildah": "buildah",
+    "mmdebstrap": "mmdebstrap",
     "runc": "runc",
     "ip": "iproute2",
+}
+# Debian 12's containerd has no NRI, and starts a container without its CDI devices.
+DEBIAN_13_PROGRAMS = {
+    "containerd": ("containerd", "usr/bin"),
+    "ctr": ("containerd", "usr/bin"),
+    "ptp": ("containernetworking-plugins", "usr/lib/cni"),
 }
 
 # A process of its own keeps rattler's threads, and its event loop, away from the caller's.
@@ -36,7 +43,7 @@ asyncio.run(install(*sys.argv[1:]))
 
 
 @contextmanager
-def _installing(what):
+def installing(what):
     CACHE.mkdir(parents=True, exist_ok=True)
     with (CACHE / f"{what}.lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
@@ -46,7 +53,7 @@ def _installing(what):
 def _from_conda_forge(name, specs):
     prefix = CACHE / name
     done = prefix / ".complete"
-    with _installing(name):
+    with installing(name):
         if not done.exists():
             print(f"Installing {', '.join(specs)} into {prefix}", file=sys.stderr)
             shutil.rmtree(prefix, ignore_errors=True)
@@ -58,11 +65,27 @@ def _from_conda_forge(name, specs):
     return prefix / "bin"
 
 
+def _from_debian_13(package):
+    prefix = CACHE / f"debian-13-{package}"
+    with installing(prefix.name):
+        if not (done := prefix / ".complete").exists():
+            _from_debian("debian-archive-keyring", lambda: debian.KEYRING.exists() and debian.KEYRING)
+            print(f"Installing {package} of Debian 13 into {prefix}", file=sys.stderr)
+            debian.unpack(package, prefix)
+            done.touch()
+    return prefix
+
+
 @functools.cache
 def program(name, version=VERSION):
     """The path of a program, which is installed first if need be."""
     if name in DEBIAN_PACKAGES:
         return _from_debian(DEBIAN_PACKAGES[name], lambda: _which(name))
+    if name in DEBIAN_13_PROGRAMS:
+        package, folder = DEBIAN_13_PROGRAMS[name]
+        return _from_debian_13(package) / folder / name
+    if name == "promtool":
+        return _from_conda_forge("prometheus", ["prometheus"]) / name
     if name == "busybox":
         return _from_debian("busybox-static", _static_busybox)
     if name.startswith("kube"):
@@ -82,7 +105,7 @@ def _static_busybox():
 
 
 def _from_debian(package, find):
-    with _installing("apt"):
+    with installing("apt"):
         if not find():
             if os.geteuid() or not shutil.which("apt-get"):
                 raise Unavailable(f"{package} is not installed, and installing it takes root and apt-get")
