@@ -4,7 +4,12 @@ READY := .venv/.ready
 # pip compiles what it installs, but not an editable package.
 COMPILE := $(BIN)/python -m compileall -q src
 
-.PHONY: demo test lint bench bench-growth bench-scaling bench-agent bench-autoscaler bench-packing compare soak lab lab-down schemas lock
+IMAGE ?= localhost/kubestow:$(shell sed -n 's/^version = "\(.*\)"/\1/p' pyproject.toml)
+# Empty makes a base of Debian's packages, which needs no registry but takes root and apt-get.
+BASE ?= $(shell [ "$$(id -u)" = 0 ] && command -v apt-get >/dev/null || echo python:3.11-slim)
+BUILDER ?= $(shell command -v buildah || echo docker)
+
+.PHONY: demo test lint bench bench-growth bench-scaling bench-agent bench-autoscaler bench-packing compare soak image lab lab-down schemas lock
 
 demo: $(READY)
 	$(BIN)/kubestow plan examples/gpu-cluster
@@ -36,6 +41,13 @@ soak: $(READY)
 
 compare: $(READY)
 	KUBESTOW_SOAK=1 $(BIN)/pytest -m compare -rP
+
+image: $(if $(BASE),,$(READY))
+ifeq ($(BASE),)
+	EXTRAS=$(EXTRAS) $(BIN)/python -m tests.lab.image $(IMAGE)
+else
+	$(BUILDER) build --file Containerfile --build-arg BASE=$(BASE) --build-arg EXTRAS=$(EXTRAS) --tag $(IMAGE) .
+endif
 
 lab: $(READY)
 	@$(BIN)/python -m tests.chart.playground up
