@@ -32,7 +32,6 @@ handle_options = with_options(
         "--accelerator",
         multiple=True,
         callback=_accelerators,
-        expose_value=False,
         metavar="NAME",
         help="A further resource or DRA driver that counts as a GPU; * matches any text. Repeatable.",
     ),
