@@ -10,6 +10,9 @@ image:
 # Install the CRDs that the enabled roles need. One that something else has installed is left alone.
 crds: true
 
+# Such as "1.36". By default the roles ask the API server, and follow its upgrades.
+kubernetesVersion: ""
+
 # Fields of a KubeSchedulerConfiguration, for the scheduler and the autoscaler.
 schedulerConfig: {}
 

@@ -78,11 +78,15 @@ spec:
 {{/* A container up to its mounts. `args` are the chart's own; the user's follow, and so outrank them. */}}
 {{- define "kubestow.container" -}}
 {{- $values := index .root.Values .role }}
+{{- $args := .args }}
+{{- if and .root.Values.kubernetesVersion (has .role (list "scheduler" "extender" "autoscaler")) }}
+{{- $args = append $args (printf "--kubernetes-version=%s" .root.Values.kubernetesVersion) }}
+{{- end }}
 {{- $image := .root.Values.image -}}
 name: {{ .role }}
 image: {{ printf "%s:%s" (required "image.repository is needed" $image.repository) ($image.tag | default .root.Chart.AppVersion) | quote }}
 imagePullPolicy: {{ $image.pullPolicy }}
-args: {{- concat .args $values.args | toYaml | nindent 2 }}
+args: {{- concat $args $values.args | toYaml | nindent 2 }}
 resources: {{ toJson $values.resources }}
 ports: [{name: metrics, containerPort: 8080}]
 {{ include "kubestow.probes" (dict "port" "metrics" "scheme" "HTTP" "ready" "/readyz") }}

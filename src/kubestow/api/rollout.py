@@ -42,6 +42,8 @@ class Rollout(Struct, frozen=True, kw_only=True):
     max_surge: int
     max_unavailable: int
     recreate: bool = False
+    ordered: bool = False
+    """`max_unavailable` pods are deleted at once, and each successor is created only when the one before it runs."""
 
     @property
     def workload(self) -> str:

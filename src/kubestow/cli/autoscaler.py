@@ -18,6 +18,7 @@ from kubestow.cli.scaling_options import (
     scale_up_options,
 )
 from kubestow.cli.serving import login_options, serving_options
+from kubestow.cli.version_option import version_option
 
 
 def _time(flag: str, name: str, default: str, text: str) -> Decorator:
@@ -59,6 +60,7 @@ _loop_options = with_options(
         metavar="PERCENT",
         help="With more unready nodes, autoscaling halts.  [default: 45]",
     ),
+    version_option,
     handle_options,
     click.option(
         "--cluster-autoscaler-namespace",
@@ -133,7 +135,12 @@ def autoscaler(**values: Any) -> None:
     def given(kind: Any) -> dict[str, Any]:
         return {each.name: values[each.name] for each in dataclasses.fields(kind) if values.get(each.name) is not None}
 
-    flags = SchedulerFlags(values["scheduler_config"] or None, values["feature_gates"], strategy=values["strategy"])
+    flags = SchedulerFlags(
+        values["scheduler_config"] or None,
+        values["feature_gates"],
+        strategy=values["strategy"],
+        kubernetes_version=values["kubernetes_version"],
+    )
     defaults = GroupOptions(**given(GroupOptions))
     role = partial(
         main.run,

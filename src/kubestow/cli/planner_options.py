@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from kubestow.api.version_messages import version_text
 from kubestow.api.versions import DEFAULT_VERSION, Version
 from kubestow.cli import output
 from kubestow.cli.flags import boolean_flag
@@ -140,9 +141,7 @@ class PlannerFlags:
             output.show(encoded({"kubernetesVersion": version} | document(), self.output), warnings)
         else:
             page = TextPage(max(60, shutil.get_terminal_size((120, 24)).columns))
-            page.line(
-                f"Kubernetes {version}{'' if self.kubernetes_version else ' (assumed; see --kubernetes-version)'}"
-            )
+            page.line(version_text(self.kubernetes_version))
             page.gap()
             show(page)
             output.show(f"{page}\n", warnings)

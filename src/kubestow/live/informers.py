@@ -161,19 +161,19 @@ class LiveCache:
                 cluster.bound[key] = pod
             elif not pod.terminating:
                 cluster.pending[key] = pod
-        cluster.daemon_sets = self._daemon_sets(warnings)
+        cluster.daemon_sets = self._daemon_sets(cluster, warnings)
         for subject, why in self.unreadable.items():
             warnings.add(f"cannot be read: {why}", subject)
         cluster.warnings = warnings.lines()
         return cluster
 
-    def _daemon_sets(self, warnings: Warnings) -> dict[str, DaemonSet]:
+    def _daemon_sets(self, cluster: Cluster, warnings: Warnings) -> dict[str, DaemonSet]:
         """Each with the template as the server would store a pod of it: a template alone has had no defaults."""
         store = Store()
         for kind in _ADMISSION_KINDS:
             for each in self._tables[kind].values():
                 store.put(kind, each, "the cluster")
-        admission, found = Admission(store, warnings), {}
+        admission, found = Admission(store, warnings, cluster), {}
         for key, daemon_set in self.objects(kinds.DAEMON_SET).items():
             if daemon_set.metadata.deletion_timestamp:
                 continue

@@ -230,7 +230,7 @@ class SchedulerCache:
     def _update_nomination(self, pod: Pod) -> None:
         before, pod = self.snapshot.clear_nomination(pod.key), self._as_nominated(pod)
         node = "" if pod.terminating or pod.finished else pod.status.nominated_node_name
-        if node and self.snapshot.honours_nomination(pod):
+        if node:
             self.snapshot.nominate(PodInfo(pod))
         if before and before.pod.status.nominated_node_name != node:
             self._events |= ClusterEvent.NODE_RESOURCES

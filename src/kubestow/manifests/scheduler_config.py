@@ -38,7 +38,9 @@ _POINTS_OF = {
     "NodeResourcesBalancedAllocation": _SCORES,
     "VolumeBinding": {*_FILTERS, *_SCORES, "reserve", "preBind"},
     "DynamicResources": {*_FILTERS, "preEnqueue", "postFilter", "reserve", "preBind"},
-    **dict.fromkeys(("NodePorts", "VolumeRestrictions", "NodeVolumeLimits", "VolumeZone"), _FILTERS),
+    **dict.fromkeys(
+        ("NodePorts", "VolumeRestrictions", "NodeVolumeLimits", "VolumeZone", "NodeDeclaredFeatures"), _FILTERS
+    ),
     **dict.fromkeys(("NodeAffinity", "NodeResourcesFit", "PodTopologySpread", "InterPodAffinity"), _FILTERS | _SCORES),
 }
 

@@ -10,6 +10,7 @@ import msgspec
 
 from kubestow.api.cluster import Cluster
 from kubestow.api.text import counted, printable
+from kubestow.api.version_messages import version_text
 from kubestow.engine.plan.occupancy import NodeOccupancy, ResourceOccupancy
 from kubestow.engine.plan.plan import Plan
 from kubestow.engine.scheduling.placer import Placement
@@ -41,7 +42,8 @@ def _data(plan: Plan, cluster: Cluster) -> Data:
     nodes = [_node(each, states.get(each.info.name), labels) for each in plan.nodes or ()]
     return {
         "summary": digest.summary(plan)
-        + ("" if cluster.applied is None else f" {digest.verdict_on_files(plan, cluster)}"),
+        + ("" if cluster.applied is None else f" {digest.verdict_on_files(plan, cluster)}")
+        + f" {version_text(cluster.version)}.",
         "placed": sum(1 for each in plan.placements if each.node),
         "waiting": sum(1 for each in plan.placements if not each.node),
         "added": sum(len(each.nodes) for each in plan.scale_up),

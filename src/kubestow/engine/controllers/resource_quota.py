@@ -127,7 +127,7 @@ class Quotas:
 
     def _usage(self, pod: Pod) -> Amounts:
         usage = {PODS: 1, "count/pods": 1}
-        for name, amount in pod_requests(pod).items():
+        for name, amount in pod_requests(pod, features=self._cluster.features).items():
             usage[f"requests.{name}"] = amount
             if not is_extended(name):
                 usage[name] = amount

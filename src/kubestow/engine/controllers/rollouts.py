@@ -42,6 +42,8 @@ class RolloutController:
             self._create(len(self.rollout.new))
         elif self.rollout.kind == "Deployment":
             self._scale()
+        elif self.rollout.ordered:
+            self._swap_in_order()
         else:
             self._swap()
         return self._removed[removed:], list(self.rollout.new[created : self.created])
@@ -74,6 +76,12 @@ class RolloutController:
                 self._surging.append((old, new))
             else:
                 self._removed.append(old)
+
+    def _swap_in_order(self) -> None:
+        if not self._unavailable:
+            if self.created == len(self._removed):
+                self._remove(self.rollout.max_unavailable)
+            self._create(1)
 
     def _total(self) -> int:
         return len(self.rollout.old) - len(self._removed) + len(self.rollout.current) + self.created

@@ -4,18 +4,15 @@ Upstream: pkg/scheduler/framework/plugins/noderesources/fit.go.
 """
 
 from collections.abc import Iterator
-from itertools import pairwise
-from typing import Annotated, Literal
+from typing import Literal
 
 import numpy as np
-from msgspec import Meta
 
 from kubestow.api.errors import InputError
 from kubestow.api.meta import Struct
 from kubestow.api.resources import CPU, MEMORY, PODS, STORAGE, Amounts, format_amount, is_extended
 from kubestow.engine.arrays import Floats, Integers, Mask, Rows
 from kubestow.engine.framework.interface import (
-    MAX_SCORE,
     BuiltIn,
     Filter,
     Invalidates,
@@ -26,17 +23,13 @@ from kubestow.engine.framework.interface import (
 )
 from kubestow.engine.plugins.arguments import Arguments
 from kubestow.engine.plugins.scored_resources import CPU_AND_MEMORY, ResourceWeight, ScoredResource, scored_resources
+from kubestow.engine.plugins.shape import ShapePoint, tabulate
 from kubestow.engine.snapshot import PodInfo, Snapshot
 from kubestow.engine.snapshot.usage import Usage
 
 
-class _Point(Struct, frozen=True, forbid_unknown_fields=True):
-    utilization: Annotated[int, Meta(ge=0, le=100)] = 0
-    score: Annotated[int, Meta(ge=0, le=10)] = 0
-
-
 class _Curve(Struct, frozen=True, forbid_unknown_fields=True):
-    shape: tuple[_Point, ...] = ()
+    shape: tuple[ShapePoint, ...] = ()
 
 
 class _Strategy(Struct, frozen=True, forbid_unknown_fields=True):
@@ -61,7 +54,7 @@ class NodeResourcesFit(BuiltIn):
         if any("/" in group for group in self._arguments.ignored_resource_groups):
             raise InputError("ignoredResourceGroups takes the part of a name before its /")
         if self._strategy.type == "RequestedToCapacityRatio":
-            self._curve = _tabulate(self._strategy.requested_to_capacity_ratio.shape)
+            self._curve = tabulate(self._strategy.requested_to_capacity_ratio.shape, "requestedToCapacityRatio.shape")
 
     def pre_filter(self, pod: PodInfo, snapshot: Snapshot) -> Filter:
         requests = pod.resources.requests
@@ -201,16 +194,3 @@ class _AlongCurve(Scorer):
             total = total + score * resource.weight
             weights = weights + (score > 0) * resource.weight
         return np.floor(total / np.maximum(weights, 1) + 0.5)
-
-
-def _tabulate(shape: tuple[_Point, ...]) -> Integers:
-    """The score at each whole percentage of use."""
-    if not shape or any(a.utilization >= b.utilization for a, b in pairwise(shape)):
-        raise InputError("requestedToCapacityRatio.shape needs points in rising order of utilization")
-    scale = MAX_SCORE // 10
-    curve = np.full(101, shape[0].score * scale)
-    for a, b in pairwise(shape):
-        width, rise = b.utilization - a.utilization, (b.score - a.score) * scale
-        curve[a.utilization : b.utilization] = [a.score * scale + int(rise * step / width) for step in range(width)]
-    curve[shape[-1].utilization :] = shape[-1].score * scale
-    return curve

@@ -25,7 +25,7 @@ from kubestow.api.text import some
 from kubestow.api.topology import NodeResourceTopology
 from kubestow.engine.arrays import Mask
 from kubestow.engine.numa import Holding, NumaState
-from kubestow.engine.snapshot import claims
+from kubestow.engine.snapshot import claims, topology_labels
 from kubestow.engine.snapshot.infos import NodeInfo, PodInfo
 from kubestow.engine.snapshot.journal import Journal
 from kubestow.engine.snapshot.numa_states import NumaStates
@@ -104,6 +104,7 @@ class Snapshot:
         self._free_rows: list[int] = []
         self._trackers: dict[type[Tracker], Tracker] = {}
         self._warnings: dict[str, dict[str, None]] = {}
+        self._copies_topology_labels = topology_labels.are_selected(given)
         self._load(given, assumed_topologies or {})
 
     def _load(self, cluster: Cluster, assumed_topologies: Mapping[str, NodeResourceTopology]) -> None:
@@ -123,7 +124,7 @@ class Snapshot:
                 NodeInfo(node, slices[name], pods[name], topology=topology, assumed_topology=name in assumed_topologies)
             )
         for pod in cluster.pending.values():
-            if pod.status.nominated_node_name and self.honours_nomination(pod):
+            if pod.status.nominated_node_name:
                 self.nominated[pod.key] = self.pod_info(pod)
 
     # Reading
@@ -156,9 +157,6 @@ class Snapshot:
                 if claim := claims.claim_for(pod, reference, self.cluster):
                     found.append(claim)
         return PodInfo(pod, found, self.cluster.features if pod.spec.node_name else None)
-
-    def honours_nomination(self, pod: Pod) -> bool:
-        return not pod.spec.scheduling_gates or self.cluster.features["gated_pods_keep_nominations"]
 
     def changed_since(self, version: int) -> list[int] | None:
         """The rows whose pods have changed, with repeats; None when that is too long ago to tell."""
@@ -255,6 +253,8 @@ class Snapshot:
         if pod.key in self.pod_rows:
             raise ValueError(f"pod {pod.key} is already in the snapshot")
         row = self.rows[node]
+        if self._copies_topology_labels and not (pod.spec.node_name and pod.pod.metadata.uid):
+            pod = PodInfo(topology_labels.with_labels_of(self.at(row).node, pod.pod), pod.claims)
         self.numa_states.add_pod(row, pod)
         if pod.key in self.nominated:
             self.clear_nomination(pod.key)

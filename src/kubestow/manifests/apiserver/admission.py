@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from typing import Any, TypeVar
 
 from kubestow.api import kinds
+from kubestow.api.cluster import Cluster
 from kubestow.api.limit_range import LimitRange
 from kubestow.api.meta import Object, ObjectMeta
 from kubestow.api.pod import (
@@ -21,9 +22,11 @@ from kubestow.api.pod import (
 )
 from kubestow.api.priority_class import PriorityClass
 from kubestow.api.quantity import Quantity
-from kubestow.api.resources import CPU, MEMORY, is_huge_pages, peak_limits, peak_requests, quantities
+from kubestow.api.resources import MEMORY
 from kubestow.api.selectors import LabelSelector, Requirement
 from kubestow.api.taints import OUTAGE_TOLERATIONS, Toleration
+from kubestow.api.version_messages import why_off
+from kubestow.manifests.apiserver.pod_level import with_pod_level_defaults
 from kubestow.manifests.apiserver.store import Store
 from kubestow.manifests.apiserver.validation import InvalidObject, check_limit, check_pod
 from kubestow.manifests.warnings import Warnings
@@ -39,7 +42,9 @@ _NO_DEFAULTS = Resources()
 
 
 class Admission:
-    def __init__(self, store: Store, warnings: Warnings) -> None:
+    def __init__(self, store: Store, warnings: Warnings, cluster: Cluster | None = None) -> None:
+        cluster = cluster or Cluster()
+        self._features, self._version = cluster.features, cluster.version
         self._warnings = warnings
         self._runtimes = store.all(kinds.RUNTIME_CLASS)
         self._priorities = _classes_in_use(store) | _SYSTEM_CLASSES | store.all(kinds.PRIORITY_CLASS)
@@ -77,10 +82,17 @@ class Admission:
     def _with_defaults(self, spec: PodSpec, meta: ObjectMeta, kind: str) -> PodSpec:
         ranges = self._ranges.get(meta.namespace, ())
         spec = _with_container_defaults(spec, _NO_DEFAULTS)
-        if spec.resources:
-            spec = spec.replace(resources=_pod_level(spec, spec.resources))
+        if spec.resources and not self._features["PodLevelResources"]:
+            message = f"its pod-level resources are dropped: {why_off('PodLevelResources', self._version)}"
+            self._warnings.add(message, f"{kind} {meta.namespace}/{meta.name}")
+            spec = spec.replace(resources=None)
+        after_plugins = self._features["PodLevelResourcesFixDefaulting"]
+        if spec.resources and not after_plugins:
+            spec = with_pod_level_defaults(spec, complete=False)
         for limit_range in ranges:
             spec = _with_container_defaults(spec, _defaults_of(limit_range))
+        if spec.resources and after_plugins:
+            spec = with_pod_level_defaults(spec, complete=True)
         spec = spec.replace(tolerations=_with_default_tolerations(spec.tolerations), **self._priority(spec, meta, kind))
         if spec.runtime_class_name:
             spec = self._with_runtime(spec, meta, kind)
@@ -161,19 +173,6 @@ def _defaults_of(limit_range: LimitRange) -> Resources:
             limits |= limit.max | limit.default
             requests |= limit.min | limit.max | limit.default | limit.default_request
     return Resources(requests, limits)
-
-
-def _pod_level(spec: PodSpec, given: Resources) -> Resources:
-    """Huge-page limits come from the containers; with any limit, requests come from the containers or the limit."""
-    if not given.requests and not given.limits:
-        return given
-    capped = quantities(peak_limits(spec))
-    limits = {name: cap for name, cap in capped.items() if is_huge_pages(name) and name not in given.requests}
-    limits |= given.limits
-    if not limits:
-        return given
-    asked = quantities(peak_requests(spec))
-    return Resources(limits | {name: asked[name] for name in (CPU, MEMORY) if name in asked} | given.requests, limits)
 
 
 def _with_default_tolerations(given: tuple[Toleration, ...]) -> tuple[Toleration, ...]:

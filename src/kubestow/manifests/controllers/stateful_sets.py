@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 from kubestow.api import kinds
 from kubestow.api.pod import PersistentVolumeClaimSource, Pod, PodTemplate, Volume
-from kubestow.api.rollout import Rollout
+from kubestow.api.rollout import Rollout, pods_in
 from kubestow.api.storage import PersistentVolumeClaim
 from kubestow.api.workloads import Replicated
-from kubestow.manifests.controllers.context import ControllerContext
+from kubestow.manifests.controllers.context import ControllerContext, InvalidWorkload
 from kubestow.manifests.controllers.owners import active, as_owner
 from kubestow.manifests.controllers.replicated import ReplicatedAdapter
 from kubestow.manifests.controllers.revisions import REVISION, newest, template_hash
@@ -36,8 +36,11 @@ class StatefulSetAdapter(ReplicatedAdapter):
             elif existing.key in outdated and spec.indexes.index(ordinal) >= partition:
                 pairs.append((existing, _pod_with_ordinal(context, workload, template, ordinal)))
         if pairs:
-            context.cluster.rollouts.append(_rollout(workload, current + missing, pairs))
-            if spec.pod_management_policy == "OrderedReady" and not all(pod.ready for pod in old):
+            context.cluster.rollouts.append(
+                _rollout(workload, current + missing, pairs, _max_unavailable(context, workload))
+            )
+            waits = spec.pod_management_policy == "OrderedReady" and spec.update_strategy.type != "Recreate"
+            if waits and not all(pod.ready for pod in old):
                 message = "its rollout waits until the pods that are not ready recover or are deleted by hand"
                 context.warn(kind, workload, message)
         elif old and partition:
@@ -66,15 +69,32 @@ def _with_claims(context: ControllerContext, pod: Pod, workload: Replicated) -> 
     return pod.replace(spec=pod.spec.replace(volumes=(*volumes.values(), *others)))
 
 
-def _rollout(workload: Replicated, current: list[Pod], pairs: list[tuple[Pod, Pod]]) -> Rollout:
-    """One pod at a time, from the highest ordinal down."""
+def _max_unavailable(context: ControllerContext, workload: Replicated) -> int:
+    """The controller rounds a percentage down, though the API reference says up."""
+    given = workload.spec.update_strategy.rolling_update.max_unavailable
+    if given is None or not context.cluster.features["MaxUnavailableStatefulSet"]:
+        return 1
+    if not pods_in(given, 100, up=True):
+        raise InvalidWorkload("spec.updateStrategy.rollingUpdate.maxUnavailable: may not be 0")
+    return max(1, pods_in(given, workload.spec.replicas, up=False))
+
+
+def _rollout(workload: Replicated, current: list[Pod], pairs: list[tuple[Pod, Pod]], max_unavailable: int) -> Rollout:
+    """From the highest ordinal down. Under OrderedReady, pods that are deleted together return from the lowest up."""
+    spec = workload.spec
+    recreate = spec.update_strategy.type == "Recreate"
+    ordered = max_unavailable > 1 and spec.pod_management_policy == "OrderedReady"
+    batch = len(pairs) if recreate else max_unavailable if ordered else 1
+    pairs = [pair for end in range(len(pairs), 0, -batch) for pair in pairs[max(0, end - batch) : end]]
     return Rollout(
         kind="StatefulSet",
         key=workload.key,
-        old=tuple(old for old, _ in reversed(pairs)),
-        new=tuple(new for _, new in reversed(pairs)),
+        old=tuple(old for old, _ in pairs),
+        new=tuple(new for _, new in pairs),
         current=tuple(current),
-        replicas=workload.spec.replicas,
+        replicas=spec.replicas,
         max_surge=0,
-        max_unavailable=1,
+        max_unavailable=spec.replicas if recreate else max_unavailable,
+        recreate=recreate,
+        ordered=ordered,
     )

@@ -4,20 +4,31 @@ Upstream: pkg/scheduler/framework/plugins/volumebinding.
 """
 
 from collections.abc import Iterator
-from typing import Annotated, Any
+from typing import Annotated
 
 import numpy as np
 from msgspec import Meta
 
 from kubestow.api.storage import ClaimReference, PersistentVolume, PersistentVolumeClaim, Phase
 from kubestow.engine.arrays import Integers, Mask, Rows
-from kubestow.engine.framework.interface import BuiltIn, Filter, Invalidates, PluginSettings, Status, Unschedulable
+from kubestow.engine.framework.interface import (
+    BuiltIn,
+    Constant,
+    Filter,
+    Invalidates,
+    PluginSettings,
+    Scorer,
+    Status,
+    Unschedulable,
+)
 from kubestow.engine.plugins.arguments import Arguments
+from kubestow.engine.plugins.shape import ShapePoint, tabulate
+from kubestow.engine.plugins.volumes.capacity_score import CapacityScorer, StorageUse
 from kubestow.engine.plugins.volumes.restrictions import missing_claim
-from kubestow.engine.plugins.volumes.supply import VolumeSupply, is_reserved_for, size_of
+from kubestow.engine.plugins.volumes.supply import VolumeSupply, capacity_of, is_reserved_for, size_of
 from kubestow.engine.snapshot import PodInfo, Snapshot
 from kubestow.engine.snapshot.claims import is_owned_by
-from kubestow.engine.snapshot.volumes import claims_of
+from kubestow.engine.snapshot.volumes import claims_of, class_name
 
 _BIND_COMPLETED = "pv.kubernetes.io/bind-completed"
 SELECTED_NODE = "volume.kubernetes.io/selected-node"
@@ -37,9 +48,12 @@ _WORDING = {
 }
 
 
+_MOST_ROOM_FIRST = (ShapePoint(0, 10), ShapePoint(100, 0))
+
+
 class VolumeBindingArgs(Arguments, frozen=True):
     bind_timeout_seconds: Annotated[int, Meta(ge=0)] = 600
-    shape: tuple[Any, ...] = ()
+    shape: tuple[ShapePoint, ...] = ()
 
 
 class VolumeBinding(BuiltIn):
@@ -47,13 +61,24 @@ class VolumeBinding(BuiltIn):
     triggers = "spec.volumes"
 
     def __init__(self, settings: PluginSettings) -> None:
-        self._scores_capacity = bool(VolumeBindingArgs.of(settings).shape)
+        self._shape = VolumeBindingArgs.of(settings).shape
+        self._curve = tabulate(self._shape or _MOST_ROOM_FIRST, "shape")
+        self._scores_capacity = settings.gates["StorageCapacityScoring"]
 
     def pre_filter(self, pod: PodInfo, snapshot: Snapshot) -> Filter | None:
         claims = _usable_claims(pod, snapshot)
-        if claims and self._scores_capacity:
-            snapshot.warn("VolumeBinding's `shape` is not modelled, so storage capacity does not count towards scores")
+        if claims and self._shape and not self._scores_capacity:
+            snapshot.warn("VolumeBinding's `shape` is ignored, as the feature gate StorageCapacityScoring is off")
         return _Bindings(claims, snapshot) if claims else None
+
+    def pre_score(self, pod: PodInfo, snapshot: Snapshot) -> Scorer | None:
+        if not self._scores_capacity:
+            return None
+        try:
+            waiting = [claim for claim in _usable_claims(pod, snapshot) if not is_bound(claim)]
+            return CapacityScorer(*_Bindings(waiting, snapshot).storage_use(), self._curve) if waiting else Constant(0)
+        except Unschedulable:  # only in a profile that has the filter off
+            return Constant(0)
 
     def reserve(self, pod: PodInfo, node: str, snapshot: Snapshot) -> None:
         if not pod.spec.volumes or not (claims := _usable_claims(pod, snapshot)):
@@ -110,6 +135,7 @@ class _Bindings(Filter):
         self._faults: list[tuple[str, str, Mask]] = []
         self._choices: list[tuple[PersistentVolumeClaim, list[PersistentVolume], Integers]] = []
         """For each claim to be bound: the candidates, and for each node the index of one, or -1 to provision."""
+        self._to_provision: list[tuple[PersistentVolumeClaim, Mask]] = []
         waiting = []
         unhurt = snapshot.alive.copy()
         for claim in claims:
@@ -140,6 +166,19 @@ class _Bindings(Filter):
         for claim, volumes, chosen in self._choices:
             yield claim, volumes[chosen[row]] if chosen[row] >= 0 else None
 
+    def storage_use(self) -> tuple[StorageUse, StorageUse]:
+        """What the claims that wait for the pod take of static volumes, and of the capacity that drivers report."""
+        snapshot, supply = self._snapshot, self._supply
+        static, provisioned = StorageUse(snapshot.size), StorageUse(snapshot.size)
+        for claim, volumes, chosen in self._choices:
+            if volumes and supply.waits_for_consumer(claim):
+                sizes = np.array([capacity_of(each) for each in volumes], float)[chosen]
+                static.add(class_name(claim, snapshot.cluster), chosen >= 0, size_of(claim), sizes, shared=False)
+        for claim, nodes in self._to_provision:
+            if (capacity := supply.reported_capacity(claim)) is not None:
+                provisioned.add(class_name(claim, snapshot.cluster), nodes, size_of(claim), capacity, shared=True)
+        return static, provisioned
+
     def _fault(self, reason: str, claim: PersistentVolumeClaim, nodes: Mask, unhurt: Mask) -> None:
         """A node gets only its first conflict among the bound claims, and its first among the unbound ones."""
         self._faults.append((reason, f"claim {claim.name}", nodes & unhurt))
@@ -169,7 +208,7 @@ class _Bindings(Filter):
     def _check_waiting(self, claims: list[PersistentVolumeClaim]) -> None:
         snapshot, supply = self._snapshot, self._supply
         unhurt = snapshot.alive.copy()
-        to_provision = []
+        to_provision = self._to_provision
         for claim in claims:
             if (selected := claim.metadata.annotations.get(SELECTED_NODE)) is not None:
                 self._fault(_NO_VOLUME, claim, np.arange(snapshot.size) != snapshot.rows.get(selected), unhurt)

@@ -12,7 +12,7 @@ import numpy as np
 from kubestow.api.cluster import Cluster
 from kubestow.api.kinds import CSI_NODE, PERSISTENT_VOLUME, PERSISTENT_VOLUME_CLAIM, STORAGE_CLASS, VOLUME_ATTACHMENT
 from kubestow.api.pod import Pod
-from kubestow.engine.arrays import Integers, Rows
+from kubestow.engine.arrays import Integers, Mask, Rows
 from kubestow.engine.framework.interface import BuiltIn, Filter, Invalidates, Status
 from kubestow.engine.snapshot import NodeInfo, PodInfo, Snapshot, Tracker
 from kubestow.engine.snapshot.volumes import claims_of, class_name
@@ -41,7 +41,16 @@ class NodeVolumeLimits(BuiltIn):
 
     def pre_filter(self, pod: PodInfo, snapshot: Snapshot) -> Filter | None:
         disks = _disks(pod.pod, snapshot.cluster)
-        return _WithinLimits(disks, snapshot.tracker(_Attached)) if disks else None
+        if not disks:
+            return None
+        attached = snapshot.tracker(_Attached)
+        required = _required_drivers(disks, snapshot.cluster) if self.settings.gates["VolumeLimitScaling"] else []
+        return _WithinLimits(disks, attached, {driver: attached.lacking(driver) for driver in required})
+
+
+def _required_drivers(disks: set[_Disk], cluster: Cluster) -> list[str]:
+    drivers = (cluster.csi_drivers.get(name) for name in sorted({disk.driver for disk in disks}))
+    return [each.name for each in drivers if each and each.spec.prevent_pod_scheduling_if_missing]
 
 
 def _disks(pod: Pod, cluster: Cluster) -> set[_Disk]:
@@ -71,6 +80,7 @@ class _Attached(Tracker):
         self.pod_users: defaultdict[_Disk, Counter[int]] = defaultdict(Counter)
         self._users: defaultdict[_Disk, Counter[int]] = defaultdict(Counter)
         """Pods and VolumeAttachments, which may outlast them."""
+        self._lacking: dict[str, Mask] = {}
         self._of_pod: dict[str, set[_Disk]] = {}
         self._lingering: defaultdict[str, set[_Disk]] = defaultdict(set)
         for attachment in snapshot.cluster.volume_attachments.values():
@@ -79,7 +89,24 @@ class _Attached(Tracker):
                 disk = _Disk(attachment.spec.attacher, volume.spec.csi.volume_handle)
                 self._lingering[attachment.spec.node_name].add(disk)
 
+    def lacking(self, driver: str) -> Mask:
+        """The nodes whose CSINode does not list the driver. A planned node without one is taken to get the driver."""
+        snapshot, cluster = self.snapshot, self.snapshot.cluster
+        if driver not in self._lacking:
+            lacking = self._lacking[driver] = np.zeros(snapshot.size, bool)
+            for name, row in snapshot.rows.items():
+                if csi_node := cluster.csi_nodes.get(name):
+                    lacking[row] = all(each.name != driver for each in csi_node.spec.drivers)
+                elif name in cluster.nodes or snapshot.at(row).node.metadata.uid:
+                    lacking[row] = True
+                else:
+                    snapshot.warn("new nodes are taken to run these CSI drivers", driver)
+            if cluster.nodes and not cluster.csi_nodes:
+                snapshot.warn("the input has no CSINodes, so no node counts as running these CSI drivers", driver)
+        return self._lacking[driver]
+
     def on_node(self, row: int, node: NodeInfo, sign: int) -> None:
+        self._lacking.clear()
         csi_node = self.snapshot.cluster.csi_nodes.get(node.name)
         for limits in self.limits.values():
             limits[row] = _UNLIMITED
@@ -109,16 +136,22 @@ class _Attached(Tracker):
 class _WithinLimits(Filter):
     invalidates = Invalidates.NODE
 
-    def __init__(self, disks: set[_Disk], attached: _Attached) -> None:
+    def __init__(self, disks: set[_Disk], attached: _Attached, lacking: dict[str, Mask]) -> None:
+        """`lacking` has the nodes without each driver that must be installed."""
+        self._lacking = lacking
         self._disks = disks
         self._attached = attached
 
     def statuses(self, rows: Rows) -> Iterator[Status]:
+        for driver, nodes in self._lacking.items():
+            yield Status(f"{driver} CSI driver is not installed on the node", nodes[rows])
         for driver, new in self._new().items():
             over = (new > 0) & (self._attached.counts[driver] + new > self._attached.limits[driver])
             yield Status("node(s) exceed max volume count", over[rows])
 
     def detail(self, row: int) -> str:
+        if missing := self._missing(row):
+            return f"its CSINode does not list {missing}"
         counts, limits = self._attached.counts, self._attached.limits
         return "; ".join(
             f"needs {new[row]} more of {driver}'s volumes; {counts[driver][row]} of {limits[driver][row]} are attached"
@@ -127,7 +160,12 @@ class _WithinLimits(Filter):
         )
 
     def remedy(self, row: int) -> str:
+        if missing := self._missing(row):
+            return f"run {missing} on it"
         return "use fewer volumes, or move a pod with volumes away"
+
+    def _missing(self, row: int) -> str:
+        return ", ".join(driver for driver, nodes in self._lacking.items() if nodes[row])
 
     def _new(self) -> dict[str, Integers]:
         """By driver, how many of the pod's disks no other pod on each node uses."""

@@ -1,13 +1,14 @@
 """Where a claim can get a volume: the ones that exist, and the ones that its class can make."""
 
 from collections import defaultdict
+from collections.abc import Iterator
 
 import numpy as np
 
 from kubestow.api.kinds import CSI_STORAGE_CAPACITY, PERSISTENT_VOLUME
 from kubestow.api.selectors import Requirement
-from kubestow.api.storage import PersistentVolume, PersistentVolumeClaim, StorageClass
-from kubestow.engine.arrays import Integers, Mask
+from kubestow.api.storage import CSIStorageCapacity, PersistentVolume, PersistentVolumeClaim, StorageClass
+from kubestow.engine.arrays import Floats, Integers, Mask
 from kubestow.engine.snapshot import NodeInfo, Snapshot, Tracker
 from kubestow.engine.snapshot.node_index import NodeIndex
 from kubestow.engine.snapshot.volumes import class_name
@@ -36,13 +37,15 @@ class VolumeSupply(Tracker):
         super().__init__(snapshot)
         self._reach: dict[str, Integers] = {}
         self._largest: dict[str, Integers] = {}
+        self._reported: dict[tuple[str, int], Floats] = {}
         self._by_class: defaultdict[str, list[str]] = defaultdict(list)
-        for volume in sorted(snapshot.cluster.volumes.values(), key=lambda each: (_capacity(each), each.name)):
+        for volume in sorted(snapshot.cluster.volumes.values(), key=lambda each: (capacity_of(each), each.name)):
             self._by_class[volume.spec.storage_class_name].append(volume.name)
 
     def on_node(self, row: int, node: NodeInfo, sign: int) -> None:
         self._reach.clear()
         self._largest.clear()
+        self._reported.clear()
 
     def waits_for_consumer(self, claim: PersistentVolumeClaim) -> bool:
         storage_class = self._class_of(claim)
@@ -70,7 +73,7 @@ class VolumeSupply(Tracker):
             spec = volume.spec
             if (
                 (spec.claim_ref and not is_reserved_for(volume, claim))
-                or _capacity(volume) < size
+                or capacity_of(volume) < size
                 or spec.volume_mode != wanted.volume_mode
                 or spec.volume_attributes_class_name != wanted.volume_attributes_class_name
                 or volume.metadata.deletion_timestamp
@@ -98,23 +101,47 @@ class VolumeSupply(Tracker):
 
     def has_room(self, claim: PersistentVolumeClaim) -> Mask:
         """Where the class's driver reports enough capacity, if it reports any."""
-        cluster, storage_class = self.snapshot.cluster, self._class_of(claim)
-        driver = cluster.csi_drivers.get(storage_class.provisioner) if storage_class else None
-        if not (storage_class and driver and driver.spec.storage_capacity and size_of(claim)):
+        if not (name := self._tracked_class(claim)):
             return self.snapshot.alive
-        if storage_class.name not in self._largest:
-            largest = self._largest[storage_class.name] = np.zeros(self.snapshot.size, np.int64)
-            for each in cluster.storage_capacities.values():
-                limit = each.capacity if each.maximum_volume_size is None else each.maximum_volume_size
-                if each.storage_class_name == storage_class.name and limit and each.node_topology:
-                    served = self.snapshot.tracker(NodeIndex).satisfying(each.node_topology.requirements)
-                    np.maximum(largest, served * limit.value, out=largest)
-        return self._largest[storage_class.name] >= size_of(claim)
+        if name not in self._largest:
+            largest = self._largest[name] = np.zeros(self.snapshot.size, np.int64)
+            for _, limit, served in self._capacities(name):
+                np.maximum(largest, served * limit, out=largest)
+        return self._largest[name] >= size_of(claim)
+
+    def reported_capacity(self, claim: PersistentVolumeClaim) -> Floats | None:
+        """For each node, the capacity of a CSIStorageCapacity that can hold the claim, if its driver reports any.
+
+        Of several, kube-scheduler takes any, and this the largest.
+        """
+        if not (name := self._tracked_class(claim)):
+            return None
+        if (key := (name, size_of(claim))) not in self._reported:
+            reported = self._reported[key] = np.zeros(self.snapshot.size)
+            for each, limit, served in self._capacities(name):
+                if each.capacity and limit >= size_of(claim):
+                    np.maximum(reported, served * float(each.capacity.value), out=reported)
+        return self._reported[key]
+
+    def _tracked_class(self, claim: PersistentVolumeClaim) -> str:
+        """The claim's class, if storage capacity counts for it."""
+        storage_class = self._class_of(claim)
+        driver = self.snapshot.cluster.csi_drivers.get(storage_class.provisioner) if storage_class else None
+        return (
+            storage_class.name if storage_class and driver and driver.spec.storage_capacity and size_of(claim) else ""
+        )
+
+    def _capacities(self, storage_class: str) -> Iterator[tuple[CSIStorageCapacity, int, Mask]]:
+        """Each with the largest volume that it allows, and the nodes that it serves."""
+        for each in self.snapshot.cluster.storage_capacities.values():
+            limit = each.capacity if each.maximum_volume_size is None else each.maximum_volume_size
+            if each.storage_class_name == storage_class and limit and each.node_topology:
+                yield each, limit.value, self.snapshot.tracker(NodeIndex).satisfying(each.node_topology.requirements)
 
     def _class_of(self, claim: PersistentVolumeClaim) -> StorageClass | None:
         return self.snapshot.cluster.storage_classes.get(class_name(claim, self.snapshot.cluster))
 
 
-def _capacity(volume: PersistentVolume) -> int:
+def capacity_of(volume: PersistentVolume) -> int:
     capacity = volume.spec.capacity.get("storage")
     return capacity.value if capacity else 0
