@@ -32,13 +32,24 @@ def test_bad_flags_are_rejected_before_anything_starts(arguments, message, monke
     assert message in result.stderr
 
 
-def test_the_agent_loads_none_of_the_heavy_libraries():
-    code = "import sys, kubestow.cli.agent, kubestow.agent.main, kubestow.kube.service; print(*sys.modules)"
-    loaded = set(
-        subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
-    )
-    assert "grpc" in loaded
-    assert not loaded & {"numpy", "rich", "highspy", "cel_expr_python", "kubestow.engine"}
+@pytest.mark.parametrize(
+    ("flags", "wanted", "unwanted"),
+    [
+        ([], {"aiohttp", "grpclib"}, set()),
+        (["--no-topology"], {"grpclib"}, {"aiohttp", "kubestow.agent.topology.adapter"}),
+    ],
+)
+def test_the_agent_loads_only_what_its_parts_need(flags, wanted, unwanted):
+    code = """if True:
+        import sys, kubestow.cli, kubestow.kube.service
+        kubestow.kube.service.serve = lambda *_, **__: print(*sys.modules)
+        kubestow.cli.main()
+    """
+    result = subprocess.run([sys.executable, "-c", code, "agent", *flags], capture_output=True, text=True, check=True)
+    loaded = set(result.stdout.split())
+    assert wanted <= loaded
+    assert not loaded & {"numpy", "rich", "highspy", "cel_expr_python", "kubestow.engine", "grpc", "aiohttp.web"}
+    assert not loaded & unwanted
 
 
 @pytest.mark.lab

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 import pytest
 from prometheus_client import CollectorRegistry
 
-from kubestow.agent import sockets
+from kubestow.agent import rpc
 from kubestow.agent.devices import (
     Allocation,
     Device,
@@ -127,10 +127,9 @@ def test_the_options_follow_from_what_the_plugin_overrides(machine, kind, want):
     plugin, socket = kind(f"a.io/{kind.__name__}"), plugins(machine) / f"{kind.__name__}.sock"
     with running(machine, plugin, socket=socket.name):
         wait_for(lambda: plugin.streams)
-        answer = asyncio.run(sockets.call(socket, "/v1beta1.DevicePlugin/GetDevicePluginOptions", b"", 60))
-    assert kubelet_pb2.DevicePluginOptions.FromString(answer) == kubelet_pb2.DevicePluginOptions(
-        pre_start_required=want, get_preferred_allocation_available=want
-    )
+        method = "/v1beta1.DevicePlugin/GetDevicePluginOptions"
+        answer = asyncio.run(rpc.call(socket, method, kubelet_pb2.Empty(), kubelet_pb2.DevicePluginOptions, 60))
+    assert answer == kubelet_pb2.DevicePluginOptions(pre_start_required=want, get_preferred_allocation_available=want)
 
 
 def test_it_uses_the_given_sockets_logger_and_registry(machine, caplog):

@@ -1,13 +1,16 @@
+import asyncio
 import json
 import subprocess
 import sys
+from contextlib import asynccontextmanager
 from pathlib import Path
 
+import aiohttp
 import click
 import pytest
-from aiohttp import test_utils
 
 from kubestow.cli.serving import Address
+from kubestow.kube import probe_server
 from kubestow.kube.probes import Probes
 from tests.lab import Client, Sandbox, free_port
 
@@ -61,9 +64,36 @@ def test_a_failed_task_ends_the_role_and_only_a_bug_has_a_traceback():
     assert (bad_input.returncode, bad_input.stderr.splitlines()[-1]) == (2, "Error: no such group")
 
 
+@asynccontextmanager
+async def client_of(probes):
+    async with probe_server.serving(probes, "127.0.0.1", 0) as server:
+        port = server.sockets[0].getsockname()[1]
+        async with aiohttp.ClientSession(f"http://127.0.0.1:{port}") as http:
+            yield http, port
+
+
+async def test_odd_requests_get_their_status_and_leave_the_server_running():
+    (probes := Probes()).page("broken", lambda: 1 / 0)
+    async with client_of(probes) as (http, port):
+        for sent in (b"", b"\x16\x03\x01 no HTTP\r\n\r\n"):
+            reader, writer = await asyncio.open_connection("127.0.0.1", port)
+            writer.write(sent)
+            writer.write_eof()
+            assert await reader.read() == b""
+            writer.close()
+        requests = [
+            ("GET", "/healthz?verbose"),
+            ("HEAD", "/metrics"),
+            ("POST", "/healthz"),
+            ("GET", "/no"),
+            ("GET", "/broken"),
+        ]
+        assert [(await http.request(*each)).status for each in requests] == [200, 200, 405, 404, 500]
+
+
 async def test_probes_fail_and_name_the_check():
     probes, synced = Probes(), False
-    async with test_utils.TestClient(test_utils.TestServer(probes.application())) as http:
+    async with client_of(probes) as (http, _):
 
         async def answers():
             responses = [await http.get(path) for path in ("/healthz", "/readyz")]

@@ -112,10 +112,14 @@ def _typed_paths(value, path="", is_map=False):
 
 
 def routes(folder):
-    servers = {"probes": Probes().application(), "extender": application(mock.Mock(), mock.Mock())}
+    (probes := Probes()).page("{name}", dict)
+    paths = [
+        path for path in ("/health", "/healthz", "/metrics", "/readyz", "/{name}") if probes.get(path).status != 404
+    ]
+    extender = application(mock.Mock(), mock.Mock()).router.routes()
     return {
-        name: sorted(f"{route.method} {route.resource.canonical}" for route in server.router.routes())
-        for name, server in servers.items()
+        "probes": [f"{method} {path}" for method in ("GET", "HEAD") for path in paths],
+        "extender": sorted(f"{route.method} {route.resource.canonical}" for route in extender),
     }
 
 

@@ -4,8 +4,6 @@ import socket
 import struct
 from pathlib import Path
 
-import grpc
-
 KUBELET_DIRECTORY = Path("/var/lib/kubelet")
 
 Stamp = tuple[int, int, int] | None
@@ -37,16 +35,3 @@ def listener(path: Path) -> int | None:
         if not (option := getattr(socket, "SO_PEERCRED", 0)):
             return 0
         return int(struct.unpack("3i", probe.getsockopt(socket.SOL_SOCKET, option, 12))[0])
-
-
-async def call(path: Path, method: str, request: bytes, timeout: float) -> bytes:
-    """One gRPC call, on a channel of its own: a kept one would wait out its backoff after the kubelet is back."""
-    options = [
-        ("grpc.default_authority", "localhost"),
-        ("grpc.max_receive_message_length", 16 << 20),
-        ("grpc.use_local_subchannel_pool", 1),
-        ("grpc.enable_http_proxy", 0),
-    ]
-    async with grpc.aio.insecure_channel(f"unix:{path}", options) as channel:
-        send: grpc.aio.UnaryUnaryMultiCallable[bytes, bytes] = channel.unary_unary(method)
-        return await send(request, timeout=timeout)

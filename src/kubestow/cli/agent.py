@@ -135,9 +135,9 @@ def agent(
     """
     from kubestow.agent import main
     from kubestow.agent.devices import CONFIDENTIAL_COMPUTING, read_config
-    from kubestow.agent.topology.formats import ZONE_TYPES
+    from kubestow.agent.settings import ClusterAccess, Export, Host
     from kubestow.agent.topology.pod_resources import ENDPOINT
-    from kubestow.kube.service import serve
+    from kubestow.kube.service import Role, serve
 
     if (device_config and not devices) or (publish and not topology):
         flags = "--publish and --no-topology" if publish and not topology else "--device-config and --no-devices"
@@ -152,7 +152,7 @@ def agent(
     resources = {each.name: each for each in (*built_in, *(read_config(device_config) if device_config else ()))}
     if not (resources or topology or runtime_endpoint):
         raise click.UsageError("with no devices and no topology there is nothing to do")
-    host = main.Host(
+    host = Host(
         sysfs=sysfs,
         kubelet=kubelet_dir,
         plugins=device_plugin_dir or kubelet_dir / "device-plugins",
@@ -160,14 +160,18 @@ def agent(
         kubelet_config=kubelet_config,
         kubelet_drop_ins=kubelet_config_dir,
     )
-    export = main.Export(
-        formats=["nrt", *sorted(set(publish))],
-        skip_devices=skip_device,
-        zone_types=ZONE_TYPES | zone_type,
-        sibling_distance=sibling_distance,
-        takeover_after=takeover_after,
-    )
-    cluster, enforce = main.ClusterAccess(kubeconfig, context, node_name, namespace), None
+    cluster = ClusterAccess(kubeconfig, context, node_name, namespace)
+    # Each part is imported only if it runs, since the agent takes its memory on every node.
+    parts: list[Role] = []
+    if resources:
+        from kubestow.agent.devices.role import offer
+
+        parts.append(partial(offer, host=host, resources=list(resources.values())))
+    if topology:
+        from kubestow.agent.topology.role import publish as publish_topology
+
+        export = Export(["nrt", *sorted(set(publish))], skip_device, zone_type, sibling_distance, takeover_after)
+        parts.append(partial(publish_topology, host=host, cluster=cluster, export=export, alone=not resources))
     if runtime_endpoint:
         from kubestow.agent.enforcement import role as enforcement
         from kubestow.api.crane import Policy
@@ -176,13 +180,5 @@ def agent(
         if undo_cpu_policy:
             click.echo(enforcement.undo(host, settings))
             return
-        enforce = partial(enforcement.enforce, host=host, cluster=cluster, settings=settings)
-    role = partial(
-        main.run,
-        host=host,
-        cluster=cluster,
-        resources=list(resources.values()),
-        export=export if topology else None,
-        enforce=enforce,
-    )
-    serve(role, listen=listen, log_level=log_level)
+        parts.append(partial(enforcement.enforce, host=host, cluster=cluster, settings=settings))
+    serve(partial(main.run, parts=parts), listen=listen, log_level=log_level)

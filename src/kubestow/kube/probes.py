@@ -2,15 +2,22 @@
 
 import time
 from collections.abc import Callable
-from functools import partial
+from http import HTTPStatus
+from typing import NamedTuple
 
 import msgspec
 import prometheus_client
-from aiohttp import web
 
 from kubestow.api.meta import encode_hook
 
 Check = Callable[[], object]
+_METRICS_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+
+
+class Response(NamedTuple):
+    status: HTTPStatus
+    body: bytes = b""
+    content_type: str = "text/plain; charset=utf-8"
 
 
 class Probes:
@@ -43,32 +50,19 @@ class Probes:
         """Serve `content()` as JSON at `/name`."""
         self._pages[name] = content
 
-    def application(self) -> web.Application:
-        application = web.Application()
-        application.router.add_get("/healthz", partial(self._probe, readiness=False))
-        application.router.add_get("/health", partial(self._probe, readiness=False))
-        application.router.add_get("/readyz", partial(self._probe, readiness=True))
-        application.router.add_get("/metrics", _metrics)
-        application.router.add_get("/{name}", self._page)
-        return application
+    def get(self, path: str) -> Response:
+        if path in ("/healthz", "/health", "/readyz"):
+            return self._probe(readiness=path == "/readyz")
+        if path == "/metrics":
+            return Response(HTTPStatus.OK, prometheus_client.generate_latest(), _METRICS_TYPE)
+        if content := self._pages.get(path.removeprefix("/")):
+            return Response(HTTPStatus.OK, msgspec.json.encode(content(), enc_hook=encode_hook), "application/json")
+        return Response(HTTPStatus.NOT_FOUND, b"not found\n")
 
-    async def _probe(self, _: web.Request, readiness: bool) -> web.Response:
+    def _probe(self, *, readiness: bool) -> Response:
         checks = list(self._alive.items())
         if readiness:
             checks += (self._ready or {"start-up": lambda: False}).items()
-        failing = [name for name, check in checks if not check()]
-        return (
-            web.Response(status=503, text=f"failing: {', '.join(failing)}\n") if failing else web.Response(text="ok\n")
-        )
-
-    async def _page(self, request: web.Request) -> web.Response:
-        if content := self._pages.get(request.match_info["name"]):
-            return web.Response(
-                body=msgspec.json.encode(content(), enc_hook=encode_hook), content_type="application/json"
-            )
-        raise web.HTTPNotFound
-
-
-async def _metrics(_: web.Request) -> web.Response:
-    headers = {"Content-Type": "text/plain; version=0.0.4; charset=utf-8"}
-    return web.Response(body=prometheus_client.generate_latest(), headers=headers)
+        if failing := [name for name, check in checks if not check()]:
+            return Response(HTTPStatus.SERVICE_UNAVAILABLE, f"failing: {', '.join(failing)}\n".encode())
+        return Response(HTTPStatus.OK, b"ok\n")

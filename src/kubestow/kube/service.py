@@ -4,16 +4,15 @@ import asyncio
 import logging
 import os
 import signal
-import ssl
 import threading
 from collections.abc import Callable, Coroutine, Iterator
+from contextlib import nullcontext
 from typing import Any
 
 import prometheus_client
-from aiohttp import web
 
 from kubestow.api.errors import InputError
-from kubestow.kube import logs
+from kubestow.kube import logs, probe_server
 from kubestow.kube.errors import KubeError
 from kubestow.kube.probes import Probes
 
@@ -42,11 +41,7 @@ async def _run(role: Role, listen: tuple[str, int] | None) -> None:
     probes, stop = Probes(), asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, lambda: _abort() if stop.is_set() else stop.set())
-    runner = web.AppRunner(probes.application(), access_log=None, shutdown_timeout=1)
-    await runner.setup()
-    try:
-        if listen:
-            await listen_on(runner, *listen)
+    async with probe_server.serving(probes, *listen) if listen else nullcontext():
         working, stopping = asyncio.create_task(role(probes)), asyncio.create_task(stop.wait())
         await asyncio.wait([working, stopping], return_when=asyncio.FIRST_COMPLETED)
         log.info("Stopping")
@@ -60,15 +55,6 @@ async def _run(role: Role, listen: tuple[str, int] | None) -> None:
         await asyncio.wait([working])
         if not working.cancelled():
             working.result()
-    finally:
-        await runner.cleanup()
-
-
-async def listen_on(runner: web.AppRunner, host: str, port: int, tls: ssl.SSLContext | None = None) -> None:
-    try:
-        await web.TCPSite(runner, host or None, port, ssl_context=tls, backlog=1024).start()
-    except OSError as error:
-        raise InputError(f"cannot listen on {host}:{port}: {error.strerror}") from None
 
 
 def _abort() -> None:

@@ -1,19 +1,15 @@
 """Keeps a device plugin registered with the kubelet, across kubelet restarts and removed sockets."""
 
 import asyncio
-import contextlib
 import hashlib
 import itertools
 import logging
-import secrets
 import time
-from collections.abc import AsyncIterator
 from pathlib import Path
 
-import grpc
 from prometheus_client import CollectorRegistry, Counter, Gauge
 
-from kubestow.agent import sockets
+from kubestow.agent import rpc, sockets
 from kubestow.agent.devices.plugin import DevicePlugin
 from kubestow.agent.devices.service import DevicePluginService
 from kubestow.agent.log_once import LogOnce
@@ -117,7 +113,7 @@ class PluginRunner:
         if await self._known_to_kubelet():
             raise _Taken("the kubelet has healthy devices from another plugin")
         service = DevicePluginService(self.plugin, self._log, self._devices.set, self._allocations.inc)
-        async with self._serving(service) as own:
+        async with rpc.serving(self._socket, service.methods()) as own:
             await self._register(service)
             self._log.info("registered with the kubelet")
             self._report()
@@ -156,34 +152,14 @@ class PluginRunner:
         except Unavailable:
             return None
 
-    @contextlib.asynccontextmanager
-    async def _serving(self, service: DevicePluginService) -> AsyncIterator[sockets.Stamp]:
-        # gRPC unlinks its path on stopping, even if the socket there is by then another plugin's. So it gets a
-        # name of its own, and the socket is moved into place.
-        draft = self._socket.with_name(f".{secrets.token_hex(4)}.sock")
-        server = grpc.aio.server(handlers=[service.handler()])
-        try:
-            server.add_insecure_port(f"unix:{draft}")
-        except RuntimeError:
-            raise _Interrupted(f"cannot make a socket in {draft.parent}") from None
-        own = sockets.stamp(draft)
-        try:
-            await server.start()
-            draft.replace(self._socket)
-            yield own
-        finally:
-            if sockets.stamp(self._socket) == own:
-                self._socket.unlink(missing_ok=True)
-            await server.stop(None)
-
     async def _register(self, service: DevicePluginService) -> None:
         request = wire.RegisterRequest(
             version="v1beta1", endpoint=self._socket.name, resource_name=self.plugin.resource, options=service.options
         )
         try:
-            await sockets.call(self._kubelet, "/v1beta1.Registration/Register", request.SerializeToString(), _TIMEOUT)
-        except grpc.aio.AioRpcError as error:
-            raise _Interrupted(f"the kubelet rejected the registration: {error.details()}") from None
+            await rpc.call(self._kubelet, "/v1beta1.Registration/Register", request, wire.Empty, _TIMEOUT)
+        except rpc.CallFailed as error:
+            raise _Interrupted(f"the kubelet rejected the registration: {error}") from None
         if not await within(_TIMEOUT, service.listed.wait()):
             raise _Interrupted("the first list of devices was not sent in time")
 

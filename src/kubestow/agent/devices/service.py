@@ -3,15 +3,13 @@
 import asyncio
 import contextlib
 import logging
-from collections.abc import AsyncIterator, Callable, Sequence
-from typing import Any
+from collections.abc import AsyncGenerator, Callable, Iterator, Sequence
 
-import grpc
+from grpclib import GRPCError, Status
 
+from kubestow.agent import rpc
 from kubestow.agent.devices.plugin import Allocation, Device, DevicePlugin, Refused
 from kubestow.agent.proto import kubelet_pb2 as wire
-
-RpcContext = grpc.aio.ServicerContext[Any, Any]
 
 
 class DevicePluginService:
@@ -36,25 +34,24 @@ class DevicePluginService:
         self.listed = asyncio.Event()
         self.ended = False
 
-    def handler(self) -> grpc.GenericRpcHandler:
-        def unary(method: Any, request: Any) -> "grpc.RpcMethodHandler[Any, Any]":
-            return grpc.unary_unary_rpc_method_handler(method, request.FromString, _encode)
+    def methods(self) -> rpc.Methods:
+        methods = {
+            "GetDevicePluginOptions": rpc.unary(self._options, wire.Empty, wire.DevicePluginOptions),
+            "ListAndWatch": rpc.streaming(self._watch, wire.Empty, wire.ListAndWatchResponse),
+            "GetPreferredAllocation": rpc.unary(
+                self._prefer, wire.PreferredAllocationRequest, wire.PreferredAllocationResponse
+            ),
+            "Allocate": rpc.unary(self._allocate, wire.AllocateRequest, wire.AllocateResponse),
+            "PreStartContainer": rpc.unary(
+                self._pre_start, wire.PreStartContainerRequest, wire.PreStartContainerResponse
+            ),
+        }
+        return {f"/v1beta1.DevicePlugin/{name}": handler for name, handler in methods.items()}
 
-        return grpc.method_handlers_generic_handler(
-            "v1beta1.DevicePlugin",
-            {
-                "GetDevicePluginOptions": unary(self._options, wire.Empty),
-                "ListAndWatch": grpc.unary_stream_rpc_method_handler(self._watch, wire.Empty.FromString, _encode),
-                "GetPreferredAllocation": unary(self._prefer, wire.PreferredAllocationRequest),
-                "Allocate": unary(self._allocate, wire.AllocateRequest),
-                "PreStartContainer": unary(self._pre_start, wire.PreStartContainerRequest),
-            },
-        )
-
-    async def _options(self, request: wire.Empty, context: RpcContext) -> wire.DevicePluginOptions:
+    async def _options(self, request: wire.Empty) -> wire.DevicePluginOptions:
         return self.options
 
-    async def _watch(self, request: wire.Empty, context: RpcContext) -> AsyncIterator[wire.ListAndWatchResponse]:
+    async def _watch(self) -> AsyncGenerator[wire.ListAndWatchResponse, None]:
         sent = None
         try:
             async for devices in self._plugin.watch():
@@ -71,9 +68,7 @@ class DevicePluginService:
             self.listed.set()
             self.ended = True
 
-    async def _prefer(
-        self, request: wire.PreferredAllocationRequest, context: RpcContext
-    ) -> wire.PreferredAllocationResponse:
+    async def _prefer(self, request: wire.PreferredAllocationRequest) -> wire.PreferredAllocationResponse:
         answers = [
             await self._plugin.prefer(each.available_deviceIDs, each.must_include_deviceIDs, each.allocation_size)
             for each in request.container_requests
@@ -82,8 +77,8 @@ class DevicePluginService:
             container_responses=[wire.ContainerPreferredAllocationResponse(deviceIDs=ids) for ids in answers]
         )
 
-    async def _allocate(self, request: wire.AllocateRequest, context: RpcContext) -> wire.AllocateResponse:
-        async with self._rejections(context):
+    async def _allocate(self, request: wire.AllocateRequest) -> wire.AllocateResponse:
+        with self._rejections():
             responses = [
                 _container_response(await self._plugin.allocate(each.devices_ids))
                 for each in request.container_requests
@@ -92,24 +87,18 @@ class DevicePluginService:
             self._on_allocation()
         return wire.AllocateResponse(container_responses=responses)
 
-    async def _pre_start(
-        self, request: wire.PreStartContainerRequest, context: RpcContext
-    ) -> wire.PreStartContainerResponse:
-        async with self._rejections(context):
+    async def _pre_start(self, request: wire.PreStartContainerRequest) -> wire.PreStartContainerResponse:
+        with self._rejections():
             await self._plugin.pre_start(request.devices_ids)
         return wire.PreStartContainerResponse()
 
-    @contextlib.asynccontextmanager
-    async def _rejections(self, context: RpcContext) -> AsyncIterator[None]:
+    @contextlib.contextmanager
+    def _rejections(self) -> Iterator[None]:
         try:
             yield
         except Refused as rejection:
             self._log.warning("rejected a container: %s", rejection)
-            await context.abort(grpc.StatusCode.FAILED_PRECONDITION, str(rejection))
-
-
-def _encode(message: Any) -> bytes:
-    return bytes(message.SerializeToString())
+            raise GRPCError(Status.FAILED_PRECONDITION, str(rejection)) from None
 
 
 def _device(device: Device) -> wire.Device:

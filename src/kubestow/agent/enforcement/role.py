@@ -14,12 +14,13 @@ from kubestow.agent.enforcement.pools import Layout
 from kubestow.agent.enforcement.runtime import Runtime, RuntimeFailure
 from kubestow.agent.enforcement.state import State, locked
 from kubestow.agent.log_once import LogOnce
-from kubestow.agent.main import ClusterAccess, Host, config_source
 from kubestow.agent.own_node import OwnNode
+from kubestow.agent.settings import ClusterAccess, Host
 from kubestow.agent.sysfs import read_machine
 from kubestow.agent.topology.checkpoints import CPU_FILE, read_checkpoints
 from kubestow.agent.topology.kubelet_config import ConfigSource, KubeletConfig
 from kubestow.agent.topology.pod_resources import Unavailable
+from kubestow.agent.topology.role import config_source
 from kubestow.api.crane import Policy
 from kubestow.api.errors import InputError
 from kubestow.api.pod import Pod

@@ -3,9 +3,9 @@
 from pathlib import Path
 from typing import NamedTuple
 
-import grpc
+from google.protobuf.message import Message
 
-from kubestow.agent import sockets
+from kubestow.agent import rpc
 from kubestow.agent.cpuset import format_list
 from kubestow.agent.proto import runtime_pb2 as wire
 
@@ -33,7 +33,7 @@ class Runtime:
 
     async def containers(self) -> list[RuntimeContainer]:
         """The containers of pods, except those that have exited."""
-        response = wire.ListContainersResponse.FromString(await self._call("ListContainers", b""))
+        response = await self._call("ListContainers", wire.Empty(), wire.ListContainersResponse)
         return [
             RuntimeContainer(
                 each.id, each.labels[_POD], each.labels.get(_NAME, ""), each.state != wire.CONTAINER_CREATED
@@ -47,10 +47,10 @@ class Runtime:
         request = wire.UpdateContainerResourcesRequest(
             container_id=container.id, linux=wire.LinuxContainerResources(cpuset_cpus=format_list(cpus))
         )
-        await self._call("UpdateContainerResources", request.SerializeToString())
+        await self._call("UpdateContainerResources", request, wire.Empty)
 
-    async def _call(self, method: str, request: bytes) -> bytes:
+    async def _call(self, method: str, request: Message, answer: type[rpc.Response]) -> rpc.Response:
         try:
-            return await sockets.call(self._socket, f"/runtime.v1.RuntimeService/{method}", request, _TIMEOUT)
-        except grpc.aio.AioRpcError as error:
-            raise RuntimeFailure(f"{self._socket}: {method}: {error.details() or error.code().name}") from None
+            return await rpc.call(self._socket, f"/runtime.v1.RuntimeService/{method}", request, answer, _TIMEOUT)
+        except rpc.CallFailed as error:
+            raise RuntimeFailure(f"{self._socket}: {method}: {error}") from None

@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\"kubestow/agent/proto/runtime.proto\x12\x10kubestow.runtime\"\xb0\x01\n\tContainer\x12\n\n\x02id\x18\x01 \x01(\t\x12/\n\x05state\x18\x06 \x01(\x0e\x32 .kubestow.runtime.ContainerState\x12\x37\n\x06labels\x18\x08 \x03(\x0b\x32\'.kubestow.runtime.Container.LabelsEntry\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"I\n\x16ListContainersResponse\x12/\n\ncontainers\x18\x01 \x03(\x0b\x32\x1b.kubestow.runtime.Container\".\n\x17LinuxContainerResources\x12\x13\n\x0b\x63puset_cpus\x18\x06 \x01(\t\"q\n\x1fUpdateContainerResourcesRequest\x12\x14\n\x0c\x63ontainer_id\x18\x01 \x01(\t\x12\x38\n\x05linux\x18\x02 \x01(\x0b\x32).kubestow.runtime.LinuxContainerResources*k\n\x0e\x43ontainerState\x12\x15\n\x11\x43ONTAINER_CREATED\x10\x00\x12\x15\n\x11\x43ONTAINER_RUNNING\x10\x01\x12\x14\n\x10\x43ONTAINER_EXITED\x10\x02\x12\x15\n\x11\x43ONTAINER_UNKNOWN\x10\x03\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\"kubestow/agent/proto/runtime.proto\x12\x10kubestow.runtime\"\x07\n\x05\x45mpty\"\xb0\x01\n\tContainer\x12\n\n\x02id\x18\x01 \x01(\t\x12/\n\x05state\x18\x06 \x01(\x0e\x32 .kubestow.runtime.ContainerState\x12\x37\n\x06labels\x18\x08 \x03(\x0b\x32\'.kubestow.runtime.Container.LabelsEntry\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"I\n\x16ListContainersResponse\x12/\n\ncontainers\x18\x01 \x03(\x0b\x32\x1b.kubestow.runtime.Container\"C\n\x17LinuxContainerResources\x12\x13\n\x0b\x63puset_cpus\x18\x06 \x01(\t\x12\x13\n\x0b\x63puset_mems\x18\x07 \x01(\t\"q\n\x1fUpdateContainerResourcesRequest\x12\x14\n\x0c\x63ontainer_id\x18\x01 \x01(\t\x12\x38\n\x05linux\x18\x02 \x01(\x0b\x32).kubestow.runtime.LinuxContainerResources*k\n\x0e\x43ontainerState\x12\x15\n\x11\x43ONTAINER_CREATED\x10\x00\x12\x15\n\x11\x43ONTAINER_RUNNING\x10\x01\x12\x14\n\x10\x43ONTAINER_EXITED\x10\x02\x12\x15\n\x11\x43ONTAINER_UNKNOWN\x10\x03\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -33,16 +33,18 @@ if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_CONTAINER_LABELSENTRY']._loaded_options = None
   _globals['_CONTAINER_LABELSENTRY']._serialized_options = b'8\001'
-  _globals['_CONTAINERSTATE']._serialized_start=473
-  _globals['_CONTAINERSTATE']._serialized_end=580
-  _globals['_CONTAINER']._serialized_start=57
-  _globals['_CONTAINER']._serialized_end=233
-  _globals['_CONTAINER_LABELSENTRY']._serialized_start=188
-  _globals['_CONTAINER_LABELSENTRY']._serialized_end=233
-  _globals['_LISTCONTAINERSRESPONSE']._serialized_start=235
-  _globals['_LISTCONTAINERSRESPONSE']._serialized_end=308
-  _globals['_LINUXCONTAINERRESOURCES']._serialized_start=310
-  _globals['_LINUXCONTAINERRESOURCES']._serialized_end=356
-  _globals['_UPDATECONTAINERRESOURCESREQUEST']._serialized_start=358
-  _globals['_UPDATECONTAINERRESOURCESREQUEST']._serialized_end=471
+  _globals['_CONTAINERSTATE']._serialized_start=503
+  _globals['_CONTAINERSTATE']._serialized_end=610
+  _globals['_EMPTY']._serialized_start=56
+  _globals['_EMPTY']._serialized_end=63
+  _globals['_CONTAINER']._serialized_start=66
+  _globals['_CONTAINER']._serialized_end=242
+  _globals['_CONTAINER_LABELSENTRY']._serialized_start=197
+  _globals['_CONTAINER_LABELSENTRY']._serialized_end=242
+  _globals['_LISTCONTAINERSRESPONSE']._serialized_start=244
+  _globals['_LISTCONTAINERSRESPONSE']._serialized_end=317
+  _globals['_LINUXCONTAINERRESOURCES']._serialized_start=319
+  _globals['_LINUXCONTAINERRESOURCES']._serialized_end=386
+  _globals['_UPDATECONTAINERRESOURCESREQUEST']._serialized_start=388
+  _globals['_UPDATECONTAINERRESOURCESREQUEST']._serialized_end=501
 # @@protoc_insertion_point(module_scope)

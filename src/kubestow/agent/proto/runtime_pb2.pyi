@@ -18,6 +18,10 @@ CONTAINER_RUNNING: ContainerState
 CONTAINER_EXITED: ContainerState
 CONTAINER_UNKNOWN: ContainerState
 
+class Empty(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
 class Container(_message.Message):
     __slots__ = ("id", "state", "labels")
     class LabelsEntry(_message.Message):
@@ -42,10 +46,12 @@ class ListContainersResponse(_message.Message):
     def __init__(self, containers: _Optional[_Iterable[_Union[Container, _Mapping]]] = ...) -> None: ...
 
 class LinuxContainerResources(_message.Message):
-    __slots__ = ("cpuset_cpus",)
+    __slots__ = ("cpuset_cpus", "cpuset_mems")
     CPUSET_CPUS_FIELD_NUMBER: _ClassVar[int]
+    CPUSET_MEMS_FIELD_NUMBER: _ClassVar[int]
     cpuset_cpus: str
-    def __init__(self, cpuset_cpus: _Optional[str] = ...) -> None: ...
+    cpuset_mems: str
+    def __init__(self, cpuset_cpus: _Optional[str] = ..., cpuset_mems: _Optional[str] = ...) -> None: ...
 
 class UpdateContainerResourcesRequest(_message.Message):
     __slots__ = ("container_id", "linux")

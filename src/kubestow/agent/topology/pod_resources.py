@@ -3,9 +3,7 @@
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-import grpc
-
-from kubestow.agent import sockets
+from kubestow.agent import rpc, sockets
 from kubestow.agent.proto import kubelet_pb2 as wire
 from kubestow.agent.topology.holdings import Allocatable, Block, Holdings, Locations, MemoryByNode, PluginDeviceId
 
@@ -25,7 +23,7 @@ class PodResources:
 
     async def allocatable(self) -> Allocatable:
         """Healthy devices only."""
-        answer = wire.AllocatableResourcesResponse.FromString(await self._call("GetAllocatableResources"))
+        answer = await self._call("GetAllocatableResources", wire.AllocatableResourcesResponse)
         memory: MemoryByNode = {}
         for block in _blocks(answer.memory):
             for node in block.numa_nodes:
@@ -33,7 +31,7 @@ class PodResources:
         return Allocatable(frozenset(answer.cpu_ids) or None, memory or None, _locations(answer.devices))
 
     async def healthy_ids(self, resource: str) -> set[str]:
-        answer = wire.AllocatableResourcesResponse.FromString(await self._call("GetAllocatableResources"))
+        answer = await self._call("GetAllocatableResources", wire.AllocatableResourcesResponse)
         return {each for devices in answer.devices if devices.resource_name == resource for each in devices.device_ids}
 
     async def pods(self) -> dict[tuple[str, str], Holdings]:
@@ -44,19 +42,19 @@ class PodResources:
                 memory=tuple(block for container in pod.containers for block in _blocks(container.memory)),
                 devices=frozenset(device for container in pod.containers for device in _locations(container.devices)),
             )
-            for pod in wire.ListPodResourcesResponse.FromString(await self._call("List")).pod_resources
+            for pod in (await self._call("List", wire.ListPodResourcesResponse)).pod_resources
         }
 
-    async def _call(self, method: str) -> bytes:
+    async def _call(self, method: str, answer: type[rpc.Response]) -> rpc.Response:
         failures = []
         for endpoint in self.endpoints:
             if sockets.stamp(endpoint) is None:
                 failures.append(f"{endpoint} does not exist")
                 continue
             try:
-                return await sockets.call(endpoint, f"/v1.PodResourcesLister/{method}", b"", _TIMEOUT)
-            except grpc.aio.AioRpcError as error:
-                failures.append(f"{endpoint}: {error.code().name}")
+                return await rpc.call(endpoint, f"/v1.PodResourcesLister/{method}", wire.Empty(), answer, _TIMEOUT)
+            except rpc.CallFailed as error:
+                failures.append(f"{endpoint}: {error}")
         raise Unavailable("; ".join(failures))
 
 

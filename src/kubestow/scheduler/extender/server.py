@@ -16,8 +16,8 @@ from kubestow.api.pod import Pod
 from kubestow.engine.scheduling.handle import Handle
 from kubestow.kube.client import Client
 from kubestow.kube.login import Login
+from kubestow.kube.probe_server import listening_on
 from kubestow.kube.probes import Probes
-from kubestow.kube.service import listen_on
 from kubestow.live.decoding import Decoding
 from kubestow.live.node_topology import TopologyRules
 from kubestow.scheduler import metrics
@@ -66,7 +66,8 @@ async def run(
             runner = web.AppRunner(application(handlers, cluster.lock), access_log=None, shutdown_timeout=5)
             await runner.setup()
             stack.push_async_callback(runner.cleanup)
-            await listen_on(runner, *address, tls)
+            with listening_on(*address):
+                await web.TCPSite(runner, address[0] or None, address[1], ssl_context=tls, backlog=1024).start()
             probes.ready_when("cluster", lambda: cluster.ready)
             await handlers.requeuer.run()
 
