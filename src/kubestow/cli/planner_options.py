@@ -57,7 +57,7 @@ def planner_options_with(*formats: str) -> Decorator:
         boolean_flag("--strict", help="Fail unless every placement is exact."),
         version_option,
         handle_options,
-        boolean_flag("--infer-groups", help="Without NodeGroups, derive them from node-pool labels."),
+        boolean_flag("--infer-groups", help="Add node groups from node-pool labels."),
         click.option("--now", callback=_time, metavar="TIME", help="Set the clock, as in 2026-01-01T12:00:00Z."),
     )
 

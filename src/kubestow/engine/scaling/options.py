@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import Literal, NamedTuple
 
+from kubestow.api.node import Node
+
 Objective = Literal["cost", "waste", "priority"]
 
 
@@ -43,3 +45,7 @@ class ScalingOptions:
     skip_custom_controllers: bool = True
     allow_inexact: bool = False
     """Move pods even to where the kubelet's verdict is uncertain or unverified."""
+
+    def is_younger(self, node: Node, age: timedelta) -> bool:
+        created = node.metadata.creation_timestamp
+        return created is not None and self.now.timestamp() - created.timestamp() < age.total_seconds()

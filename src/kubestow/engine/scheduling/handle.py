@@ -23,6 +23,7 @@ from kubestow.engine.framework.filter_result import FilterResult
 from kubestow.engine.framework.interface import Plugin
 from kubestow.engine.framework.profiles import build_framework
 from kubestow.engine.framework.runtime import Framework
+from kubestow.engine.plugins.fargate import FARGATE_SCHEDULER, Fargate
 from kubestow.engine.scheduling.profile_edits import with_first_say, with_kubelet, with_numa_scoring
 from kubestow.engine.snapshot import Lister, PodInfo, Snapshot
 
@@ -81,6 +82,7 @@ class Handle:
         self.version = version
         self.gates = {**features_of(version), **self.feature_gates}
         self._standalone: Framework | None = None
+        self._fargate: Framework | None = None
         self._packing = self._pack() if self.strategy == "pack" else ()
         self._check_plugin_names()
         self.frameworks: dict[str, Framework] = {}
@@ -153,6 +155,10 @@ class Handle:
         if pod.spec.scheduler_name == OWN_SCHEDULER:
             self._standalone = self._standalone or self._standalone_framework()
             return self._standalone
+        if pod.spec.scheduler_name == FARGATE_SCHEDULER:
+            self.snapshot.warn("Fargate makes a node for each of these pods, so they are not judged", pod.key)
+            self._fargate = self._fargate or self._build(Profile(), (Fargate(),))
+            return self._fargate
         self.snapshot.warn("no profile is known for these schedulers, so the default is used", pod.spec.scheduler_name)
         return self._fallback
 

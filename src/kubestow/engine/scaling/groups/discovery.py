@@ -1,6 +1,6 @@
-"""Node groups for a cluster that declares none, from the clouds' node-pool labels."""
+"""Node groups for the nodes that no NodeGroup covers, from the clouds' node-pool labels."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 
 from kubestow.api.meta import ObjectMeta
 from kubestow.api.node import Node
@@ -26,13 +26,30 @@ _POOL_LABELS = (
 )
 
 
-def infer_groups(nodes: Iterable[Node], warn: Callable[[str, str], None]) -> list[NodeGroup]:
-    pools: dict[str, dict[str, str]] = {}
+def with_inferred_groups(
+    declared: Sequence[NodeGroup], nodes: Iterable[Node], warn: Callable[[str, str], None]
+) -> list[NodeGroup]:
+    """The declared groups, and then one for each pool with nodes that are in none of them.
+
+    A declared group that does not say which nodes are its own gets those of the pool with its name.
+    """
+    listed = {name for group in declared if group.provider for name in group.provider.nodes}
+    selecting = [group for group in declared if not group.provider]
+    pools = set()
     for node in nodes:
-        if key := next((key for key in _POOL_LABELS if node.labels.get(key)), None):
-            pools.setdefault(node.labels[key], {key: node.labels[key]})
-    for name in sorted(pools):
+        key = next((key for key in _POOL_LABELS if node.labels.get(key)), None)
+        if key and node.name not in listed and not any(group.owns(node) for group in selecting):
+            pools.add((node.labels[key], key))
+    groups = {group.name: group for group in declared}
+    for pool, key in sorted(pools):
+        if (group := groups.get(pool)) and not (group.spec.node_selector or group.provider):
+            groups[pool] = group.replace(spec=group.spec.replace(node_selector={key: pool}))
+            continue
+        name = pool
+        while name in groups:
+            name += "-inferred"
+        groups[name] = NodeGroup(ObjectMeta(name), NodeGroupSpec(node_selector={key: pool}))
         warn("node groups were inferred from labels, and have no size limit and no price", name)
-    if not pools:
+    if not groups:
         warn("no node has a known node-pool label, so no groups were inferred", "")
-    return [NodeGroup(ObjectMeta(name), NodeGroupSpec(node_selector=pools[name])) for name in sorted(pools)]
+    return list(groups.values())

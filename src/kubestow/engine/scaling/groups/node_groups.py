@@ -3,33 +3,34 @@
 import copy
 import dataclasses
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from datetime import timedelta
 from functools import cached_property
 from itertools import cycle
+from operator import eq
 
 from kubestow.api.cluster import Cluster
 from kubestow.api.dra import ResourceSlice
-from kubestow.api.node import ZONE, Node
+from kubestow.api.node import Node
 from kubestow.api.node_group import LearnedTemplate, NodeGroup, NodeGroupSpec
 from kubestow.api.pod import Pod
 from kubestow.api.resources import is_extended
 from kubestow.api.selectors import only_node
+from kubestow.api.taints import Taint, blocking
 from kubestow.api.topology import NodeResourceTopology
 from kubestow.engine.scaling.custom_resources import default_custom_resources
 from kubestow.engine.scaling.groups.autoscaler_state import AutoscalerState
-from kubestow.engine.scaling.groups.discovery import infer_groups
+from kubestow.engine.scaling.groups.discovery import with_inferred_groups
+from kubestow.engine.scaling.groups.labels import Variant, variant_of
+from kubestow.engine.scaling.groups.members import Observed, observe, passing_taints
 from kubestow.engine.scaling.groups.node_readiness import is_leaving, is_ready, lasting_taints
-from kubestow.engine.scaling.groups.templates import Template, learn, make_template
+from kubestow.engine.scaling.groups.other_nodes import OtherNodes
+from kubestow.engine.scaling.groups.templates import Template, make_template
 from kubestow.engine.scaling.options import ScalingOptions
 from kubestow.engine.snapshot import NodeInfo, Snapshot
 
-_INSTANCE_TYPE = "node.kubernetes.io/instance-type"
-
 TOPOLOGY = "its topology"
-
-Variant = tuple[str | None, str | None]
 
 
 @dataclass(eq=False)
@@ -40,20 +41,22 @@ class NodeGroupInfo:
     spec: NodeGroupSpec
     members: list[NodeInfo] = field(default_factory=list)
     templates: dict[Variant, Template] = field(default_factory=dict)
-    """One for each zone and instance type that its members come in, or the one that it declares."""
-    model: NodeInfo | None = None
-    """The best member to learn from: one with all its devices, made under the present declaration."""
+    """One for each zone, instance type and capacity type that its members come in and its declaration leaves open."""
+    observed: Observed | None = None
+    """The members to learn from: those with all their devices, made under the present declaration."""
+    settled_taints: frozenset[str] | None = None
+    """The keys of the taints of its healthy members that are past their provisioning time, if it has any."""
     publishes_topology: bool = False
 
     def template_for(self, node: Node) -> Template | None:
-        """The template of the node's zone and instance type, or else of its type, or else the declared one."""
-        zone, kind = _variant(node)
-        alike = (template for (_, other), template in self.templates.items() if other == kind)
-        return self.templates.get((zone, kind)) or next(alike, None) or self.templates.get((None, None))
-
-
-def _variant(node: Node) -> Variant:
-    return node.labels.get(ZONE), node.labels.get(_INSTANCE_TYPE)
+        """The template that is most like the node, among those that are not of another instance type."""
+        own = variant_of(node.labels)
+        if own in self.templates:
+            return self.templates[own]
+        alike = [
+            each for each in self.templates if self.spec.template.node or each.instance_type in (own.instance_type, "")
+        ]
+        return self.templates[max(alike, key=lambda each: sum(map(eq, each, own)))] if alike else None
 
 
 class NodeGroups:
@@ -69,9 +72,12 @@ class NodeGroups:
         self.awaited: set[str] = set()
         """Made-up nodes that stand for machines that have been asked for and have not registered."""
         self.warnings: list[tuple[str, str]] = []
-        inferring = options.infer_groups and not cluster.node_groups
-        for declared in infer_groups(cluster.nodes.values(), self._warn) if inferring else cluster.node_groups.values():
-            self._add(declared)
+        self.other_nodes = OtherNodes(self.cluster)
+        groups = list(cluster.node_groups.values())
+        for each in (
+            with_inferred_groups(groups, cluster.nodes.values(), self._warn) if options.infer_groups else groups
+        ):
+            self._add(each)
         for declared in cluster.node_groups.values():
             self._await(self.groups[declared.name], declared.provider.awaited if declared.provider else 0)
 
@@ -99,8 +105,7 @@ class NodeGroups:
 
     def observed_template(self, group: NodeGroupInfo) -> LearnedTemplate | None:
         """The template to store, for when the group has no members."""
-        model = group.model
-        return learn(model, self._pods_by_node.get(model.name, []), self.cluster, self.options) if model else None
+        return group.observed.common if group.observed else None
 
     def lacks(self, node: NodeInfo) -> list[str]:
         """What the node still needs to be ready for pods."""
@@ -109,11 +114,22 @@ class NodeGroups:
         group = self.group_of.get(node.name)
         if group and group.publishes_topology and not node.topology:
             missing = [TOPOLOGY, *missing]
-        return missing if is_ready(node.node, self.options) else ["readiness", *missing]
+        ready = is_ready(node.node, self.options) and not self._startup_taints(node)
+        return missing if ready else ["readiness", *missing]
+
+    def _startup_taints(self, node: NodeInfo) -> list[Taint]:
+        """The taints of a new member that no older one has. They are taken to go once it has started."""
+        group = self.group_of.get(node.name)
+        if not (node.node.spec.taints and group and group.settled_taints is not None):
+            return []
+        template = group.template_for(node.node)
+        if not (template and self.is_younger(node.node, self.options_for(node.name).provision_time)):
+            return []
+        expected = group.settled_taints.union(each.key for each in template.empty.node.spec.taints)
+        return [each for each in blocking(lasting_taints(node.node, self.options), ()) if each.key not in expected]
 
     def is_younger(self, node: Node, age: timedelta) -> bool:
-        created = node.metadata.creation_timestamp
-        return created is not None and self.options.now.timestamp() - created.timestamp() < age.total_seconds()
+        return self.options.is_younger(node, age)
 
     @cached_property
     def upcoming(self) -> set[str]:
@@ -126,6 +142,8 @@ class NodeGroups:
                 self._warn(f"past the provisioning time-out, and not counted on to get {lacking[-1]}", name)
             elif self.template_of(node) or lacking == ["readiness"]:
                 upcoming.add(name)
+                for taint in self._startup_taints(node):
+                    self._warn(f"{taint.key} is taken for a startup taint, as only new members have it", name)
             else:
                 self._warn(f"new nodes still lack {lacking[-1]}, and no node group says what they will have", name)
         return upcoming
@@ -162,25 +180,29 @@ class NodeGroups:
         spec = spec.replace(max_size=self._state.max_sizes.get(declared.name, spec.max_size))
         group = self.groups[declared.name] = NodeGroupInfo(declared.name, spec)
         for node in self._matching(declared):
-            if node.name in self.group_of:
-                self._warn("nodes match several node groups, and count for the first", node.name)
-            else:
+            if node.name not in self.group_of:
                 self.group_of[node.name] = group
                 group.members.append(node)
-        models: dict[Variant, NodeInfo | None] = {}
-        healthy = sorted(filter(self._is_healthy, group.members), key=_best_model_first)
-        expected = make_template(declared, None, (), self.cluster, self.options)
+            elif declared.name in self.cluster.node_groups:
+                self._warn("nodes match several node groups, and count for the first", node.name)
+        healthy = list(filter(self._is_healthy, group.members))
+        expected = make_template(declared, None, self.other_nodes, self.cluster, self.options)
         complete = [
             each for each in healthy if declared.is_current(each.node) and self._has_all_devices(each, expected)
         ]
-        group.model = complete[0] if complete else None
         group.publishes_topology = bool(declared.provider and declared.learned and declared.learned.topology)
-        for member in complete if expected else healthy:
-            models.setdefault((None, None) if declared.spec.template.node else _variant(member.node), member)
-        for variant, model in (models or {(None, None): None}).items():
-            pods = self._pods_by_node.get(model.name, []) if model else []
-            if template := make_template(declared, model, pods, self.cluster, self.options):
-                group.templates[variant] = template
+        models = complete if expected else healthy
+        if settled := [each.node for each in models if not self.is_younger(each.node, self.options.provision_time)]:
+            group.settled_taints = frozenset(taint.key for node in settled for taint in node.spec.taints)
+        for members in _by_variant(declared, models):
+            passing = passing_taints(members, models, self.options)
+            observed = observe(members, self._pods_by_node, self.cluster, self.options, passing)
+            if template := make_template(declared, observed, self.other_nodes, self.cluster, self.options):
+                group.templates.setdefault(variant_of(template.empty.node.labels), template)
+            if not group.observed and observed.members[0] in complete:
+                group.observed = observed
+        if expected and not models:
+            group.templates[variant_of(expected.empty.node.labels)] = expected
         if not group.templates:
             self._warn("node groups have neither a template nor a healthy member, so they cannot grow", group.name)
 
@@ -227,7 +249,9 @@ class NodeGroups:
             setattr(cluster, table, dict(getattr(cluster, table)))
         for name in sorted(self.upcoming):
             info = self.nodes[name]
-            node = info.node.replace(spec=info.node.spec.replace(taints=lasting_taints(info.node, self.options)))
+            starting = self._startup_taints(info)
+            taints = tuple(each for each in lasting_taints(info.node, self.options) if each not in starting)
+            node = info.node.replace(spec=info.node.spec.replace(taints=taints))
             if template := self.template_of(info):
                 node = self._complete(node, info, template, cluster)
             cluster.nodes[name] = node
@@ -239,7 +263,7 @@ class NodeGroups:
         if allocatable.keys() - {name for name, amount in node.allocatable.items() if amount} and model.topology:
             cluster.topologies.pop(node.name, None)  # it was made without the devices
         node = node.replace(
-            metadata=node.metadata.replace(labels=model.node.labels | node.labels),
+            metadata=node.metadata.replace(labels=template.node(node.name).node.labels | node.labels),
             status=node.status.replace(allocatable=allocatable),
         )
         present = {each.spec.driver for each in info.slices}
@@ -259,8 +283,16 @@ def _origin(pod: Pod) -> tuple[str, str]:
     return pod.namespace, owner.name if owner and owner.kind != "Node" else ""
 
 
-def _best_model_first(node: NodeInfo) -> tuple[object, ...]:
-    """A member whose device plugins, drivers and exporter are all up shows most of what a new one will have."""
-    devices = [amount.value for name, amount in node.node.allocatable.items() if amount and is_extended(name)]
-    sliced = sum(len(each.spec.devices) for each in node.slices)
-    return -len(devices), -sum(devices), -sliced, node.topology is None, node.node.spec.unschedulable
+def _by_variant(group: NodeGroup, members: Iterable[NodeInfo]) -> list[list[NodeInfo]]:
+    """The members of each variant. A declared node is of one instance type, so only members of that type count."""
+    declared = group.spec.template.node
+    pinned = (declared.labels if declared else {}) | group.spec.node_selector
+    found: defaultdict[Variant, list[NodeInfo]] = defaultdict(list)
+    for member in members:
+        variant = variant_of(member.node.labels | pinned)
+        found[variant._replace(instance_type="", platform=("", "")) if declared else variant].append(member)
+    kind = variant_of(pinned).instance_type
+    return [
+        [each for each in alike if variant_of(each.node.labels).instance_type == kind] or alike if kind else alike
+        for _, alike in sorted(found.items())
+    ]

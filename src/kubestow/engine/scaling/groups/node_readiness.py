@@ -14,13 +14,16 @@ _STARTING = (
     "node.kubernetes.io/network-unavailable",
     "node.cloudprovider.kubernetes.io/uninitialized",
     "node.cluster.x-k8s.io/uninitialized",
-    "node.cilium.io/agent-not-ready",
+    "cni.istio.io/not-ready",
+    "nidhogg.uswitch.com/",
+    "readiness.k8s.io/",
     "karpenter.sh/unregistered",
     "startup-taint.cluster-autoscaler.kubernetes.io/",
     "ignore-taint.cluster-autoscaler.kubernetes.io/",
 )
+_AGENT_NOT_READY = "/agent-not-ready"
+"""The convention of Cilium and of CSI drivers."""
 _TRANSIENT = (
-    *_STARTING,
     TO_BE_DELETED,
     DELETION_CANDIDATE,
     "NodeWithImpairedVolumes",
@@ -31,6 +34,14 @@ _TRANSIENT = (
     "node.kubernetes.io/pid-pressure",
     "node.cloudprovider.kubernetes.io/shutdown",
     "cloud.google.com/impending-node-termination",
+    "cloud.google.com/maintenance-window-started",
+    "node.kubernetes.io/out-of-service",
+    "node.cluster.x-k8s.io/outdated-revision",
+    "aws-node-termination-handler/",
+    "eks.amazonaws.com/nodegroup-unschedulable",
+    "karpenter.sh/disruption",
+    "remediator.kubernetes.azure.com/",
+    "weave.works/kured-",
     "status-taint.cluster-autoscaler.kubernetes.io/",
 )
 _HEALTHY_WHEN_NOT = {"Ready": ("False", "Unknown"), "DiskPressure": ("True",), "NetworkUnavailable": ("True",)}
@@ -38,8 +49,13 @@ _HEALTHY_WHEN_NOT = {"Ready": ("False", "Unknown"), "DiskPressure": ("True",), "
 
 def is_ready(node: Node, options: ScalingOptions) -> bool:
     unhealthy = any(each.status in _HEALTHY_WHEN_NOT.get(each.type, ()) for each in node.status.conditions)
-    keys = [taint.key for taint in node.spec.taints]
-    return not unhealthy and not any(key.startswith(_STARTING) or key in options.startup_taints for key in keys)
+    return not unhealthy and not any(_is_startup_taint(taint, options) for taint in node.spec.taints)
+
+
+def _is_startup_taint(taint: Taint, options: ScalingOptions) -> bool:
+    return (
+        taint.key.startswith(_STARTING) or taint.key.endswith(_AGENT_NOT_READY) or taint.key in options.startup_taints
+    )
 
 
 def is_leaving(node: Node) -> bool:
@@ -49,5 +65,10 @@ def is_leaving(node: Node) -> bool:
 
 def lasting_taints(node: Node, options: ScalingOptions) -> tuple[Taint, ...]:
     """Those that the node would have if it were new and healthy."""
-    named = options.startup_taints + options.status_taints
-    return tuple(taint for taint in node.spec.taints if not (taint.key.startswith(_TRANSIENT) or taint.key in named))
+    return tuple(
+        taint
+        for taint in node.spec.taints
+        if not (
+            _is_startup_taint(taint, options) or taint.key.startswith(_TRANSIENT) or taint.key in options.status_taints
+        )
+    )

@@ -1,28 +1,30 @@
 """What a new node of a group will be like."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from kubestow.api.cluster import Cluster
 from kubestow.api.dra import ResourceSlice
-from kubestow.api.fingerprint import FINGERPRINT
 from kubestow.api.kind import Kind
+from kubestow.api.kinds import CSI_NODE
 from kubestow.api.meta import Object, ObjectMeta
-from kubestow.api.node import HOSTNAME, Node, NodeSpec, NodeStatus
-from kubestow.api.node_group import DEFAULT_PLATFORM, LearnedTemplate, NodeGroup, NodeTemplate
-from kubestow.api.nrt_attributes import MEMORY_GROUP, POD_HOLDINGS
+from kubestow.api.node import HOSTNAME, ZONE, Node, NodeSpec, NodeStatus
+from kubestow.api.node_group import ARCH, DEFAULT_PLATFORM, OS, LearnedTemplate, NodeGroup, NodeTemplate
 from kubestow.api.pod import Pod
-from kubestow.api.pod_traits import is_daemon, is_mirror
 from kubestow.api.quantity import quantity
-from kubestow.api.resources import PODS
-from kubestow.api.topology import NodeResourceTopology
-from kubestow.engine.dra.pools import gather, pool_id
+from kubestow.api.resources import PODS, STORAGE
+from kubestow.engine.dra.pools import pool_id
+from kubestow.engine.scaling.groups.labels import CAPACITY_TYPES, INSTANCE_TYPE, follows_zone, is_location
+from kubestow.engine.scaling.groups.members import Observed, is_own_name, unused
 from kubestow.engine.scaling.groups.node_readiness import lasting_taints
+from kubestow.engine.scaling.groups.other_nodes import OtherNodes, lowest_limits
 from kubestow.engine.scaling.options import ScalingOptions
 from kubestow.engine.snapshot import NodeInfo
 
 _DEFAULT_ALLOCATABLE = {PODS: quantity(110)}
-_ABOUT_PODS = (POD_HOLDINGS, MEMORY_GROUP, FINGERPRINT)
+
+UnknownLabels = Mapping[str, frozenset[str | None]]
+"""For each label, the values that it may have, with None if it may be missing. With none at all, it may have any."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,11 +34,23 @@ class Template:
     """A member's static pods, and its pods of DaemonSets that are not in the input."""
     objects: Mapping[Kind[Object], Object] = field(default_factory=dict)
     """A member's objects of the kinds that are `per_node`, such as its CSINode."""
+    members: int = 0
+    """How many members it was made from."""
+    unknown_labels: UnknownLabels = field(default_factory=dict)
+    """`empty` lacks these."""
+    name_labels: tuple[str, ...] = ()
+    """The labels besides the host name whose value is the node's name."""
+    inherited_taints: frozenset[str] = frozenset()
+    """The keys of the taints that are not declared."""
+    borrowed: frozenset[str] = frozenset()
+    """The resources and kinds that are taken from nodes outside the group."""
 
     def node(self, name: str) -> NodeInfo:
         """A new node, without pods."""
         node = self.empty.node
-        metadata = node.metadata.replace(name=name, labels=node.labels | {HOSTNAME: name})
+        metadata = node.metadata.replace(
+            name=name, labels=node.labels | dict.fromkeys((HOSTNAME, *self.name_labels), name)
+        )
         return NodeInfo(node.replace(metadata=metadata), self.slices(name), topology=self.empty.topology)
 
     def slices(self, name: str) -> list[ResourceSlice]:
@@ -61,59 +75,69 @@ class Template:
 
 
 def make_template(
-    group: NodeGroup, member: NodeInfo | None, pods: Sequence[Pod], cluster: Cluster, options: ScalingOptions
+    group: NodeGroup, observed: Observed | None, others: OtherNodes, cluster: Cluster, options: ScalingOptions
 ) -> Template | None:
-    """Each part from the first that has it: the declaration, a healthy member, what was learned, the provider."""
+    """Each fact from the first that has it: the declaration, members or what was learned, the provider, other nodes."""
     declared, learned = group.spec.template, group.learned or LearnedTemplate()
-    seen = learn(member, pods, cluster, options) if member else learned
-    hinted = group.provider.template if group.provider else NodeTemplate()
-    real = seen.node or hinted.node
-    if not (source := declared.node or real):
+    observed = observed or Observed(learned)
+    seen, hinted = observed.common, group.provider.template if group.provider else NodeTemplate()
+    if not (declared.node or seen.node or hinted.node):
         return None
-    platform = {key: real.labels.get(key, value) if real else value for key, value in DEFAULT_PLATFORM.items()}
-    allocatable = _DEFAULT_ALLOCATABLE | source.allocatable
+    own, real = declared.node or Node(), seen.node or hinted.node or Node()
+    located = {key: value for key, value in hinted.node.labels.items() if is_location(key)} if hinted.node else {}
+    pinned = located | own.labels | group.spec.node_selector
+    same_type = not _contradicts(pinned, real, (INSTANCE_TYPE, OS, ARCH))
+    labels = DEFAULT_PLATFORM | _inherited_labels(real, pinned, same_type=same_type) | pinned
+    if ZONE in labels and not (observed.members and real.labels.get(ZONE) == labels[ZONE]):
+        labels = others.labels_of_zone(labels[ZONE]) | labels
+    inherited = real if same_type else Node()
+    allocatable = _DEFAULT_ALLOCATABLE | inherited.allocatable | own.allocatable
+    members = observed.members if same_type else ()
+    objects, borrowed = cluster.of_node(observed.members[0].name) if observed.members else {}, set()
+    if not members and STORAGE not in allocatable and (size := others.ephemeral_storage(labels.get(INSTANCE_TYPE, ""))):
+        allocatable[STORAGE] = size
+        borrowed.add(STORAGE)
+    if csi_node := lowest_limits(cluster.csi_nodes.get(each.name) for each in members):
+        objects[CSI_NODE] = csi_node
+    elif cluster.csi_nodes and (csi_node := others.csi_node(labels.get(INSTANCE_TYPE, ""))):
+        objects[CSI_NODE] = csi_node
+        borrowed.add(CSI_NODE.name)
+    declared_taints = {each.key for each in own.spec.taints}
+    taints = tuple(each for each in lasting_taints(inherited, options) if each.key not in declared_taints)
     node = Node(
-        ObjectMeta(group.name, labels=platform | source.labels | group.spec.node_selector),
-        NodeSpec(taints=lasting_taints(source, options)),
-        NodeStatus(source.status.capacity or allocatable, allocatable),
+        ObjectMeta(group.name, labels=labels),
+        NodeSpec(taints=lasting_taints(own, options) + taints),
+        NodeStatus(allocatable | inherited.capacity | own.capacity, allocatable),
     )
     topology = declared.topology or seen.topology or learned.topology
     slices = declared.resource_slices or seen.resource_slices or hinted.resource_slices
+    locations = {key for key in (*real.labels, *observed.varying_labels) if is_location(key)}
+    unknown = {
+        **observed.varying_labels,
+        **dict.fromkeys(locations if members else locations | others.location_labels, frozenset[str | None]()),
+    }
     return Template(
-        NodeInfo(node, slices, topology=_unused(topology) if topology else None),
+        NodeInfo(node, slices, topology=unused(topology) if topology else None),
         seen.pods,
-        cluster.of_node(member.name) if member else {},
+        objects,
+        members=len(members),
+        unknown_labels={key: values for key, values in unknown.items() if key not in labels},
+        name_labels=tuple(key for key in labels if key not in pinned and is_own_name(key, real)),
+        inherited_taints=frozenset(each.key for each in taints),
+        borrowed=frozenset(borrowed),
     )
 
 
-def learn(member: NodeInfo, pods: Sequence[Pod], cluster: Cluster, options: ScalingOptions) -> LearnedTemplate:
-    """The member as it was when new, without what changes as it runs."""
-    node = member.node
-    node_pods = [pod for pod in pods if not pod.terminating and (is_mirror(pod) or _is_unlisted_daemon(pod, cluster))]
-    return LearnedTemplate(
-        Node(
-            ObjectMeta(node.name, labels=node.labels),
-            NodeSpec(taints=lasting_taints(node, options)),
-            NodeStatus(node.status.capacity, node.allocatable),
-        ),
-        _unused(member.topology) if member.topology else None,
-        tuple(ResourceSlice(spec=each.spec) for pool in gather(member.slices) for each in pool.slices),
-        tuple(Pod(pod.metadata.replace(uid="", resource_version=""), pod.spec) for pod in node_pods),
-    )
+def _contradicts(pinned: Mapping[str, str], node: Node, keys: Iterable[str]) -> bool:
+    return any(pinned[key] != node.labels[key] for key in keys if key in pinned and key in node.labels)
 
 
-def _is_unlisted_daemon(pod: Pod, cluster: Cluster) -> bool:
-    owner = pod.metadata.controller
-    return is_daemon(pod) and not (owner and f"{pod.namespace}/{owner.name}" in cluster.daemon_sets)
-
-
-def _unused(topology: NodeResourceTopology) -> NodeResourceTopology:
-    zones = [
-        zone.replace(
-            attributes=tuple(each for each in zone.attributes if each.name not in _ABOUT_PODS),
-            resources=tuple(each.replace(available=each.allocatable) for each in zone.resources),
-        )
-        for zone in topology.zones
-    ]
-    attributes = tuple(each for each in topology.attributes if each.name not in _ABOUT_PODS)
-    return topology.replace(metadata=ObjectMeta(), attributes=attributes, zones=tuple(zones))
+def _inherited_labels(real: Node, pinned: Mapping[str, str], *, same_type: bool) -> dict[str, str]:
+    """Without its rack, and without what belongs to another zone or kind of machine than the group declares."""
+    other_zone, other_capacity = _contradicts(pinned, real, [ZONE]), _contradicts(pinned, real, CAPACITY_TYPES)
+    return {
+        key: value
+        for key, value in real.labels.items()
+        if not (is_location(key) or (other_zone and follows_zone(key)) or (other_capacity and key in CAPACITY_TYPES))
+        and (same_type or follows_zone(key) or key in (OS, ARCH, *CAPACITY_TYPES))
+    }

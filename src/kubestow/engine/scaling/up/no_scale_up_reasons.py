@@ -7,6 +7,7 @@ from kubestow.engine.framework.filter_result import FilterResult
 from kubestow.engine.scaling.groups.limits import LimitUsage, exceeded
 from kubestow.engine.scaling.groups.node_groups import NodeGroups
 from kubestow.engine.scaling.up.offerings import NodeCounts, Offering, add_nodes
+from kubestow.engine.scaling.up.unknowns import unknowns_for
 from kubestow.engine.scheduling.handle import Handle
 
 _MOST_GROUPS_IN_DETAIL = 20
@@ -50,7 +51,10 @@ def _reasons(
         for row in samples.keys() & rows.tolist():
             detail = check.filter.detail(row) if check and detailed else None
             remedy = check.filter.remedy(row) if check and detail else None
-            reasons[samples[row].group.name].append(f"{detail}. To fit: {remedy}" if remedy else detail or reason)
+            plugin, template = check.plugin if check else "", samples[row].template
+            unknowns = list(unknowns_for(filtered.pod, template, plugin, node_groups.cluster))
+            advice = [f"To fit: {remedy}"] if remedy and (not unknowns or plugin == "TaintToleration") else []
+            reasons[samples[row].group.name].append(". ".join([detail or reason, *advice, *unknowns]))
     for row, offering in samples.items():
         if filtered.feasible[row]:
             limit = exceeded(offering.usage, headroom)

@@ -20,6 +20,7 @@ from kubestow.engine.scaling.up.local_search import LocalSearch, cost_of
 from kubestow.engine.scaling.up.offerings import NodeCounts, Offering, add_nodes, needs_of, offerings_of
 from kubestow.engine.scaling.up.pricing import Pricing, Tiers
 from kubestow.engine.scaling.up.solver import cover
+from kubestow.engine.scaling.up.unknowns import warn_of_assumptions
 from kubestow.engine.scheduling.handle import Handle
 from kubestow.engine.scheduling.placer import Placement, Placer
 
@@ -79,6 +80,7 @@ class ScaleUp:
             best = self._replay(best.counts if best else NodeCounts(), pods)
         snapshot.commit()
         self._applied = None
+        warn_of_assumptions({name: offering.template for name, offering in best.nodes.items()}, snapshot)
         return best
 
     def _decide(self, pods: Sequence[Pod]) -> ScaleUpResult | None:

@@ -3,19 +3,22 @@
 import copy
 import dataclasses
 from collections.abc import Mapping, Sequence
+from itertools import chain
 
 import numpy as np
 
 from kubestow.api.meta import ObjectMeta, digest
-from kubestow.api.node_group import NodeGroup
+from kubestow.api.node_group import NodeGroup, NodeGroupSpec
 from kubestow.api.pod import Pod, Volume
 from kubestow.api.pod_traits import without_pod_affinity
 from kubestow.api.scheduler_config import PluginEntry, PluginSet, Profile
 from kubestow.engine.framework.interface import Filter, Plugin
 from kubestow.engine.plugins.fixed import Fixed
+from kubestow.engine.scaling.groups.members import observe
 from kubestow.engine.scaling.groups.node_groups import NodeGroups
 from kubestow.engine.scaling.groups.templates import make_template
 from kubestow.engine.scaling.up.offerings import NodeCounts, Offering, add_nodes, group_of_added
+from kubestow.engine.scaling.up.unknowns import UnknownLabelsFilter
 from kubestow.engine.scheduling.handle import Handle
 from kubestow.engine.snapshot import NodeInfo, PodInfo, Snapshot
 
@@ -47,16 +50,26 @@ class TemplateMismatchFilter(Plugin):
 
 
 def with_mismatch_filter(handle: Handle, mismatches: Mapping[str, Sequence[str]], node_groups: NodeGroups) -> Handle:
+    """With the filters for templates that are wrong or incomplete, where some pod needs them."""
+    if mismatches:
+        handle = _with_filter(handle, TemplateMismatchFilter(mismatches, node_groups))
+    cluster, unknown = node_groups.cluster, UnknownLabelsFilter(node_groups)
+    if unknown.concerns(chain(cluster.pending.values(), *(each.new for each in cluster.rollouts))):
+        handle = _with_filter(handle, unknown)
+    return handle
+
+
+def _with_filter(handle: Handle, plugin: Plugin) -> Handle:
     """The filter is no plugin of the scheduler, so it also runs in profiles that disable `*`."""
 
     def enabling(profile: Profile) -> Profile:
         filters = profile.plugins.get("filter", PluginSet())
-        filters = filters.replace(enabled=(*filters.enabled, PluginEntry(TemplateMismatchFilter.name)))
+        filters = filters.replace(enabled=(*filters.enabled, PluginEntry(plugin.name)))
         return profile.replace(plugins=profile.plugins | {"filter": filters})
 
     configured = copy.copy(handle)
     configured.config = handle.config.replace(profiles=tuple(map(enabling, handle.config.profiles)))
-    return configured.with_plugins(TemplateMismatchFilter(mismatches, node_groups))
+    return configured.with_plugins(plugin)
 
 
 def _alone(pod: Pod) -> Pod:
@@ -75,12 +88,12 @@ def fitting_none(
 ) -> list[Pod]:
     """The pods that none of these members would take even if it were empty."""
     shared = {key: each for key, each in node_groups.cluster.slices.items() if not each.spec.node_name}
-    counts = NodeCounts()
+    counts, cluster, options = NodeCounts(), node_groups.cluster, node_groups.options
     for member in members:
         group = node_groups.group_of[member.name]
-        if template := make_template(
-            NodeGroup(ObjectMeta(group.name)), member, (), node_groups.cluster, node_groups.options
-        ):
+        itself = NodeGroup(ObjectMeta(group.name), NodeGroupSpec(node_selector=member.node.labels))
+        observed = observe([member], {}, cluster, options)
+        if template := make_template(itself, observed, node_groups.other_nodes, cluster, options):
             counts[Offering(group, template, {})] = 1
     with handle.using(
         Snapshot(dataclasses.replace(node_groups.cluster, nodes={}, bound={}, pending={}, slices=shared))
