@@ -53,7 +53,10 @@ class ProviderFacts(Struct, frozen=True):
     target_size: Size = 0
     template: NodeTemplate = NodeTemplate()
     revision: str = ""
+    revision_details: str = ""
     nodes: tuple[str, ...] = ()
+    unaccounted: tuple[str, ...] = ()
+    """Nodes that are known to be of the group, and that the provider does not list here and only here."""
     awaited: Size = 0
     """Machines that have been asked for, have no node yet, and still have time to get one."""
 
@@ -76,6 +79,8 @@ class Deletion(Struct, frozen=True):
     time: Time
     node: str = ""
     outcome: Literal["Unknown", "Accepted", "Ignored"] = "Unknown"
+    target_size: Size | None = None
+    """What the deletion lowers it to."""
 
 
 class BackOff(Struct, frozen=True):
@@ -100,6 +105,8 @@ class NodeGroupStatus(Struct, frozen=True):
     declaration: Declaration | None = None
     learned: LearnedTemplate | None = None
     last_scale_up: ScaleUpRecord | None = None
+    last_complete: Time | None = None
+    """When the whole target size last had nodes. It is brought up to date only while some are missing."""
     last_repack: Time | None = None
     deletions: tuple[Deletion, ...] = ()
     back_off: BackOff | None = None

@@ -8,12 +8,13 @@ from kubestow.api.meta import Object
 from kubestow.api.node import Node
 from kubestow.api.node_group import Deletion
 from kubestow.api.pod import Pod
-from kubestow.autoscaler.clocks import Clock
+from kubestow.autoscaler.clocks import Clock, Stopwatch
+from kubestow.autoscaler.groups import shrink_rule
 from kubestow.autoscaler.groups.group_state import GroupState
 from kubestow.autoscaler.groups.node_group_store import NODE_GROUPS, NodeGroupStore
 from kubestow.autoscaler.provider import Busy, Machine, Provider
 from kubestow.autoscaler.settings import AutoscalerSettings
-from kubestow.kube.client import Client
+from kubestow.kube.client import Client, decoder
 from kubestow.kube.events import Recorder
 from kubestow.kube.resources import NODES, PODS
 
@@ -56,15 +57,9 @@ class AutoscalingContext:
 
     async def delete(self, group: GroupState, machines: Sequence[Machine]) -> None:
         """The only way in which a machine is deleted. After a failure other than Busy, the record stays."""
-        if why := group.no_deletion:
-            raise Busy(why)
-        if not group.is_settled:
-            raise Busy("an earlier change to the group has yet to show")
-        if len(machines) > group.above_minimum:
-            raise Busy("the group would fall below its minimum size")
-        self.guard()
-        before = group.status.deletions
-        records = tuple(Deletion(each.id, self.clock.now(), each.node or "") for each in machines)
+        await self._permit(group, machines)
+        before, size = group.status.deletions, group.provider_group.target_size - len(machines)
+        records = tuple(Deletion(each.id, self.clock.now(), each.node or "", target_size=size) for each in machines)
         group.update(deletions=before + records)
         await self.save(group)
         self.guard()
@@ -77,3 +72,20 @@ class AutoscalingContext:
             raise
         group.update(deletions=before + tuple(each.replace(outcome="Accepted") for each in records))
         await self.save(group)
+
+    async def withdraw(self, group: GroupState, count: int) -> None:
+        """The only way in which requests that no machine has answered are taken back."""
+        await self._permit(group, withdrawn=count)
+        group.memory.expected_size, group.memory.withdrawn = 0, Stopwatch(self.clock)
+        await self.provider.resize(group.provider_group, -count)
+
+    async def _permit(self, group: GroupState, machines: Sequence[Machine] = (), withdrawn: int = 0) -> None:
+        """Raises Busy or Halt unless the group may shrink so."""
+        if why := shrink_rule.refusal(group, machines, withdrawn):
+            raise Busy(why)
+        if withdrawn or not all(each.node or each.error for each in machines):
+            # No taint keeps pods off a machine that has registered since the cache was read.
+            names = {each.name for each in await self.client.list(NODES, decoder(Object))}
+            if new := names - group.nodes.keys():
+                raise Busy(f"node {min(new)} has just registered")
+        self.guard()

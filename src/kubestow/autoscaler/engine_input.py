@@ -62,7 +62,7 @@ def _max_size(group: GroupState) -> int:
 def _options_for(group: GroupState, options: ScalingOptions) -> ScalingOptions:
     return dataclasses.replace(
         options,
-        provision_time=group.options.provision_time,
+        provision_time=group.options.startup_time or group.options.provision_time,
         utilization_threshold=group.options.utilization_threshold,
         gpu_utilization_threshold=group.options.gpu_utilization_threshold,
     )

@@ -9,6 +9,7 @@ import logging
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from datetime import timedelta
 from typing import Any, NoReturn
 
 from kubestow.api import kinds
@@ -17,9 +18,11 @@ from kubestow.api.errors import InputError
 from kubestow.api.node_group import NodeGroup
 from kubestow.api.pod import Pod
 from kubestow.autoscaler import engine_input, metrics, scale_up
+from kubestow.autoscaler.clocks import Stopwatch
 from kubestow.autoscaler.context import AutoscalingContext, Halt
 from kubestow.autoscaler.groups import template_cache
 from kubestow.autoscaler.groups.group_state import GroupMemory, GroupState
+from kubestow.autoscaler.groups.unmatched_nodes import GroupLookup, unmatched_nodes
 from kubestow.autoscaler.health import unhealthy_reason, unready_nodes
 from kubestow.autoscaler.other_autoscalers import find_other_autoscalers
 from kubestow.autoscaler.provider import ProviderError, ProviderGroup
@@ -43,6 +46,8 @@ _QUIET_SECONDS, _LONGEST_BATCH_SECONDS = 0.3, 1.0
 _SOON_SECONDS = 1.0
 _MAX_DRAINS_SIMULATED = 30
 _MAX_INTERVALS_WITHOUT_SCAN = 6
+# Failures that end within this time leave scale-down as it was. After longer, nodes may have been used unseen.
+_SHORT_HALT = timedelta(minutes=2)
 
 
 @dataclass
@@ -84,6 +89,8 @@ class Loop:
         self._memories: dict[str, GroupMemory] = {}
         self._removals, self._repacker = Removals(context, self._woken.set), Repacker(context)
         self._last_scan = self._clock.monotonic()
+        self._halted: Stopwatch | None = None
+        self._lookup = GroupLookup(context.provider, self._clock)
         self._scale_downs: list[dict[str, Any]] = []
         self.report = StatusReport(context)
 
@@ -107,7 +114,7 @@ class Loop:
                     soon = await self._try_pass()
                 await self._wait(soon)
         finally:
-            await self._removals.halt("the autoscaler is stopping")
+            await self._removals.abort_all("the autoscaler is stopping")
 
     async def _wait(self, soon: bool) -> None:
         interval = self._settings.scan_interval.total_seconds()
@@ -121,12 +128,17 @@ class Loop:
         try:
             if why := self._context.halt_reason():
                 raise Halt(why)
-            return await self._pass()
+            soon, self._halted = await self._pass(), None
+            return soon
         except Exception as error:
             if not isinstance(error, Halt | KubeError | ProviderError | InputError):
                 log.exception("The pass failed")
             why, first = str(error) or repr(error), not self.report.document["halted"]
-            await self._removals.halt(why)
+            self._halted = self._halted or Stopwatch(self._clock)
+            if lasting := self._halted.elapsed > _SHORT_HALT:
+                self._removals.forget_verdicts()
+            if lasting or not isinstance(error, KubeError | ProviderError):
+                await self._removals.abort_all(why)
             self._scale_downs = []
             self.report.halted(why, filter(engine_input.is_unschedulable, self._cache.objects(kinds.POD).values()))
             return first or "groups" not in self.report.document
@@ -165,20 +177,23 @@ class Loop:
     async def _observe(self) -> _Observed:
         context, now = self._context, self._clock.now()
         declared = await context.store.read()
+        if self._removals.active:
+            await self._removals.abort_opted_out(declared)
         self._cache.apply()
         cluster = self._cache.cluster()
         going = {each.node for group in declared for each in group.status.deletions if each.outcome != "Ignored"}
+        deleted = frozenset(going)
         try:
             listed = await context.provider.groups(cluster.nodes)
             going |= {m.node for each in listed for m in each.machines if m.node and (m.deleting or m.marked)}
         finally:
             await self._removals.remove_stale_taints(cluster.nodes, going)
         others = await find_other_autoscalers(context.client, self._settings.cluster_autoscaler_namespace, now)
-        groups = []
+        groups, unmatched = [], unmatched_nodes(listed, cluster.nodes, deleted)
         for provided, own in await self._pair(listed, declared):
             memory = self._memories.setdefault(provided.id, GroupMemory(self._clock))
             group = GroupState(own, provided, memory, self._settings, now)
-            group.reconcile(cluster.nodes)
+            group.reconcile(cluster.nodes, unmatched)
             if own.metadata.uid or group.members:  # any other may be another cluster's
                 await self._removals.spare(group)
             if not (own.metadata.uid or self._settings.dry_run):
@@ -186,6 +201,7 @@ class Loop:
             conflict = others.at_work_on(provided.id, (cluster.nodes[name] for name in group.members))
             group.blocked_reason = group.blocked_reason or ("" if self._settings.dry_run else conflict)
             if own.spec.scale_up:
+                group.resolve_possible_members(await self._lookup.groups_of(group.possible_members))
                 scale_up.note_failures(context, group)
             groups.append(group)
         self._memories = {group.provider_group.id: group.memory for group in groups}
@@ -263,10 +279,11 @@ class Loop:
     ) -> ScaleRequest:
         changing = self._removals.active or model.node_groups.upcoming
         repackable = frozenset[str]() if changing else self._repacker.repackable(observed.groups)
+        bound = observed.cluster.bound
         return ScaleRequest(
             closed=closed,
             template_mismatches=engine_input.template_mismatches(observed.groups),
-            removable=self._removals.due_for_scan(scope.eligible) if scope.scan else scope.rechecked,
+            removable=self._removals.due_for_scan(scope.eligible, bound) if scope.scan else scope.rechecked,
             max_drains=None if scope.rechecked else _MAX_DRAINS_SIMULATED,
             repackable=repackable - {pod.status.nominated_node_name for pod in observed.cluster.pending.values()},
         )

@@ -35,11 +35,11 @@ _BUILT_IN = {
 
 
 class ProviderError(Exception):
-    """The call failed. After a failure to grow, the group backs off."""
+    """The call was refused. After a failure to grow, the group backs off."""
 
 
 class Busy(ProviderError):
-    """Nothing was changed, and the call may work in a moment."""
+    """Nothing was changed, and the call may work in a moment, as when it was throttled."""
 
 
 class NoAnswer(ProviderError):
@@ -55,6 +55,8 @@ class GroupOptions:
     unneeded_time: timedelta = timedelta(minutes=10)
     unready_time: timedelta = timedelta(minutes=20)
     provision_time: timedelta = ScalingOptions.provision_time
+    startup_time: timedelta | None = None
+    """How long a registered node may take to get ready. Unset: `provision_time`."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -93,21 +95,33 @@ class ProviderGroup:
     """What a new node will be like, as far as the provider knows. None keeps the last answer."""
     revision: str = ""
     """Changes when new machines may differ from old ones in ways that `template` does not show."""
+    revision_details: str = ""
+    """The same, for facts that are not always known: a change from or to the empty text is none."""
     options: GroupOptions | None = None
+    error: str = ""
+    """Why the part of `target_size` that has no machine will get none. Only a failure since the last increase."""
     unusable: str = ""
     """Why nothing may be done to the group."""
     no_removal: str = ""
-    """Why `delete` could hit another machine than the one that is named."""
+    """Why `delete` could hit another machine than the one that is named. The size is then never lowered."""
 
 
 class Provider(Protocol):
-    """Calls come one at a time, and raise ProviderError. `group` is from the last answer of `groups`."""
+    """Calls come one at a time, and raise ProviderError. `group` is from the last answer of `groups`.
+
+    A provider never repeats a write whose outcome is unknown: it raises NoAnswer. `groups` must show a change within
+    --provider-settle-time, and must not then go back to an older state.
+    """
 
     async def groups(self, nodes: Mapping[str, Node]) -> Sequence[ProviderGroup]:
         """All groups as they are now. `nodes` are the cluster's, by name. It must change nothing."""
 
     async def resize(self, group: ProviderGroup, change: int) -> None:
-        """Change the target size. A negative change takes back requests that no machine has answered."""
+        """Change the target size. A negative change takes back requests that no machine has answered.
+
+        Raise Busy if that would now delete a machine. A cloud that takes the new size, and not the change, must be
+        read again first: an increase from a stale `target_size` could lower it.
+        """
 
     async def delete(self, group: ProviderGroup, machines: Sequence[Machine]) -> None:
         """Delete exactly these machines, and lower the target size by as many."""
@@ -115,6 +129,13 @@ class Provider(Protocol):
     async def spare(self, group: ProviderGroup, machine: Machine) -> None:
         """Undo an unfinished `delete` of a `marked` machine. A provider that marks none need not have this."""
         return
+
+    async def group_of(self, node: Node) -> str | None:
+        """For a node that `groups` does not list: the ID of its group, be that listed or not. None if unknown.
+
+        While such a node might be of a group, none of that group's requests is taken back.
+        """
+        return None
 
 
 def names_by_provider_id(nodes: Mapping[str, Node]) -> dict[str, str]:

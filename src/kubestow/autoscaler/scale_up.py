@@ -6,6 +6,7 @@ from kubestow.api.node_group import ScaleUpRecord
 from kubestow.api.text import counted, some
 from kubestow.autoscaler import metrics
 from kubestow.autoscaler.context import AutoscalingContext
+from kubestow.autoscaler.groups import shrink_rule
 from kubestow.autoscaler.groups.group_state import GroupState
 from kubestow.autoscaler.provider import Busy, NoAnswer, ProviderError
 from kubestow.engine.scaling.groups.node_groups import TOPOLOGY, NodeGroups
@@ -19,11 +20,12 @@ _FAILED, _TIMED_OUT = "FailedToScaleUpGroup", "ScaleUpTimedOut"
 async def increase_size(context: AutoscalingContext, group: GroupState, count: int) -> bool:
     """Whether the provider agreed. The size is stored first, and counts as asked for until the provider shows it."""
     count = min(count, group.headroom, context.settings.max_nodes_per_scale_up)
-    if count < 1 or group.no_scale_up or group.unconfirmed_size is not None:
+    if count < 1 or group.no_scale_up or group.is_in_doubt:
         return False
     context.guard()
     before, size = group.status.last_scale_up, group.size + count
     group.update(last_scale_up=ScaleUpRecord(context.clock.now(), size))
+    group.update(last_complete=group.memory.last_complete or group.status.last_complete)
     await context.save(group)
     context.guard()
     try:
@@ -56,13 +58,14 @@ def note_failures(context: AutoscalingContext, group: GroupState) -> None:
         each.id: (_FAILED, each.error) if each.error else (_TIMED_OUT, f"machine {each.id} has not registered in time")
         for each in group.stuck
     }
-    if group.unanswered:
-        failures[""] = _TIMED_OUT, f"{counted(group.unanswered, 'machine')} did not appear in time"
     if new := [failure for key, failure in failures.items() if key not in memory.known_failures]:
         _fail(context, group, *new[0])
+    elif group.unanswered > memory.known_unanswered:
+        error, missing = group.provider_group.error, counted(group.unanswered, "machine")
+        _fail(context, group, _FAILED if error else _TIMED_OUT, error or f"{missing} did not appear in time")
     elif group.size < memory.expected_size:
         _fail(context, group, _FAILED, f"the provider agreed to a size of {memory.expected_size}, but has {group.size}")
-    memory.known_failures = set(failures)
+    memory.known_failures, memory.known_unanswered = set(failures), group.unanswered
     if not group.awaited or group.size < memory.expected_size:
         memory.expected_size = 0
 
@@ -79,15 +82,10 @@ def note_late_nodes(context: AutoscalingContext, group: GroupState, node_groups:
 
 async def repair(context: AutoscalingContext, group: GroupState) -> bool:
     """Take back one scale-up that has failed, if there is one. Returns whether that was done."""
-    if not group.declared.spec.scale_up or group.blocked_reason or not group.is_settled:
-        return False
-    withdrawn = min(group.unanswered, group.provider_group.target_size - group.declared.bounded_spec.min_size)
+    withdrawn = group.withdrawable
     try:
-        if withdrawn > 0:
-            context.guard()
-            group.memory.missing.update(())
-            group.memory.expected_size = 0
-            await context.provider.resize(group.provider_group, -withdrawn)
+        if withdrawn and not shrink_rule.refusal(group, withdrawn=withdrawn):
+            await context.withdraw(group, withdrawn)
             log.info("Took back a request", extra={"group": group.name, "machines": withdrawn})
         elif stuck := group.disposable:
             await context.delete(group, stuck)

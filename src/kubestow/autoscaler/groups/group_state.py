@@ -3,6 +3,7 @@
 It has the part of Cluster Autoscaler's clusterstate/clusterstate.go.
 """
 
+import dataclasses
 from collections.abc import Mapping
 from datetime import datetime
 from typing import Any
@@ -10,7 +11,6 @@ from typing import Any
 from kubestow.api.node import Node
 from kubestow.api.node_group import (
     BackOff,
-    Declaration,
     Deletion,
     NodeGroup,
     NodeGroupSpec,
@@ -18,20 +18,32 @@ from kubestow.api.node_group import (
     NodeTemplate,
     ProviderFacts,
 )
-from kubestow.autoscaler.clocks import Clock, Durations
+from kubestow.autoscaler.clocks import Clock, Durations, Requests, Stopwatch
+from kubestow.autoscaler.groups import shrink_rule
+from kubestow.autoscaler.groups.declaration import steady_template, with_facts
+from kubestow.autoscaler.groups.unmatched_nodes import is_reporting, may_be_member, unmatched_nodes
 from kubestow.autoscaler.provider import GroupOptions, Machine, ProviderGroup
 from kubestow.autoscaler.settings import AutoscalerSettings
 from kubestow.manifests.apiserver.validation import InvalidObject, check_amounts
+
+# The engine makes up a node for each awaited machine. Kubernetes supports no more nodes than this.
+_MOST_AWAITED = 5000
 
 
 class GroupMemory:
     """What is kept of a group from one pass to the next, and may be lost in a restart."""
 
     def __init__(self, clock: Clock) -> None:
-        self.unregistered, self.missing, self.observed_template = Durations(clock), Durations(clock), Durations(clock)
+        self.unregistered, self.requests = Durations(clock), Requests(clock)
+        self.observed_template, self.other_zone = Durations(clock), Durations(clock)
+        self.registered: set[str] = set()
+        self.last_complete: datetime | None = None
+        self.withdrawn: Stopwatch | None = None
+        """Since requests were last taken back."""
         self.upcoming: set[str] = set()
         self.known_failures: set[str] = set()
-        """The failures that the group has backed off for."""
+        """The stuck machines that the group has backed off for."""
+        self.known_unanswered = 0
         self.expected_size = 0
         """What the provider has agreed to, while the machines are upcoming."""
 
@@ -47,6 +59,8 @@ class GroupState:
         settings: AutoscalerSettings,
         now: datetime,
     ) -> None:
+        if len(machines := {each.id: each for each in group.machines}) < len(group.machines):
+            group = dataclasses.replace(group, machines=tuple(machines.values()))  # pages of a list can overlap
         self.declared, self.provider_group, self.memory = declared, group, memory
         self.name = declared.name
         self.options: GroupOptions = group.options or settings.defaults
@@ -63,6 +77,12 @@ class GroupState:
         self.members: dict[str, Machine] = {}
         """By node name."""
         self.leaving: set[str] = set()
+        self.nodes: Mapping[str, Node] = {}
+        """The cluster's."""
+        self.unaccounted: set[str] = set()
+        """Nodes that are known to be of the group, and that the provider does not list here and only here."""
+        self.possible_members: dict[str, Node] = {}
+        """Nodes that no group lists, and that may be the ones that this group is short of."""
         self.size = group.target_size
         self.stuck: list[Machine] = []
         """Machines that have failed to start, or have never registered and are out of time."""
@@ -71,17 +91,29 @@ class GroupState:
         self.awaited = 0
         """Machines that have not registered, and still have time to."""
 
-    def reconcile(self, nodes: Mapping[str, Node]) -> None:
-        """Match the provider's machines with the nodes, and bring the status and the memory up to date."""
-        group = self.provider_group
+    def reconcile(self, nodes: Mapping[str, Node], unmatched: Mapping[str, Node] | None = None) -> None:
+        """Match the provider's machines with the nodes, and bring the status and the memory up to date.
+
+        `unmatched` is from `unmatched_nodes`. Without it, this group is taken to be the only one.
+        """
+        group, self.nodes = self.provider_group, nodes
         self._review_records(nodes)
         asked = {each.machine for each in self.status.deletions if each.outcome != "Ignored"}
         self.staying = [each for each in group.machines if not each.deleting and each.id not in asked]
         self.members = {each.node: each for each in group.machines if each.node and each.node in nodes}
         self.leaving = self.members.keys() - {each.node for each in self.staying}
         self.size = max(group.target_size, self.unconfirmed_size or 0)
-        self.awaited = self._count_awaited()
+        self._account_for(unmatched_nodes([group], nodes) if unmatched is None else unmatched)
+        self.awaited = min(self._count_awaited(), _MOST_AWAITED)
         self._note_facts()
+
+    def resolve_possible_members(self, groups: Mapping[str, str]) -> None:
+        """Take the provider's word for which group each of these nodes is of."""
+        own = {name for name in self.possible_members if groups.get(name) == self.provider_group.id}
+        self.possible_members = {name: node for name, node in self.possible_members.items() if name not in groups}
+        if own:
+            self.unaccounted |= own
+            self._note_facts()
 
     @property
     def status(self) -> NodeGroupStatus:
@@ -103,6 +135,14 @@ class GroupState:
         return max(0, min(self.provider_group.target_size, len(self.staying)) - self.declared.bounded_spec.min_size)
 
     @property
+    def withdrawable(self) -> int:
+        return max(0, min(self.unanswered, self.provider_group.target_size - self.declared.bounded_spec.min_size))
+
+    @property
+    def may_scale_down(self) -> bool:
+        return self._settings.scale_down and self.declared.spec.scale_up and self.declared.spec.scale_down
+
+    @property
     def no_scale_up(self) -> str:
         """Why the group must not scale up."""
         if not self.declared.spec.scale_up:
@@ -115,22 +155,28 @@ class GroupState:
     @property
     def no_deletion(self) -> str:
         """Why no machine may be deleted here, not even one that is stuck."""
-        if ignored := next((each for each in self.status.deletions if each.outcome == "Ignored"), None):
-            return f"the provider agreed to delete {ignored.machine}, and did not"
-        return self.blocked_reason or self.provider_group.no_removal
+        return shrink_rule.group_refusal(self)
 
     @property
     def disposable(self) -> list[Machine]:
         """The stuck machines that may be deleted."""
-        return self.stuck[: self.above_minimum] if self.declared.spec.scale_up and not self.no_deletion else []
+        return [each for each in self.stuck if not shrink_rule.refusal(self, [each])][: self.above_minimum]
+
+    @property
+    def is_in_doubt(self) -> bool:
+        """Whether a call may yet change the target size. Another change would hide whether it has."""
+        doubtful = {each.machine for each in self.status.deletions if each.outcome == "Unknown"}
+        return self.unconfirmed_size is not None or any(
+            each.id in doubtful and not each.deleting for each in self.provider_group.machines
+        )
 
     @property
     def is_settled(self) -> bool:
-        """Whether every earlier call has had its effect, so that a deletion cannot lower the size twice."""
-        doubtful = {each.machine for each in self.status.deletions if each.outcome == "Unknown"}
+        """Whether every earlier call has had its effect, so that none can lower the size twice."""
+        withdrawn = self.memory.withdrawn
         return (
-            self.unconfirmed_size is None
-            and not any(each.id in doubtful and not each.deleting for each in self.provider_group.machines)
+            not self.is_in_doubt
+            and not (withdrawn and withdrawn.elapsed <= self._settings.settle_time)
             and len(self.staying) <= self.provider_group.target_size
         )
 
@@ -147,7 +193,7 @@ class GroupState:
             nodes.keys() - {each.node for each in self.provider_group.machines} if self.status.deletions else set()
         )
         reviewed = (
-            self._reviewed(each, machines[each.machine]) if each.machine in machines else each
+            self._reviewed(each, machines.get(each.machine))
             for each in self.status.deletions
             if each.machine in machines or each.node in unclaimed
         )
@@ -161,46 +207,74 @@ class GroupState:
         ):
             self.update(back_off=None)
 
-    def _reviewed(self, deletion: Deletion, machine: Machine) -> Deletion | None:
+    def _reviewed(self, deletion: Deletion, machine: Machine | None) -> Deletion | None:
         """Some providers list a machine as running to its end. Then only the lowered target shows that it is going."""
-        if machine.deleting or self._not_deleting > self.provider_group.target_size:
+        lowered = deletion.target_size is not None and self.provider_group.target_size <= deletion.target_size
+        if lowered and deletion.outcome == "Unknown":
+            deletion = deletion.replace(outcome="Accepted")
+        if not machine or machine.deleting or self._not_deleting > self.provider_group.target_size:
             return deletion
         age, settled = self._now - deletion.time, self._settings.settle_time
         if deletion.outcome == "Unknown":
             return deletion if age <= settled else None
         return deletion if age <= max(settled, self.options.provision_time) else deletion.replace(outcome="Ignored")
 
+    def _account_for(self, unmatched: Mapping[str, Node]) -> None:
+        before, nodes = self.status.provider or ProviderFacts(), self.nodes
+        complete = len(self.members) - len(self.leaving) >= self.size
+        deleted = {each.node for each in self.status.deletions}
+        unlisted = ({*before.nodes, *before.unaccounted} & nodes.keys()) - self.members.keys() - deleted
+        if complete:
+            self.memory.last_complete = self._now
+            unlisted = {name for name in unlisted if name in unmatched and is_reporting(nodes[name])}
+        self.unaccounted = unlisted | {name for name in self.members if name in unmatched}
+        if not complete:
+            self.update(last_complete=self.memory.last_complete or self.status.last_complete)
+        if not complete or len(self.staying) > len(self.members):
+            self.possible_members = {
+                name: node
+                for name, node in unmatched.items()
+                if name not in self.unaccounted and name not in deleted
+                if may_be_member(node, self.declared, self.status.last_complete)
+            }
+
     def _count_awaited(self) -> int:
-        memory, timeout = self.memory, self.options.provision_time
+        memory, group, timeout = self.memory, self.provider_group, self.options.provision_time
+        unlisted = {name for name in self.unaccounted - self.members.keys() if is_reporting(self.nodes[name])}
+        registered = (self.members.keys() - self.leaving) | unlisted
         unregistered = [each for each in self.staying if each.node not in self.members]
         memory.unregistered.update(each.id for each in unregistered)
         # A machine whose node is missing is ahead of our cache for a moment, or has lost the node for good.
-        limits = {each.id: min(timeout, self._settings.settle_time) if each.node else timeout for each in unregistered}
-        late = [each for each in unregistered if each.error or memory.unregistered[each.id] > limits[each.id]]
-        self.stuck = [each for each in late if not each.node]
-        # Each unit of the target size has its own clock, so that a new request does not inherit an old one's age.
-        units = range(len(self.staying), self.size)
-        memory.missing.update(units)
-        overdue = sum(memory.missing[unit] > timeout for unit in units)
-        self.unanswered = max(0, min(overdue, self.provider_group.target_size - self._not_deleting))
-        surplus = max(0, len(self.staying) - self.size)
-        return max(0, len(unregistered) - len(late) - surplus) + len(units) - overdue
+        grace = min(timeout, self._settings.settle_time)
+        lost = sum(memory.unregistered[each.id] > grace for each in unregistered if each.node)
+        starting = [each for each in unregistered if not each.node]
+        starting.sort(key=lambda each: (not each.error, -memory.unregistered[each.id]))
+        late = sum(bool(each.error) or memory.unregistered[each.id] > timeout for each in starting)
+        waiting = max(0, self.size - len(registered) - lost)
+        memory.requests.update(waiting, len(registered - memory.registered))
+        memory.registered = registered
+        # A cloud may replace its failed machines for ever, each in time. Then only the request grows old.
+        overdue = max(0, memory.requests.older_than(timeout) - late)
+        without_machine = max(0, self.size - len(self.staying) - len(unlisted))
+        unanswered = max(0, group.target_size - self._not_deleting - len(unlisted))
+        self.unanswered = unanswered if group.error else min(overdue, unanswered)
+        self.stuck = starting[: late + max(0, overdue - without_machine)]
+        return max(0, waiting - late - max(overdue, self.unanswered))
 
     def _note_facts(self) -> None:
-        group, before = self.provider_group, self.status.provider
+        group = self.provider_group
         facts = ProviderFacts(
             min_size=max(0, group.min_size),
             max_size=max(0, group.max_size),
             target_size=max(0, group.target_size),
-            template=group.template or (before.template if before else NodeTemplate()),
+            template=steady_template(group, self.status.provider, self.memory.other_zone),
             revision=group.revision,
+            revision_details=group.revision_details,
             nodes=tuple(sorted(self.members)),
+            unaccounted=tuple(sorted(self.unaccounted)),
             awaited=self.awaited,
         )
-        self.update(provider=facts)
-        declaration, digest = self.status.declaration, self.declared.declared_digest
-        if not declaration or declaration.digest != digest:
-            self.update(declaration=Declaration(digest, self._now if declaration else None), learned=None, misfits=())
+        self.declared = with_facts(self.declared, facts, self._now)
 
 
 def _size_conflict(spec: NodeGroupSpec, group: ProviderGroup) -> str:

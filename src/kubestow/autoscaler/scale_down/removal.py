@@ -14,6 +14,8 @@ from dataclasses import dataclass
 from datetime import timedelta
 
 from kubestow.api.node import Node
+from kubestow.api.node_group import NodeGroup
+from kubestow.api.pod import Pod
 from kubestow.api.pod_traits import AUTOSCALER
 from kubestow.autoscaler import metrics
 from kubestow.autoscaler.clocks import Durations, Stopwatch
@@ -37,6 +39,7 @@ _SIMULATED_REASONS = ("NoPlaceToMovePods", "PlaceNotExact")
 @dataclass
 class Removal:
     node: Node
+    group: str
     machine: str
     occupied: bool
     watch: Stopwatch
@@ -68,16 +71,21 @@ class Removals:
         return {
             name: group
             for group in groups
-            if self._settings.scale_down and group.declared.spec.scale_up and group.declared.spec.scale_down
-            if not group.no_deletion
+            if group.may_scale_down and not group.no_deletion
             for name in group.members
             if name not in group.leaving and ids[nodes[name].spec.provider_id] <= 1
         }
 
-    def due_for_scan(self, eligible: Iterable[str]) -> frozenset[str]:
-        """Without those that a recent drain simulation found unremovable."""
+    def due_for_scan(self, eligible: Iterable[str], bound: Mapping[str, Pod]) -> frozenset[str]:
+        """Without those that a recent drain simulation found unremovable, for a pod that is still there."""
+
+        def still_held(name: str) -> bool:
+            pods = (bound.get(each.pod or "") for each in self.verdicts[name].holds)
+            return any(pod and pod.spec.node_name == name and not pod.terminating for pod in pods)
+
         timeout = self._settings.recheck_unremovable
-        skipped = {name for name in eligible if name in self._unremovable and self._unremovable[name] < timeout}
+        recent = (name for name in eligible if name in self._unremovable and self._unremovable[name] < timeout)
+        skipped = set(filter(still_held, recent))
         self._unremovable.update(skipped)
         return frozenset(eligible) - skipped - self.active.keys()
 
@@ -123,11 +131,21 @@ class Removals:
     async def begin(self, candidate: ScaleDownCandidate, group: GroupState, node: Node) -> None:
         self._context.guard()
         clock = self._context.clock
-        removal = Removal(node, group.members[node.name].id, bool(candidate.moves), Stopwatch(clock))
+        removal = Removal(node, group.name, group.members[node.name].id, bool(candidate.moves), Stopwatch(clock))
         self.active[node.name] = removal
-        await taint(self._context.client, node, clock.now())
+        try:
+            await taint(self._context.client, node, clock.now())
+        except KubeError as error:
+            await self._abort(node.name, str(error))
+            raise
         removal.watch = Stopwatch(clock)
         log.info("Tainted an unneeded node", extra={"node": node.name, "group": group.name})
+
+    async def abort_opted_out(self, declared: Iterable[NodeGroup]) -> None:
+        """An opt-out counts at once, also while the provider cannot be read."""
+        opted_in = {each.name for each in declared if each.spec.scale_down}
+        for name in [name for name, each in self.active.items() if each.group not in opted_in]:
+            await self._abort(name, "its group has opted out")
 
     async def abort_invalid(self, eligible: Mapping[str, GroupState], nodes: Mapping[str, Node]) -> None:
         """Give up where the drain has failed, or the node or its group is no longer what it was."""
@@ -197,9 +215,12 @@ class Removals:
                 reason = "ScaleDown" if each.occupied else "ScaleDownEmpty"
                 self._context.announce(group.declared, reason, f"Scale-down: node {name} removed")
 
-    async def halt(self, why: str) -> None:
+    def forget_verdicts(self) -> None:
         self.unneeded.update(())
+        self._unremovable.update(())
         self.verdicts = {}
+
+    async def abort_all(self, why: str) -> None:
         for each in self.active.values():
             if each.drain:
                 each.drain.cancel()

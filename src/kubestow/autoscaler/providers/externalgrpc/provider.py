@@ -19,7 +19,6 @@ from kubestow.api.meta import convert
 from kubestow.api.node import HOSTNAME, Node
 from kubestow.api.node_group import NodeTemplate
 from kubestow.autoscaler.provider import (
-    Busy,
     GroupOptions,
     Machine,
     NoAnswer,
@@ -35,8 +34,15 @@ M = TypeVar("M", bound=Message)
 log = logging.getLogger(__name__)
 
 _SERVICE = "/clusterautoscaler.cloudprovider.v1.externalgrpc.CloudProvider/"
-_DELETING = 3
-_UNANSWERED = (grpc.StatusCode.DEADLINE_EXCEEDED, grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED)
+_CREATING, _DELETING = 2, 3
+# INTERNAL is also what a broken stream gives. A server's own errors come as UNKNOWN.
+_UNANSWERED = (
+    grpc.StatusCode.DEADLINE_EXCEEDED,
+    grpc.StatusCode.UNAVAILABLE,
+    grpc.StatusCode.CANCELLED,
+    grpc.StatusCode.INTERNAL,
+)
+_FAKE_NODE_REASON = "k8s.io/cluster-autoscaler/fake-node-reason"
 _DETAILS_SECONDS = 60
 _GROUPS_AT_ONCE = 8
 # The fields of GroupOptions, and how the protocol's begin.
@@ -131,7 +137,6 @@ class ExternalGrpc(Provider):
     def __init__(self, channel: _Channel, defaults: GroupOptions) -> None:
         self._channel, self._call, self._defaults = channel, channel.call, defaults
         self._nodes: Mapping[str, Node] = {}
-        self._matched: set[str] = set()
         self._details: dict[str, _Details] = {}
         self._concurrency = asyncio.Semaphore(_GROUPS_AT_ONCE)
 
@@ -145,7 +150,7 @@ class ExternalGrpc(Provider):
         if failure := next((each for each in answers if isinstance(each, BaseException)), None):
             raise failure
         groups = [each for each in answers if isinstance(each, ProviderGroup)]
-        self._nodes, self._matched = nodes, {each.node for group in groups for each in group.machines if each.node}
+        self._nodes = nodes
         self._details = {group.id: self._details[group.id] for group in groups}
         return groups
 
@@ -158,31 +163,15 @@ class ExternalGrpc(Provider):
             await self._call("NodeGroupDecreaseTargetSize", decrease, wire.Empty)
 
     async def delete(self, group: ProviderGroup, machines: Sequence[Machine]) -> None:
-        if any(not each.node and not each.error for each in machines):
-            await self._rule_out_unmatched_members(group)
-        members = [
-            _member(self._nodes[each.node]) if each.node else wire.ExternalGrpcNode(providerID=each.id, name=each.id)
-            for each in machines
-        ]
+        members = [_member(self._nodes[each.node]) if each.node else _fake_node(each) for each in machines]
         await self._call(
             "NodeGroupDeleteNodes", wire.NodeGroupDeleteNodesRequest(nodes=members, id=group.id), wire.Empty
         )
 
-    async def _rule_out_unmatched_members(self, group: ProviderGroup) -> None:
-        """A working node whose providerID is missing or spelled otherwise makes its instance look unregistered."""
-        for name, node in self._nodes.items():
-            ready = any(each.type == "Ready" and each.status == "True" for each in node.status.conditions)
-            if ready and name not in self._matched:
-                try:
-                    owner = await self._call(
-                        "NodeGroupForNode",
-                        wire.NodeGroupForNodeRequest(node=_member(node)),
-                        wire.NodeGroupForNodeResponse,
-                    )
-                except ProviderError as error:
-                    raise Busy(f"cannot tell whether node {name} is of this group: {error}") from None
-                if owner.nodeGroup.id == group.id:
-                    raise Busy(f"node {name} is of this group, but its providerID is that of no instance")
+    async def group_of(self, node: Node) -> str | None:
+        """Servers look a node up in their lists of instances, so "not mine" proves no more than those do."""
+        request = wire.NodeGroupForNodeRequest(node=_member(node))
+        return (await self._call("NodeGroupForNode", request, wire.NodeGroupForNodeResponse)).nodeGroup.id or None
 
     async def _group(self, listed: wire.NodeGroup, names: Mapping[str, str]) -> ProviderGroup:
         async with self._concurrency:
@@ -240,13 +229,20 @@ def _member(node: Node) -> wire.ExternalGrpcNode:
     )
 
 
+def _fake_node(machine: Machine) -> wire.ExternalGrpcNode:
+    """For a machine without a node. The OCI and Azure providers act on the annotation."""
+    reason = "create-error" if machine.error else "unregistered"
+    return wire.ExternalGrpcNode(providerID=machine.id, name=machine.id, annotations={_FAKE_NODE_REASON: reason})
+
+
 def _machine(instance: wire.Instance, names: Mapping[str, str]) -> Machine:
     error = instance.status.errorInfo
+    failed = error.errorCode and instance.status.instanceState == _CREATING
     return Machine(
         id=instance.id,
         node=names.get(instance.id),
         deleting=instance.status.instanceState == _DELETING,
-        error=f"{error.errorCode}: {error.errorMessage}".removesuffix(": ") if error.errorCode else "",
+        error=f"{error.errorCode}: {error.errorMessage}".removesuffix(": ") if failed else "",
     )
 
 
@@ -276,12 +272,22 @@ def _encode_options(options: GroupOptions) -> wire.NodeGroupAutoscalingOptions:
     return message
 
 
+def _has(message: Message, field: str) -> bool:
+    return message.HasField(field)
+
+
 def _decode_options(message: wire.NodeGroupAutoscalingOptions, defaults: GroupOptions) -> GroupOptions:
-    """A duration that is zero is one that the server does not know of."""
+    """A duration that is absent is one that the server does not know of."""
 
     def duration(name: str, prefix: str) -> timedelta:
-        seconds = getattr(message, f"{prefix}Duration").seconds or getattr(message, f"{prefix}Time").duration / 1e9
-        return timedelta(seconds=min(seconds, 1e9)) if seconds > 0 else getattr(defaults, name)
+        new, old = f"{prefix}Duration", f"{prefix}Time"
+        seconds = getattr(message, new).seconds if _has(message, new) else getattr(message, old).duration / 1e9
+        # The reference server sends a zero for what its provider leaves unset, and no machine registers in no time.
+        given = seconds > 0 or (seconds == 0 and name != "provision_time")
+        if given and (_has(message, new) or _has(message, old)):
+            return timedelta(seconds=min(seconds, 1e9))
+        default: timedelta = getattr(defaults, name)
+        return default
 
     return GroupOptions(
         utilization_threshold=message.scaleDownUtilizationThreshold,
