@@ -33,5 +33,5 @@ async def listing(_, groups):
     return groups
 
 
-async def delete_all(provider, groups):
-    await provider.delete(groups["lab/pool"], groups["lab/pool"].machines)
+async def groups_of_nodes(nodes, provider, _):
+    return [await provider.group_of(convert(each, Node)) for each in nodes]

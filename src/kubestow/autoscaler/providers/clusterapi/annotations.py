@@ -61,7 +61,7 @@ class Annotations:
     def _read(self, key: str, parse: Callable[[str], T]) -> T | None:
         text = self._found.metadata.annotations.get(key)
         try:
-            return None if text is None else parse(text)
+            return parse(text) if text else None
         except ValueError as error:
             raise ValueError(f"annotation {key}: {error}") from None
 
@@ -80,6 +80,7 @@ class Annotations:
             "unneeded_time": self._read(f"{key}scaledownunneededtime", parse_duration),
             "unready_time": self._read(f"{key}scaledownunreadytime", parse_duration),
             "provision_time": self._read(f"{key}maxnodeprovisiontime", parse_duration),
+            "startup_time": self._read(f"{key}maxnodestartuptime", parse_duration),
         }
         return dataclasses.replace(defaults, **{name: value for name, value in found.items() if value is not None})
 
@@ -97,7 +98,8 @@ class Annotations:
             **{key: value for key, value in self._found.spec.template.metadata.labels.items() if _is_copied(key)},
             **(self._read(f"{_CAPACITY}labels", _pairs) or {}),
         }
-        taints = self._read(f"{_CAPACITY}taints", _taints) or ()
+        given = self._found.spec.template.spec.taints + (self._read(f"{_CAPACITY}taints", _taints) or ())
+        taints = tuple({(each.key, each.effect): each for each in given}.values())
         node = Node(ObjectMeta(labels=labels), NodeSpec(taints=taints), NodeStatus(capacity))
         slices = (_slice(driver, gpus),) if driver and gpus else ()
         return NodeTemplate(node if CPU in capacity and MEMORY in capacity else None, resource_slices=slices)

@@ -1,9 +1,12 @@
 """Cluster API's objects, v1beta1 and v1beta2, reduced to what scaling reads."""
 
+from typing import Any
+
 from msgspec import field
 
-from kubestow.api.meta import Object, ObjectMeta, Struct
+from kubestow.api.meta import Condition, Object, ObjectMeta, Struct
 from kubestow.api.quantity import Quantity
+from kubestow.api.taints import Taint
 
 
 class Reference(Struct, frozen=True):
@@ -21,6 +24,9 @@ class MachineSpec(Struct, frozen=True):
     provider_id: str = field(default="", name="providerID")
     infrastructure_ref: Reference = Reference()
     bootstrap: Bootstrap = Bootstrap()
+    version: str = ""
+    failure_domain: str = ""
+    taints: tuple[Taint, ...] = ()
 
 
 class MachineFailure(Struct, frozen=True):
@@ -58,12 +64,45 @@ class ScalableSpec(Struct, frozen=True):
     paused: bool = False
     template: MachineTemplate = MachineTemplate()
     provider_ids: tuple[str, ...] = field(default=(), name="providerIDList")
+    failure_domains: tuple[str, ...] = ()
+
+
+class Conditions(Struct, frozen=True):
+    conditions: tuple[Condition, ...] = ()
+
+
+class ScalableStatus(Conditions, frozen=True):
+    v1beta2: Conditions = Conditions()
+    """Where v1beta1 has the newer conditions."""
+
+
+class ManagedFields(Struct, frozen=True):
+    manager: str = ""
+    fields_v1: dict[str, dict[str, Any]] = {}
+
+
+class ScalableMeta(ObjectMeta, frozen=True):
+    managed_fields: tuple[ManagedFields, ...] = ()
 
 
 class Scalable(Object, frozen=True):
     """A MachineDeployment, MachineSet or MachinePool."""
 
+    metadata: ScalableMeta = ScalableMeta()
     spec: ScalableSpec = ScalableSpec()
+    status: ScalableStatus = ScalableStatus()
+
+    @property
+    def paused(self) -> bool:
+        """The condition also shows that its Cluster is paused, as during `clusterctl move`."""
+        conditions = self.status.conditions + self.status.v1beta2.conditions
+        return self.spec.paused or any((each.type, each.status) == ("Paused", "True") for each in conditions)
+
+    @property
+    def sized_by_topology(self) -> bool:
+        """Whether the Cluster's spec.topology sets `replicas`, so that its controller would undo a change."""
+        own = (each.fields_v1 for each in self.metadata.managed_fields if each.manager == "capi-topology")
+        return any("f:replicas" in each.get("f:spec", ()) for each in own)
 
 
 class Platform(Struct, frozen=True):
@@ -79,6 +118,7 @@ class InfrastructureStatus(Struct, frozen=True):
 class Infrastructure(Struct, frozen=True):
     """The template of an infrastructure provider, such as an AWSMachineTemplate."""
 
+    spec: dict[str, Any] = {}
     status: InfrastructureStatus = InfrastructureStatus()
 
 

@@ -5,7 +5,6 @@ hits the right one only while the group is not changing, so each deletion reads 
 """
 
 import asyncio
-import logging
 import os
 from collections import defaultdict
 from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
@@ -15,7 +14,7 @@ from datetime import UTC, datetime
 
 import msgspec
 
-from kubestow.api.meta import convert
+from kubestow.api.meta import convert, digest
 from kubestow.api.node import Node
 from kubestow.api.text import some
 from kubestow.autoscaler.provider import (
@@ -29,24 +28,19 @@ from kubestow.autoscaler.provider import (
     names_by_provider_id,
 )
 from kubestow.autoscaler.providers.clusterapi.annotations import Annotations, AutoDiscovery
-from kubestow.autoscaler.providers.clusterapi.objects import (
-    Infrastructure,
-    InfrastructureStatus,
-    MachineObject,
-    Scalable,
-    owner,
-)
+from kubestow.autoscaler.providers.clusterapi.infrastructure import InfrastructureCache, machine_types
+from kubestow.autoscaler.providers.clusterapi.objects import Infrastructure, MachineObject, Scalable, owner
 from kubestow.kube.client import Client, decoder
-from kubestow.kube.errors import ApiError, Conflict, Forbidden, KubeError, NotFound
+from kubestow.kube.errors import ApiError, Conflict, KubeError, NotFound
 from kubestow.kube.informer import Informer
 from kubestow.kube.login import log_in
 from kubestow.kube.resources import Resource
 
-log = logging.getLogger(__name__)
-
 _DEPLOYMENT, _SET, _POOL, _MACHINE = "MachineDeployment", "MachineSet", "MachinePool", "Machine"
 _OUR_MARK = "kubestow.io/"
-_INFRASTRUCTURE_SECONDS = 60
+# Cluster API leaves it to a pool's infrastructure provider which machine goes. AWS's only lowers the desired capacity.
+_POOLS_THAT_OBEY_MARKS = ("AzureMachinePool", "DockerMachinePool", "DevMachinePool")
+_OBEYS_MARKS = "kubestow.io/obeys-delete-machine"
 _ATTEMPTS = 5
 # The controller learns of the marks and of the new size by different watches, and must have the marks first.
 _MARK_SECONDS = 1
@@ -111,7 +105,7 @@ class ClusterApi(Provider):
         }
         self._machines = Informer(client, self._resources[_MACHINE], decoder(MachineObject), namespace=namespace)
         self.informers: list[Informer[Scalable] | Informer[MachineObject]] = [*self._scalables.values(), self._machines]
-        self._infrastructure: dict[str, tuple[float, object, InfrastructureStatus]] = {}
+        self._infrastructure = InfrastructureCache(client)
 
     async def groups(self, nodes: Mapping[str, Node]) -> Sequence[ProviderGroup]:
         for each in self.informers:
@@ -128,7 +122,7 @@ class ClusterApi(Provider):
             if not owner(each, _DEPLOYMENT) and any(wanted.matches(each) for wanted in self._filters)
         ]
         groups = [await self._group(id, each, members[id], nodes, names) for id, each in found]
-        self._infrastructure = {id: self._infrastructure[id] for id, _ in found if id in self._infrastructure}
+        self._infrastructure.keep({id for id, _ in found})
         return [group for group in groups if group]
 
     async def _group(
@@ -140,10 +134,9 @@ class ClusterApi(Provider):
         names: Mapping[str, str],
     ) -> ProviderGroup | None:
         machines = [self._machine(each, nodes, names) for each in members]
-        no_removal = self._removal_blocker(members)
+        no_removal = self._removal_blocker(id, found, members)
         if id.startswith(_POOL) and not members:
             machines = [Machine(id=each, node=names.get(each)) for each in found.spec.provider_ids]
-            no_removal = "the MachinePool has no Machines, so its provider would choose which one goes"
         spec, target = found.spec.template.spec, found.spec.replicas or 0
         group = ProviderGroup(
             id=id,
@@ -160,17 +153,27 @@ class ClusterApi(Provider):
             least, most = annotations.sizes()
             if not most:
                 return None
-            template = annotations.template(await self._infrastructure_of(id, found))
+            with _reading():
+                infrastructure = await self._infrastructure.of(id, found)
+            template = annotations.template(infrastructure.status)
             options = annotations.options(self._defaults)
         except ValueError as error:
             return replace(group, unusable=str(error))
+        group = replace(group, revision_details=_revision_details(id, found, infrastructure))
         return replace(group, min_size=least, max_size=most, template=template, options=options)
 
+    async def group_of(self, node: Node) -> str | None:
+        """The Machines of groups that are not autoscaled are watched too."""
+        own = (each for each in self._machines.items.values() if each.spec.provider_id == node.spec.provider_id != "")
+        return next(iter(_by_group(own, self._scalables[_SET].items)), None)
+
     def _unusable_reason(self, found: Scalable) -> str:
-        if found.spec.paused or f"{self._api_group}/paused" in found.metadata.annotations:
+        if found.paused or f"{self._api_group}/paused" in found.metadata.annotations:
             return "it is paused"
-        if f"{self._api_group}/replicas-managed-by" in found.metadata.annotations:
+        if found.metadata.annotations.get(f"{self._api_group}/replicas-managed-by", "false") != "false":
             return "its replicas are managed by another autoscaler"
+        if found.sized_by_topology:
+            return "its replicas are set in the Cluster's spec.topology"
         if found.metadata.deletion_timestamp:
             return "it is being deleted"
         return "it has no spec.replicas" if found.spec.replicas is None else ""
@@ -191,36 +194,14 @@ class ClusterApi(Provider):
     def _is_ours(self, found: MachineObject) -> bool:
         return found.metadata.annotations.get(self._mark, "").startswith(_OUR_MARK)
 
-    def _removal_blocker(self, members: Iterable[MachineObject]) -> str:
+    def _removal_blocker(self, id: str, found: Scalable, members: Sequence[MachineObject]) -> str:
+        if id.startswith(_POOL) and (why := _pool_blocker(found, members)):
+            return why
         staying = _staying(members)
         if len({owner(each, _SET) for each in staying}) > 1:
             return "a rollout is under way"
         marked = [each.name for each in staying if self._mark in each.metadata.annotations and not self._is_ours(each)]
         return f"someone else has marked {some(marked)} to be deleted first" if marked else ""
-
-    async def _infrastructure_of(self, id: str, found: Scalable) -> InfrastructureStatus:
-        reference = found.spec.template.spec.infrastructure_ref
-        asked, of, status = self._infrastructure.get(id, (0.0, None, InfrastructureStatus()))
-        if not reference.name or (
-            of == reference and asyncio.get_running_loop().time() - asked < _INFRASTRUCTURE_SECONDS
-        ):
-            return status
-        with _reading():
-            try:
-                version = reference.api_version
-                version = (
-                    version or f"{reference.api_group}/{await _preferred_version(self._client, reference.api_group)}"
-                )
-                # Cluster API's contract with its providers fixes the plural.
-                resource = Resource(version, reference.kind, f"{reference.kind.lower()}s")
-                body = await self._client.get(resource, reference.name, namespace=found.namespace)
-                status = convert(body, Infrastructure).status
-            except (Forbidden, NotFound, KeyError, msgspec.ValidationError) as error:
-                if of != reference:
-                    log.info("Cannot read the infrastructure template", extra={"group": id, "error": str(error)})
-                    status = InfrastructureStatus()
-        self._infrastructure[id] = asyncio.get_running_loop().time(), reference, status
-        return status
 
     async def resize(self, group: ProviderGroup, change: int) -> None:
         found, members = await self._reread(group)
@@ -235,7 +216,7 @@ class ClusterApi(Provider):
         found, members = await self._reread(group)
         staying = {each.name: each for each in _staying(members)}
         going = {each.id for each in machines}
-        if why := self._removal_blocker(members):
+        if why := self._removal_blocker(group.id, found, members):
             raise Busy(why)
         if len(staying) != found.spec.replicas or not going <= staying.keys():
             raise Busy("the group's Machines are changing")
@@ -246,7 +227,11 @@ class ClusterApi(Provider):
         for name in sorted(going):
             await self._annotate(staying[name], f"{_OUR_MARK}{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}")
         await asyncio.sleep(_MARK_SECONDS)
-        await self._set_size(group, group.target_size - len(going))
+        try:
+            await self._set_size(group, group.target_size - len(going))
+        except Busy as error:
+            # Azure's pools delete a marked Machine whether or not the size falls.
+            raise NoAnswer(f"marked, but not scaled down: {error}") from None
 
     async def spare(self, group: ProviderGroup, machine: Machine) -> None:
         _, members = await self._reread(group)
@@ -292,6 +277,23 @@ class ClusterApi(Provider):
         patch = {"metadata": {"uid": found.metadata.uid, "annotations": {self._mark: value}}}
         with _writing():
             await self._client.patch(self._resources[_MACHINE], found.name, patch, namespace=found.namespace)
+
+
+def _revision_details(id: str, found: Scalable, infrastructure: Infrastructure) -> str:
+    """What changes the machines under the same references. Only a pool's infrastructure object is edited in place."""
+    spec = found.spec.template.spec
+    if not id.startswith(_POOL):
+        return digest([spec.version, spec.failure_domain])
+    types = list(machine_types(infrastructure.spec))
+    return digest([spec.version, found.spec.failure_domains, types]) if infrastructure.spec else ""
+
+
+def _pool_blocker(pool: Scalable, members: Sequence[MachineObject]) -> str:
+    kind = pool.spec.template.spec.infrastructure_ref.kind
+    obeys = kind in _POOLS_THAT_OBEY_MARKS or pool.metadata.annotations.get(_OBEYS_MARKS) == "true"
+    if not members and (pool.spec.provider_ids or not obeys):
+        return "the MachinePool has no Machines, so its provider would choose which one goes"
+    return "" if obeys else f"its {kind or 'provider'} may choose which Machine goes, whichever is marked"
 
 
 def _staying(machines: Iterable[MachineObject]) -> list[MachineObject]:
