@@ -56,7 +56,7 @@ class ProviderFacts(Struct, frozen=True):
     revision_details: str = ""
     nodes: tuple[str, ...] = ()
     unaccounted: tuple[str, ...] = ()
-    """Nodes that are known to be of the group, and that the provider does not list here and only here."""
+    """Nodes that are known to be of the group, and that the provider does not list in it."""
     awaited: Size = 0
     """Machines that have been asked for, have no node yet, and still have time to get one."""
 

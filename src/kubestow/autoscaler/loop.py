@@ -58,6 +58,8 @@ class _Observed:
     groups: list[GroupState]
     unmanaged: list[NodeGroup]
     """NodeGroups without a provider. Their topology is still assumed for members that publish none."""
+    going: set[str]
+    """Nodes whose machines are being deleted, or may be."""
 
 
 @dataclass
@@ -152,7 +154,8 @@ class Loop:
         # 2. Abort the removals that no longer hold, and choose the nodes that scale-down looks at.
         scope = await self._scope_scale_down(observed, urgent)
         # 3. Build the engine's input, and learn templates from the nodes that are there.
-        model = await asyncio.to_thread(self._build_model, observed, scope.rechecked)
+        stale = self._removals.stale_taints(observed.cluster.nodes, observed.going)
+        model = await asyncio.to_thread(self._build_model, observed, scope.rechecked | stale)
         # 4. Store each group's state. An unhealthy cluster halts the pass here.
         closed = await self._update_groups(observed, model)
         # 5. Take back scale-ups that have failed. That changes the sizes, so start again.
@@ -164,6 +167,7 @@ class Loop:
         if why := self._context.halt_reason():
             raise Halt(why)
         # 7. Scale up, and repack.
+        before = _progress(observed.groups)
         decisions = await self._scale_up(result, observed) + await self._repack(result, observed)
         # 8. Scale down.
         cooldown = self._removals.cooling_down(observed.groups, self._options.delay_after_add)
@@ -172,7 +176,8 @@ class Loop:
         self.report.pods(model.waits | waits_of(result, model.node_groups, request), observed.cluster.pending)
         self.report.decided(decisions + _repairs(observed.groups) + self._scale_downs, result.warning_messages)
         self.report.passed(observed.groups, model.node_groups, self._removals, cooldown)
-        return acting and bool(decisions or self._removals.due_for_check())
+        # A provider that is busy, or throttles, is not asked again every second.
+        return acting and (_progress(observed.groups) != before or self._removals.is_about_to_advance())
 
     async def _observe(self) -> _Observed:
         context, now = self._context, self._clock.now()
@@ -205,7 +210,7 @@ class Loop:
                 scale_up.note_failures(context, group)
             groups.append(group)
         self._memories = {group.provider_group.id: group.memory for group in groups}
-        return _Observed(cluster, groups, [each for each in declared if not each.spec.provider_group])
+        return _Observed(cluster, groups, [each for each in declared if not each.spec.provider_group], going)
 
     async def _pair(
         self, groups: Sequence[ProviderGroup], declared: Sequence[NodeGroup]
@@ -235,7 +240,7 @@ class Loop:
         return _ScaleDownScope(eligible, rechecked, scan)
 
     def _build_model(self, observed: _Observed, rechecked: frozenset[str]) -> _Model:
-        """Runs in a thread."""
+        """Runs in a thread. Our taint is ignored on `rechecked`: no node is added in place of one that will be free."""
         cluster, settings = observed.cluster, self._settings
         options = dataclasses.replace(self._options, now=self._clock.now())
         unschedulable = [pod for pod in cluster.pending.values() if engine_input.is_unschedulable(pod)]
@@ -337,6 +342,10 @@ def decide(node_groups: NodeGroups, handle: Handle, request: ScaleRequest) -> Pl
         again = plan(node_groups.without_pods(rejected), handle, request, with_repacking=with_repacking)
         return dataclasses.replace(again, scale_down_candidates=result.scale_down_candidates)
     return result
+
+
+def _progress(groups: Sequence[GroupState]) -> list[object]:
+    return [(each.status.last_scale_up, each.status.back_off, each.status.last_repack) for each in groups]
 
 
 def _repairs(groups: Sequence[GroupState]) -> list[dict[str, Any]]:

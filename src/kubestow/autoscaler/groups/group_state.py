@@ -59,8 +59,6 @@ class GroupState:
         settings: AutoscalerSettings,
         now: datetime,
     ) -> None:
-        if len(machines := {each.id: each for each in group.machines}) < len(group.machines):
-            group = dataclasses.replace(group, machines=tuple(machines.values()))  # pages of a list can overlap
         self.declared, self.provider_group, self.memory = declared, group, memory
         self.name = declared.name
         self.options: GroupOptions = group.options or settings.defaults
@@ -72,7 +70,6 @@ class GroupState:
         )
         """Why the group is neither scaled up nor down."""
         self._settings, self._now = settings, now
-        self._not_deleting = sum(not each.deleting for each in group.machines)
         self.staying: list[Machine] = []
         self.members: dict[str, Machine] = {}
         """By node name."""
@@ -80,7 +77,9 @@ class GroupState:
         self.nodes: Mapping[str, Node] = {}
         """The cluster's."""
         self.unaccounted: set[str] = set()
-        """Nodes that are known to be of the group, and that the provider does not list here and only here."""
+        """Nodes that are known to be of the group, and that the provider does not list in it."""
+        self.contested: set[str] = set()
+        """Nodes that it lists in this group and in another."""
         self.possible_members: dict[str, Node] = {}
         """Nodes that no group lists, and that may be the ones that this group is short of."""
         self.size = group.target_size
@@ -96,14 +95,20 @@ class GroupState:
 
         `unmatched` is from `unmatched_nodes`. Without it, this group is taken to be the only one.
         """
-        group, self.nodes = self.provider_group, nodes
+        unmatched = unmatched_nodes([self.provider_group], nodes) if unmatched is None else unmatched
+        self.contested = unmatched.keys() & {each.node for each in self.provider_group.machines}
+        # A contested node stays where it was. And the pages of a list can overlap.
+        foreign = self.contested.difference(self.status.provider.nodes if self.status.provider else ())
+        machines = {each.id: each for each in self.provider_group.machines if each.node not in foreign}
+        self.provider_group = group = dataclasses.replace(self.provider_group, machines=tuple(machines.values()))
+        self.nodes, self._not_deleting = nodes, sum(not each.deleting for each in group.machines)
         self._review_records(nodes)
         asked = {each.machine for each in self.status.deletions if each.outcome != "Ignored"}
         self.staying = [each for each in group.machines if not each.deleting and each.id not in asked]
         self.members = {each.node: each for each in group.machines if each.node and each.node in nodes}
         self.leaving = self.members.keys() - {each.node for each in self.staying}
         self.size = max(group.target_size, self.unconfirmed_size or 0)
-        self._account_for(unmatched_nodes([group], nodes) if unmatched is None else unmatched)
+        self._account_for(unmatched)
         self.awaited = min(self._count_awaited(), _MOST_AWAITED)
         self._note_facts()
 
@@ -221,32 +226,33 @@ class GroupState:
 
     def _account_for(self, unmatched: Mapping[str, Node]) -> None:
         before, nodes = self.status.provider or ProviderFacts(), self.nodes
-        complete = len(self.members) - len(self.leaving) >= self.size
+        complete = len(self.members) - len(self.leaving) >= self.size and not self.contested
         deleted = {each.node for each in self.status.deletions}
         unlisted = ({*before.nodes, *before.unaccounted} & nodes.keys()) - self.members.keys() - deleted
         if complete:
             self.memory.last_complete = self._now
             unlisted = {name for name in unlisted if name in unmatched and is_reporting(nodes[name])}
-        self.unaccounted = unlisted | {name for name in self.members if name in unmatched}
+        self.unaccounted = unlisted
         if not complete:
             self.update(last_complete=self.memory.last_complete or self.status.last_complete)
         if not complete or len(self.staying) > len(self.members):
             self.possible_members = {
                 name: node
                 for name, node in unmatched.items()
-                if name not in self.unaccounted and name not in deleted
+                if name not in unlisted and name not in deleted and name not in self.contested
                 if may_be_member(node, self.declared, self.status.last_complete)
             }
 
     def _count_awaited(self) -> int:
         memory, group, timeout = self.memory, self.provider_group, self.options.provision_time
-        unlisted = {name for name in self.unaccounted - self.members.keys() if is_reporting(self.nodes[name])}
+        unlisted = {name for name in self.unaccounted if is_reporting(self.nodes[name])}
         registered = (self.members.keys() - self.leaving) | unlisted
         unregistered = [each for each in self.staying if each.node not in self.members]
         memory.unregistered.update(each.id for each in unregistered)
         # A machine whose node is missing is ahead of our cache for a moment, or has lost the node for good.
         grace = min(timeout, self._settings.settle_time)
         lost = sum(memory.unregistered[each.id] > grace for each in unregistered if each.node)
+        lost = max(0, lost - max(0, len(self.staying) - self.size))  # beyond the size, it has been replaced
         starting = [each for each in unregistered if not each.node]
         starting.sort(key=lambda each: (not each.error, -memory.unregistered[each.id]))
         late = sum(bool(each.error) or memory.unregistered[each.id] > timeout for each in starting)

@@ -47,9 +47,11 @@ def _provider_chooses(group: "GroupState") -> str:
 
 
 def _unaccounted(group: "GroupState") -> str:
+    if group.contested:
+        return f"the provider lists node {min(group.contested)} in several groups"
     if not group.unaccounted:
         return ""
-    return f"node {min(group.unaccounted)} is of this group, but the provider does not list it here and only here"
+    return f"node {min(group.unaccounted)} is of this group, but the provider does not list it"
 
 
 def _machine_refusal(group: "GroupState", machine: Machine) -> str:

@@ -33,6 +33,7 @@ log = logging.getLogger(__name__)
 
 _DELAY_DELETION = f"delay-deletion.{AUTOSCALER}"
 _LONGEST_DELAY = timedelta(minutes=2)
+_CACHE_DELAY = timedelta(seconds=3)
 _SIMULATED_REASONS = ("NoPlaceToMovePods", "PlaceNotExact")
 
 
@@ -64,6 +65,10 @@ class Removals:
 
     def due_for_check(self) -> frozenset[str]:
         return frozenset(name for name, each in self.active.items() if each.stage != "draining")
+
+    def is_about_to_advance(self) -> bool:
+        soon = self._settings.delay_after_taint + _CACHE_DELAY
+        return any(self.active[name].watch.elapsed < soon for name in self.due_for_check())
 
     def eligible(self, groups: Iterable[GroupState], nodes: Mapping[str, Node]) -> dict[str, GroupState]:
         """The nodes that may be removed at all. Two Nodes with one providerID are one machine with unseen pods."""
@@ -241,15 +246,18 @@ class Removals:
         metrics.FAILED_SCALE_DOWNS.inc()
         self._context.announce(removal.node, "ScaleDownFailed", f"Scale-down given up: {why}", warning=True)
 
+    def stale_taints(self, nodes: Mapping[str, Node], going: Collection[str]) -> frozenset[str]:
+        """The nodes with our taint that are neither being removed nor `going` with their machines."""
+        tainted = frozenset(name for name, node in nodes.items() if OWNED in node.metadata.annotations)
+        return tainted.difference(self.active, going)
+
     async def remove_stale_taints(self, nodes: Mapping[str, Node], going: Collection[str]) -> None:
-        """Take our taint off every node that is neither being removed nor `going` with its machine."""
-        for name, node in nodes.items():
-            if OWNED in node.metadata.annotations and name not in self.active and name not in going:
-                try:
-                    self._context.guard()
-                except Halt:
-                    return
-                await self._untaint(node)
+        for name in sorted(self.stale_taints(nodes, going)):
+            try:
+                self._context.guard()
+            except Halt:
+                return
+            await self._untaint(nodes[name])
 
     async def spare(self, group: GroupState) -> None:
         """Undo what is left of deletions that never took effect."""
