@@ -12,7 +12,7 @@ from kubestow.api.meta import ObjectMeta, convert, to_builtins
 from kubestow.api.node_group import Deletion, NodeGroup, NodeGroupSpec, NodeGroupStatus, NodeTemplate, ScaleUpRecord
 from kubestow.api.quantity import quantity
 from kubestow.api.topology import NodeResourceTopology
-from kubestow.autoscaler import engine_input
+from kubestow.autoscaler import engine_input, shrink_rule
 from kubestow.autoscaler.clocks import Clock
 from kubestow.autoscaler.groups import template_cache
 from kubestow.autoscaler.groups.group_state import GroupMemory, GroupState
@@ -103,7 +103,11 @@ def test_a_deletion_is_believed_until_it_is_clear_that_it_did_not_happen(
     status = NodeGroupStatus(deletions=(Deletion("a", ago(minutes), "a", outcome),))
     group = state_of_group(target, [node("a"), node("b")], status=status)
     assert [each.outcome for each in group.status.deletions] == [want] * bool(want)
-    assert (bool(group.leaving), group.is_settled, bool(group.no_deletion)) == (leaving, at_rest, want == "Ignored")
+    assert (bool(group.leaving), group.is_settled, bool(shrink_rule.group_refusal(group))) == (
+        leaving,
+        at_rest,
+        want == "Ignored",
+    )
 
 
 @given(st.integers(0, 10), st.lists(st.tuples(st.booleans(), st.booleans())), st.integers(0, 3))
@@ -206,13 +210,13 @@ def test_slices_are_learned_and_a_new_node_waits_for_its_own():
 )
 def test_a_group_whose_limits_contradict_the_providers_is_left_alone(sizes, want):
     group = state_of_group(0, least=3, spec=sizes)
-    assert group.no_scale_up == group.no_deletion == want
+    assert group.no_scale_up == shrink_rule.group_refusal(group) == want
 
 
 def test_a_stuck_machine_is_not_said_to_be_deleted_where_it_may_not_be():
     stuck = Machine(id="a", error="no stock")
-    assert state_of_group(1, (), [stuck]).disposable == [stuck]
-    assert state_of_group(1, (), [stuck], no_removal="a rollout is under way").disposable == []
+    assert shrink_rule.disposable(state_of_group(1, (), [stuck])) == [stuck]
+    assert shrink_rule.disposable(state_of_group(1, (), [stuck], no_removal="a rollout is under way")) == []
 
 
 def test_a_group_with_an_impossible_template_is_left_alone():

@@ -8,8 +8,8 @@ from kubestow.api.meta import Object
 from kubestow.api.node import Node
 from kubestow.api.node_group import Deletion
 from kubestow.api.pod import Pod
+from kubestow.autoscaler import shrink_rule
 from kubestow.autoscaler.clocks import Clock, Stopwatch
-from kubestow.autoscaler.groups import shrink_rule
 from kubestow.autoscaler.groups.group_state import GroupState
 from kubestow.autoscaler.groups.node_group_store import NODE_GROUPS, NodeGroupStore
 from kubestow.autoscaler.provider import Busy, Machine, Provider

@@ -11,7 +11,7 @@ from kubestow.api.node_group import NodeGroup
 from kubestow.api.pod import Pod
 from kubestow.api.pod_traits import AUTOSCALER
 from kubestow.autoscaler.groups.group_state import GroupState
-from kubestow.autoscaler.scale_down.taints import our_taint
+from kubestow.autoscaler.taints import our_taint
 from kubestow.engine.scaling.groups.autoscaler_state import AutoscalerState
 from kubestow.engine.scaling.groups.node_groups import NodeGroups
 from kubestow.engine.scaling.options import ScalingOptions

@@ -17,7 +17,7 @@ from kubestow.api.cluster import Cluster
 from kubestow.api.errors import InputError
 from kubestow.api.node_group import NodeGroup
 from kubestow.api.pod import Pod
-from kubestow.autoscaler import engine_input, metrics, scale_up
+from kubestow.autoscaler import engine_input, metrics, scale_up, shrink_rule
 from kubestow.autoscaler.clocks import Stopwatch
 from kubestow.autoscaler.context import AutoscalingContext, Halt
 from kubestow.autoscaler.groups import template_cache
@@ -352,5 +352,5 @@ def _repairs(groups: Sequence[GroupState]) -> list[dict[str, Any]]:
     return [
         {"action": "DeleteUnregistered", "group": group.name, "machine": machine.id}
         for group in groups
-        for machine in group.disposable
+        for machine in shrink_rule.disposable(group)
     ]

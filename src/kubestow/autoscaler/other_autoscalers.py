@@ -9,7 +9,7 @@ from typing import Any
 
 from kubestow.api.node import Node
 from kubestow.api.pod_traits import AUTOSCALER
-from kubestow.autoscaler.scale_down.taints import our_taint
+from kubestow.autoscaler.taints import our_taint
 from kubestow.engine.scaling.groups.discovery import KARPENTER_POOL
 from kubestow.engine.scaling.groups.node_readiness import DELETION_CANDIDATE, TO_BE_DELETED
 from kubestow.kube.client import Client

@@ -4,9 +4,8 @@ import logging
 
 from kubestow.api.node_group import ScaleUpRecord
 from kubestow.api.text import counted, some
-from kubestow.autoscaler import metrics
+from kubestow.autoscaler import metrics, shrink_rule
 from kubestow.autoscaler.context import AutoscalingContext
-from kubestow.autoscaler.groups import shrink_rule
 from kubestow.autoscaler.groups.group_state import GroupState
 from kubestow.autoscaler.provider import Busy, NoAnswer, ProviderError
 from kubestow.engine.scaling.groups.node_groups import TOPOLOGY, NodeGroups
@@ -87,7 +86,7 @@ async def repair(context: AutoscalingContext, group: GroupState) -> bool:
         if withdrawn and not shrink_rule.refusal(group, withdrawn=withdrawn):
             await context.withdraw(group, withdrawn)
             log.info("Took back a request", extra={"group": group.name, "machines": withdrawn})
-        elif stuck := group.disposable:
+        elif stuck := shrink_rule.disposable(group):
             await context.delete(group, stuck)
             metrics.SCALED_DOWN.labels(group.name, "unregistered").inc(len(stuck))
             message = f"Removed machines that never registered: {some([each.id for each in stuck])}"

@@ -6,9 +6,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from kubestow.api.pod import Pod
-from kubestow.autoscaler import metrics
+from kubestow.autoscaler import metrics, shrink_rule
 from kubestow.autoscaler.context import AutoscalingContext
-from kubestow.autoscaler.groups import shrink_rule
 from kubestow.autoscaler.groups.group_state import GroupState
 from kubestow.autoscaler.scale_down.removal import Removals
 from kubestow.engine.plan.plan import Plan
@@ -61,8 +60,8 @@ def state_of(group: GroupState, closed: str, node_groups: NodeGroups) -> tuple[s
         return "BackingOff" if closed == group.no_scale_up and not group.blocked_reason else "Blocked", closed
     if not node_groups.groups[group.name].templates:
         return "Blocked", "it has no template and no healthy member, so it cannot grow"
-    if group.no_deletion:
-        return "Ready", f"nothing is deleted, as {group.no_deletion}"
+    if why := shrink_rule.group_refusal(group):
+        return "Ready", f"nothing is deleted, as {why}"
     if (group.stuck or group.unanswered) and (why := shrink_rule.withdrawal_refusal(group)):
         return "Ready", f"a failed scale-up has not been taken back, as {why}"
     return "Ready", ""

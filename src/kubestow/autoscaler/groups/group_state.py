@@ -19,7 +19,6 @@ from kubestow.api.node_group import (
     ProviderFacts,
 )
 from kubestow.autoscaler.clocks import Clock, Durations, Requests, Stopwatch
-from kubestow.autoscaler.groups import shrink_rule
 from kubestow.autoscaler.groups.declaration import steady_template, with_facts
 from kubestow.autoscaler.groups.unmatched_nodes import is_reporting, may_be_member, unmatched_nodes
 from kubestow.autoscaler.provider import GroupOptions, Machine, ProviderGroup
@@ -156,16 +155,6 @@ class GroupState:
         if not self.blocked_reason and back_off and back_off.until > self._now:
             return f"in back-off until {back_off.until:%H:%M:%S} UTC: {back_off.reason}"
         return self.blocked_reason
-
-    @property
-    def no_deletion(self) -> str:
-        """Why no machine may be deleted here, not even one that is stuck."""
-        return shrink_rule.group_refusal(self)
-
-    @property
-    def disposable(self) -> list[Machine]:
-        """The stuck machines that may be deleted."""
-        return [each for each in self.stuck if not shrink_rule.refusal(self, [each])][: self.above_minimum]
 
     @property
     def is_in_doubt(self) -> bool:

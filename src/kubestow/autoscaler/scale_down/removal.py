@@ -17,13 +17,13 @@ from kubestow.api.node import Node
 from kubestow.api.node_group import NodeGroup
 from kubestow.api.pod import Pod
 from kubestow.api.pod_traits import AUTOSCALER
-from kubestow.autoscaler import metrics
+from kubestow.autoscaler import metrics, shrink_rule
 from kubestow.autoscaler.clocks import Durations, Stopwatch
 from kubestow.autoscaler.context import AutoscalingContext, Halt
 from kubestow.autoscaler.groups.group_state import GroupState
 from kubestow.autoscaler.provider import Busy, ProviderError
 from kubestow.autoscaler.scale_down.eviction import drain, remaining_pods
-from kubestow.autoscaler.scale_down.taints import OWNED, our_taint, taint, untaint
+from kubestow.autoscaler.taints import OWNED, our_taint, taint, untaint
 from kubestow.engine.scaling.down.scale_down import ScaleDownCandidate
 from kubestow.engine.scaling.groups.node_groups import NodeGroups
 from kubestow.engine.scaling.groups.node_readiness import is_ready
@@ -76,7 +76,7 @@ class Removals:
         return {
             name: group
             for group in groups
-            if group.may_scale_down and not group.no_deletion
+            if group.may_scale_down and not shrink_rule.group_refusal(group)
             for name in group.members
             if name not in group.leaving and ids[nodes[name].spec.provider_id] <= 1
         }

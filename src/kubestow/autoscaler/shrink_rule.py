@@ -5,17 +5,14 @@ that no node is drained in vain.
 """
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
+from kubestow.autoscaler.groups.group_state import GroupState
 from kubestow.autoscaler.groups.unmatched_nodes import may_be_node_of
 from kubestow.autoscaler.provider import Machine
-from kubestow.autoscaler.scale_down.taints import our_taint
-
-if TYPE_CHECKING:
-    from kubestow.autoscaler.groups.group_state import GroupState
+from kubestow.autoscaler.taints import our_taint
 
 
-def refusal(group: "GroupState", machines: Sequence[Machine] = (), withdrawn: int = 0) -> str:
+def refusal(group: GroupState, machines: Sequence[Machine] = (), withdrawn: int = 0) -> str:
     """Why these machines must not be deleted now, or so many requests taken back. Empty if they may."""
     if not group.declared.spec.scale_up:
         return "the group has not opted in with spec.scaleUp"
@@ -30,23 +27,28 @@ def refusal(group: "GroupState", machines: Sequence[Machine] = (), withdrawn: in
     )
 
 
-def group_refusal(group: "GroupState") -> str:
+def group_refusal(group: GroupState) -> str:
     """The part that holds whatever is asked."""
     if ignored := next((each for each in group.status.deletions if each.outcome == "Ignored"), None):
         return f"the provider agreed to delete {ignored.machine}, and did not"
     return group.blocked_reason or _provider_chooses(group) or _unaccounted(group)
 
 
-def withdrawal_refusal(group: "GroupState") -> str:
+def withdrawal_refusal(group: GroupState) -> str:
     """If an unlisted machine has answered the request, a smaller size makes the provider choose one to delete."""
     return _doubt(next(iter(group.possible_members), None))
 
 
-def _provider_chooses(group: "GroupState") -> str:
+def disposable(group: GroupState) -> list[Machine]:
+    """The stuck machines that may be deleted."""
+    return [each for each in group.stuck if not refusal(group, [each])][: group.above_minimum]
+
+
+def _provider_chooses(group: GroupState) -> str:
     return group.provider_group.no_removal
 
 
-def _unaccounted(group: "GroupState") -> str:
+def _unaccounted(group: GroupState) -> str:
     if group.contested:
         return f"the provider lists node {min(group.contested)} in several groups"
     if not group.unaccounted:
@@ -54,7 +56,7 @@ def _unaccounted(group: "GroupState") -> str:
     return f"node {min(group.unaccounted)} is of this group, but the provider does not list it"
 
 
-def _machine_refusal(group: "GroupState", machine: Machine) -> str:
+def _machine_refusal(group: GroupState, machine: Machine) -> str:
     if machine not in group.staying:
         return f"machine {machine.id} is being deleted already"
     if not machine.node:
