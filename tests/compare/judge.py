@@ -26,6 +26,7 @@ class Judge:
 
     def __init__(self, cluster, *, acting):
         self._cluster, self._api, self._acting = cluster, cluster.api, acting
+        self.minor = cluster.minor
         self.seen = Counter()
         """How often each feature had a say in an answer that was compared."""
         self.disagreements = []
@@ -41,7 +42,7 @@ class Judge:
             for rival in scenario.rivals:
                 self._oracle.nominate(rival, dice.choice(scenario.nodes))
             self._oracle.catch_up()
-            with self._handle.using(Snapshot(from_objects(scenario.dump(self._api)))):
+            with self._handle.using(Snapshot(from_objects(scenario.dump(self._api), kubernetes_version=self._cluster.version))):
                 for probe in scenario.probes:
                     self._subject = f"seed {seed}, {probe['metadata']['name']}"
                     if dice.chance(0.1):
@@ -58,7 +59,7 @@ class Judge:
     def _compare(self, probe, answer):
         handle, snapshot = self._handle, self._handle.snapshot
         gated, pod = (snapshot.pod_info(convert(each, Pod)) for each in (probe, answer.pod))
-        self._expect("gated", bool(handle.framework(gated).gate(gated)), "nodeName" not in probe["spec"])
+        self._expect("gated", bool(handle.framework(gated).pre_enqueue(gated)), "nodeName" not in probe["spec"])
         ours, nominated = explain(handle, pod), pod.pod.status.nominated_node_name
         self._count(pod, ours, answer)
         if answer.chosen and nominated in ours.feasible:

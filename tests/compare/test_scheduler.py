@@ -10,7 +10,7 @@ from tests.lab import ControlPlane, objects, size, wait_for
 from tests.lab.oracle import GATES, Oracle, held
 from tests.plugins.support import Planner
 
-pytestmark = [pytest.mark.compare, pytest.mark.lab, pytest.mark.modern]
+pytestmark = [pytest.mark.compare, pytest.mark.lab]
 
 PODS_A_CLUSTER = 100
 
@@ -47,6 +47,8 @@ COMMON = [
     "persistentvolume X not found",
     "persistentvolumeclaim X bound to non-existent persistentvolume X",
 ]
+SINCE = {"scored beside a resize": 33, "scored with pod-level resources": 34}
+"""The minor version from which the API server keeps these fields."""
 RARE = [
     "preempted with a choice of nodes",
     "preempted a terminating pod",
@@ -66,7 +68,7 @@ def compare(judge, seeds, features):
         judge.run(seed, PODS_A_CLUSTER)
     print(*(f"{count:6} {feature}" for feature, count in judge.seen.most_common()), sep="\n")
     assert not judge.disagreements, "\n".join(judge.disagreements)
-    assert [feature for feature in features if not judge.seen[feature]] == []
+    assert [each for each in features if not judge.seen[each] and SINCE.get(each, 0) <= judge.minor] == []
 
 
 def test_pods_judged_alone_get_the_same_nodes_messages_scores_and_victims(plane):
