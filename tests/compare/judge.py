@@ -42,7 +42,9 @@ class Judge:
             for rival in scenario.rivals:
                 self._oracle.nominate(rival, dice.choice(scenario.nodes))
             self._oracle.catch_up()
-            with self._handle.using(Snapshot(from_objects(scenario.dump(self._api), kubernetes_version=self._cluster.version))):
+            with self._handle.using(
+                Snapshot(from_objects(scenario.dump(self._api), kubernetes_version=self._cluster.version))
+            ):
                 for probe in scenario.probes:
                     self._subject = f"seed {seed}, {probe['metadata']['name']}"
                     if dice.chance(0.1):
@@ -108,7 +110,9 @@ class Judge:
             with snapshot.trial():
                 snapshot.journal.put(snapshot.nominated, pod.key, pod)
                 Placer(handle).place(pod)
-                self._expect("still nominated", pod.key in snapshot.nominated, bool(answer.nominated))
+                self._expect(
+                    f"still nominated after {ours.message!r}", pod.key in snapshot.nominated, bool(answer.nominated)
+                )
         if self._acting and theirs:
             self._expect("nominated node", ours.nominated_node, answer.nominated)
             self._follow_preemption(theirs[answer.nominated], displaced(pod, answer.nominated, snapshot))

@@ -14,7 +14,9 @@ from tests.lab import objects
 from tests.lab.programs import VERSION
 
 HOLD = {"name": "kubestow.io/held"}
-GATES = {"SchedulerAsyncPreemption": False} | ({} if VERSION.startswith("1.32.") else {"SchedulerPopFromBackoffQ": False})
+GATES = {"SchedulerAsyncPreemption": False} | (
+    {} if VERSION.startswith("1.32.") else {"SchedulerPopFromBackoffQ": False}
+)
 """For the ControlPlane: they keep a rejected pod from being tried again before it is deleted."""
 
 _SCORE = re.compile(r'"Plugin scored node for pod".* pod="(.+?)" plugin="(.+?)" node="(.+?)" score=(-?\d+)')

@@ -18,6 +18,7 @@ from kubestow.api.resources import is_extended
 from kubestow.api.taints import Taint
 from kubestow.api.topology import NodeResourceTopology
 from kubestow.engine.dra.pools import gather
+from kubestow.engine.scaling.groups.kubelets import with_newest_kubelet
 from kubestow.engine.scaling.groups.labels import INSTANCE_TYPE
 from kubestow.engine.scaling.groups.node_readiness import lasting_taints
 from kubestow.engine.scaling.options import ScalingOptions
@@ -57,6 +58,7 @@ def observe(
     labels, varying = _labels(nodes)
     taints = tuple(each for each in common_taints(members, options) if each.key not in passing)
     status = NodeStatus(least(each.capacity for each in nodes), least(each.allocatable for each in nodes))
+    status = with_newest_kubelet(status, (each.node for each in members))
     common = LearnedTemplate(
         Node(ObjectMeta(model.name, labels=labels), NodeSpec(taints=taints), status),
         unused(model.topology) if model.topology else None,

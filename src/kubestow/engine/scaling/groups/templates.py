@@ -14,6 +14,7 @@ from kubestow.api.pod import Pod
 from kubestow.api.quantity import quantity
 from kubestow.api.resources import PODS, STORAGE
 from kubestow.engine.dra.pools import pool_id
+from kubestow.engine.scaling.groups.kubelets import with_expected_kubelet
 from kubestow.engine.scaling.groups.labels import CAPACITY_TYPES, INSTANCE_TYPE, follows_zone, is_location
 from kubestow.engine.scaling.groups.members import Observed, is_own_name, unused
 from kubestow.engine.scaling.groups.node_readiness import lasting_taints
@@ -107,7 +108,9 @@ def make_template(
     node = Node(
         ObjectMeta(group.name, labels=labels),
         NodeSpec(taints=lasting_taints(own, options) + taints),
-        NodeStatus(allocatable | inherited.capacity | own.capacity, allocatable),
+        with_expected_kubelet(
+            NodeStatus(allocatable | inherited.capacity | own.capacity, allocatable), own, real, cluster.version
+        ),
     )
     topology = declared.topology or seen.topology or learned.topology
     slices = declared.resource_slices or seen.resource_slices or hinted.resource_slices
