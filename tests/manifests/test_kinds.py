@@ -31,6 +31,8 @@ def test_every_field_of_the_cluster_is_filled_by_some_kind():
     empty = [field.name for field in dataclasses.fields(Cluster) if not getattr(cluster, field.name)]
     assert empty == [
         "workload_owners",
+        "gangs",
+        "succeeded_members",
         "rollouts",
         "surges",
         "replaced",

@@ -7,6 +7,7 @@ from typing import TypeVar, cast
 
 from kubestow.api.daemons import DaemonSet
 from kubestow.api.dra import DeviceClass, DeviceTaintRule, ResourceClaim, ResourceClaimTemplate, ResourceSlice
+from kubestow.api.gang import Gang, GangName
 from kubestow.api.kind import Kind
 from kubestow.api.kinds import BUILT_IN, JOB, REPLICA_SET, REPLICATION_CONTROLLER, STATEFUL_SET
 from kubestow.api.meta import Object, OwnerReference
@@ -53,6 +54,11 @@ class Cluster:
     services: dict[str, Service] = field(default_factory=dict)
     pdbs: dict[str, PodDisruptionBudget] = field(default_factory=dict)
     quotas: dict[str, ResourceQuota] = field(default_factory=dict)
+
+    gangs: dict[str, Gang] = field(default_factory=dict)
+    """By the key of each member: the gangs of workloads. Those of PodGroups follow from the pods and `objects`."""
+    succeeded_members: Mapping[GangName, int] = field(default_factory=dict)
+    """How many pods of each group have done their work, and so count towards its minimum."""
 
     rollouts: list[Rollout] = field(default_factory=list)
     surges: dict[str, Pod] = field(default_factory=dict)

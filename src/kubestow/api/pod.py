@@ -136,6 +136,18 @@ class SchedulingGate(Struct, frozen=True):
     name: str
 
 
+class SchedulingGroup(Struct, frozen=True):
+    pod_group_name: str = ""
+
+
+class WorkloadReference(Struct, frozen=True):
+    """How a pod names its group in Kubernetes 1.35."""
+
+    name: str
+    pod_group: str
+    pod_group_replica_key: str = ""
+
+
 class PodSpec(Struct, frozen=True):
     containers: tuple[Container, ...] = ()
     init_containers: tuple[Container, ...] = ()
@@ -158,6 +170,8 @@ class PodSpec(Struct, frozen=True):
     termination_grace_period_seconds: Int64 = 30
     active_deadline_seconds: Int64 | None = None
     host_users: bool = True
+    scheduling_group: SchedulingGroup | None = None
+    workload_ref: WorkloadReference | None = None
 
 
 class ContainerStatus(Struct, frozen=True):

@@ -7,6 +7,19 @@ from kubestow.api.pod import MIRRORED_UID, Affinity, Pod
 
 AUTOSCALER = "cluster-autoscaler.kubernetes.io/"
 
+_SERVING_KINDS = frozenset(
+    {
+        *("Deployment", "ReplicaSet", "ReplicationController", "DaemonSet", "Node", "Rollout.argoproj.io"),
+        *("Service.serving.knative.dev", "InferenceService.serving.kserve.io"),
+        *("Prometheus.monitoring.coreos.com", "Alertmanager.monitoring.coreos.com"),
+    }
+)
+
+
+def has_independent_pods(kind: str) -> bool:
+    """Whether each pod of a workload of this qualified kind is of use without the others."""
+    return kind in _SERVING_KINDS
+
 
 def is_mirror(pod: Pod) -> bool:
     owner = pod.metadata.controller

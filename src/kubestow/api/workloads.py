@@ -7,6 +7,7 @@ from msgspec import Meta, field
 from kubestow.api.meta import Condition, Object, ObjectMeta, Struct
 from kubestow.api.pod import PodTemplate, Present
 from kubestow.api.rollout import UpdateStrategy
+from kubestow.api.scheduling_policy import GroupScheduling
 from kubestow.api.selectors import LabelSelector
 from kubestow.api.storage import PersistentVolumeClaimTemplate
 
@@ -60,6 +61,7 @@ class JobSpec(Struct, frozen=True):
     parallelism: Count = 1
     completions: Count | None = None
     completion_mode: Literal["NonIndexed", "Indexed"] = "NonIndexed"
+    scheduling: GroupScheduling | None = None
     suspend: bool = False
 
 

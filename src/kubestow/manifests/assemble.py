@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from kubestow.api import kinds
 from kubestow.api.cluster import Cluster
 from kubestow.api.errors import InputError
+from kubestow.api.gangs.kinds import GANG_KINDS
 from kubestow.api.kind import Kind
 from kubestow.api.kinds import POD
 from kubestow.api.meta import Object, ObjectMeta
@@ -21,6 +22,7 @@ from kubestow.manifests.apiserver.validation import InvalidObject, check_stored
 from kubestow.manifests.controllers import disruption
 from kubestow.manifests.controllers.context import ControllerContext, InvalidWorkload
 from kubestow.manifests.controllers.disruption import Adapters
+from kubestow.manifests.controllers.gangs import declare_gangs
 from kubestow.manifests.controllers.owners import Owner, Owners, SelectorIndex, as_owner
 from kubestow.manifests.registry import Registry
 from kubestow.manifests.warnings import Warnings
@@ -34,7 +36,7 @@ def assemble(
     """Raises InputError. The store is left as it was."""
     cluster = Cluster(replicating_kinds=frozenset(kind.qualified_name for kind in registry.controller_kinds))
     for kind in registry.kinds.values():
-        if kind.field or (kind in registry.plugin_kinds and store.all(kind)):
+        if kind.field or (kind in (*GANG_KINDS, *registry.plugin_kinds) and store.all(kind)):
             cluster.objects(kind).update(store.all(kind))
     _check_nodes(store, warnings)
     cluster.version = version or newest_version(
@@ -49,7 +51,8 @@ def assemble(
         (kind, found) for kind, key, found in store if (key in queued if kind is POD else kind in registry.adapters)
     ]
     workloads = [as_owner(kind, found) for kind, found in inputs if kind is not POD]
-    for workload in sorted(workloads, key=lambda each: _expansion_order(context.owners, adapters[each[0]].kind, each)):
+    workloads.sort(key=lambda each: _expansion_order(context.owners, adapters[each[0]].kind, each))
+    for workload in workloads:
         _expand(context, adapters, workload)
     for kind, found in inputs:
         for pod in [queued[found.key]] if kind is POD else context.created.get(as_owner(kind, found), ()):
@@ -57,6 +60,7 @@ def assemble(
     for rollout in cluster.rollouts:
         for pod in rollout.old:
             cluster.pending.pop(pod.key, None)
+    declare_gangs(context, adapters, workloads)
     _complete_budgets(store, cluster, context.owners, adapters)
     _name_namespaces(cluster)
     cluster.warnings = version_warnings(cluster.version) + warnings.lines()

@@ -6,6 +6,7 @@ from typing import Any
 
 from kubestow.api import kinds
 from kubestow.api.errors import InputError
+from kubestow.api.gangs.kinds import GANG_KINDS
 from kubestow.api.kind import Kind, ReadBy
 from kubestow.api.meta import Object
 from kubestow.engine import plugins
@@ -33,7 +34,7 @@ class Registry:
         self.plugin_kinds = (*plugins.KINDS, *further)
         self.kinds: dict[tuple[str, str], Kind[Object]] = {}
         """By API group and kind."""
-        for kind in (*kinds.BUILT_IN, *self.adapters, *self.plugin_kinds):
+        for kind in (*kinds.BUILT_IN, *GANG_KINDS, *self.adapters, *self.plugin_kinds):
             if self.kinds.setdefault((kind.group, kind.name), kind) is not kind:
                 raise InputError(f"the kind {kind} is declared twice; use one Kind for it")
         self.by_api_version = {

@@ -20,15 +20,15 @@ Workloads = dict[str, list[Placement]]
 
 
 def by_workload(placements: list[Placement], cluster: Cluster) -> Workloads:
-    """Bare pods that are alike count as one workload."""
-    groups: defaultdict[object, list[Placement]] = defaultdict(list)
+    """Bare pods that are alike, or in one gang, count as one workload."""
+    groups: defaultdict[tuple[str, str] | bytes, list[Placement]] = defaultdict(list)
     for each in placements:
-        groups[
-            cluster.workload_of(each.pod) if each.pod.metadata.controller else equivalence_key(each.pod, ANNOTATIONS)
-        ].append(each)
+        pod = each.pod
+        top = cluster.workload_of(pod) if pod.metadata.controller else each.gang or equivalence_key(pod, ANNOTATIONS)
+        groups[top].append(each)
     named = {}
-    for members in groups.values():
-        kind, key = cluster.workload_of(members[0].pod)
+    for top, members in groups.items():
+        kind, key = top if isinstance(top, tuple) else cluster.workload_of(members[0].pod)
         named[f"{kind} {key}" + (f" and {len(members) - 1:,} alike" if kind == "Pod" and members[1:] else "")] = members
     return named
 

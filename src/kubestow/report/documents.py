@@ -9,6 +9,7 @@ from kubestow.api.dra import AllocatedDevice
 from kubestow.api.meta import to_builtins
 from kubestow.api.pod import Pod
 from kubestow.engine.plan.plan import Plan
+from kubestow.engine.plan.workloads import WorkloadResult
 from kubestow.engine.scaling.down.drain_simulation import Move
 from kubestow.engine.scaling.down.scale_down import ScaleDownCandidate, hourly_saving
 from kubestow.engine.scheduling.capacity import Capacity
@@ -34,8 +35,15 @@ def encoded(document: OutputDocument, form: str) -> bytes:
 
 
 def plan_document(plan: Plan) -> OutputDocument:
+    owners = {
+        each.pod.key: f"{workload.kind.partition('.')[0]}/{workload.key.partition('/')[2]}"
+        for workload in plan.workloads
+        for each in workload.placements
+        if each.pod.metadata.owner_references
+    }
     document: OutputDocument = {
-        "pods": [_placement(each, plan) for each in plan.placements],
+        "pods": [_placement(each, plan) | {"workload": owners.get(each.pod.key)} for each in plan.placements],
+        "workloads": list(map(_workload, plan.workloads)),
         "scaleUp": [
             {
                 "group": each.group,
@@ -126,6 +134,22 @@ def _placement(placement: Placement, plan: Plan | None = None) -> OutputDocument
         document["advice"] = failure.advice
         document["groups"] = plan.group_reasons.get(placement.pod.key, {}) if plan else {}
     return document
+
+
+def _workload(workload: WorkloadResult) -> OutputDocument:
+    namespace, _, name = workload.key.partition("/")
+    return {
+        "kind": workload.kind.partition(".")[0],
+        "namespace": namespace,
+        "name": name,
+        "pods": len(workload.placements),
+        "placed": workload.placed,
+        "gang": workload.gang,
+        "admitted": workload.admitted,
+        "flavors": workload.flavors,
+        "domains": workload.domains,
+        "message": workload.message,
+    }
 
 
 def _rollout(result: "RolloutResult") -> OutputDocument:

@@ -18,6 +18,7 @@ def show_plan(page: TextPage, plan: Plan, cluster: Cluster, *, wide: bool) -> No
     rows = [_row(name, placements, plan) for name, placements in list(shown.items())[: phrases.most_rows(wide)]]
     page.table(["POD" if wide else "WORKLOAD", "PLACED", "NODES", "NUMA", "DEVICES", "CERTAINTY"], rows)
     phrases.note_cut(page, len(shown), "workload", wide)
+    _show_gangs(page, plan, wide)
     _show_rollouts(page, plan)
     _show_preemptions(page, plan, wide)
     for each in plan.repackings or ():
@@ -42,6 +43,22 @@ def _row(name: str, placements: list[Placement], plan: Plan) -> list[Cell]:
         phrases.tally(map(phrases.devices_text, placed), 2),
         phrases.certainty_cell(each.certainty for each in placements),
     ]
+
+
+def _show_gangs(page: TextPage, plan: Plan, wide: bool) -> None:
+    if not (gangs := [each for each in plan.workloads if each.gang]):
+        return
+    page.heading("Gangs")
+    rows: list[list[Cell]] = [
+        [
+            f"{each.kind} {each.key}",
+            Coloured(f"{each.placed}/{len(each.placements)}", "red" if each.message else None),
+            "; ".join(f"{level}: {some(domains)}" for level, domains in each.domains.items() if domains) or "-",
+        ]
+        for each in gangs[: phrases.most_rows(wide)]
+    ]
+    page.table(["WORKLOAD", "PLACED", "DOMAINS"], rows, indent=2)
+    phrases.note_cut(page, len(gangs), "gang", wide)
 
 
 def _show_rollouts(page: TextPage, plan: Plan) -> None:

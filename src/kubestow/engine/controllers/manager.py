@@ -9,7 +9,7 @@ from kubestow.api.text import some
 from kubestow.engine.controllers.resource_quota import Quotas, is_stored
 from kubestow.engine.controllers.rollouts import RolloutController, RolloutResult
 from kubestow.engine.scheduling.handle import Handle
-from kubestow.engine.scheduling.placer import FitError, Placement, Placer, unplan_victims
+from kubestow.engine.scheduling.placer import FitError, Placement, Placer, unplan_victims, with_gangs
 
 
 class ControllerManager:
@@ -105,7 +105,7 @@ class _Queue:
         """When a pod fails, those equivalent to it are not tried, since a rollout may have thousands of rounds."""
         placements, placer = self._placements, Placer(self._handle, diagnose=False)
         for index in range(self._seen, len(placements)):
-            if not placements[index].node:
+            if not placements[index].node and not self._is_in_gang(placements[index].pod):
                 self._alike[self._handle.equivalence_key(placements[index].pod)].append(index)
         self._seen = len(placements)
         heads = sorted(map(self._head, self._alike))
@@ -121,6 +121,10 @@ class _Queue:
                 heapq.heappush(heads, self._head(equivalence_key))
             else:
                 del self._alike[equivalence_key]
+
+    def _is_in_gang(self, pod: Pod) -> bool:
+        """Such a pod waits for the attempt that is made for all pods together."""
+        return not isinstance(with_gangs([pod], self._handle.snapshot)[0], Pod)
 
     def _head(self, equivalence_key: bytes) -> tuple[int, int, bytes]:
         index = self._alike[equivalence_key][0]

@@ -70,9 +70,9 @@ class Framework:
                 return reason
         return None
 
-    def filter(self, pod: PodInfo, snapshot: Snapshot) -> FilterResult:
+    def filter(self, pod: PodInfo, snapshot: Snapshot, among: Mask | None = None) -> FilterResult:
         try:
-            return FilterResult(pod, snapshot, self._filters(pod, snapshot))
+            return FilterResult(pod, snapshot, self._filters(pod, snapshot), among)
         except Unschedulable as rejection:
             return FilterResult.stopped(pod, snapshot, str(rejection))
         except PluginFailure as failure:

@@ -10,6 +10,7 @@ from kubestow.api.pod import Pod
 from kubestow.api.pod_traits import is_daemon, needs_rescheduling
 from kubestow.api.text import counted, some
 from kubestow.engine.numa import Certainty
+from kubestow.engine.plan.workloads import WorkloadResult, workload_results
 from kubestow.engine.scaling.down.repacking import Repacking, repack
 from kubestow.engine.scaling.down.scale_down import ScaleDownCandidate, scale_down
 from kubestow.engine.scaling.groups.limits import Limits, LimitUsage
@@ -53,6 +54,7 @@ class Plan:
     """For each unschedulable pod, by key: why each group does not help."""
     repackings: list[Repacking] | None = None
     scale_down_candidates: list[ScaleDownCandidate] | None = None
+    workloads: list[WorkloadResult] = field(default_factory=list)
     rollouts: "list[RolloutResult]" = field(default_factory=list)
     nodes: "list[NodeOccupancy] | None" = None
     """How full each node is in the end, if that was asked for."""
@@ -115,7 +117,7 @@ class _PlanBuilder:
         failed: set[bytes] = set()
         retried = []
         for each in self._unschedulable():
-            if (key := handle.equivalence_key(each.pod)) in failed:
+            if each.gang or (key := handle.equivalence_key(each.pod)) in failed:
                 continue
             # An earlier repacking may have freed enough for this pod too.
             placement = Placer(handle, preempt=False).place(handle.snapshot.pod_info(each.pod))
@@ -180,6 +182,7 @@ class _PlanBuilder:
         result = self._plan
         if victims := [victim.key for each in result.placements for victim in each.victims]:
             self._handle.snapshot.warn("the pods that replace preempted ones are not planned", some(victims))
+        result.workloads = workload_results(result.placements, self._handle.snapshot)
         verdicts = ((each.pod.key, each.node, each.certainty) for each in result.placements)
         result.warning_messages = _warning_messages(self._handle, verdicts)
         result.warnings = list(result.warning_messages)

@@ -6,7 +6,7 @@ Upstream: pkg/scheduler/framework/plugins/defaultpreemption.
 """
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Annotated
 
 import numpy as np
@@ -21,6 +21,7 @@ from kubestow.engine.framework.runtime import Framework
 from kubestow.engine.plugins.arguments import Arguments
 from kubestow.engine.snapshot import PodInfo, Snapshot, Tracker
 from kubestow.engine.snapshot.disruption_budgets import DisruptionBudgets
+from kubestow.engine.snapshot.gang_index import GangIndex
 
 _UNKNOWN_NUMA_NODES = (
     "preemption assumed the worst about which NUMA nodes its victims hold, since these nodes do not publish podHoldings"
@@ -42,8 +43,7 @@ class DefaultPreemption(BuiltIn):
 
     def post_filter(self, filtered: FilterResult) -> Nomination | None:
         pod, snapshot = filtered.pod, filtered.snapshot
-        history = snapshot.tracker(_History)
-        if pod.spec.preemption_policy == "Never" or pod.priority <= history.lowest_priority():
+        if pod.spec.preemption_policy == "Never" or pod.priority <= lowest_priority(snapshot):
             return None
         rows = _resolvable_rows(filtered)
         if leaving := _awaited(filtered):
@@ -60,7 +60,7 @@ class DefaultPreemption(BuiltIn):
             harmless = harmless or not candidate.budget_violations
             if harmless and len(candidates) >= enough:
                 break
-        return min(candidates, key=_harm, default=None)
+        return min(candidates, key=lambda each: harm(each.victims, each.budget_violations), default=None)
 
 
 def nominations(filtered: FilterResult, rows: list[int] | None = None) -> Iterator[Nomination]:
@@ -68,6 +68,11 @@ def nominations(filtered: FilterResult, rows: list[int] | None = None) -> Iterat
     return filtered.snapshot.tracker(_History).nominations(
         filtered, _resolvable_rows(filtered) if rows is None else rows
     )
+
+
+def lowest_priority(snapshot: Snapshot) -> float:
+    """Of all the pods on nodes."""
+    return snapshot.tracker(_History).lowest_priority()
 
 
 def displaced(pod: PodInfo, node: str, snapshot: Snapshot) -> list[PodInfo]:
@@ -102,7 +107,7 @@ def _resolvable_rows(filtered: FilterResult) -> list[int]:
 
 def _potential_victims(filtered: FilterResult, row: int) -> list[PodInfo]:
     pods = filtered.snapshot.at(row).by_key.values()
-    return sorted((each for each in pods if each.priority < filtered.pod.priority), key=_most_important_first)
+    return sorted((each for each in pods if each.priority < filtered.pod.priority), key=most_important_first)
 
 
 def is_being_preempted(pod: Pod) -> bool:
@@ -117,19 +122,19 @@ def _started(pod: PodInfo) -> float:
     return started.timestamp() if started else float("inf")
 
 
-def _most_important_first(pod: PodInfo) -> tuple[int, float, str]:
+def most_important_first(pod: PodInfo) -> tuple[int, float, str]:
     return -pod.priority, _started(pod), pod.key
 
 
-def _harm(nomination: Nomination) -> tuple[float, ...]:
-    victims = nomination.victims
+def harm(victims: Sequence[PodInfo], budget_violations: int) -> tuple[float, ...]:
+    """Less is better. The most important victim comes first."""
     # The offset makes every victim add to the sum, even one of negative priority.
     total = sum(each.priority + 2**31 for each in victims)
-    return nomination.budget_violations, victims[0].priority, total, len(victims), -_started(victims[0])
+    return budget_violations, victims[0].priority, total, len(victims), -_started(victims[0])
 
 
 def _nomination(filtered: FilterResult, row: int, victims: list[PodInfo], violations: int) -> Nomination:
-    return Nomination(filtered.snapshot.at(row).name, tuple(sorted(victims, key=_most_important_first)), violations)
+    return Nomination(filtered.snapshot.at(row).name, tuple(sorted(victims, key=most_important_first)), violations)
 
 
 def _fits_without(filtered: FilterResult, row: int, victims: list[PodInfo]) -> bool:
@@ -140,28 +145,42 @@ def _fits_without(filtered: FilterResult, row: int, victims: list[PodInfo]) -> b
 
 
 def nomination_on(filtered: FilterResult, row: int) -> Nomination | None:
-    """Remove all pods of lower priority, then reprieve each that the pod still fits with: first those under a PDB."""
+    """Remove all pods of lower priority, then reprieve each that the pod still fits with: first those under a PDB.
+
+    A running gang is removed and reprieved as one, with its members on other nodes.
+    """
     snapshot = filtered.snapshot
-    if not (potential_victims := _potential_victims(filtered, row)):
+    together = snapshot.tracker(GangIndex).disrupted_together(_potential_victims(filtered, row))
+    order = [pods for _, pods in together if all(each.priority < filtered.pod.priority for each in pods)]
+    if not (potential_victims := [each for pods in order for each in pods]):
         return None
     if filtered.pod.resources.pod_request and any(
-        snapshot.numa_states.holds_unknown_zones(row, each) for each in potential_victims
+        snapshot.numa_states.holds_unknown_zones(row, each)
+        for each in potential_victims
+        if snapshot.pod_rows[each.key] == row
     ):
         snapshot.warn(_UNKNOWN_NUMA_NODES, snapshot.at(row).name)
     protected = snapshot.tracker(DisruptionBudgets).beyond_budget(potential_victims)
-    order = sorted(potential_victims, key=lambda each: each.key not in protected)
+    order.sort(
+        key=lambda pods: (
+            protected.isdisjoint(each.key for each in pods),
+            -max(each.priority for each in pods),
+            -len(pods),
+        )
+    )
     victims: list[PodInfo] = []
     with snapshot.trial():
         # A revert gives a pod back exactly the NUMA nodes that it had, which adding it again would not.
-        for pod in reversed(order):
+        for pods in reversed(order):
             snapshot.fork()
-            filtered.suppose_gone(pod)
+            for pod in pods:
+                filtered.suppose_gone(pod)
         if not filtered.surely_fits(row):
             return None
-        for pod in order:
+        for pods in order:
             snapshot.revert()
             if not _fits_without(filtered, row, victims):
-                victims.append(pod)
+                victims += pods
     return _nomination(filtered, row, victims, sum(each.key in protected for each in victims)) if victims else None
 
 
@@ -202,4 +221,4 @@ def _is_local(filtered: FilterResult) -> bool:
         prepared.filter for prepared in filtered.filters if prepared.filter.invalidates is Invalidates.CLUSTER
     ]
     idle = not any(each.costly or list(each.statuses(ALL_ROWS)) for each in far_reaching)
-    return idle and not filtered.snapshot.nominated
+    return idle and not filtered.snapshot.nominated and not filtered.snapshot.tracker(GangIndex)

@@ -8,6 +8,8 @@ It mirrors kube-scheduler's pkg/scheduler/schedule_one.go:
 4. Reserve and PreBind put the pod on that node in the snapshot: it is assumed.
 5. If no node is feasible, PostFilter may name victims to preempt, or claims to deallocate.
 
+`gangs.search` runs these steps for a gang.
+
 Acting on the result is up to the caller: the planner changes its snapshot, and a live role writes to the API server.
 """
 
@@ -94,14 +96,15 @@ class SchedulingCycle:
         pre_filter: Callable[[PodInfo], str | None] | None = None,
         permit: Permit | None = None,
     ) -> None:
-        self._handle = handle
-        self._framework_for = framework_for or handle.framework
+        self.handle = handle
+        self.framework = framework_for or handle.framework
+        self.has_permit = permit is not None
         self._pre_filter = pre_filter
         self._permit = permit
 
     def schedule(self, pods: Sequence[PodInfo], among: Mask | None = None) -> list[ScheduleResult]:
         """Assume all of the pods, in this order, or none. With `among`, only on those rows."""
-        snapshot = self._handle.snapshot
+        snapshot = self.handle.snapshot
         if len(pods) == 1:  # a pod that fails has changed nothing, so no fork is needed
             return [self._assume(self.select(pods[0], among), snapshot)]
         results: list[ScheduleResult] = []
@@ -118,7 +121,7 @@ class SchedulingCycle:
 
     def select(self, pod: PodInfo, among: Mask | None = None) -> ScheduleResult:
         """Steps 1 to 3, which change nothing."""
-        snapshot, framework = self._handle.snapshot, self._framework_for(pod)
+        snapshot, framework = self.handle.snapshot, self.framework(pod)
         if reason := framework.pre_enqueue(pod):
             return ScheduleResult(
                 pod, framework, Outcome.GATED, FilterResult.stopped(pod, snapshot, reason), None, reason
@@ -130,16 +133,20 @@ class SchedulingCycle:
         blocked = self._permit and not self._permit(pod, np.array([row]))[0]
         if blocked and (row := framework.select_host(filtered, self.permitted(filtered, among))) is None:
             return ScheduleResult(pod, framework, Outcome.NOT_PERMITTED, filtered)
-        try:
-            return ScheduleResult(
-                pod, framework, Outcome.SCHEDULED, filtered, assignment(pod, row, framework, snapshot)
-            )
-        except (Unschedulable, PluginFailure) as error:
-            return ScheduleResult(pod, framework, Outcome.ERROR, filtered, None, str(error))
+        return _selected(pod, row, framework, filtered)
 
-    def filter(self, pod: PodInfo) -> FilterResult:
-        """Step 2 alone, for when kube-scheduler runs the others."""
-        return self._filter(pod, self._framework_for(pod), self._handle.snapshot)
+    def held_back(self, pod: PodInfo) -> str | None:
+        """Why no node would be looked at for the pod, if so."""
+        return self.framework(pod).pre_enqueue(pod) or (self._pre_filter(pod) if self._pre_filter else None)
+
+    def filter(self, pod: PodInfo, among: Mask | None = None) -> FilterResult:
+        """Step 2 alone, for when kube-scheduler or a gang's search chooses the node."""
+        return self._filter(pod, self.framework(pod), self.handle.snapshot, among)
+
+    def assume_on(self, pod: PodInfo, row: int, filtered: FilterResult) -> ScheduleResult:
+        """Step 4 alone, on a node that is known to be feasible."""
+        snapshot = self.handle.snapshot
+        return self._assume(_selected(pod, row, self.framework(pod), filtered), snapshot)
 
     def permitted(self, filtered: FilterResult, among: Mask | None = None) -> Mask:
         """The feasible nodes that the pod may be bound to now."""
@@ -149,10 +156,12 @@ class SchedulingCycle:
             nodes[rows] = self._permit(filtered.pod, rows)
         return nodes
 
-    def _filter(self, pod: PodInfo, framework: Framework, snapshot: Snapshot) -> FilterResult:
+    def _filter(
+        self, pod: PodInfo, framework: Framework, snapshot: Snapshot, among: Mask | None = None
+    ) -> FilterResult:
         if self._pre_filter and (reason := self._pre_filter(pod)):
             return FilterResult.stopped(pod, snapshot, reason)
-        return framework.filter(pod, snapshot)
+        return framework.filter(pod, snapshot, among)
 
     def _assume(self, result: ScheduleResult, snapshot: Snapshot) -> ScheduleResult:
         if result.assignment:
@@ -164,8 +173,16 @@ class SchedulingCycle:
 
     def _dropped_with(self, failed: ScheduleResult, pod: PodInfo) -> ScheduleResult:
         reason = f"it is scheduled only together with {failed.pod.key}: {failed.message}"
-        filtered = FilterResult.stopped(pod, self._handle.snapshot, reason)
-        return ScheduleResult(pod, self._framework_for(pod), failed.outcome, filtered, None, reason)
+        filtered = FilterResult.stopped(pod, self.handle.snapshot, reason)
+        return ScheduleResult(pod, self.framework(pod), failed.outcome, filtered, None, reason)
+
+
+def _selected(pod: PodInfo, row: int, framework: Framework, filtered: FilterResult) -> ScheduleResult:
+    try:
+        found = assignment(pod, row, framework, filtered.snapshot)
+    except (Unschedulable, PluginFailure) as error:
+        return ScheduleResult(pod, framework, Outcome.ERROR, filtered, None, str(error))
+    return ScheduleResult(pod, framework, Outcome.SCHEDULED, filtered, found)
 
 
 def assignment(pod: PodInfo, row: int, framework: Framework, snapshot: Snapshot) -> NodeAssignment:

@@ -1,10 +1,12 @@
 """Runs the scheduling cycle for pod after pod, and simulates what follows from it: evictions, and further attempts."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from kubestow.api.dra import AllocatedDevice
+from kubestow.api.gang import Gang, GangName
+from kubestow.api.gangs.membership import gang_name
 from kubestow.api.pod import Pod
 from kubestow.engine.arrays import Mask
 from kubestow.engine.framework.filter_result import FilterResult
@@ -20,9 +22,10 @@ from kubestow.engine.plugins.preemption import displaced
 from kubestow.engine.scheduling.cycle import ScheduleResult, SchedulingCycle
 from kubestow.engine.scheduling.diagnosis import Obstacle, advice, obstacles
 from kubestow.engine.scheduling.handle import Handle
-from kubestow.engine.snapshot import PodInfo
+from kubestow.engine.snapshot import PodInfo, Snapshot
 from kubestow.engine.snapshot.claims import released
 from kubestow.engine.snapshot.disruption_budgets import DisruptionBudgets
+from kubestow.engine.snapshot.gang_index import GangIndex
 
 _MOST_DIAGNOSES = 200
 _IN_VAIN = "the scheduler would preempt these pods for one that stays unschedulable, and the plan lets them stay"
@@ -57,6 +60,7 @@ class Placement:
     failure: FitError | None = None
     results: dict[str, Any] = field(default_factory=dict)
     """The plugins' own, by their keys in the JSON output."""
+    gang: GangName | None = None
 
     @property
     def cpu_zones(self) -> dict[str, int] | None:
@@ -75,6 +79,25 @@ def queue_order(pods: Iterable[Pod]) -> list[Pod]:
         return -pod.priority, created.timestamp() if created else float("inf")
 
     return sorted(pods, key=rank)
+
+
+def with_gangs(pods: Sequence[Pod], snapshot: Snapshot) -> Sequence[Pod | tuple[Gang, list[Pod]]]:
+    """The pods in their order, with each gang's together in the place of its first."""
+    cluster = snapshot.cluster
+    if not any(names := [gang_name(pod, cluster) for pod in pods]):
+        return pods
+    members: dict[GangName, list[Pod]] = {}
+    for name, pod in zip(names, pods, strict=True):
+        if name:
+            members.setdefault(name, []).append(pod)
+    gangs = {name: snapshot.tracker(GangIndex).gang(name, own) for name, own in members.items()}
+    entries: list[Pod | tuple[Gang, list[Pod]]] = []
+    for name, pod in zip(names, pods, strict=True):
+        if not (name and (gang := gangs[name])):
+            entries.append(pod)
+        elif pod is members[name][0]:
+            entries.append((gang, members[name]))
+    return entries
 
 
 class Placer:
@@ -102,24 +125,63 @@ class Placer:
         return Placement(pod.pod, certainty=failure.certainty, failure=failure)
 
     def place_all(self, pods: Iterable[Pod], progress: Callable[[int], None] | None = None) -> list[Placement]:
-        """Place the pods in queue order. As in the scheduler, those that later ones may have helped are tried again."""
+        """Place the pods in queue order, a gang in the turn of its first member.
+
+        As in the scheduler, those that later ones may have helped are tried again.
+        """
         snapshot = self._handle.snapshot
-        placements, nominated = [], len(snapshot.nominated)
-        for done, pod in enumerate(queue_order(pods)):
-            placements.append(self.place(snapshot.pod_info(pod)))
+        placements: list[Placement] = []
+        nominated = len(snapshot.nominated)
+        for done, entry in enumerate(with_gangs(queue_order(pods), snapshot)):
+            if isinstance(entry, Pod):
+                placements.append(self.place(snapshot.pod_info(entry)))
+            else:
+                placements += self.place_gang(*entry)
             if progress and done % 256 == 0:
-                progress(done)
+                progress(len(placements))
         latest = placements
         while any(each.node for each in latest) or len(snapshot.nominated) < nominated:
             freed = any(each.victims for each in latest) or len(snapshot.nominated) < nominated
             latest, nominated = [], len(snapshot.nominated)
+            tried: set[GangName | None] = set()
             for index, each in enumerate(placements):
-                if each.failure and (each.failure.may_pass_later or freed):
-                    placements[index] = self.place(snapshot.pod_info(each.pod))
-                    latest.append(placements[index])
-                    if placements[index].victims:
-                        unplan_victims(placements[index], placements)
+                if not (each.failure and (each.failure.may_pass_later or freed)) or (each.gang and each.gang in tried):
+                    continue
+                tried.add(each.gang)
+                latest += (again := self._place_again(index, placements))
+                if again[0].victims:
+                    unplan_victims(again[0], placements)
         return placements
+
+    def place_gang(self, gang: Gang, pods: Sequence[Pod]) -> list[Placement]:
+        """Place at least the gang's minimum, or nothing. The placed pods come first, and the first has the victims."""
+        from kubestow.engine.scheduling.gangs.simulation import simulate
+
+        infos = [self._handle.snapshot.pod_info(pod) for pod in pods]
+        results, victims, left, why = simulate(self._cycle, gang, infos, preempt=self._preempt, diagnose=self._diagnose)
+        given = {each.key: each for each in infos}
+        placements = [_placement(given[each.pod.key], each) for each in results]
+        if why:
+            failure = FitError(why.message, why.certainty, why.obstacles, why.advice, why.may_pass_later)
+            placements += [Placement(each.pod, certainty=why.certainty, failure=failure) for each in left]
+        placements[0].victims = tuple(each.pod for each in victims)
+        for each in placements:
+            each.gang = gang.name
+        return placements
+
+    def _place_again(self, index: int, placements: list[Placement]) -> list[Placement]:
+        """One pod, or with it the rest of its gang that has no node."""
+        snapshot, name, indexes = self._handle.snapshot, placements[index].gang, [index]
+        if name:
+            indexes = [other for other, each in enumerate(placements) if each.gang == name and not each.node]
+        pods = [placements[each].pod for each in indexes]
+        if name and (gang := snapshot.tracker(GangIndex).gang(name, pods)):
+            again = self.place_gang(gang, pods)
+        else:
+            again = [self.place(snapshot.pod_info(pod)) for pod in pods]
+        for other, each in zip(indexes, again, strict=True):
+            placements[other] = each
+        return again
 
     def _retry(self, pod: PodInfo, remedy: PostFilterResult | None) -> Placement | None:
         """As in kube-scheduler, the pod gets a new cycle once its victims have left, and may have to preempt again.
@@ -199,7 +261,7 @@ def unplan_victims(preemptor: Placement, placements: list[Placement]) -> None:
     for index, each in enumerate(placements):
         if each.node and victims.pop(each.pod.key, None):
             victims |= {victim.key: victim for victim in each.victims}
-            placements[index] = Placement(each.pod, failure=FitError("displaced", may_pass_later=True))
+            placements[index] = Placement(each.pod, failure=FitError("displaced", may_pass_later=True), gang=each.gang)
     preemptor.victims = tuple(victims.values())
 
 

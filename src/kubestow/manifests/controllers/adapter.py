@@ -2,9 +2,10 @@
 
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Generic, TypeVar
 
+from kubestow.api.gang import Gang
 from kubestow.api.kind import Kind
 from kubestow.api.meta import Object
 from kubestow.api.pod import Pod
@@ -28,6 +29,10 @@ class WorkloadAdapter(ABC, Generic[W]):
     @abstractmethod
     def pod_sets(self, workload: W) -> Sequence[PodSet]:
         """The pods that should run now. May raise InvalidWorkload."""
+
+    def gangs(self, context: ControllerContext, workload: W) -> Iterable[Gang]:
+        """Those that its controller would declare, of `context.pods_under`. It is asked once all pods are made."""
+        return ()
 
     def pod_set_of(self, pod: Pod) -> str:
         return pod.labels.get(self.pod_set_label, MAIN)

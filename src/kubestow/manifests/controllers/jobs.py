@@ -4,6 +4,8 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 from zlib import crc32
 
+from kubestow.api.gang import Gang, GangName
+from kubestow.api.gangs.declarations import kubernetes_gang
 from kubestow.api.kind import Kind
 from kubestow.api.kinds import CRON_JOB, JOB
 from kubestow.api.meta import Object, ObjectMeta
@@ -28,6 +30,9 @@ class JobAdapter(WorkloadAdapter[Job]):
     def missing_pods(self, context: ControllerContext, workload: Job) -> Iterator[Pod]:
         return _job_pods(context, workload, JOB, workload)
 
+    def gangs(self, context: ControllerContext, workload: Job) -> list[Gang]:
+        return _gangs(context, JOB, workload, workload.spec)
+
 
 class CronJobAdapter(WorkloadAdapter[CronJob]):
     kind = CRON_JOB
@@ -40,6 +45,16 @@ class CronJobAdapter(WorkloadAdapter[CronJob]):
 
     def missing_pods(self, context: ControllerContext, workload: CronJob) -> Iterator[Pod]:
         return _cron_job_pods(context, workload)
+
+    def gangs(self, context: ControllerContext, workload: CronJob) -> list[Gang]:
+        is_new = context.created.get(as_owner(CRON_JOB, workload))
+        return _gangs(context, CRON_JOB, workload, workload.spec.job_template.spec) if is_new else []
+
+
+def _gangs(context: ControllerContext, kind: Kind[Object], workload: Object, spec: JobSpec) -> list[Gang]:
+    if not (spec.scheduling and spec.scheduling.binds_pods_together and (pods := context.pods_under(kind, workload))):
+        return []
+    return [kubernetes_gang(GangName(kind.qualified_name, workload.key), spec.scheduling, pods)]
 
 
 def _parallelism(spec: JobSpec, succeeded: int) -> int:

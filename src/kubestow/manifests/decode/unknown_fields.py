@@ -19,7 +19,8 @@ _SPECS = {
         dnsPolicy enableServiceLinks ephemeralContainers hostAliases hostIPC hostNetwork hostPID hostUsers hostname
         hostnameOverride imagePullSecrets initContainers:[Container nodeName nodeSelector os overhead preemptionPolicy
         priority priorityClassName readinessGates resourceClaims:[Claim resources:Resources restartPolicy
-        runtimeClassName schedulerName schedulingGates securityContext serviceAccount serviceAccountName
+        runtimeClassName schedulerName schedulingGates schedulingGroup securityContext serviceAccount
+        serviceAccountName workloadRef
         setHostnameAsFQDN shareProcessNamespace subdomain terminationGracePeriodSeconds tolerations:[Toleration
         topologySpreadConstraints:[Spread volumes:[Volume""",
     "Deployment": f"""{_TEMPLATE} replicas minReadySeconds paused progressDeadlineSeconds revisionHistoryLimit
@@ -32,7 +33,7 @@ _SPECS = {
     "DaemonSet": f"{_TEMPLATE} minReadySeconds revisionHistoryLimit updateStrategy:Strategy",
     "Job": f"""{_TEMPLATE} activeDeadlineSeconds backoffLimit backoffLimitPerIndex completionMode completions managedBy
         manualSelector maxFailedIndexes parallelism podFailurePolicy podReplacementPolicy successPolicy suspend
-        ttlSecondsAfterFinished""",
+        scheduling ttlSecondsAfterFinished""",
     "CronJob": """jobTemplate:JobTemplate concurrencyPolicy failedJobsHistoryLimit schedule startingDeadlineSeconds
         successfulJobsHistoryLimit suspend timeZone""",
     "PersistentVolume": """accessModes azureFile capacity cephfs claimRef csi fc flexVolume flocker glusterfs hostPath
