@@ -10,7 +10,7 @@ from tests.objects import HOST, NOW, added_nodes, ago, budget, group, node, plan
 
 CA = "cluster-autoscaler.kubernetes.io/"
 SCRATCH = {"volumes": [{"name": "scratch", "emptyDir": {}}]}
-REPLICA_SET = {"apiVersion": "apps/v1", "kind": "ReplicaSet", "metadata": {"name": "other"}}
+REPLICA_SET = {"apiVersion": "apps/v1", "kind": "ReplicaSet", "metadata": {"name": "other", "uid": "stored"}}
 REPLICA_SET["spec"] = {
     "replicas": 0,
     "selector": {"matchLabels": {"a": "b"}},
@@ -138,8 +138,12 @@ def test_pods_go_in_turns_only_if_each_finds_a_place_while_the_node_is_there(rul
     running = [pod(f"{name}-{n}", app="web", on=name, **rule) for name in "nm" for n in range(2)]
     asked = planner(group("a"), node("n", "a"), node("m"), running, budget("web", allowed))
     plan = asked.plan(scale_down=True)
-    for candidate in (asked.drain("n").result[0], plan.scale_down_candidates[1]):
-        assert (candidate.node, [blocker.reason for blocker in candidate.holds]) == ("n", wanted)
+    candidate = plan.scale_down_candidates[1]
+    assert (candidate.node, [blocker.reason for blocker in candidate.holds]) == ("n", wanted)
+    # A plain drain leaves the Node, so there spreading blocks the pods even if they all go at once.
+    assert {blocker.reason for blocker in asked.drain("n").result[0].holds} == (
+        {"NoPlaceToMovePods"} if rule else set()
+    )
     assert any("replacements are ready: default/n-1" in each for each in plan.warnings) == (allowed == 1 and not wanted)
 
 

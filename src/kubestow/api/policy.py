@@ -1,6 +1,6 @@
 """Objects that select pods or group them: Namespaces, Services, controllers and PodDisruptionBudgets."""
 
-from kubestow.api.meta import Object, Struct
+from kubestow.api.meta import Object, ObjectMeta, Struct
 from kubestow.api.selectors import LabelSelector
 
 
@@ -32,13 +32,22 @@ class PodDisruptionBudgetSpec(Struct, frozen=True):
     selector: LabelSelector | None = None
     min_available: int | str | None = None
     max_unavailable: int | str | None = None
+    unhealthy_pod_eviction_policy: str = ""
 
 
 class PodDisruptionBudgetStatus(Struct, frozen=True):
     disruptions_allowed: int = 0
     disrupted_pods: dict[str, str] = {}
+    current_healthy: int = 0
+    desired_healthy: int = 0
+    observed_generation: int = 0
+
+
+class MetaWithGeneration(ObjectMeta, frozen=True):
+    generation: int = 0
 
 
 class PodDisruptionBudget(Object, frozen=True):
+    metadata: MetaWithGeneration = MetaWithGeneration()
     spec: PodDisruptionBudgetSpec = PodDisruptionBudgetSpec()
     status: PodDisruptionBudgetStatus | None = None

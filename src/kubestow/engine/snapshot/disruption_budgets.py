@@ -4,12 +4,26 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 
 from kubestow.api.kinds import POD_DISRUPTION_BUDGET
+from kubestow.api.pod import Pod
 from kubestow.api.policy import PodDisruptionBudget
 from kubestow.engine.snapshot import PodInfo, Snapshot, Tracker
 
 
 def allowed(budget: PodDisruptionBudget) -> int:
     return budget.status.disruptions_allowed if budget.status else 0
+
+
+def is_stale(budget: PodDisruptionBudget) -> bool:
+    """Whether its status is that of an earlier spec."""
+    return bool(budget.status and budget.status.observed_generation < budget.metadata.generation)
+
+
+def is_exempt(pod: Pod, budget: PodDisruptionBudget) -> bool:
+    """Whether the Eviction API lets the pod go without using up a disruption (pkg/registry/core/pod/storage)."""
+    if pod.terminating or pod.status.phase == "Pending":
+        return True
+    healthy_enough = budget.status and budget.status.current_healthy >= budget.status.desired_healthy > 0
+    return not pod.ready and bool(healthy_enough or budget.spec.unhealthy_pod_eviction_policy == "AlwaysAllow")
 
 
 class DisruptionBudgets(Tracker):
@@ -21,15 +35,14 @@ class DisruptionBudgets(Tracker):
         for key, budget in snapshot.cluster.pdbs.items():
             self._keys[budget.namespace].append(key)
 
-    def covering(self, pod: PodInfo) -> list[PodDisruptionBudget]:
-        """The PDBs that evicting the pod would count against. One that has counted its eviction already is left out."""
+    def selecting(self, pod: PodInfo) -> list[PodDisruptionBudget]:
         budgets = (self.snapshot.cluster.pdbs[key] for key in self._keys.get(pod.namespace, ()))
+        return [each for each in budgets if each.spec.selector and each.spec.selector.matches(pod.labels)]
+
+    def covering(self, pod: PodInfo) -> list[PodDisruptionBudget]:
+        """The PDBs that the pod's loss would count against. One that has counted its eviction already is left out."""
         return [
-            each
-            for each in budgets
-            if each.spec.selector
-            and each.spec.selector.matches(pod.labels)
-            and not (each.status and pod.pod.name in each.status.disrupted_pods)
+            each for each in self.selecting(pod) if not (each.status and pod.pod.name in each.status.disrupted_pods)
         ]
 
     def beyond_budget(self, pods: Iterable[PodInfo]) -> set[str]:
@@ -51,7 +64,10 @@ class DisruptionBudgets(Tracker):
         """Take the pod off its node, and lower `disruptionsAllowed` of its PDBs."""
         snapshot = self.snapshot
         snapshot.remove_pod(pod.key)
-        for budget in () if pod.pod.terminating else self.covering(pod):
-            if budget.status and allowed(budget) > 0:
-                status = budget.status.replace(disruptions_allowed=allowed(budget) - 1)
+        for budget in self.covering(pod):
+            if budget.status and not is_exempt(pod.pod, budget):
+                status = budget.status.replace(
+                    disruptions_allowed=max(0, allowed(budget) - 1),
+                    current_healthy=budget.status.current_healthy - pod.pod.ready,
+                )
                 snapshot.put_object(POD_DISRUPTION_BUDGET, budget.key, budget.replace(status=status))

@@ -35,7 +35,13 @@ def with_status(
     else:
         expected = needed = 0
     healthy = sum(pod.ready for pod in pods)
-    return budget.replace(status=PodDisruptionBudgetStatus(max(0, healthy - needed) if expected else 0))
+    status = PodDisruptionBudgetStatus(
+        disruptions_allowed=max(0, healthy - needed) if expected else 0,
+        current_healthy=healthy,
+        desired_healthy=needed,
+        observed_generation=budget.metadata.generation,
+    )
+    return budget.replace(status=status)
 
 
 def _pod_count(amount: int | str, total: int, field: str) -> int:

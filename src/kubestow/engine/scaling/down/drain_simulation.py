@@ -1,13 +1,17 @@
 """Evicting pods, and seeing where the scheduler puts their replacements."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 
 from kubestow.api import kinds
+from kubestow.api.node import Node
 from kubestow.api.pod import Pod
 from kubestow.api.pod_traits import needs_rescheduling, replacement_pod
+from kubestow.api.quantity import quantity
+from kubestow.api.resources import PODS
+from kubestow.api.taints import UNSCHEDULABLE, tolerated
 from kubestow.engine.numa import Certainty
-from kubestow.engine.scaling.down.drainability import UnremovableReason
+from kubestow.engine.scaling.down.drainability import DrainRules, UnremovableReason
 from kubestow.engine.scaling.groups.autoscaler_state import with_deletion_taint
 from kubestow.engine.scaling.options import ScalingOptions
 from kubestow.engine.scheduling.handle import Handle
@@ -21,10 +25,20 @@ from kubestow.engine.snapshot.volumes import claims_of
 class Move:
     origin: str
     placement: Placement
+    waits_for_deletion: bool = False
+    """The replacement fits only once the drained Nodes are deleted."""
+    expendable: bool = False
 
     def unremovable_reason(self, options: ScalingOptions) -> UnremovableReason | None:
         """Why this move makes its node unremovable, if it does."""
         placement, key = self.placement, self.placement.pod.key
+        if self.expendable:
+            return None
+        if placement.failure and self.waits_for_deletion:
+            why = (
+                "stays Pending until the Node is deleted, since a cordoned node still counts for spreading and affinity"
+            )
+            return UnremovableReason("NoPlaceToMovePods", f"pod {key} {why}: {placement.message}", key)
         if placement.failure:
             return UnremovableReason("NoPlaceToMovePods", f"pod {key} has nowhere to go: {placement.message}", key)
         if placement.certainty is not Certainty.EXACT and not options.allow_inexact:
@@ -45,8 +59,13 @@ def evict(pod: PodInfo, snapshot: Snapshot) -> Pod:
     return replacement_pod(pod.pod)
 
 
-def simulate_removal(names: Iterable[str], handle: Handle, *, diagnose: bool = False) -> list[Move]:
-    """Remove the nodes, and place their pods on the others, in queue order and without preempting."""
+def simulate_removal(
+    names: Collection[str], rules: DrainRules, handle: Handle, *, diagnose: bool = False
+) -> list[Move]:
+    """Drain the nodes, place their pods on the others in queue order, and remove the nodes.
+
+    The scheduler sees the replacements while the nodes are still there, each a spread domain with its DaemonSet pods.
+    """
     snapshot = handle.snapshot
     origins, replacements = {}, []
     for name in names:
@@ -54,12 +73,69 @@ def simulate_removal(names: Iterable[str], handle: Handle, *, diagnose: bool = F
             if needs_rescheduling(pod.pod):
                 origins[pod.key] = name
                 replacements.append(evict(pod, snapshot))
+    for name in names if replacements else ():
+        snapshot.set_node(without_room(_draining(snapshot.node(name).node, rules)))
+    placements = _place([pod for pod in replacements if not rules.is_expendable(pod)], rules, handle, diagnose)
+    for name in names:
         snapshot.remove_node(name)
-    placements = Placer(handle, preempt=False, diagnose=diagnose).place_all(replacements)
-    return [Move(origins[each.pod.key], each) for each in placements]
+    retried = {each.pod.key: each for each in _place([each.pod for each in placements if not each.node], rules, handle)}
+    moves = []
+    for each in placements:
+        later = retried.get(each.pod.key)
+        outcome = later if later and rules.scale_down else each
+        moves.append(Move(origins[each.pod.key], outcome, waits_for_deletion=bool(later and later.node)))
+    expendable = _place(list(filter(rules.is_expendable, replacements)), rules, handle)
+    return moves + [Move(origins[each.pod.key], each, expendable=True) for each in expendable]
 
 
-def stalled_drain(names: Sequence[str], late: Sequence[PodInfo], handle: Handle) -> UnremovableReason | None:
+def _place(pods: list[Pod], rules: DrainRules, handle: Handle, diagnose: bool = False) -> list[Placement]:
+    """Only expendable pods may be preempted."""
+    if not pods:
+        return []
+    snapshot = handle.snapshot
+    placements = Placer(handle, preempt=False, diagnose=diagnose).place_all(pods)
+    for index, each in enumerate(placements):
+        if not each.node and rules.any_expendable and not rules.is_expendable(each.pod):
+            snapshot.fork()
+            preempting = Placer(handle, diagnose=False).place(snapshot.pod_info(each.pod))
+            if preempting.node and all(map(rules.is_expendable, preempting.victims)):
+                placements[index] = preempting
+                snapshot.commit()
+            else:
+                snapshot.revert()
+    return placements
+
+
+def _draining(node: Node, rules: DrainRules) -> Node:
+    """The node as the autoscaler or `kubectl drain` leaves it while its pods go."""
+    if rules.scale_down:
+        return with_deletion_taint(node)
+    return node.replace(spec=node.spec.replace(unschedulable=True, taints=(*node.spec.taints, UNSCHEDULABLE)))
+
+
+def without_room(node: Node) -> Node:
+    """Allowing no pods also stops those that tolerate a cordon or a taint."""
+    return node.replace(status=node.status.replace(allocatable={**node.allocatable, PODS: quantity(0)}))
+
+
+def warn_of_moves(moves: Iterable[Move], rules: DrainRules, snapshot: Snapshot) -> None:
+    """Where the pods of a drain that can be done do not go straight to their places."""
+    for move in moves:
+        pod = move.placement.pod
+        if move.expendable and not move.placement.node:
+            snapshot.warn("these expendable pods hold no node, and would stay Pending", pod.key)
+        elif move.waits_for_deletion and rules.scale_down:
+            why = "since a drained node still counts for spreading and affinity"
+            snapshot.warn(f"these pods stay Pending until their Node is deleted, {why}", pod.key)
+        elif not rules.scale_down and tolerated(UNSCHEDULABLE, pod.spec.tolerations):
+            snapshot.warn("these pods tolerate a cordon, so they may return to the drained node", pod.key)
+        for victim in move.placement.victims:
+            snapshot.warn("moved pods would preempt these expendable pods", victim.key)
+
+
+def stalled_drain(
+    names: Sequence[str], late: Sequence[PodInfo], rules: DrainRules, handle: Handle
+) -> UnremovableReason | None:
     """Why a drain would stop halfway, if the `late` pods must each wait for the earlier replacements of their budget.
 
     Those need a place while the nodes are still there, with the pods that are left.
@@ -71,10 +147,11 @@ def stalled_drain(names: Sequence[str], late: Sequence[PodInfo], handle: Handle)
         nodes = [snapshot.node(name) for name in names]
         going = [pod for node in nodes for pod in node.pods if needs_rescheduling(pod.pod) and pod.key not in waiting]
         for node in (each.node for each in nodes):
-            snapshot.set_node(with_deletion_taint(node))
+            snapshot.set_node(_draining(node, rules))
         for pod in late:
+            healthy = {each.key for each in going if each.pod.ready}  # the budget has not counted on the others
             for each in placer.place_all([evict(each, snapshot) for each in going]):
-                if not each.node or each.node in names:
+                if (not each.node or each.node in names) and each.pod.key in healthy:
                     stuck |= {budget.key: each.pod.key for budget in budgets.covering(PodInfo(each.pod))}
             for budget in budgets.covering(pod):
                 if first := stuck.get(budget.key):

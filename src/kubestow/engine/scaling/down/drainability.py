@@ -10,7 +10,7 @@ from kubestow.api.pod import Pod
 from kubestow.api.pod_traits import AUTOSCALER, is_daemon, is_mirror
 from kubestow.engine.scaling.options import ScalingOptions
 from kubestow.engine.snapshot import PodInfo, Snapshot
-from kubestow.engine.snapshot.disruption_budgets import DisruptionBudgets, allowed
+from kubestow.engine.snapshot.disruption_budgets import DisruptionBudgets, allowed, is_exempt, is_stale
 
 DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
 
@@ -29,9 +29,19 @@ class UnremovableReason:
 
 
 class DrainRules:
-    def __init__(self, snapshot: Snapshot, options: ScalingOptions) -> None:
+    """For `scale_down` the nodes are deleted after the drain, and expendable pods need not run again."""
+
+    def __init__(self, snapshot: Snapshot, options: ScalingOptions, *, scale_down: bool = False) -> None:
         self._snapshot = snapshot
         self._options = options
+        self.scale_down = scale_down
+
+    def is_expendable(self, pod: Pod) -> bool:
+        return self.scale_down and pod.priority < self._options.expendable_below
+
+    @cached_property
+    def any_expendable(self) -> bool:
+        return any(self.is_expendable(pod.pod) for node in self._snapshot.nodes for pod in node.pods)
 
     def blockers(self, pods: Iterable[PodInfo], *, sequentially: bool = False) -> Iterator[UnremovableReason]:
         """Why these pods cannot all be evicted now or, `sequentially`, each once the last one is replaced."""
@@ -47,6 +57,8 @@ class DrainRules:
         annotations, owner = pod.metadata.annotations, info.owner
         if annotations.get(DO_NOT_DISRUPT, "false") != "false" and not pod.terminating:
             return "DoNotDisrupt", f"is annotated {DO_NOT_DISRUPT}"
+        if self.is_expendable(pod) and annotations.get(_SAFE_TO_EVICT) != "false":
+            return None
         if (
             owner
             and owner[0] in self._snapshot.cluster.replicating_kinds
@@ -77,12 +89,16 @@ class DrainRules:
 
         `lost` counts the pods that nothing is known to replace. A budget that allows more disruptions recovers.
         """
-        if is_daemon(pod.pod) or pod.pod.terminating:
+        if is_daemon(pod.pod) or pod.pod.terminating or pod.pod.status.phase == "Pending":
             return None
-        budgets = self._snapshot.tracker(DisruptionBudgets).covering(pod)
+        budgets = self._snapshot.tracker(DisruptionBudgets).selecting(pod)
         if len(budgets) > 1:
             return "NotEnoughPdb", "is under several disruption budgets, and so cannot be evicted"
         for budget in budgets:
+            if is_exempt(pod.pod, budget):
+                continue
+            if is_stale(budget):
+                return "NotEnoughPdb", f"cannot be evicted until the disruption budget {budget.name} has a new status"
             spent[budget.key] += 1
             if lost is not None:
                 lost[budget.key] += not (pod.owner and pod.owner[0] in self._snapshot.cluster.replicating_kinds)
@@ -92,17 +108,20 @@ class DrainRules:
 
     def _exists(self, kind: str, namespace: str, name: str) -> bool:
         cluster = self._snapshot.cluster
-        if cluster.has_all_controllers or kind in self._known_kinds:
-            return f"{kind}/{namespace}/{name}" in cluster.controllers
+        if f"{kind}/{namespace}/{name}" in cluster.controllers:
+            return True
+        if cluster.has_all_controllers or kind in self._dumped_kinds:
+            return False
         self._snapshot.warn("evicted pods are taken to be replaced, though the input has no controllers of kind", kind)
         return True
 
     @cached_property
-    def _known_kinds(self) -> set[str]:
-        return {controller.kind for controller in self._snapshot.cluster.controllers.values()}
+    def _dumped_kinds(self) -> set[str]:
+        """A manifest has no UID, and says nothing of what else the cluster has."""
+        return {each.kind for each in self._snapshot.cluster.controllers.values() if each.metadata.uid}
 
     def _is_unguarded_system_pod(self, pod: PodInfo) -> bool:
-        if pod.namespace != "kube-system" or self._snapshot.tracker(DisruptionBudgets).covering(pod):
+        if pod.namespace != "kube-system" or self._snapshot.tracker(DisruptionBudgets).selecting(pod):
             return False
         created = pod.pod.metadata.creation_timestamp
         return not created or (self._options.now - created).total_seconds() < _SYSTEM_POD_GRACE_SECONDS

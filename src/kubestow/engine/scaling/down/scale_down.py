@@ -9,10 +9,15 @@ from dataclasses import dataclass, field
 from kubestow.api.errors import InputError
 from kubestow.api.gpus import gpu_type, is_gpu, is_gpu_driver
 from kubestow.api.pod_traits import AUTOSCALER, needs_rescheduling
-from kubestow.api.quantity import quantity
-from kubestow.api.resources import CPU, MEMORY, PODS
+from kubestow.api.resources import CPU, MEMORY
 from kubestow.engine.dra import device_use
-from kubestow.engine.scaling.down.drain_simulation import Move, simulate_removal, stalled_drain
+from kubestow.engine.scaling.down.drain_simulation import (
+    Move,
+    simulate_removal,
+    stalled_drain,
+    warn_of_moves,
+    without_room,
+)
 from kubestow.engine.scaling.down.drainability import DO_NOT_DISRUPT, DrainRules, UnremovableReason
 from kubestow.engine.scaling.groups.limits import Limits
 from kubestow.engine.scaling.groups.node_groups import NodeGroups
@@ -43,19 +48,20 @@ def drain(names: Sequence[str], node_groups: NodeGroups, handle: Handle) -> list
     snapshot = handle.snapshot
     if unknown := [name for name in names if name not in snapshot.rows]:
         raise InputError(f"there is no node {unknown[0]} in the input")
-    candidates = {name: _candidate(name, node_groups, snapshot) for name in names}
+    rules = DrainRules(snapshot, node_groups.options)
+    candidates = {name: _candidate(name, node_groups, rules, snapshot) for name in names}
     for name, candidate in candidates.items():
         candidate.holds += _annotation_blockers(snapshot.node(name))
     node_of = {pod.key: name for name in candidates for pod in snapshot.node(name).pods}
-    rules = DrainRules(snapshot, node_groups.options)
     for blocker in rules.blockers(_own_pods(candidates, snapshot), sequentially=True):
         candidates[node_of[blocker.pod or ""]].holds.append(blocker)
     with snapshot.trial():
-        for move in simulate_removal(candidates, handle, diagnose=True):
+        for move in simulate_removal(candidates, rules, handle, diagnose=True):
             candidates[move.origin].moves.append(move)
             candidates[move.origin].holds += filter(None, [move.unremovable_reason(node_groups.options)])
     if not any(each.holds for each in candidates.values()) and (stall := _stall(list(candidates), rules, handle)):
         candidates[node_of[stall.pod or ""]].holds.append(stall)
+    warn_of_moves((move for each in candidates.values() for move in each.moves), rules, snapshot)
     return list(candidates.values())
 
 
@@ -72,8 +78,8 @@ def scale_down(
         for name in node_groups.nodes
         if name not in node_groups.awaited and (removable is None or name in removable)
     ]
-    candidates = [_candidate(name, node_groups, snapshot) for name in names]
-    rules = DrainRules(snapshot, node_groups.options)
+    rules = DrainRules(snapshot, node_groups.options, scale_down=True)
+    candidates = [_candidate(name, node_groups, rules, snapshot) for name in names]
     for each in candidates:
         each.holds += _ineligible(each, node_groups, snapshot, needed) or rules.blockers(
             snapshot.node(each.node).pods, sequentially=True
@@ -90,7 +96,7 @@ def scale_down(
             leaving = _simulate_one_by_one(eligible, node_groups, limits, rules, request.max_drains, handle)
         for node in absent + [node_groups.nodes[each.node] for each in leaving]:
             limits.totals.update(limits.usage_of_member(node))
-        _confirm(leaving, node_groups, handle)
+        _confirm(leaving, node_groups, rules, handle)
     return candidates
 
 
@@ -109,9 +115,12 @@ def utilization(name: str, snapshot: Snapshot) -> tuple[float, bool]:
     return (0.0, True) if gpu_type(node) is not None else (max(share(CPU), share(MEMORY)), False)
 
 
-def _candidate(name: str, node_groups: NodeGroups, snapshot: Snapshot) -> ScaleDownCandidate:
+def _candidate(name: str, node_groups: NodeGroups, rules: DrainRules, snapshot: Snapshot) -> ScaleDownCandidate:
     group = node_groups.group_of.get(name)
-    share, _ = utilization(name, snapshot)
+    with snapshot.trial():
+        for key in [pod.key for pod in snapshot.node(name).pods if rules.is_expendable(pod.pod)]:
+            snapshot.remove_pod(key)
+        share, _ = utilization(name, snapshot)
     return (
         ScaleDownCandidate(name, group.name, group.spec.hourly_cost, share)
         if group
@@ -152,7 +161,7 @@ def _ineligible(
         blockers.append(
             UnremovableReason("UnexpectedError", "some of its ResourceSlices are missing, so its use is unknown")
         )
-    share, of_gpus = utilization(name, snapshot)
+    share, (_, of_gpus) = candidate.utilization, utilization(name, snapshot)
     threshold = options.gpu_utilization_threshold if of_gpus else options.utilization_threshold
     if round(share, 9) > threshold:
         what = "its GPUs are" if of_gpus else "it is"
@@ -161,14 +170,10 @@ def _ineligible(
 
 
 def _cordon_unusable_nodes(node_groups: NodeGroups, snapshot: Snapshot) -> None:
-    """No pod may count on a node that is only planned, still coming up or on its way out.
-
-    The cordon gives the reason in messages. Allowing no pods also stops the pods that tolerate a cordon.
-    """
+    """No pod may count on a node that is only planned, still coming up or on its way out."""
     for info in snapshot.nodes:
         if info.name not in node_groups.nodes or info.name in node_groups.upcoming or is_leaving(info.node):
-            closed = info.node.status.replace(allocatable={**info.node.allocatable, PODS: quantity(0)})
-            snapshot.set_node(info.node.replace(spec=info.node.spec.replace(unschedulable=True), status=closed))
+            snapshot.set_node(without_room(info.node.replace(spec=info.node.spec.replace(unschedulable=True))))
 
 
 def _simulate_one_by_one(
@@ -193,7 +198,7 @@ def _simulate_one_by_one(
         if each.holds:
             continue
         tried += occupied
-        if blocker := _stall([each.node], rules, handle) or _remove_if_possible(each.node, node_groups, handle):
+        if blocker := _stall([each.node], rules, handle) or _remove_if_possible(each.node, node_groups, rules, handle):
             each.holds.append(blocker)
         else:
             limits.totals.subtract(usage)
@@ -211,17 +216,22 @@ def _stall(names: list[str], rules: DrainRules, handle: Handle) -> UnremovableRe
     pods = {pod.key: pod for pod in _own_pods(names, snapshot)}
     if not (late := [pods[blocker.pod] for blocker in rules.blockers(pods.values()) if blocker.pod]):
         return None
-    if not (blocker := stalled_drain(names, late, handle)):
+    if not (blocker := stalled_drain(names, late, rules, handle)):
         for pod in late:
             snapshot.warn("a disruption budget lets these pods go only once others' replacements are ready", pod.key)
     return blocker
 
 
-def _remove_if_possible(name: str, node_groups: NodeGroups, handle: Handle) -> UnremovableReason | None:
+def _remove_if_possible(
+    name: str, node_groups: NodeGroups, rules: DrainRules, handle: Handle
+) -> UnremovableReason | None:
     snapshot = handle.snapshot
     snapshot.fork()
     if blocker := next(
-        filter(None, (move.unremovable_reason(node_groups.options) for move in simulate_removal([name], handle))), None
+        filter(
+            None, (move.unremovable_reason(node_groups.options) for move in simulate_removal([name], rules, handle))
+        ),
+        None,
     ):
         snapshot.revert()
     else:
@@ -229,12 +239,12 @@ def _remove_if_possible(name: str, node_groups: NodeGroups, handle: Handle) -> U
     return blocker
 
 
-def _confirm(leaving: list[ScaleDownCandidate], node_groups: NodeGroups, handle: Handle) -> None:
+def _confirm(leaving: list[ScaleDownCandidate], node_groups: NodeGroups, rules: DrainRules, handle: Handle) -> None:
     """The pods of all leaving nodes meet the scheduler in one queue, which may pack them less well."""
     by_name = {each.node: each for each in leaving}
     while True:
         with handle.snapshot.trial():
-            moves = simulate_removal(by_name, handle)
+            moves = simulate_removal(by_name, rules, handle)
         stuck = {
             move.origin: blocker
             for move in reversed(moves)
@@ -247,6 +257,7 @@ def _confirm(leaving: list[ScaleDownCandidate], node_groups: NodeGroups, handle:
             by_name.pop(name).holds.append(stuck[name])
     for move in moves:
         by_name[move.origin].moves.append(move)
+    warn_of_moves(moves, rules, handle.snapshot)
 
 
 def hourly_saving(candidates: Sequence[ScaleDownCandidate]) -> float | None:
