@@ -1,5 +1,6 @@
 """Short ways to write DRA objects, which the API server accepts too, and to put them to the engine."""
 
+from kubestow.api.versions import parse_version
 from kubestow.engine.scheduling.explain import explain
 from kubestow.engine.scheduling.handle import Handle
 from kubestow.engine.scheduling.placer import Placer
@@ -97,9 +98,12 @@ def asking(name, *requests, constraints=()):
 class World:
     """The engine on some objects."""
 
-    def __init__(self, items, gates=None, **options):
+    def __init__(self, items, gates=None, version=None, **options):
         self.cluster = from_objects(items)
+        self.cluster.version = parse_version(version) if version else self.cluster.version
+        self.cluster.feature_gates = gates or {}
         self.handle = Handle(gates=gates, **options)
+        self.handle.set_version(self.cluster.version)
         self.snapshot = self.handle.lister.delegate = Snapshot(self.cluster)
 
     def pod(self, name):

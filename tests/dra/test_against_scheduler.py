@@ -10,7 +10,7 @@ import pytest
 from kubestow.api.dra import ResourceClaim
 from kubestow.api.meta import convert
 from kubestow.engine.dra.devices import NodeDevices
-from kubestow.engine.dra.inventory import Inventory, PartitionedInventory
+from kubestow.engine.dra.inventory import inventory_of
 from kubestow.engine.dra.requests import RequestContext, resolve
 from kubestow.engine.dra.search import AllocationError, Search
 from tests.dra import building as b
@@ -64,13 +64,13 @@ def shuffles(devices):
             slices = itertools.chain(*groups)
             order = [n for each in slices for n, entry in enumerate(devices.entries) if entry.slice is each]
             entries, device_states = [devices.entries[n] for n in order], tuple(devices.device_states[n] for n in order)
-            yield NodeDevices(list(pools), entries, device_states, devices.valid)
+            yield NodeDevices(list(pools), entries, device_states, devices.invalid)
 
 
 def possible(world, claims, node):
     """All that may come of the pending claims on a node: devices, None for a rejection, or an error's text."""
     snapshot, gates = world.snapshot, world.handle.gates
-    inventory = snapshot.tracker(PartitionedInventory if gates["DRAPartitionableDevices"] else Inventory)
+    inventory = inventory_of(snapshot, gates)
     requests = resolve(claims, RequestContext(snapshot.cluster.device_classes, gates, snapshot.warn))
     for devices in shuffles(inventory.node_devices(snapshot.rows[node])):
         try:

@@ -1,13 +1,27 @@
 """Dynamic Resource Allocation, `resource.k8s.io/v1`."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from msgspec import Meta, field
 
-from kubestow.api.meta import Int64, Object, ObjectMeta, Struct
+from kubestow.api.meta import Condition, Int64, Object, ObjectMeta, Struct, Time
 from kubestow.api.quantity import Quantity
 from kubestow.api.selectors import NodeSelector
 from kubestow.api.taints import Taint, Toleration
+
+CLASS_RESOURCE_PREFIX = "deviceclass.resource.kubernetes.io/"
+"""With a class's name, an extended resource that the class always serves."""
+EXTENDED_RESOURCE_CLAIM = "resource.kubernetes.io/extended-resource-claim"
+"""The annotation of a claim that a scheduler has made for a pod's extended resources."""
+
+
+class DeviceTaint(Taint, frozen=True):
+    effect: str = "NoSchedule"  # type: ignore[assignment]
+    """An unknown effect counts as `None`, so that later versions can add some."""
+
+
+class DeviceToleration(Toleration, frozen=True):
+    effect: str = ""  # type: ignore[assignment]
 
 
 class DeviceAttribute(Struct, frozen=True):
@@ -15,6 +29,21 @@ class DeviceAttribute(Struct, frozen=True):
     boolean: bool | None = field(default=None, name="bool")
     string: str | None = None
     version: str | None = None
+    ints: tuple[Int64, ...] = ()
+    bools: tuple[bool, ...] = ()
+    strings: tuple[str, ...] = ()
+    versions: tuple[str, ...] = ()
+
+    @property
+    def elements(self) -> frozenset[tuple[str, object]]:
+        """Its values with their types. To a constraint, a single value is a list of one."""
+        by_type = {
+            "int": (self.integer, *self.ints),
+            "bool": (self.boolean, *self.bools),
+            "string": (self.string, *self.strings),
+            "version": (self.version, *self.versions),
+        }
+        return frozenset((name, each) for name, values in by_type.items() for each in values if each is not None)
 
 
 class CapacityRange(Struct, frozen=True):
@@ -46,6 +75,7 @@ class CounterSet(Struct, frozen=True):
 class CounterConsumption(Struct, frozen=True):
     counter_set: str
     counters: dict[str, Counter] = {}
+    compatibility_groups: tuple[str, ...] = ()
 
 
 class Device(Struct, frozen=True):
@@ -56,10 +86,14 @@ class Device(Struct, frozen=True):
     node_name: str = ""
     node_selector: NodeSelector | None = None
     all_nodes: bool = False
-    taints: tuple[Taint, ...] = ()
+    taints: tuple[DeviceTaint, ...] = ()
     binding_conditions: tuple[str, ...] = ()
+    binding_failure_conditions: tuple[str, ...] = ()
     binds_to_node: bool = False
     allow_multiple_allocations: bool = False
+    node_allocatable_resources: dict[str, Any] = {}
+    node_allocatable_resource_mappings: dict[str, Any] = {}
+    """The name in Kubernetes 1.36 of the field above."""
 
 
 class ResourcePool(Struct, frozen=True):
@@ -113,8 +147,9 @@ class DeviceSubRequest(Struct, frozen=True):
     allocation_mode: Literal["ExactCount", "All"] = "ExactCount"
     count: Annotated[int, Meta(ge=0, le=2**63 - 1)] = 1
     admin_access: bool = False
-    tolerations: tuple[Toleration, ...] = ()
+    tolerations: tuple[DeviceToleration, ...] = ()
     capacity: CapacityRequirements = CapacityRequirements()
+    derived_attributes: tuple[dict[str, Any], ...] = ()
 
 
 class DeviceRequest(Struct, frozen=True):
@@ -154,6 +189,8 @@ class AllocatedDevice(Struct, frozen=True):
     admin_access: bool = False
     share_id: str = field(default="", name="shareID")
     consumed_capacity: dict[str, Quantity] = {}
+    binding_conditions: tuple[str, ...] = ()
+    binding_failure_conditions: tuple[str, ...] = ()
 
 
 class AllocatedDevices(Struct, frozen=True):
@@ -163,6 +200,14 @@ class AllocatedDevices(Struct, frozen=True):
 class AllocationResult(Struct, frozen=True):
     devices: AllocatedDevices = AllocatedDevices()
     node_selector: NodeSelector | None = None
+    allocation_timestamp: Time | None = None
+
+
+class AllocatedDeviceStatus(Struct, frozen=True):
+    driver: str = ""
+    pool: str = ""
+    device: str = ""
+    conditions: tuple[Condition, ...] = ()
 
 
 class Consumer(Struct, frozen=True):
@@ -174,6 +219,7 @@ class Consumer(Struct, frozen=True):
 class ResourceClaimStatus(Struct, frozen=True):
     allocation: AllocationResult | None = None
     reserved_for: tuple[Consumer, ...] = ()
+    devices: tuple[AllocatedDeviceStatus, ...] = ()
 
 
 class ResourceClaim(Object, frozen=True):
@@ -199,7 +245,7 @@ class TaintedDevices(Struct, frozen=True):
 
 
 class DeviceTaintRuleSpec(Struct, frozen=True):
-    taint: Taint
+    taint: DeviceTaint
     device_selector: TaintedDevices | None = None
 
 

@@ -199,7 +199,7 @@ DEVICE_TAINT_RULE = Kind(
     "DeviceTaintRule",
     "devicetaintrules",
     dra.DeviceTaintRule,
-    versions={"v1alpha3": None},
+    versions={"v1": None, "v1beta2": None, "v1alpha3": None},
     field="device_taint_rules",
     optional=True,
     alpha=True,

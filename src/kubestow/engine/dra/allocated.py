@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from kubestow.api.dra import AllocatedDevice, Device, ResourceClaim
+from kubestow.api.dra import AllocatedDevice, CounterSet, Device, ResourceClaim
 from kubestow.engine.dra.pools import DeviceId, gather
 from kubestow.engine.snapshot import Snapshot, Tracker
 
@@ -50,6 +50,7 @@ class PoolUse(NamedTuple):
     allocated: float
     """A shared device counts as the fraction that is taken of its fullest capacity."""
     total: int
+    """A partitionable device is one set of counters, and is as full as its fullest counter."""
     complete: bool
 
 
@@ -59,9 +60,22 @@ def device_use(snapshot: Snapshot, row: int) -> list[PoolUse]:
     for pool in gather(snapshot.at(row).slices):
         uses = snapshot.tracker(AllocatedState).uses
         devices = [device for each in pool.slices for device in each.spec.devices]
-        taken = sum(_fraction(device, uses.get((pool.driver, pool.name, device.name), UNUSED)) for device in devices)
-        found.append(PoolUse(pool.driver, pool.name, taken, len(devices), pool.complete))
+        used = [(device, _fraction(device, uses.get((pool.driver, pool.name, device.name), UNUSED))) for device in devices]
+        whole = [fraction for device, fraction in used if not device.consumes_counters]
+        partitions = [device for device, fraction in used if fraction]
+        whole += [_consumed(counters, partitions) for each in pool.slices for counters in each.spec.shared_counters]
+        found.append(PoolUse(pool.driver, pool.name, sum(whole), len(whole), pool.complete))
     return found
+
+
+def _consumed(counter_set: CounterSet, allocated: list[Device]) -> float:
+    taken = [each.counters for device in allocated for each in device.consumes_counters if each.counter_set == counter_set.name]
+    fractions = (
+        sum(each[name].value.nano for each in taken if name in each) / counter.value.nano
+        for name, counter in counter_set.counters.items()
+        if counter.value.nano
+    )
+    return min(1.0, max(fractions, default=0.0))
 
 
 def _fraction(device: Device, use: Use) -> float:

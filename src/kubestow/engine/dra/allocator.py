@@ -1,6 +1,6 @@
 """Allocates one set of claim specs on any node. Nodes in the same device state share one result."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from enum import IntEnum
 
 import numpy as np
@@ -14,7 +14,7 @@ from kubestow.engine.dra.devices import DeviceLocation
 from kubestow.engine.dra.inventory import Inventory
 from kubestow.engine.dra.requests import SELECTOR_FAILED, Alternatives
 from kubestow.engine.dra.search import MAX_RESULTS, AllocationError, DeviceOrder, GaveUp, Pick, Search, listed_order
-from kubestow.engine.dra.upstream_bugs import capacity_bugs
+from kubestow.engine.dra.upstream_bugs import upstream_bugs
 
 _UNKNOWN = -1
 
@@ -23,15 +23,17 @@ class AllocationStatus(IntEnum):
     FITS = 0
     REJECTED = 1
     GAVE_UP = 2
+    INVALID_POOLS = 3
+    """Rejected, on a node that has such a pool."""
 
 
 class Allocator:
     """Its methods raise AllocationError. They take the claims, whose names alone may differ from call to call."""
 
-    def __init__(self, requests: list[Alternatives], inventory: Inventory, *, consumable: bool) -> None:
+    def __init__(self, requests: list[Alternatives], inventory: Inventory, gates: Mapping[str, bool]) -> None:
         self.requests = requests
         self._inventory = inventory
-        self._consumable = consumable
+        self._gates = gates
         self._order: DeviceOrder = listed_order
         self._preferred: dict[int, list[Pick]] = {}
         """The picks under `_order`, by state number. The order never changes whether the claims fit."""
@@ -49,10 +51,13 @@ class Allocator:
         if (unknown := (outcomes == _UNKNOWN).nonzero()[0]).size:
             their_rows = np.arange(self._inventory.snapshot.size)[rows] if isinstance(rows, slice) else rows
             examples = dict(zip(numbers[unknown].tolist(), their_rows[unknown].tolist(), strict=True))
-            if self._consumable:
+            if self._gates["DRAConsumableCapacity"] or self._gates["DRAPartitionableDevices"]:
                 self._warn_of_bugs(examples.values())
             for number in self._by_counting(list(examples)):
                 self._outcomes[number] = self._by_searching(number, examples[number], claims)
+            for number in self._inventory.with_invalid_pools.intersection(examples):
+                if self._outcomes[number] == AllocationStatus.REJECTED:
+                    self._outcomes[number] = AllocationStatus.INVALID_POOLS
             outcomes = self._outcomes.take(numbers)
         return outcomes
 
@@ -68,6 +73,11 @@ class Allocator:
         self._preferred[number] = picks
         return picks
 
+    def subrequests_met(self, row: int, claims: Sequence[ResourceClaim]) -> set[tuple[int, str]]:
+        """Each by its claim's index and its name. They are the same under any order."""
+        picks = self.picks(row, claims, self._order) or ()
+        return {(subrequest.claim, subrequest.name) for subrequest, _ in picks}
+
     def allocate(self, row: int, claims: Sequence[ResourceClaim], order: DeviceOrder) -> list[AllocationResult] | None:
         """An allocation for each claim, or None if the node cannot meet them all."""
         if (picks := self.picks(row, claims, order)) is None:
@@ -81,7 +91,9 @@ class Allocator:
                 if subrequest.claim == index:
                     entry, fit = devices.entries[position], subrequest.fit(devices.device_states[position].device_type)
                     share = (_share_id(claim, len(entries)), fit.amounts) if fit.shared else ("", {})
-                    results.append(AllocatedDevice(subrequest.name, *entry.id, subrequest.spec.admin_access, *share))
+                    conditions = entry.device.binding_conditions, entry.device.binding_failure_conditions
+                    admin = subrequest.spec.admin_access
+                    results.append(AllocatedDevice(subrequest.name, *entry.id, admin, *share, *conditions))
                     entries.append(entry)
             allocations.append(AllocationResult(AllocatedDevices(tuple(results)), _where_usable(entries, node)))
         return allocations
@@ -97,7 +109,7 @@ class Allocator:
     def _warn_of_bugs(self, rows: Iterable[int]) -> None:
         snapshot = self._inventory.snapshot
         for row in rows:
-            for bug in capacity_bugs(self.requests, self._inventory.node_devices(row)) if snapshot.alive[row] else ():
+            for bug in upstream_bugs(self.requests, self._inventory.node_devices(row), self._gates) if snapshot.alive[row] else ():
                 snapshot.warn(*bug)
 
     def _by_counting(self, numbers: list[int]) -> list[int]:
@@ -174,7 +186,7 @@ def _share_id(claim: ResourceClaim, index: int) -> str:
 
 def _where_usable(entries: list[DeviceLocation], node: str) -> NodeSelector | None:
     terms: list[NodeSelectorTerm] = []
-    for _, device, resource_slice in entries:
+    for _, device, resource_slice, _ in entries:
         listed = device if resource_slice.spec.per_device_node_selection else resource_slice.spec
         if listed.node_name or device.binds_to_node:
             return only_node(node)

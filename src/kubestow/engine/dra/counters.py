@@ -1,14 +1,35 @@
 """Shared counters (KEP-4815), by which the partitions of one device exclude each other."""
 
+from collections.abc import Iterator, Mapping
+
 from kubestow.engine.dra.allocated import UNUSED
-from kubestow.engine.dra.devices import NodeDevices
+from kubestow.engine.dra.devices import DeviceLocation, NodeDevices
 
 CounterId = tuple[str, str]
 """A counter set's name and the counter's."""
 
 
+def counter_bugs(gates: Mapping[str, bool], *, skipped: bool, shared: bool) -> Iterator[str]:
+    """Warnings of the bugs that Kubernetes mended in 1.37, for a partition that may be skipped or is shareable."""
+    if gates["dra_counters_are_exact"]:
+        return
+    if skipped:
+        yield (
+            "before 1.36.3, Kubernetes does not give back the counters of a partition that it skips for a taint or a "
+            "constraint, so it may reject claims that are predicted to fit on devices of these drivers"
+        )
+    if shared:
+        yield (
+            "before 1.37, Kubernetes forgets the counters of a shareable partition once it is allocated, "
+            "so it may overcommit devices of these drivers where claims are predicted not to fit"
+        )
+
+
 class Counters:
-    """What is left in each slice, during one search. Amounts are in billionths."""
+    """What is left in each pool, during one search. Amounts are in billionths.
+
+    Up to Kubernetes 1.34 a slice held both devices and their counters, and such a slice's counters are its own.
+    """
 
     def __init__(self, devices: NodeDevices) -> None:
         self._devices = devices
@@ -16,9 +37,9 @@ class Counters:
         self._needs: dict[int, tuple[tuple[CounterId, int], ...]] = {}
 
     def allow(self, position: int) -> bool:
-        """Whether all counters of the device's slice stay non-negative if it is allocated."""
+        """Whether all counters of the device's pool stay non-negative if it is allocated."""
         self.consume(position, 1)
-        allowed = min(self._left_in_slice(position).values(), default=0) >= 0
+        allowed = min(self._left_around(position).values(), default=0) >= 0
         self.consume(position, -1)
         return allowed
 
@@ -28,7 +49,7 @@ class Counters:
             self._subtract(position, sign)
 
     def _subtract(self, position: int, sign: int) -> None:
-        left = self._left_in_slice(position)
+        left = self._left_around(position)
         for counter, amount in self._amounts(position):
             if counter in left:
                 left[counter] -= sign * amount
@@ -36,7 +57,7 @@ class Counters:
     def needs(self, position: int) -> object:
         """Equal for devices that consume the same amounts of the same counters."""
         amounts = self._amounts(position)
-        return amounts and (id(self._devices.entries[position].slice), amounts)
+        return amounts and (_scope(self._devices.entries[position]), amounts)
 
     def _amounts(self, position: int) -> tuple[tuple[CounterId, int], ...]:
         if position not in self._needs:
@@ -47,15 +68,21 @@ class Counters:
             )
         return self._needs[position]
 
-    def _left_in_slice(self, position: int) -> dict[CounterId, int]:
-        resource_slice = self._devices.entries[position].slice
-        if id(resource_slice) not in self._left:
-            self._left[id(resource_slice)] = {
-                (each.name, name): counter.value.nano
-                for each in resource_slice.spec.shared_counters
-                for name, counter in each.counters.items()
+    def _left_around(self, position: int) -> dict[CounterId, int]:
+        entry = self._devices.entries[position]
+        if (scope := _scope(entry)) not in self._left:
+            slices = [entry.slice] if entry.slice.spec.shared_counters else [*entry.pool.slices, *entry.pool.elsewhere]
+            self._left[scope] = {
+                (counter_set.name, name): counter.value.nano
+                for each in slices
+                for counter_set in each.spec.shared_counters
+                for name, counter in counter_set.counters.items()
             }
-            for other, entry in enumerate(self._devices.entries):
-                if entry.slice is resource_slice and self._devices.device_states[other].use != UNUSED:
+            for other, listed in enumerate(self._devices.entries):
+                if _scope(listed) == scope and self._devices.device_states[other].use != UNUSED:
                     self._subtract(other, 1)
-        return self._left[id(resource_slice)]
+        return self._left[scope]
+
+
+def _scope(entry: DeviceLocation) -> int:
+    return id(entry.slice if entry.slice.spec.shared_counters else entry.pool)

@@ -6,22 +6,18 @@ from typing import NamedTuple
 from kubestow.api.dra import DeviceClaim, DeviceClass, DeviceRequest, DeviceSubRequest, ResourceClaim
 from kubestow.api.quantity import Quantity
 from kubestow.api.taints import blocking
+from kubestow.api.versions import RELEASES
 from kubestow.engine.dra.capacity import consumption
 from kubestow.engine.dra.cel.errors import SelectorError, Unsupported
 from kubestow.engine.dra.devices import DeviceState, DeviceType
 from kubestow.engine.dra.selectors import selects
+from kubestow.engine.dra.counters import counter_bugs
 
 SELECTOR_FAILED = -(1 << 30)
 """A selector's failure, where a usable device is 1 and an unusable one 0. Any sum that includes it is negative."""
 
-_COUNTER_BUG = (
-    "Kubernetes 1.34 does not give back the counters of a partition that it skips for a taint or a constraint, "
-    "so it may reject claims that are predicted to fit on devices of these drivers"
-)
-_SHARED_PARTITION_BUG = (
-    "Kubernetes 1.34 forgets the counters of a shareable partition once it is allocated, "
-    "so it may overcommit devices of these drivers where claims are predicted not to fit"
-)
+BINDING_GATES = ("DRADeviceBindingConditions", "DRAResourceClaimDeviceStatus")
+"""Binding conditions need both."""
 
 
 class RequestContext(NamedTuple):
@@ -32,7 +28,9 @@ class RequestContext(NamedTuple):
     def gate(self, name: str, consequence: str, subject: str) -> bool:
         """Whether the gate is on. If not, warn of the consequence."""
         if not self.gates[name]:
-            self.warn(f"{consequence} unless the feature gate {name} is switched on", subject)
+            since = [version for version, row in RELEASES.items() if row.get(name)]
+            default = f", as it is from --kubernetes-version {since[-1]}" if since else ""
+            self.warn(f"{consequence} unless the feature gate {name} is switched on{default}", subject)
         return self.gates[name]
 
 
@@ -53,7 +51,9 @@ class Fit(NamedTuple):
     """What the device must have left of each capacity."""
     shared: bool = False
     error: str = ""
-    """A selector's failure. A leading colon stands for the claim's name."""
+    """A selector's failure."""
+    selector: str = ""
+    """The selector that failed. A leading colon stands for the claim's name."""
 
 
 class SubRequest(dict[DeviceState, int]):
@@ -71,7 +71,12 @@ class SubRequest(dict[DeviceState, int]):
         self.forbidden = _forbidden(name, spec, context)
         self.uses_counters = False
         """Whether any device that it has matched so far consumes counters."""
+        self.uncertain = False
+        """Whether it, or a device that it has matched so far, uses a feature that is not modelled."""
+        self.gates = context.gates
         self._context = context
+        if spec.derived_attributes:
+            self._not_modelled("derived attributes", spec.device_class_name)
         self._fits: dict[DeviceType, Fit] = {}
 
     def __missing__(self, state: DeviceState) -> int:
@@ -94,6 +99,10 @@ class SubRequest(dict[DeviceState, int]):
             self.uses_counters |= fit.allowed and bool(device_type.device.consumes_counters)
         return fit
 
+    def _not_modelled(self, feature: str, subject: str) -> None:
+        self.uncertain = True
+        self._context.warn(f"{feature} are not modelled, so the answer is uncertain for pods that use", subject)
+
     def _evaluate(self, device_type: DeviceType) -> Fit:
         device, driver, (classes, gates, warn), gate = (
             device_type.device,
@@ -102,8 +111,11 @@ class SubRequest(dict[DeviceState, int]):
             self._context.gate,
         )
         class_name = self.spec.device_class_name
-        if device.binding_conditions:
-            warn("devices with binding conditions are not modelled, and are left out", driver)
+        if not device_type.offered:
+            return Fit()
+        if device.binding_conditions and not all(
+            gate(name, "devices with binding conditions are left out", driver) for name in BINDING_GATES
+        ):
             return Fit()
         for owner, selectors in (f"class {class_name}", classes[class_name].spec.selectors), ("", self.spec.selectors):
             for index, selector in enumerate(selectors):
@@ -113,8 +125,10 @@ class SubRequest(dict[DeviceState, int]):
                 except SelectorError as error:
                     if isinstance(error, Unsupported):
                         warn("device selectors use CEL that is not modelled, so their pods get no place", error.name)
-                    return Fit(error=f"{owner}: selector #{index}: {error}")
-        amounts = consumption(device, self.spec.capacity.requests) if gates["DRAConsumableCapacity"] else {}
+                        self.uncertain = True
+                    return Fit(error=str(error), selector=f"{owner}: selector #{index}")
+        requests, fractions = self.spec.capacity.requests, gates["dra_capacity_steps_may_be_fractions"]
+        amounts = consumption(device, requests, fractions=fractions) if gates["DRAConsumableCapacity"] else {}
         if amounts is None or not device_type.reachable:
             return Fit()
         shared = device.allow_multiple_allocations and gate(
@@ -127,10 +141,13 @@ class SubRequest(dict[DeviceState, int]):
         tainted = blocking(device.taints, self.spec.tolerations) and gate(
             "DRADeviceTaints", "device taints are ignored", driver
         )
-        if device.consumes_counters and (tainted or self.constraints):
-            warn(_COUNTER_BUG, driver)
-        if device.consumes_counters and shared:
-            warn(_SHARED_PARTITION_BUG, driver)
+        if device.consumes_counters:
+            for bug in counter_bugs(gates, skipped=bool(tainted or self.constraints), shared=shared):
+                warn(bug, driver)
+        if any(each.compatibility_groups for each in device.consumes_counters):
+            self._not_modelled("compatibility groups", driver)
+        if device.node_allocatable_resources or device.node_allocatable_resource_mappings:
+            self._not_modelled("devices that use up a node's allocatable resources", driver)
         return Fit(True, not tainted, amounts, shared)
 
 

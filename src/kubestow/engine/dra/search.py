@@ -15,6 +15,7 @@ from collections.abc import Callable, Hashable, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
+from kubestow.api.versions import features_of
 from kubestow.engine.dra.counters import Counters
 from kubestow.engine.dra.devices import DeviceState, NodeDevices
 from kubestow.engine.dra.requests import SELECTOR_FAILED, Alternatives, SubRequest, has_capacity
@@ -23,6 +24,11 @@ MAX_RESULTS = 32
 """Devices in one claim."""
 MAX_STEPS = 20_000
 """Devices tried for one pod on one node."""
+
+_OPTIONAL_HINT = (
+    ". consider using CEL optional chaining (.? followed by orValue()) or guarding the check with has() "
+    "for optional fields"
+)
 
 DeviceOrder = Callable[[SubRequest, Sequence[DeviceState], list[int]], list[int]]
 """Sorts a subrequest's candidates, given as positions among the node's devices, into the order to try them in."""
@@ -59,9 +65,12 @@ class Search:
         self._requests, self._claims, self._order = requests, claims, order
         self._devices, self._device_states = devices, devices.device_states
         self._subrequests = [subrequest for request in requests for subrequest in request]
+        self._gates = self._subrequests[0].gates if requests else features_of(None)
+        self._fatal = {} if self._gates["dra_validates_pools"] else devices.invalid
+        """The invalid pools, where they are an error."""
         self._picks: list[Pick] = []
         self._holders: dict[int, list[SubRequest]] = {}
-        self._values: defaultdict[tuple[int, int], list[Hashable]] = defaultdict(list)
+        self._values: defaultdict[tuple[int, int], list[frozenset[Hashable]]] = defaultdict(list)
         self._counters = Counters(devices)
         self._all_devices: dict[int, list[int]] = {}
         self._equivalence_keys: dict[int, Hashable] = {}
@@ -88,14 +97,18 @@ class Search:
 
     def _all_for(self, subrequest: SubRequest) -> list[int]:
         for pool in self._devices.pools:
-            if condition := "being updated" if not pool.complete else "invalid" if pool.duplicate else "":
+            if condition := "being updated" if not pool.complete else "invalid" if pool[:2] in self._devices.invalid else "":
                 problem = f"asks for all devices, but resource pool {pool.driver}/{pool.name} is currently {condition}"
                 raise self._error(subrequest, problem)
         found = []
         for position, state in enumerate(self._device_states):
             if (fit := subrequest.fit(state.device_type)).error:
                 raise self._selector_error(subrequest, position)
-            if fit.selected and has_capacity(state, fit.amounts):
+            if self._gates["dra_all_includes_full_devices"]:
+                enough = all(amount <= state.device_type.device.capacity[name].value for name, amount in fit.amounts.items())
+            else:
+                enough = has_capacity(state, fit.amounts)
+            if fit.selected and enough:
                 found.append(position)
         return found
 
@@ -104,7 +117,7 @@ class Search:
 
     def _fails_early(self) -> bool:
         """Whether some request fails even alone, with no error that the search would meet before it."""
-        if len(self._requests) < 2 or not self._devices.valid:
+        if len(self._requests) < 2 or self._fatal or not self._gates["dra_all_needs_a_device"]:
             return False
         for request in self._requests:
             if any(
@@ -133,7 +146,7 @@ class Search:
     def _take(self, subrequest: SubRequest, index: int, done: int = 0) -> bool:
         """Allocate the subrequest's devices after the first `done`, and then the later requests."""
         size = self._size(subrequest)
-        if size and size == done:
+        if size == done and (size or not self._gates["dra_all_needs_a_device"]):
             return self._allocate_from(index + 1)
         if (
             not size
@@ -147,8 +160,9 @@ class Search:
         )
 
     def _take_all(self, subrequest: SubRequest, index: int, done: int) -> bool:
-        """Mode `All`. For a later subrequest, kube-scheduler takes one device and then continues with the first one."""
-        before, first = len(self._picks), self._requests[index][0]
+        """Mode `All`. Before 1.36, kube-scheduler takes one device for a later subrequest and goes on with the first."""
+        before = len(self._picks)
+        first = subrequest if self._gates["dra_all_works_in_any_subrequest"] else self._requests[index][0]
         for position in self._all_devices[id(subrequest)][done : None if subrequest is first else 1]:
             if not (
                 subrequest[self._device_states[position]]
@@ -170,9 +184,8 @@ class Search:
         return False
 
     def _take_some(self, subrequest: SubRequest, index: int, wanted: int) -> bool:
-        if not self._devices.valid:
-            pool = next(pool for pool in self._devices.pools if pool.duplicate)
-            raise AllocationError(f"pool {pool.name} is invalid: duplicate device name {pool.duplicate}")
+        for (_, pool), fault in self._fatal.items():
+            raise AllocationError(f"pool {pool} is invalid: {fault}")
         candidates, broken = [], None
         for position, state in enumerate(self._device_states):
             if (usable := subrequest[state]) and self._is_free(subrequest, position):
@@ -198,7 +211,7 @@ class Search:
             if wanted > 1 and not self._are_enough(subrequest, candidates[rank:], wanted):
                 break
             self._push(subrequest, position)
-            again = self._is_free(subrequest, position)
+            again = self._is_free(subrequest, position) and not self._gates["dra_request_takes_a_device_once"]
             if self._choose(subrequest, candidates[rank + (not again) :], wanted - 1, index, broken):
                 return True
             self._pop()
@@ -210,10 +223,11 @@ class Search:
     def _are_enough(self, subrequest: SubRequest, candidates: list[int], wanted: int) -> bool:
         """False only if `wanted` devices certainly cannot be found among these."""
         device_types = [self._device_states[position].device_type for position in candidates]
-        repeatable = any(subrequest.fit(device_type).shared for device_type in device_types)
+        repeatable = not self._gates["dra_request_takes_a_device_once"] and any(
+            subrequest.fit(device_type).shared for device_type in device_types
+        )
         for constraint in subrequest.constraints:
-            counts = Counter(device_type.attribute(constraint.attribute) for device_type in device_types)
-            del counts[None]
+            counts = Counter(each for device_type in device_types for each in device_type.attribute(constraint.attribute))
             if constraint.distinct and len(counts) < wanted:
                 return False
             if not constraint.distinct and max(counts.values(), default=0) < (1 if repeatable else wanted):
@@ -241,7 +255,7 @@ class Search:
     def _meets_constraints(self, subrequest: SubRequest, position: int) -> bool:
         for key, attribute, distinct in subrequest.constraints:
             value, values = self._device_states[position].device_type.attribute(attribute), self._values[key]
-            if value is None or (value in values if distinct else values and value != values[0]):
+            if not (value and all(map(value.isdisjoint, values)) if distinct else value.intersection(*values)):
                 return False
         return True
 
@@ -309,5 +323,9 @@ class Search:
         )
 
     def _selector_error(self, subrequest: SubRequest, position: int) -> AllocationError:
-        error = subrequest.fit(self._device_states[position].device_type).error
-        return AllocationError(f"claim {self._claims[subrequest.claim]}{error}" if error.startswith(":") else error)
+        fit = subrequest.fit(self._device_states[position].device_type)
+        where, error = fit.selector, fit.error
+        if self._gates["dra_selector_errors_name_the_device"] and error.startswith("CEL runtime"):
+            where += f" on device {'/'.join(self._devices.entries[position].id)}"
+            error += _OPTIONAL_HINT if "no such key:" in error else ""
+        return AllocationError(f"{f'claim {self._claims[subrequest.claim]}' if where[0] == ':' else ''}{where}: {error}")

@@ -1,9 +1,13 @@
-"""Whether a CEL expression selects a device. Devices that look the same to an expression share one evaluation."""
+"""Whether a CEL expression selects a device, and whether a slice or a device selects a node.
+
+Devices that look the same to an expression share one evaluation.
+"""
 
 from functools import lru_cache
 
-from kubestow.api.dra import Device
+from kubestow.api.dra import Device, ResourceSliceSpec
 from kubestow.api.meta import signature
+from kubestow.api.node import Node
 from kubestow.engine.dra.cel.errors import SelectorError
 
 _REMEMBERED_VERDICTS = 1 << 14
@@ -11,6 +15,12 @@ _REMEMBERED_VERDICTS = 1 << 14
 
 def selects(expression: str, driver: str, device: Device) -> bool:
     return _selector(expression)(driver, device)
+
+
+def reaches(listed: Device | ResourceSliceSpec, node: Node) -> bool:
+    if listed.node_name:
+        return listed.node_name == node.name
+    return listed.all_nodes or bool(listed.node_selector and listed.node_selector.matches(node.name, node.labels))
 
 
 class _Selector:

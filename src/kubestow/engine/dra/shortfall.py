@@ -30,10 +30,22 @@ def shortfall(requests: list[Alternatives], devices: NodeDevices, claims: Sequen
             for subrequest in request
         ]
         if all(found):
-            return min(filter(None, found), key=lambda each: each.lacking)
+            least = min(filter(None, found), key=lambda each: each.lacking)
+            skipped = _skipped_pools(devices) if request[0].gates["dra_validates_pools"] else ""
+            return least._replace(detail=least.detail + skipped)
     subject = f"claim{'s' if len(claims) > 1 else ''} {', '.join(claims)}"
     detail = f"the node has free devices for each request of {subject}, but no set of them meets all together"
     return Shortfall(0, detail, "free more devices, or ask for fewer or with fewer constraints")
+
+
+def _skipped_pools(devices: NodeDevices) -> str:
+    """The first pool that gives no devices, as a clause."""
+    for pool in devices.pools:
+        listed, count = len(pool.slices) + len(pool.elsewhere), pool.slices[0].spec.pool.resource_slice_count
+        fault = devices.invalid.get(pool[:2]) or (not pool.complete and f"{listed} of {count} slices")
+        if fault and any(each.spec.devices for each in pool.slices):
+            return f"; pool {pool.driver}/{pool.name} is {'invalid' if pool.complete else 'incomplete'} ({fault})"
+    return ""
 
 
 def _alone(subrequest: SubRequest, devices: NodeDevices, subject: str) -> Shortfall | None:
@@ -50,11 +62,11 @@ def _alone(subrequest: SubRequest, devices: NodeDevices, subject: str) -> Shortf
     wanted = max(1, len(matching)) if subrequest.takes_all else subrequest.count
     usable, terms = len(free), ""
     for _, attribute, distinct in subrequest.constraints:
-        values = Counter(devices.device_states[each].device_type.attribute(attribute) for each in free)
-        del values[None]
+        values = Counter(value for each in free for value in devices.device_states[each].device_type.attribute(attribute))
         usable = min(usable, len(values) if distinct else max(values.values(), default=0))
         terms += f" {'and' if terms else 'with'} {'a different' if distinct else 'the same'} {attribute.split('/')[-1]}"
-    if usable >= wanted or (usable and not subrequest.constraints and any(fits[each].shared for each in free)):
+    repeatable = not (subrequest.constraints or subrequest.gates["dra_request_takes_a_device_once"])
+    if usable >= wanted or (usable and repeatable and any(fits[each].shared for each in free)):
         return None
 
     amounts = " and ".join(f"{amount} {name}" for name, amount in subrequest.spec.capacity.requests.items())

@@ -1,8 +1,9 @@
-"""Bugs of Kubernetes 1.34 in consumable capacity. They are not reproduced, so claims that may hit one get a warning."""
+"""Bugs of kube-scheduler's allocator. They are not reproduced, so claims that may hit one get a warning."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from kubestow.api.dra import ResourceSlice
+from kubestow.api.scheduler_config import repeated
 from kubestow.engine.dra.capacity import consumption
 from kubestow.engine.dra.devices import DeviceState, NodeDevices
 from kubestow.engine.dra.requests import Alternatives, SubRequest, has_capacity
@@ -11,14 +12,28 @@ _NTH_DEVICE = (
     "for a request's nth device, Kubernetes 1.34 also wants capacity on the nth device of the slice, "
     "so it may reject claims that are predicted to fit on devices of these drivers"
 )
+_POOLS_OF_ONE_NAME = (
+    "before 1.37, Kubernetes mixes up the counters of two drivers' pools of one name, "
+    "so it may overcommit or refuse the partitions of these pools"
+)
 _SHORT_SLICE = (
     "with consumable capacity, kube-scheduler 1.34 crashes if a request's nth device is in a slice of fewer than n "
     "devices, which can happen with these drivers"
 )
 
 
-def capacity_bugs(requests: list[Alternatives], devices: NodeDevices) -> Iterator[tuple[str, str]]:
-    """Warnings, each with a driver. They err towards caution, since kube-scheduler tries pools in random order."""
+def upstream_bugs(requests: list[Alternatives], devices: NodeDevices, gates: Mapping[str, bool]) -> Iterator[tuple[str, str]]:
+    """Warnings for one node, each with its subject."""
+    if gates["DRAConsumableCapacity"] and not gates["dra_checks_capacity_of_chosen_device"]:
+        yield from _capacity_bugs(requests, devices)
+    if gates["DRAPartitionableDevices"] and gates["dra_validates_pools"] and not gates["dra_counters_are_exact"]:
+        counted = (pool.name for pool in devices.pools if any(each.spec.shared_counters for each in pool.slices))
+        if len(devices.pools) > 1 and (name := repeated(counted)):
+            yield _POOLS_OF_ONE_NAME, name
+
+
+def _capacity_bugs(requests: list[Alternatives], devices: NodeDevices) -> Iterator[tuple[str, str]]:
+    """They err towards caution, since kube-scheduler tries pools in random order."""
     for subrequest in (subrequest for request in requests for subrequest in request):
         usable = [position for position, state in enumerate(devices.device_states) if subrequest[state] > 0]
         most = len(usable) if subrequest.takes_all else subrequest.count

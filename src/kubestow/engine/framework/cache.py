@@ -21,7 +21,8 @@ class PodSignature:
 
     def __init__(self, plugins: Sequence[Plugin]) -> None:
         self._read = _reader(plugins)
-        self._triggers = {plugin.triggers: attrgetter(plugin.triggers) for plugin in plugins if plugin.triggers}
+        paths = (path for plugin in plugins for path in (plugin.triggers, plugin.score_triggers) if path)
+        self._triggers = {path: attrgetter(path) for path in paths}
         self._pod: PodInfo | None = None
         self.key = b""
         self.idle: list[str] = []
@@ -44,7 +45,9 @@ class PluginCache(Generic[T]):
         pod_signature: PodSignature,
         *,
         cached: bool,
+        scoring: bool = False,
     ) -> None:
+        self._shares_idle_scores = cached and scoring
         self._prepare = prepare
         self._signature = pod_signature
         self._plugins: list[tuple[Plugin, Callable[[PodInfo], object] | None, dict[bytes, T | None]]] = [
@@ -69,7 +72,8 @@ class PluginCache(Generic[T]):
             if plugin.triggers in idle:
                 continue
             if read is None:
-                each, reusable = self._prepare(plugin, pod, snapshot), False
+                each = self._prepare(plugin, pod, snapshot)
+                reusable = reusable and self._shares_idle_scores and plugin.score_triggers in idle
             elif (own := signature(read(pod))) in cache:
                 each = cache[own]
             else:

@@ -102,6 +102,8 @@ class Plugin:
 
     triggers: ClassVar[str | None] = None
     """An attribute of PodInfo: pods for which it is empty skip `pre_filter` and `pre_score`."""
+    score_triggers: ClassVar[str | None] = None
+    """An attribute of PodInfo: all pods for which it is empty share one result of `pre_score`."""
     reads_annotations: tuple[str, ...] = ()
     """The annotations that it reads. Pods that differ in them share no results, and live reads keep them."""
     reads_kinds: tuple[Kind[Object], ...] = ()

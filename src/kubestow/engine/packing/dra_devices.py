@@ -7,10 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from kubestow.api.dra import EXTENDED_RESOURCE_CLAIM, ResourceClaim
 from kubestow.api.gpus import is_gpu_driver
 from kubestow.api.meta import signature
 from kubestow.engine.arrays import Integers, Mask
 from kubestow.engine.dra.devices import DeviceState, DeviceType
+from kubestow.engine.dra.extended_resources import extended_resource_claim, requested_classes, served_resources
 from kubestow.engine.dra.inventory import Inventory
 from kubestow.engine.dra.requests import RequestContext, SubRequest, alternatives, resolve
 from kubestow.engine.dra.search import Pick
@@ -66,7 +68,7 @@ class DraGpus:
         """Call it once, before any other method: it records the requests that they use."""
         by_claims: dict[bytes, Sample] = {}
         for pod, count in sample:
-            by_claims.setdefault(signature([claim.spec for claim in pod.claims]), []).append((pod, count))
+            by_claims.setdefault(signature([claim.spec for claim in self._claims(pod)]), []).append((pod, count))
         attributes = Counter[str]()
         for pods in by_claims.values():
             total, gpus, matched = sum(count for _, count in pods), 0.0, set[str]()
@@ -129,15 +131,23 @@ class DraGpus:
     def _is_ours(self, device_type: DeviceType) -> bool:
         return device_type.driver == self.driver and is_packed(device_type)
 
+    def _claims(self, pod: PodInfo) -> list[ResourceClaim]:
+        """With the one that it gets where DRA serves its extended resources."""
+        gates = self._context.gates
+        classes = requested_classes(pod, served_resources(self._inventory.snapshot, gates))
+        own = [each for each in pod.claims if EXTENDED_RESOURCE_CLAIM not in each.metadata.annotations]
+        return [*own, extended_resource_claim(pod.pod, classes, gates)] if classes else list(pod.claims)
+
     def _first_subrequests(self, pod: PodInfo) -> list[SubRequest]:
-        requests = [request for claim in pod.claims for request in claim.spec.devices.requests]
+        claims = self._claims(pod)
+        requests = [request for claim in claims for request in claim.spec.devices.requests]
         if any(
             subrequest.device_class_name not in self._context.classes
             for r in requests
             for _, subrequest in alternatives(r)
         ):
             return []
-        return [first for first, *_ in resolve(pod.claims, self._context) if not first.spec.admin_access]
+        return [first for first, *_ in resolve(claims, self._context) if not first.spec.admin_access]
 
     def _suited(self, subrequest: SubRequest) -> tuple[Mask, list[DeviceType]]:
         """The nodes with a matching device, allocated or not, and those devices on one of them."""

@@ -2,6 +2,7 @@
 
 from collections import Counter
 
+from kubestow.api.dra import CLASS_RESOURCE_PREFIX
 from kubestow.api.gpus import is_gpu
 from kubestow.api.meta import signature
 from kubestow.engine.snapshot import PodInfo, Snapshot, Tracker
@@ -35,7 +36,8 @@ class WorkloadMix(Tracker):
 
     def note(self, pod: PodInfo) -> None:
         resources = pod.resources
-        if pod.key in self._seen or not (pod.spec.resource_claims or any(map(is_gpu, resources.requests))):
+        wanted = (is_gpu(name) or name.startswith(CLASS_RESOURCE_PREFIX) for name in resources.requests)
+        if pod.key in self._seen or not (pod.spec.resource_claims or any(wanted)):
             return
         self._seen.add(pod.key)
         if pod.spec.resource_claims and not pod.claims:

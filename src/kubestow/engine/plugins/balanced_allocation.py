@@ -20,7 +20,7 @@ from kubestow.engine.framework.interface import (
     Scores,
 )
 from kubestow.engine.plugins.arguments import Arguments
-from kubestow.engine.plugins.scored_resources import CPU_AND_MEMORY, ResourceWeight, ScoredResource, scored_resources
+from kubestow.engine.plugins.scored_resources import CPU_AND_MEMORY, ResourceWeight, ScoredResource, following, scored_resources
 from kubestow.engine.snapshot import PodInfo, Snapshot
 
 
@@ -44,10 +44,11 @@ class BalancedAllocation(BuiltIn):
         gates, requests = self.settings.gates, pod.resources.requests
         if gates["balance_skips_best_effort"] and not any(requests.get(each.name) for each in self._resources):
             return None
-        resources = scored_resources(self._resources, pod, snapshot, with_defaults=False)
+        resources = scored_resources(self._resources, pod, snapshot, gates, with_defaults=False)
         if gates["balance_scores_the_change"]:
-            return _Improvement(_Balance(resources), _Balance([each.without_pod() for each in resources]))
-        return _Balance(resources) if resources else Constant(MAX_SCORE)
+            before = _Balance([each.without_pod() for each in resources])
+            return following(resources, _Improvement(_Balance(resources), before))
+        return following(resources, _Balance(resources)) if resources else Constant(MAX_SCORE)
 
 
 @dataclass

@@ -3,109 +3,144 @@
 Upstream: pkg/scheduler/framework/plugins/dynamicresources.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from itertools import compress
+from typing import TypeVar
 
 import numpy as np
 
 from kubestow.api.dra import ResourceClaim
+from kubestow.api.duration import parse_duration
+from kubestow.api.errors import InputError
 from kubestow.api.meta import signature
 from kubestow.api.selectors import NodeSelector
-from kubestow.engine.arrays import Integers, Mask, Rows
-from kubestow.engine.dra.allocator import AllocationStatus, Allocator
-from kubestow.engine.dra.inventory import Inventory, PartitionedInventory
-from kubestow.engine.dra.requests import RequestContext, alternatives, resolve
+from kubestow.engine.arrays import Integers, Mask
+from kubestow.engine.dra.allocator import Allocator
+from kubestow.engine.dra.binding_conditions import failed_conditions
+from kubestow.engine.dra.extended_resources import ExtendedResources, extended_resource_claim, requested_classes
+from kubestow.engine.dra.inventory import Inventory, inventory_of
+from kubestow.engine.dra.requests import BINDING_GATES, RequestContext, alternatives, resolve
 from kubestow.engine.dra.search import AllocationError, DeviceOrder, Pick, listed_order
-from kubestow.engine.dra.shortfall import Shortfall, shortfall
 from kubestow.engine.framework.filter_result import FilterResult
-from kubestow.engine.framework.interface import (
-    BuiltIn,
-    Deallocation,
-    Filter,
-    PluginFailure,
-    PluginSettings,
-    Status,
-    Unschedulable,
-)
+from kubestow.engine.framework.interface import BuiltIn, Constant, Deallocation, Filter, PluginSettings, Scorer, Unschedulable
 from kubestow.engine.plugins.arguments import Arguments
+from kubestow.engine.plugins.device_filter import UNAVAILABLE, DeviceFilter, FirstAvailableScorer, Pending, PodClaims, Reach
+from kubestow.engine.plugins.fixed import Fixed
 from kubestow.engine.snapshot import PodInfo, Snapshot, claims
-from kubestow.engine.snapshot.node_index import NodeIndex
+from kubestow.engine.snapshot.usage import Usage
+
+T = TypeVar("T")
 
 MAX_CONSUMERS = 256
 
-_CANNOT_ALLOCATE = "cannot allocate all claims"
-_UNAVAILABLE = "resourceclaim not available on the node"
+_LEFT_BEHIND = "cannot schedule extended resource claim"
 _LATE_ALL = (
-    "where `All` is not the first of firstAvailable, Kubernetes 1.34 takes one of its devices "
+    "where `All` is not the first of firstAvailable, Kubernetes before 1.36 takes one of its devices "
     "and the rest from the first subrequest, and so does this prediction"
 )
-_DISTINCT = "distinctAttribute is enforced here, but Kubernetes 1.34 lets devices with equal values through"
+_DISTINCT = "distinctAttribute is enforced here, but Kubernetes before 1.37 lets some devices with equal values through"
+_NO_NODE = NodeSelector(())
 _REMEMBERED_FILTERS = 1024
-
-PodClaims = dict[str, ResourceClaim]
-"""By the name that the pod has for each."""
 
 
 class DynamicResourcesArgs(Arguments, frozen=True, forbid_unknown_fields=True):
-    """Both are times, and the engine has no clock: its search is bounded by steps."""
+    """The engine has no clock: its search is bounded by steps, and only a live scheduler waits for a binding."""
 
     filter_timeout: str | None = None
     binding_timeout: str | None = None
 
+    @property
+    def binding_seconds(self) -> float:
+        try:
+            return parse_duration(self.binding_timeout or "600s").total_seconds()
+        except ValueError as error:
+            raise InputError(f"bindingTimeout: {error}") from None
+
 
 class DynamicResources(BuiltIn):
     name = "DynamicResources"
+    weight = 2
+    score_triggers = "claims"
 
     def __init__(self, settings: PluginSettings, order: Callable[[Snapshot], DeviceOrder] | None = None) -> None:
         """`order` decides which devices a pod gets, and never whether it gets any."""
         super().__init__(settings)
-        DynamicResourcesArgs.of(settings)
+        self.binding_seconds = DynamicResourcesArgs.of(settings).binding_seconds
         self._order = order or (lambda snapshot: listed_order)
-        self._inventory = PartitionedInventory if settings.gates["DRAPartitionableDevices"] else Inventory
 
     def pre_filter(self, pod: PodInfo, snapshot: Snapshot) -> Filter | None:
-        if snapshot.cluster.device_classes:
-            _note_extended_resources(pod, snapshot)
-        needed = self._claims(pod, snapshot)
-        return self._filter(needed, snapshot) if needed else None
+        needed, classes = self._claims(pod, snapshot), self._extended_resources(pod, snapshot)
+        if classes and (left := claims.extended_resource_claim_of(pod.pod, snapshot.cluster)):
+            why = f"claim {left.name} is left from an earlier attempt", "wait for the scheduler to delete it"
+            return Fixed({_LEFT_BEHIND: snapshot.alive}, lambda row: why)
+        return self._filter(pod, needed, classes, snapshot)
 
     def post_filter(self, filtered: FilterResult) -> Deallocation | None:
         pod, snapshot = filtered.pod, filtered.snapshot
-        if not (pod.claims and any(each.reason == _UNAVAILABLE for each in filtered.rejections)):
+        if not (pod.claims or snapshot.cluster.device_classes):
+            return None
+        if left := claims.extended_resource_claim_of(pod.pod, snapshot.cluster):
+            return Deallocation((left,))
+        if not (pod.claims and any(each.reason == UNAVAILABLE for each in filtered.rejections)):
             return None
         unused = tuple(
             claim
             for claim in self._claims(pod, snapshot).values()
-            if claim.status.allocation
-            and claim.status.allocation.node_selector
-            and not claims.released(claim, pod.pod).status.allocation
+            if self._usable_on(claim) and not claims.released(claim, pod.pod).status.allocation
         )
         return Deallocation(unused) if unused else None
 
+    def pre_score(self, pod: PodInfo, snapshot: Snapshot) -> Scorer | None:
+        if not self.settings.gates["dra_scores"]:
+            return None
+        ranked = any(request.first_available for claim in pod.claims for request in claim.spec.devices.requests)
+        devices = self._filter_if_any(pod, snapshot) if ranked else None
+        if not devices:
+            return Constant(0)
+        return FirstAvailableScorer(devices, [each for each in self._claims(pod, snapshot).values() if each.status.allocation])
+
     def reserve(self, pod: PodInfo, node: str, snapshot: Snapshot) -> None:
-        if not (needed := self._claims(pod, snapshot)):
-            return
+        needed = self._claims(pod, snapshot)
         for claim in needed.values():
             if len(claim.status.reserved_for) >= MAX_CONSUMERS and not claims.is_reserved_for(claim, pod.pod):
                 raise Unschedulable(
                     f"resourceclaim {claim.key} already has the most consumers allowed, {MAX_CONSUMERS}"
                 )
-        for claim in self._filter(needed, snapshot).allocated_on(snapshot.rows[node], self._order(snapshot)):
-            snapshot.set_claim(claim)
+        if devices := self._filter(pod, needed, self._extended_resources(pod, snapshot), snapshot):
+            for claim in devices.allocated_on(snapshot.rows[node], self._order(snapshot)):
+                snapshot.set_claim(claim)
 
     def inventory(self, snapshot: Snapshot) -> Inventory:
-        return snapshot.tracker(self._inventory)
+        return inventory_of(snapshot, self.settings.gates)
 
     def picker(self, pod: PodInfo, snapshot: Snapshot) -> Callable[[int], list[Pick]] | None:
         """The devices that `reserve` would take on a row's node. Equal for pods whose claims differ only by name."""
+        if not (devices := self._filter_if_any(pod, snapshot)):
+            return None
+        return _Picker(tuple(each.allocator for each in devices.variants), devices, self._order(snapshot))
+
+    def _filter_if_any(self, pod: PodInfo, snapshot: Snapshot) -> DeviceFilter | None:
+        """None unless the pod has something to allocate."""
         try:
-            needed = self._claims(pod, snapshot)
-            devices = self._filter(needed, snapshot) if needed else None
+            devices = self._filter(pod, self._claims(pod, snapshot), self._extended_resources(pod, snapshot), snapshot)
         except Unschedulable:  # only where a profile has switched the filter off
             return None
-        if not devices or not devices.pending:
-            return None
-        return _Picker(devices.allocator, list(devices.pending.values()), self._order(snapshot))
+        return devices if devices and any(each.claims for each in devices.variants) else None
+
+    def _extended_resources(self, pod: PodInfo, snapshot: Snapshot) -> dict[str, str]:
+        """The class of each resource that the pod requests, and that DRA serves on some node."""
+        if not snapshot.cluster.device_classes:
+            return {}
+        if not (classes := requested_classes(pod, snapshot.tracker(ExtendedResources).classes)):
+            return {}
+        allocatable, gate = snapshot.tracker(Usage).allocatable, self._context(snapshot).gate
+        return {
+            resource: name
+            for resource, name in classes.items()
+            if not allocatable[resource][snapshot.alive].all()
+            and gate("DRAExtendedResource", "only nodes' allocatable counts, and no DeviceClass's extendedResourceName,", resource)
+        }
 
     def _claims(self, pod: PodInfo, snapshot: Snapshot) -> PodClaims:
         """As they are now, each once."""
@@ -123,36 +158,76 @@ class DynamicResources(BuiltIn):
                 continue
             if claim.metadata.deletion_timestamp:
                 raise Unschedulable(f'resourceclaim "{claim.name}" is being deleted')
-            if reference.resource_claim_template_name and not claims.is_owned_by(claim, pod.pod):
+            owner = claim.metadata.controller
+            owned = claims.is_owned_by(claim, pod.pod) or (owner and owner.kind == "PodGroup")
+            if reference.resource_claim_template_name and not owned:
                 raise Unschedulable(f"ResourceClaim {claim.key} was not created for pod {pod.key} (pod is not owner)")
             found.setdefault(claim.key, (reference.name, claim))
         return dict(found.values())
 
-    def _filter(self, needed: PodClaims, snapshot: Snapshot) -> "_Devices":
-        """Pods whose claims differ only by name share the allocator, and with it the results for each node."""
-        inventory = self.inventory(snapshot)
+    def _filter(self, pod: PodInfo, needed: PodClaims, classes: dict[str, str], snapshot: Snapshot) -> DeviceFilter | None:
+        if not (needed or classes):
+            return None
+        gates, inventory = self.settings.gates, self.inventory(snapshot)
         pending = {name: claim for name, claim in needed.items() if not claim.status.allocation}
-        selectors = {
-            name: allocation.node_selector
-            for name, claim in needed.items()
-            if (allocation := claim.status.allocation) and allocation.node_selector
-        }
-        key = self, signature(([(name, claim.spec) for name, claim in pending.items()], selectors))
-        shared: tuple[Allocator, _Reach] | None = inventory.verdicts.pop(key, None)
-        if shared is None:
-            context = self._context(snapshot)
+        variants, variant_of = [pending], None
+        if classes:
+            allocatable = snapshot.tracker(Usage).allocatable
+            subsets, variant_of = _subsets([allocatable[each] == 0 for each in classes], snapshot.alive)
+            variants = []
+            for subset in subsets:
+                served = dict(compress(classes.items(), subset))
+                made = {f"for {', '.join(served)}": extended_resource_claim(pod.pod, served, gates)} if served else {}
+                variants.append(pending | made)
+        selectors = {name: selector for name, claim in needed.items() if (selector := self._usable_on(claim))}
+        return DeviceFilter(
+            [Pending(each, self._allocator(each, inventory)) for each in variants],
+            variant_of,
+            _remembered(inventory, ("reach", signature(selectors)), lambda: Reach(selectors, snapshot)),
+            inventory,
+            timeout_is_error=gates["dra_timeout_is_an_error"],
+        )
+
+    def _allocator(self, pending: PodClaims, inventory: Inventory) -> Allocator:
+        """Pods whose claims differ only by name share it, and with it the results for each node."""
+
+        def make() -> Allocator:
+            context = self._context(inventory.snapshot)
             _check_requests(pending, context)
-            _note_skipped_slices(snapshot, context)
-            requests = resolve(list(pending.values()), context)
-            allocator = Allocator(requests, inventory, consumable=context.gates["DRAConsumableCapacity"])
-            shared = allocator, _Reach(selectors, snapshot)
-            if len(inventory.verdicts) >= _REMEMBERED_FILTERS:
-                del inventory.verdicts[next(iter(inventory.verdicts))]
-        inventory.verdicts[key] = shared
-        return _Devices(pending, *shared, inventory)
+            _note_skipped(inventory.snapshot, context)
+            return Allocator(resolve(list(pending.values()), context), inventory, context.gates)
+
+        return _remembered(inventory, (self, signature([(name, claim.spec) for name, claim in pending.items()])), make)
+
+    def _usable_on(self, claim: ResourceClaim) -> NodeSelector | None:
+        """None if the claim rules out no node. A device whose preparation has failed rules out all."""
+        if not claim.status.allocation:
+            return None
+        if failed_conditions(claim) and all(self.settings.gates[name] for name in BINDING_GATES):
+            return _NO_NODE
+        return claim.status.allocation.node_selector
 
     def _context(self, snapshot: Snapshot) -> RequestContext:
         return RequestContext(snapshot.cluster.device_classes, self.settings.gates, snapshot.warn)
+
+
+def _remembered(inventory: Inventory, key: object, make: Callable[[], T]) -> T:
+    """The least recently used is dropped first."""
+    value: T = inventory.verdicts.pop(key, None) or make()
+    if len(inventory.verdicts) >= _REMEMBERED_FILTERS:
+        del inventory.verdicts[next(iter(inventory.verdicts))]
+    inventory.verdicts[key] = value
+    return value
+
+
+def _subsets(masks: list[Mask], alive: Mask) -> tuple[list[list[bool]], Integers | None]:
+    """The combinations of the masks that nodes have and, if there are several, the index of each row's."""
+    if all(mask[alive].all() for mask in masks):
+        return [[True] * len(masks)], None
+    if len(masks) == 1:
+        return [[False], [True]], masks[0].astype(np.int64)
+    subsets, index = np.unique(np.array(masks).T, axis=0, return_inverse=True)
+    return subsets.tolist(), index.ravel()
 
 
 def _check_requests(pending: PodClaims, context: RequestContext) -> None:
@@ -165,120 +240,35 @@ def _check_requests(pending: PodClaims, context: RequestContext) -> None:
                 raise Unschedulable(
                     f"resource {where}: has subrequests, but the DRAPrioritizedList feature is disabled"
                 )
-            if any(each.allocation_mode == "All" for each in request.first_available[1:]):
+            late = any(each.allocation_mode == "All" for each in request.first_available[1:])
+            if late and not context.gates["dra_all_works_in_any_subrequest"]:
                 context.warn(_LATE_ALL, claim.key)
             for name, subrequest in alternatives(request):
                 if subrequest.device_class_name not in context.classes:
                     raise Unschedulable(f"request {name}: device class {subrequest.device_class_name} does not exist")
         if any(each.distinct_attribute for each in claim.spec.devices.constraints):
-            context.warn(_DISTINCT, claim.key)
+            if not context.gates["dra_distinct_attribute_is_exact"]:
+                context.warn(_DISTINCT, claim.key)
             context.gate("DRAConsumableCapacity", "the API server accepts no distinctAttribute", claim.key)
 
 
-def _note_skipped_slices(snapshot: Snapshot, context: RequestContext) -> None:
+def _note_skipped(snapshot: Snapshot, context: RequestContext) -> None:
     for each in snapshot.shared_slices:
         if each.spec.per_device_node_selection:
             context.gate("DRAPartitionableDevices", "slices with perDeviceNodeSelection are left out", each.name)
-
-
-def _note_extended_resources(pod: PodInfo, snapshot: Snapshot) -> None:
-    for device_class in snapshot.cluster.device_classes.values():
-        if (name := device_class.spec.extended_resource_name) and any(
-            name in each.resources.requests or name in each.resources.limits
-            for each in (*pod.spec.init_containers, *pod.spec.containers)
-        ):
-            snapshot.warn(
-                "a DeviceClass's extendedResourceName is not modelled, so only nodes' allocatable counts", name
-            )
+    for name in snapshot.cluster.device_taint_rules:
+        context.gate("DRADeviceTaintRules", "DeviceTaintRules are ignored", name)
 
 
 @dataclass(frozen=True)
 class _Picker:
-    allocator: Allocator
-    claims: list[ResourceClaim] = field(compare=False)
+    allocators: tuple[Allocator, ...]
+    devices: DeviceFilter = field(compare=False)
     order: DeviceOrder = field(compare=False)
 
     def __call__(self, row: int) -> list[Pick]:
+        pending, allocator = self.devices.pending(row)
         try:
-            return self.allocator.picks(row, self.claims, self.order) or []
+            return allocator.picks(row, list(pending.values()), self.order) or []
         except AllocationError:
             return []
-
-
-class _Reach:
-    """The nodes that can use the pod's allocated claims."""
-
-    def __init__(self, selectors: dict[str, NodeSelector], snapshot: Snapshot) -> None:
-        self.selectors = selectors
-        self._snapshot = snapshot
-        self._epoch: object = None
-        self._excluded = np.zeros(0, bool)
-
-    def excluded(self) -> Mask:
-        if self._epoch is not self._snapshot.epoch:
-            matching = map(self._snapshot.tracker(NodeIndex).matching, self.selectors.values())
-            self._epoch, self._excluded = self._snapshot.epoch, ~np.logical_and.reduce(list(matching))
-        return self._excluded
-
-    def unavailable_claim(self, row: int) -> str | None:
-        node = self._snapshot.at(row).node
-        return next((name for name, each in self.selectors.items() if not each.matches(node.name, node.labels)), None)
-
-
-class _Devices(Filter):
-    """One pod's. No rejection is resolvable, since kube-scheduler does not preempt for devices."""
-
-    costly = True
-
-    def __init__(self, pending: PodClaims, allocator: Allocator, reach: _Reach, inventory: Inventory) -> None:
-        self.pending = pending
-        self.allocator = allocator
-        self._reach = reach
-        self._inventory = inventory
-
-    def statuses(self, rows: Rows) -> Iterator[Status]:
-        if self.pending:
-            try:
-                outcomes = self.allocator.outcomes(rows, list(self.pending.values()))
-            except AllocationError as error:
-                raise PluginFailure(str(error)) from None
-            yield Status(_CANNOT_ALLOCATE, outcomes == AllocationStatus.REJECTED.value, resolvable=False)
-            yield Status(
-                "timed out trying to allocate devices", outcomes == AllocationStatus.GAVE_UP.value, resolvable=False
-            )
-        if self._reach.selectors:
-            yield Status(_UNAVAILABLE, self._reach.excluded()[rows], resolvable=False)
-
-    def allocated_on(self, row: int, order: DeviceOrder) -> list[ResourceClaim]:
-        """The pending claims with this node's devices."""
-        pending = list(self.pending.values())
-        try:
-            allocations = self.allocator.allocate(row, pending, order) if pending else []
-        except AllocationError as error:
-            raise PluginFailure(str(error)) from None
-        if allocations is None or self._reach.unavailable_claim(row):
-            raise Unschedulable(_CANNOT_ALLOCATE if allocations is None else _UNAVAILABLE)
-        return [
-            claim.replace(status=claim.status.replace(allocation=allocation))
-            for claim, allocation in zip(pending, allocations, strict=True)
-        ]
-
-    def detail(self, row: int) -> str | None:
-        return self._shortfall(row).detail
-
-    def remedy(self, row: int) -> str | None:
-        return self._shortfall(row).remedy
-
-    def nearest(self, rows: Integers) -> int:
-        _, first_of_state = np.unique(self._inventory.numbers()[rows], return_index=True)
-        examples: list[int] = rows[np.sort(first_of_state)].tolist()
-        return min(examples, key=lambda row: self._shortfall(row).lacking)
-
-    def _shortfall(self, row: int) -> Shortfall:
-        outcome = self.allocator.outcomes(np.array([row]), list(self.pending.values()))[0]
-        if outcome == AllocationStatus.GAVE_UP:
-            return Shortfall(0, "there are too many ways to combine the devices", "narrow the claims' selectors")
-        if outcome == AllocationStatus.FITS and (name := self._reach.unavailable_claim(row)):
-            detail = f"claim {name} is already allocated, on devices that this node cannot reach"
-            return Shortfall(0, detail, f"give the pod a claim of its own in place of {name}")
-        return shortfall(self.allocator.requests, self._inventory.node_devices(row), list(self.pending))

@@ -4,6 +4,8 @@ Upstream: pkg/scheduler/framework/plugins/noderesources/resource_allocation.go.
 """
 
 import copy
+from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Annotated, NamedTuple
 
 import numpy as np
@@ -12,7 +14,8 @@ from msgspec import Meta
 from kubestow.api.meta import Struct
 from kubestow.api.resources import CPU, MEMORY, STORAGE
 from kubestow.engine.arrays import Floats, Integers, Mask, Rows
-from kubestow.engine.framework.interface import MAX_SCORE
+from kubestow.engine.dra.extended_resources import ExtendedResources, served_resources
+from kubestow.engine.framework.interface import MAX_SCORE, Invalidates, Scorer
 from kubestow.engine.snapshot import NodeInfo, PodInfo, Snapshot, Tracker
 from kubestow.engine.snapshot.usage import Usage
 
@@ -28,6 +31,18 @@ CPU_AND_MEMORY = (ResourceWeight(CPU), ResourceWeight(MEMORY))
 _ZERO, _HUNDRED = np.array(0.0), np.array(float(MAX_SCORE))
 
 
+@dataclass
+class _WithDevices:
+    """What is free of an extended resource that DRA serves on some nodes."""
+
+    by_dra: Mask
+    devices: Integers
+    others: Integers
+
+    def __getitem__(self, rows: Rows) -> Integers:
+        return np.where(self.by_dra[rows], self.devices[rows], self.others[rows])
+
+
 class _Supply(NamedTuple):
     """One resource, with allocatable amounts as floats.
 
@@ -35,7 +50,7 @@ class _Supply(NamedTuple):
     amounts below 64 TiB.
     """
 
-    free: Integers
+    free: Integers | _WithDevices
     allocatable: Floats
     divisor: Floats
     """Infinite where a node has none, so that its shares come out as 0."""
@@ -43,20 +58,26 @@ class _Supply(NamedTuple):
 
 
 class _Supplies(Tracker):
+    kinds = ExtendedResources.kinds
+
     def __init__(self, snapshot: Snapshot) -> None:
         super().__init__(snapshot)
-        self._known: dict[tuple[str, bool], _Supply] = {}
+        self._known: dict[tuple[str, bool, bool], _Supply] = {}
 
     def on_node(self, row: int, node: NodeInfo, sign: int) -> None:
         self._known.clear()
 
-    def of(self, name: str, with_defaults: bool) -> _Supply:
-        if (supply := self._known.get((name, with_defaults))) is None:
+    def of(self, name: str, with_defaults: bool, by_dra: bool) -> _Supply:
+        if (supply := self._known.get((name, with_defaults, by_dra))) is None:
             usage = self.snapshot.tracker(Usage)
+            free: Integers | _WithDevices
             free = (usage.free_for_scoring if with_defaults and name in (CPU, MEMORY) else usage.free)[name]
             total = usage.allocatable[name].astype(float)
+            if by_dra:
+                devices = self.snapshot.tracker(ExtendedResources).supply(name)
+                free, total = _WithDevices(total == 0, devices.free, usage.free[name]), total + devices.total
             supply = _Supply(free, total, np.where(total > 0, total, np.inf), bool(total[self.snapshot.alive].all()))
-            self._known[name, with_defaults] = supply
+            self._known[name, with_defaults, by_dra] = supply
         return supply
 
 
@@ -74,6 +95,10 @@ class ScoredResource:
         before = copy.copy(self)
         before._amount = _ZERO
         return before
+
+    @property
+    def by_dra(self) -> bool:
+        return isinstance(self._free, _WithDevices)
 
     def present(self, rows: Rows) -> Mask:
         return self._allocatable[rows] > 0
@@ -106,14 +131,21 @@ class ScoredResource:
         return left
 
 
+def following(resources: list[ScoredResource], scorer: Scorer) -> Scorer:
+    """The scorer. A device may serve many nodes, so where DRA serves a resource, no node's score is kept."""
+    if any(each.by_dra for each in resources):
+        scorer.invalidates = Invalidates.CLUSTER
+    return scorer
+
+
 def scored_resources(
-    resources: tuple[ResourceWeight, ...], pod: PodInfo, snapshot: Snapshot, *, with_defaults: bool
+    resources: tuple[ResourceWeight, ...], pod: PodInfo, snapshot: Snapshot, gates: Mapping[str, bool], *, with_defaults: bool
 ) -> list[ScoredResource]:
     """Devices and huge pages count only for pods that ask for them."""
     requests = pod.resources.scored_requests if with_defaults else pod.resources.requests
-    supplies = snapshot.tracker(_Supplies)
+    supplies, served = snapshot.tracker(_Supplies), served_resources(snapshot, gates) if gates["dra_scores"] else {}
     return [
-        ScoredResource(each.weight, requests.get(each.name, 0), supplies.of(each.name, with_defaults))
+        ScoredResource(each.weight, requests.get(each.name, 0), supplies.of(each.name, with_defaults, each.name in served))
         for each in resources
         if each.name in (CPU, MEMORY, STORAGE) or requests.get(each.name)
     ]

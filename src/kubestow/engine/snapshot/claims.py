@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable
 
+from xxhash import xxh32_hexdigest
+
 from kubestow.api.cluster import Cluster
 from kubestow.api.dra import Consumer, ResourceClaim, ResourceClaimStatus
 from kubestow.api.meta import Object, OwnerReference
@@ -37,10 +39,28 @@ def claim_for(
     return ResourceClaim(metadata, template.spec.spec)
 
 
+def extended_resource_claim_name(pod: Pod) -> str:
+    """For a stored pod it is a valid name, and always the same, so that a scheduler finds what it has left behind."""
+    if not (uid := pod.metadata.uid):
+        return f"{pod.name}:extended-resources"
+    return f"{pod.name[:200].rstrip('.')}-extended-resources-{xxh32_hexdigest(uid.encode())}"
+
+
+def extended_resource_claim_of(pod: Pod, cluster: Cluster) -> ResourceClaim | None:
+    """The allocated claim that a scheduler has made for the pod's extended resources."""
+    if not cluster.device_classes:
+        return None
+    status = pod.status.extended_resource_claim_status
+    for name in extended_resource_claim_name(pod), status and status.resource_claim_name:
+        if name and (claim := cluster.claims.get(f"{pod.namespace}/{name}")) and claim.status.allocation:
+            return claim
+    return None
+
+
 def are_allocated(claims: Iterable[ResourceClaim], pod: Pod) -> bool:
     """Whether these are all the claims that the pod needs, and each has its devices."""
     unneeded = sum(not each.resource_claim_name for each in pod.status.resource_claim_statuses)
-    return sum(bool(each.status.allocation) for each in claims) + unneeded >= len(pod.spec.resource_claims)
+    return sum(bool(each.status.allocation) for each in claims) + unneeded >= len(pod.spec.resource_claims) + bool(pod.status.extended_resource_claim_status)
 
 
 def as_owner(pod: Pod) -> OwnerReference:

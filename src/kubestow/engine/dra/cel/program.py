@@ -109,6 +109,10 @@ def _plain(name: str, attribute: DeviceAttribute) -> Any:
     for value in attribute.integer, attribute.boolean, attribute.string:
         if value is not None:
             return value
+    if elements := attribute.ints or attribute.bools or attribute.strings:
+        return list(elements)
+    if attribute.versions:
+        return list(map(values.boxed_version, attribute.versions))
     raise ValueError(f"attribute {name}: unsupported attribute value")
 
 

@@ -85,6 +85,12 @@ def _as_integer(value: Boxed) -> int:
     return _nano(value) // _NANO
 
 
+def _includes(attribute: object, wanted: object) -> bool:
+    """Lets one selector serve both an attribute that is a list and one that is not."""
+    elements = attribute if isinstance(attribute, list) else [attribute]
+    return any(each == wanted and isinstance(each, bool) == isinstance(wanted, bool) for each in elements)
+
+
 def _accepts(parse: Callable[..., Boxed]) -> Callable[..., bool]:
     def accepts(*arguments: Any) -> bool:
         try:
@@ -114,6 +120,7 @@ def extension() -> cel.CelExtension:
         ".major": (one, whole, lambda value: _precedence(value)[0]),
         ".minor": (one, whole, lambda value: _precedence(value)[1]),
         ".patch": (one, whole, lambda value: _precedence(value)[2]),
+        ".includes": ([[cel.Type.DYN, cel.Type.DYN]], truth, _includes),
         ".compareTo": (two, whole, _compare),
         ".isGreaterThan": (two, truth, lambda left, right: _compare(left, right) > 0),
         ".isLessThan": (two, truth, lambda left, right: _compare(left, right) < 0),

@@ -14,12 +14,12 @@ from kubestow.api.meta import signature
 from kubestow.api.pod_traits import without_pod_affinity
 from kubestow.api.resources import PODS
 from kubestow.engine.arrays import Floats, Mask
+from kubestow.engine.dra.extended_resources import free_amounts, requested_classes, served_resources
 from kubestow.engine.framework.interface import PluginFailure, Unschedulable
 from kubestow.engine.scaling.up.offerings import NodeCounts, Offering, add_nodes, needs_of
 from kubestow.engine.scaling.up.topology import TopologyDomains
 from kubestow.engine.scheduling.handle import Handle
 from kubestow.engine.snapshot import PodInfo
-from kubestow.engine.snapshot.usage import Usage
 
 _MAX_GROUPS = 100
 _COARSENINGS = (1.05, 1.2, 1.5, 2.0)
@@ -70,7 +70,7 @@ def build_equivalence_groups(
         names = {offering: name for name, offering in samples.items()}
         rows = np.array([snapshot.rows[name] for name in samples])
         price = np.array([prices[offering] for offering in names])
-        free = np.array([snapshot.tracker(Usage).free[name][rows] for name in resources], float).T.clip(0)
+        free = np.array([free_amounts(name, snapshot, handle.gates)[rows] for name in resources], float).T.clip(0)
         with snapshot.trial():
             allowed = TopologyDomains(handle, rows, price).allowed(
                 pods if zoned else list(map(_without_affinity, pods))
@@ -80,7 +80,7 @@ def build_equivalence_groups(
         for group in found.groups:
             for index in np.flatnonzero(group.per_node > 1):
                 offering = found.offerings[index]
-                if handle.assigns_numa_nodes(group.pods[0]) or _totals_may_mislead(group.pods[0], offering):
+                if handle.assigns_numa_nodes(group.pods[0]) or _totals_may_mislead(group.pods[0], offering, handle):
                     some = group.pods[: int(group.per_node[index])]
                     group.per_node[index] = max(1, _count_admitted(some, names[offering], handle))
     return found
@@ -155,10 +155,11 @@ def _shortlist(found: EquivalenceGroups, price: Floats) -> Mask:
     return kept
 
 
-def _totals_may_mislead(pod: PodInfo, offering: Offering) -> bool:
+def _totals_may_mislead(pod: PodInfo, offering: Offering, handle: Handle) -> bool:
     template = offering.template
     return bool(
         pod.claims
+        or (template.empty.slices and requested_classes(pod, served_resources(handle.snapshot, handle.gates)))
         or (pod.resources.pod_request and template.empty.topology)
         or (pod.spec.volumes and kinds.CSI_NODE in template.objects)
     )

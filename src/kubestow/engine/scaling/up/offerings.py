@@ -9,6 +9,7 @@ from itertools import count
 from kubestow.api.gpus import dra_gpu_count, gpu_count
 from kubestow.api.node import ZONE
 from kubestow.api.resources import CPU, MEMORY, PODS, Amounts, amounts
+from kubestow.engine.dra.extended_resources import served_resources
 from kubestow.engine.framework.interface import PluginFailure, Unschedulable
 from kubestow.engine.scaling.groups.limits import Limits, LimitUsage
 from kubestow.engine.scaling.groups.node_groups import NodeGroupInfo, NodeGroups
@@ -79,7 +80,8 @@ def _start(template: Template, name: str, handle: Handle) -> None:
     snapshot.add_node(node)
     free = amounts(node.node.allocatable)
     for pod in map(snapshot.pod_info, template.first_pods(node.node, snapshot.cluster)):
-        needs = needs_of(pod)
+        served = served_resources(snapshot, handle.gates)
+        needs = {name: amount for name, amount in needs_of(pod).items() if name not in served or node.node.allocatable.get(name)}
         if not fits_totals(needs, free):
             snapshot.warn("DaemonSet or static pods do not fit the new nodes of these groups", template.empty.name)
             continue
