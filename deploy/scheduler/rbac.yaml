@@ -45,8 +45,13 @@ rules:
     resources: [events]
     verbs: [create, patch]
   - apiGroups: [resource.k8s.io]
-    resources: [resourceclaims, resourceclaims/status]
+    # From Kubernetes 1.36, changing a claim's allocation or consumers also needs resourceclaims/binding.
+    resources: [resourceclaims, resourceclaims/status, resourceclaims/binding]
     verbs: [update, patch]
+  # For extended resources that DRA serves.
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceclaims]
+    verbs: [create, delete]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

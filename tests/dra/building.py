@@ -23,8 +23,13 @@ def selectors(*expressions):
     return [{"cel": {"expression": each}} for each in expressions]
 
 
-def device_class(name="gpu", driver=DRIVER):
-    return make("DeviceClass", name, spec={"selectors": selectors(f'device.driver == "{driver}"')})
+def device_class(name="gpu", driver=DRIVER, resource=None):
+    served = {"extendedResourceName": resource} if resource else {}
+    return make("DeviceClass", name, spec={"selectors": selectors(f'device.driver == "{driver}"')} | served)
+
+
+def taint_rule(name, version="v1", effect="NoSchedule", **selector):
+    return make("DeviceTaintRule", name, version, spec={"deviceSelector": selector, "taint": {"key": name, "effect": effect}})
 
 
 def device(name, attributes=None, capacity=None, **fields):

@@ -79,6 +79,11 @@ class AssumeCache:
             if not bound or kind is not kinds.RESOURCE_CLAIM:
                 self.refresh(kind, key)
 
+    def discard(self, kind: Kind[Object], key: str) -> None:
+        """The server has confirmed that what was assumed is undone."""
+        self._assumed.pop((kind, key), None)
+        self.refresh(kind, key)
+
     def expire(self, now: float) -> bool:
         expired = [subject for subject, assumed in self._assumed.items() if assumed.expires <= now]
         for subject in expired:
@@ -90,7 +95,9 @@ class AssumeCache:
         """Put the stored object in the snapshot, unless the assumed one is newer."""
         current = self._stored(kind, key)
         if assumed := self._assumed.get((kind, key)):
-            if current and current.metadata.uid == assumed.object.metadata.uid and not _is_taken(current):
+            # A claim for extended resources is assumed before it is created, and so has no UID.
+            uid = assumed.object.metadata.uid
+            if (not uid or (current and current.metadata.uid == uid)) and not _is_taken(current):
                 current = assumed.object
             else:
                 del self._assumed[kind, key]

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kubestow.api.dra import EXTENDED_RESOURCE_CLAIM, ResourceClaim
+from kubestow.api.dra import ResourceClaim
 from kubestow.api.gpus import is_gpu_driver
 from kubestow.api.meta import signature
 from kubestow.engine.arrays import Integers, Mask
@@ -21,6 +21,7 @@ from kubestow.engine.packing.fragmentation import PARTS, by_size, parts
 from kubestow.engine.packing.tables import FragmentationTable, FreeGpus, Shape
 from kubestow.engine.packing.workload_mix import Sample
 from kubestow.engine.snapshot import PodInfo
+from kubestow.engine.snapshot.claims import is_extended_resource_claim
 
 Picker = Callable[[int], Sequence[Pick]]
 """The devices that a pod would get on the node of a row."""
@@ -135,7 +136,7 @@ class DraGpus:
         """With the one that it gets where DRA serves its extended resources."""
         gates = self._context.gates
         classes = requested_classes(pod, served_resources(self._inventory.snapshot, gates))
-        own = [each for each in pod.claims if EXTENDED_RESOURCE_CLAIM not in each.metadata.annotations]
+        own = [each for each in pod.claims if not is_extended_resource_claim(each, pod.pod)]
         return [*own, extended_resource_claim(pod.pod, classes, gates)] if classes else list(pod.claims)
 
     def _first_subrequests(self, pod: PodInfo) -> list[SubRequest]:

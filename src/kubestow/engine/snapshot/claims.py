@@ -46,6 +46,11 @@ def extended_resource_claim_name(pod: Pod) -> str:
     return f"{pod.name[:200].rstrip('.')}-extended-resources-{xxh32_hexdigest(uid.encode())}"
 
 
+def is_extended_resource_claim(claim: ResourceClaim, pod: Pod) -> bool:
+    status = pod.status.extended_resource_claim_status
+    return claim.name in (extended_resource_claim_name(pod), status and status.resource_claim_name)
+
+
 def extended_resource_claim_of(pod: Pod, cluster: Cluster) -> ResourceClaim | None:
     """The allocated claim that a scheduler has made for the pod's extended resources."""
     if not cluster.device_classes:

@@ -1,50 +1,114 @@
 """Writes what the engine decided about a pod's ResourceClaims."""
 
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from typing import Any
+from typing import Any, TypeVar
 
 from google.protobuf.empty_pb2 import Empty
 from google.protobuf.unknown_fields import UnknownFieldSet
 from google.protobuf.wrappers_pb2 import BytesValue
 
 from kubestow.api import kinds
-from kubestow.api.dra import AllocationResult, ResourceClaim
+from kubestow.api.dra import AllocationResult, ResourceClaim, ResourceClaimStatus
 from kubestow.api.meta import convert, to_builtins
 from kubestow.api.pod import Pod
+from kubestow.engine.dra.extended_resources import request_mappings
 from kubestow.engine.dra.requests import alternatives
 from kubestow.engine.framework.interface import Unschedulable
+from kubestow.engine.snapshot.claims import is_extended_resource_claim
 from kubestow.kube.backoff import Backoff
-from kubestow.kube.errors import Conflict, Invalid
+from kubestow.kube.errors import Conflict, Invalid, KubeError, NotFound
+from kubestow.kube.events import timestamp
+from kubestow.kube.resources import PODS
 from kubestow.scheduler.live_cluster import LiveCluster
 
 Json = dict[str, Any]
+T = TypeVar("T")
 
 FINALIZER = "resource.kubernetes.io/delete-protection"
 ATTEMPTS = 8
+_DEALLOCATED = {"allocation": None, "reservedFor": None, "devices": None}
 
 
-async def reserve_claim(cluster: LiveCluster, claim: ResourceClaim, pod: Pod) -> None:
-    """Allocate the claim if it is ours to allocate, and add the pod to its consumers. Raises if it has changed."""
+async def reserve_claim(cluster: LiveCluster, claim: ResourceClaim, pod: Pod) -> ResourceClaim:
+    """Allocate the claim if it is ours to allocate, and add the pod to its consumers. Raises if it has changed.
+
+    Returns the claim as it is stored.
+    """
+    if not is_extended_resource_claim(claim, pod):
+        return await _retrying(lambda: _reserve(cluster, claim, pod))
+    created = await _create(cluster, claim)
+    written = await _retrying(lambda: _reserve(cluster, created, pod))
+    mappings = [
+        {"containerName": container, "resourceName": resource, "requestName": request}
+        for container, resource, request in request_mappings(pod.spec, claim, cluster.handle.gates)
+    ]
+    status = {"extendedResourceClaimStatus": {"resourceClaimName": claim.name, "requestMappings": mappings}}
+    body = {"metadata": {"uid": pod.metadata.uid}, "status": status}
+    await cluster.client.patch(PODS, pod.name, body, namespace=pod.namespace, subresource="status")
+    return written
+
+
+async def release_claim(cluster: LiveCluster, claim: ResourceClaim, pod: Pod) -> None:
+    """Undo `reserve_claim`, as far as it got, for a pod that is surely not bound."""
+    with suppress(NotFound):
+        if is_extended_resource_claim(claim, pod):
+            await _delete(cluster, claim)
+        else:
+            await _retrying(lambda: _unreserve(cluster, claim, pod))
+
+
+async def deallocate(cluster: LiveCluster, claim: ResourceClaim, pod: Pod) -> None:
+    """Raises Conflict unless the claim is still as it was seen. The pod's claim for extended resources is deleted."""
+    if is_extended_resource_claim(claim, pod):
+        await _delete(cluster, claim, claim.metadata.resource_version)
+    else:
+        await _patch_status(cluster, claim, _DEALLOCATED)
+
+
+async def _retrying(write: Callable[[], Awaitable[T]]) -> T:
     backoff = Backoff(0.02, 1)
     for _ in range(ATTEMPTS - 1):
         try:
-            return await _reserve(cluster, claim, pod)
+            return await write()
         except Conflict:  # the pods of a shared claim all write at once
             await backoff.sleep()
-    return await _reserve(cluster, claim, pod)
+    return await write()
 
 
-async def deallocate(cluster: LiveCluster, claim: ResourceClaim) -> None:
-    """Raises Conflict unless the claim is still as it was seen."""
-    body = {
-        "metadata": {"resourceVersion": claim.metadata.resource_version},
-        "status": {"allocation": None, "reservedFor": None, "devices": None},
-    }
+async def _create(cluster: LiveCluster, claim: ResourceClaim) -> ResourceClaim:
+    """Returns the claim with its UID."""
+    resource = cluster.informers.resource(kinds.RESOURCE_CLAIM)
+    body = {"metadata": to_builtins(claim.metadata) | {"finalizers": [FINALIZER]}, "spec": to_builtins(claim.spec)}
+    if not cluster.is_leader():
+        raise KubeError("the lease has run out")
+    stored = await cluster.client.create(resource, body, namespace=claim.namespace)
+    return claim.replace(metadata=claim.metadata.replace(uid=stored["metadata"]["uid"]))
+
+
+async def _delete(cluster: LiveCluster, claim: ResourceClaim, version: str | None = None) -> None:
+    client, resource = cluster.client, cluster.informers.resource(kinds.RESOURCE_CLAIM)
+    metadata = {"finalizers": None} | ({"resourceVersion": version} if version else {})
+    stored = await client.patch(resource, claim.name, {"metadata": metadata}, namespace=claim.namespace)
+    await client.delete(resource, claim.name, namespace=claim.namespace, uid=stored["metadata"]["uid"])
+
+
+async def _unreserve(cluster: LiveCluster, claim: ResourceClaim, pod: Pod) -> None:
+    resource = cluster.informers.resource(kinds.RESOURCE_CLAIM)
+    stored = await cluster.client.get(resource, claim.name, namespace=claim.namespace)
+    consumers = stored.get("status", {}).get("reservedFor", [])
+    if len(others := [each for each in consumers if each["uid"] != pod.metadata.uid]) < len(consumers):
+        seen = claim.replace(metadata=claim.metadata.replace(resource_version=stored["metadata"]["resourceVersion"]))
+        await _patch_status(cluster, seen, {"reservedFor": others} if others else _DEALLOCATED)
+
+
+async def _patch_status(cluster: LiveCluster, claim: ResourceClaim, status: Json) -> None:
+    body = {"metadata": {"resourceVersion": claim.metadata.resource_version}, "status": status}
     resource = cluster.informers.resource(kinds.RESOURCE_CLAIM)
     await cluster.client.patch(resource, claim.name, body, namespace=claim.namespace, subresource="status")
 
 
-async def _reserve(cluster: LiveCluster, claim: ResourceClaim, pod: Pod) -> None:
+async def _reserve(cluster: LiveCluster, claim: ResourceClaim, pod: Pod) -> ResourceClaim:
     client, resource, wanted = cluster.client, cluster.informers.resource(kinds.RESOURCE_CLAIM), claim.status.allocation
     stored = await client.get(resource, claim.name, namespace=claim.namespace)
     meta, status = stored["metadata"], stored.get("status") or {}
@@ -62,7 +126,9 @@ async def _reserve(cluster: LiveCluster, claim: ResourceClaim, pod: Pod) -> None
     if all(each["uid"] != pod.metadata.uid for each in status.setdefault("reservedFor", [])):
         status["reservedFor"].append({"resource": "pods", "name": pod.name, "uid": pod.metadata.uid})
     body = stored | {"status": status}
-    await client.replace(resource, claim.name, body, namespace=claim.namespace, subresource="status")
+    stored = await client.replace(resource, claim.name, body, namespace=claim.namespace, subresource="status")
+    metadata = claim.metadata.replace(resource_version=stored["metadata"]["resourceVersion"])
+    return claim.replace(metadata=metadata, status=convert(stored["status"], ResourceClaimStatus))
 
 
 async def _protect(cluster: LiveCluster, claim: ResourceClaim, stored: Json) -> Json:
@@ -117,6 +183,8 @@ async def _in_full(cluster: LiveCluster, claim: ResourceClaim, allocation: Alloc
     for result in devices.get("results", ()):
         if tolerations := _tolerations(stored_spec, result["request"]):
             result["tolerations"] = tolerations
+    if any(each.binding_conditions for each in allocation.devices.results):
+        written["allocationTimestamp"] = timestamp()
     if config:
         devices["config"] = config
     return written

@@ -34,7 +34,7 @@ class Preemptor:
         match result.post_filter():
             case Deallocation(claims):
                 stored = [claim for claim in claims if not cluster.cache.is_claim_assumed(claim.key)]
-                cluster.defer_spawn(partial(self._deallocate, stored))
+                cluster.defer_spawn(partial(self._deallocate, stored, pod))
             case Nomination(nominated, victims):
                 for other in displaced(result.pod, nominated, cluster.snapshot):
                     cluster.cache.nominate(other.pod, "")
@@ -52,10 +52,10 @@ class Preemptor:
         stored = (self._cluster.stored(each.key, each.metadata.uid) for each in self._victims.get(pod.metadata.uid, ()))
         return any(each and not each.terminating and not each.finished for each in stored)
 
-    async def _deallocate(self, claims: list[ResourceClaim]) -> None:
+    async def _deallocate(self, claims: list[ResourceClaim], pod: Pod) -> None:
         for claim in claims:
             try:
-                await deallocate(self._cluster, claim)
+                await deallocate(self._cluster, claim, pod)
             except KubeError as error:
                 log.warning("Cannot deallocate a claim", extra={"claim": claim.key, "error": str(error)})
 

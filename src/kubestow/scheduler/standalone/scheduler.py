@@ -3,18 +3,21 @@
 import asyncio
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import NoReturn
 
 from kubestow.api import kinds
 from kubestow.api.kind import ReadBy
 from kubestow.api.pod import Pod
+from kubestow.engine.dra.binding_conditions import failed_conditions, unmet_conditions
 from kubestow.engine.framework.filter_result import FilterResult
 from kubestow.engine.framework.interface import Unschedulable
 from kubestow.engine.scheduling.cycle import Outcome, ScheduleResult, SchedulingCycle
 from kubestow.engine.scheduling.handle import Handle
 from kubestow.engine.scheduling.placer import fit_error
 from kubestow.engine.snapshot import PodInfo
+from kubestow.engine.snapshot.claims import is_extended_resource_claim
 from kubestow.engine.snapshot.volumes import claims_of
 from kubestow.kube.client import Client
 from kubestow.kube.errors import KubeError
@@ -33,7 +36,8 @@ from kubestow.manifests.registry import read_by
 from kubestow.scheduler import metrics
 from kubestow.scheduler.binder import bind
 from kubestow.scheduler.live_cluster import EventHandler, LiveCluster
-from kubestow.scheduler.standalone.claims import reserve_claim
+from kubestow.scheduler.standalone.binding_conditions import wait_for_devices
+from kubestow.scheduler.standalone.claims import release_claim, reserve_claim
 from kubestow.scheduler.standalone.conditions import Conditions, Waiting
 from kubestow.scheduler.standalone.preemption import Preemptor
 from kubestow.scheduler.standalone.queue import QueuedPod, SchedulingQueue
@@ -224,17 +228,42 @@ class Scheduler(EventHandler):
         cluster = self._cluster
         try:
             if reservation.volume_claims:
-                self._binds -= 1  # provisioning takes minutes, and other pods must not wait for it
-                self._woken.set()
-                try:
+                with self._waiting():
                     await bind_volumes(cluster, pod, node, reservation.volume_claims)
-                finally:
-                    self._binds += 1
-            for claim in reservation.claims:
-                await reserve_claim(cluster, claim, pod)
+            written = [await reserve_claim(cluster, claim, pod) for claim in reservation.claims]
+            if conditional := [each for each in written if unmet_conditions(each) or failed_conditions(each)]:
+                message = f"waiting for binding conditions for device on node {node}"
+                self._events.record(PODS, pod.metadata, "BindingConditionsPending", message)
+                with self._waiting():
+                    await wait_for_devices(cluster, pod, conditional)
         except (Unschedulable, KubeError):
-            await cluster.forget(pod.metadata.uid)
+            await self._release(pod, reservation)
             raise
+
+    @contextmanager
+    def _waiting(self) -> Iterator[None]:
+        """Provisioning a volume or preparing a device takes minutes, and other pods must not wait for it."""
+        self._binds -= 1
+        self._woken.set()
+        try:
+            yield
+        finally:
+            self._binds += 1
+
+    async def _release(self, pod: Pod, reservation: Reservation) -> None:
+        """A claim that cannot be released now is found by the pod's next cycle."""
+        cluster, deleted = self._cluster, []
+        stored = cluster.stored(pod.key, pod.metadata.uid)
+        for claim in reservation.claims if cluster.is_leader() and not (stored and stored.spec.node_name) else ():
+            try:
+                await release_claim(cluster, claim, pod)
+                deleted += [claim.key] if is_extended_resource_claim(claim, pod) else []
+            except KubeError as error:
+                log.warning("Cannot release a claim", extra={"claim": claim.key, "error": str(error)})
+        async with cluster.lock:
+            for key in deleted:
+                cluster.cache.assume_cache.discard(kinds.RESOURCE_CLAIM, key)
+        await cluster.forget(pod.metadata.uid)
 
     def _failed(self, pod: Pod, error: str) -> None:
         cluster, uid = self._cluster, pod.metadata.uid
@@ -252,7 +281,7 @@ class Scheduler(EventHandler):
 def _queueing_hints(pod: PodInfo) -> ClusterEvent:
     needs = {
         ClusterEvent.TOPOLOGY: pod.resources.pod_request,
-        ClusterEvent.DEVICES: pod.spec.resource_claims,
+        ClusterEvent.DEVICES: pod.spec.resource_claims or any("/" in name for name in pod.resources.requests),
         ClusterEvent.STORAGE: pod.spec.volumes,
     }
     return ClusterEvent(sum(events.value for events, needed in needs.items() if needed)) | ClusterEvent.NODE_RESOURCES
