@@ -9,6 +9,7 @@ from kubestow.api.dra import ResourceClaim
 from kubestow.api.selectors import NodeSelector
 from kubestow.engine.arrays import Integers, Mask, Rows
 from kubestow.engine.dra.allocator import AllocationStatus, Allocator
+from kubestow.engine.dra.doubts import Doubts
 from kubestow.engine.dra.inventory import Inventory
 from kubestow.engine.dra.requests import alternatives
 from kubestow.engine.dra.search import AllocationError, DeviceOrder
@@ -63,12 +64,12 @@ class DeviceFilter(Filter):
     costly = True
 
     def __init__(
-        self, variants: list[Pending], variant_of: Integers | None, reach: Reach, inventory: Inventory, *, timeout_is_error: bool
+        self, variants: list[Pending], variant_of: Integers | None, reach: Reach, inventory: Inventory, *, pod: str, timeout_is_error: bool
     ) -> None:
         self.variants = variants
         self.variant_of = variant_of
         self.inventory = inventory
-        self.shares_with_pod_group = False
+        self._pod = pod
         self._reach = reach
         self._timeout_is_error = timeout_is_error
 
@@ -77,8 +78,14 @@ class DeviceFilter(Filter):
 
     def statuses(self, rows: Rows) -> Iterator[Status]:
         if any(each.claims for each in self.variants):
-            outcomes = self._outcomes(rows)
+            try:
+                outcomes = self._outcomes(rows)
+            finally:
+                if any(each.uncertain for pending in self.variants for request in pending.allocator.requests for each in request):
+                    self.note_doubt()
             gave_up = outcomes == AllocationStatus.GAVE_UP.value
+            if gave_up.any():
+                self.note_doubt()
             if self._timeout_is_error and gave_up.any():
                 snapshot = self.inventory.snapshot
                 raise PluginFailure(f"node {snapshot.at(np.arange(snapshot.size)[rows][gave_up][0]).name}: {_TIMED_OUT}")
@@ -100,9 +107,8 @@ class DeviceFilter(Filter):
                 outcomes[alike] = _outcomes(pending, asked[alike])
         return outcomes
 
-    def doubts(self, row: int) -> bool:
-        allocator = self.pending(row).allocator
-        return self.shares_with_pod_group or any(each.uncertain for request in allocator.requests for each in request)
+    def note_doubt(self) -> None:
+        self.inventory.snapshot.tracker(Doubts).pods.add(self._pod)
 
     def allocated_on(self, row: int, order: DeviceOrder) -> list[ResourceClaim]:
         """The pending claims with this node's devices."""

@@ -18,6 +18,7 @@ from kubestow.api.selectors import NodeSelector
 from kubestow.engine.arrays import Integers, Mask
 from kubestow.engine.dra.allocator import Allocator
 from kubestow.engine.dra.binding_conditions import failed_conditions
+from kubestow.engine.dra.doubts import Doubts
 from kubestow.engine.dra.extended_resources import ExtendedResources, extended_resource_claim, requested_classes
 from kubestow.engine.dra.inventory import Inventory, inventory_of
 from kubestow.engine.dra.requests import BINDING_GATES, RequestContext, alternatives, resolve
@@ -74,6 +75,9 @@ class DynamicResources(BuiltIn):
         if classes and (left := claims.extended_resource_claim_of(pod.pod, snapshot.cluster)):
             why = f"claim {left.name} is left from an earlier attempt", "wait for the scheduler to delete it"
             return Fixed({_LEFT_BEHIND: snapshot.alive}, lambda row: why)
+        if needed and self.settings.gates["DRAWorkloadResourceClaims"] and _may_share_with_group(pod, needed):
+            snapshot.warn("claims that a PodGroup makes for its pods are not modelled, so the answer is uncertain", pod.key)
+            snapshot.tracker(Doubts).pods.add(pod.key)
         return self._filter(pod, needed, classes, snapshot)
 
     def post_filter(self, filtered: FilterResult) -> Deallocation | None:
@@ -185,6 +189,7 @@ class DynamicResources(BuiltIn):
             variant_of,
             _remembered(inventory, ("reach", signature(selectors)), lambda: Reach(selectors, snapshot)),
             inventory,
+            pod=pod.key,
             timeout_is_error=gates["dra_timeout_is_an_error"],
         )
 
@@ -209,6 +214,10 @@ class DynamicResources(BuiltIn):
 
     def _context(self, snapshot: Snapshot) -> RequestContext:
         return RequestContext(snapshot.cluster.device_classes, self.settings.gates, snapshot.warn)
+
+
+def _may_share_with_group(pod: PodInfo, needed: PodClaims) -> bool:
+    return any(each.resource != "pods" for claim in needed.values() for each in claim.status.reserved_for)
 
 
 def _remembered(inventory: Inventory, key: object, make: Callable[[], T]) -> T:

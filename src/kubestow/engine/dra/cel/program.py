@@ -1,6 +1,7 @@
 """Compiles and evaluates a device selector. Mirrors k8s.io/dynamic-resource-allocation/cel/compile.go."""
 
 import re
+from collections.abc import Iterable
 from functools import cache
 from typing import Any
 
@@ -10,9 +11,14 @@ from cel_expr_python.ext import ext_bindings, ext_lists, ext_optional, ext_strin
 from kubestow.api.dra import Device, DeviceAttribute
 from kubestow.engine.dra.cel import values
 from kubestow.engine.dra.cel.errors import SelectorError, Unsupported
-from kubestow.engine.dra.cel.rewriting import names_read, rewritten
+from kubestow.engine.dra.cel.loops import MAX_COST, Loop, hoisted, least_cost
+from kubestow.engine.dra.cel.rewriting import names_read, rewritten, tokens
 
 _MAX_LENGTH = 10 * 1024
+_TOO_LONG = "Iteration budget exceeded"
+_MAX_RESTARTS = 150
+"""Each follows 10,000 iterations, so that this many are beyond Kubernetes' cost limit."""
+_OVER_LIMIT = "operation cancelled: actual cost limit exceeded"
 
 # What Kubernetes has and the library lacks, each with the identifiers that the compiler then reports as undeclared.
 _MISSING = {
@@ -28,6 +34,10 @@ _MISSING = {
 
 @cache
 def _environment() -> cel.Env:
+    return _new_environment()
+
+
+def _new_environment(further: Iterable[str] = (), *extensions: cel.CelExtension) -> cel.Env:
     text = cel.Type.STRING
     variables = {
         "device": cel.Type.Map(text, cel.Type.DYN),
@@ -35,13 +45,14 @@ def _environment() -> cel.Env:
         "device.allowMultipleAllocations": cel.Type.BOOL,
     }
     libraries = ext_bindings.ExtBindings(), ext_optional.ExtOptional(), ext_strings.ExtStrings(), ext_lists.ExtLists()
-    return cel.NewEnv(variables=variables, extensions=[*libraries, values.extension()])
+    return cel.NewEnv(variables=variables | dict.fromkeys(further, cel.Type.DYN), extensions=[*libraries, values.extension(), *extensions])
 
 
 class CompiledSelector:
     """An expression that does not compile fails each time that it is run, as in kube-scheduler."""
 
     def __init__(self, expression: str) -> None:
+        self._expression = expression
         self.names = names_read(expression[:_MAX_LENGTH])
         self._compiled: cel.Expression | SelectorError
         try:
@@ -53,7 +64,10 @@ class CompiledSelector:
         if isinstance(self._compiled, SelectorError):
             raise self._compiled.with_traceback(None)
         try:
-            result = self._compiled.eval(data=_variables(driver, device))
+            variables = _variables(driver, device)
+            result = _within_budget(self._compiled, variables)
+            if result is None:
+                result = _LongEvaluation(variables).run(self._expression, {})
         except (RuntimeError, ValueError) as error:
             raise SelectorError(f"CEL runtime error: {_reworded(str(error))}") from None
         # The library returns most errors as values, and those are truthy.
@@ -65,6 +79,55 @@ class CompiledSelector:
         raise SelectorError(f"CEL runtime error: CEL result of type {kind} could not be converted to bool")
 
 
+def _within_budget(compiled: cel.Expression, variables: dict[str, Any]) -> cel.Value | None:
+    try:
+        result = compiled.eval(data=variables)
+    except RuntimeError as error:
+        if _TOO_LONG in str(error):
+            return None
+        raise
+    return None if result.type() == cel.Type.ERROR and _TOO_LONG in result.value() else result
+
+
+class _LongEvaluation:
+    """One evaluation of more iterations than the library allows."""
+
+    def __init__(self, device: dict[str, Any]) -> None:
+        self._device = device
+        self._restarts = 0
+        self._loops: list[Loop] = []
+        self._scopes: list[dict[str, Any]] = []
+        self._compiled = cache(self._compile)
+
+    def run(self, text: str, variables: dict[str, Any]) -> cel.Value:
+        names, data = tuple(variables), self._device | variables
+        if self._restarts < _MAX_RESTARTS and (result := _within_budget(self._compiled(text, names, False), data)) is not None:
+            return result
+        self._restarts += 1
+        if self._restarts >= _MAX_RESTARTS:
+            raise ValueError(_OVER_LIMIT)
+        self._scopes.append(variables)
+        try:
+            return self._compiled(text, names, True).eval(data=data)
+        finally:
+            self._scopes.pop()
+
+    def _compile(self, text: str, names: tuple[str, ...], hoist: bool) -> cel.Expression:
+        anything = cel.Type.DYN
+        overload = cel.Overload("loop", anything, [anything, cel.Type.INT, anything], True, self._loop)
+        environment = _new_environment(names, cel.CelExtension("loops", [cel.FunctionDecl("_loop", [overload])]))
+        return environment.compile(rewritten(hoisted(tokens(text), self._loops) if hoist else text))
+
+    def _loop(self, items: Iterable[Any], index: int, bound: dict[str, Any]) -> Any:
+        return self._loops[index].in_halves(list(items), self._scopes[-1] | bound, self._value)
+
+    def _value(self, text: str, variables: dict[str, Any]) -> Any:
+        result = self.run(text, variables)
+        if result.type() == cel.Type.ERROR:
+            raise ValueError(_reworded(result.value()))
+        return result.plain_value()
+
+
 def _compile(expression: str) -> cel.Expression:
     if len(expression.encode()) > _MAX_LENGTH:
         raise SelectorError(f"CEL compile error: the expression is longer than {_MAX_LENGTH} bytes")
@@ -72,6 +135,8 @@ def _compile(expression: str) -> cel.Expression:
         _environment().compile(expression, disable_check=True)
     except RuntimeError as error:
         raise SelectorError(f"CEL compile error: {_reworded(str(error))}") from None
+    if least_cost(tokens(expression)) > MAX_COST:
+        raise SelectorError("CEL compile error: too complex, exceeds cost limit")
     try:
         return _environment().compile(rewritten(expression))
     except RuntimeError as error:
