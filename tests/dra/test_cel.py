@@ -65,8 +65,28 @@ def test_a_missing_library_is_named(expression, name):
 
 
 def test_an_expression_that_runs_too_long_is_an_error():
-    with pytest.raises(SelectorError):
+    with pytest.raises(SelectorError, match="actual cost limit exceeded"):
         verdict("cel.bind(l, lists.range(200), l.all(a, l.all(b, l.all(c, true))))")
+
+
+@pytest.mark.parametrize(
+    ("expression", "want"),
+    [
+        (f"{list(range(105))}.all(x, {list(range(105))}.all(y, x + y >= 0))", True),
+        (f"{list(range(105))}.exists(x, {list(range(105))}.exists(y, x + y == 209))", False),
+        ("cel.bind(k, 3, lists.range(11000).filter(x, x % k < 1).size() == 3667)", True),
+        ("lists.range(11000).exists_one(x, x > 10997)", False),
+        ("[0, 1].map(x, lists.range(10500).map(y, x + y)[10499]) == [10499, 10500]", True),
+    ],
+    ids=range(5),
+)
+def test_loops_may_run_longer_than_the_library_allows(expression, want):
+    assert verdict(expression) is want
+
+
+def test_an_expression_beyond_the_cost_limit_is_refused_without_being_run():
+    with pytest.raises(SelectorError, match="too complex, exceeds cost limit"):
+        verdict("lists.range(1000).all(a, lists.range(1000).all(b, true))")
 
 
 def test_a_long_chain_of_comparisons_compiles():

@@ -24,12 +24,10 @@ from kubestow.api.resources import (
     pod_requests,
 )
 from kubestow.api.text import counted
+from kubestow.engine.controllers.device_quota import DeviceUsage, counts_devices
 from kubestow.engine.snapshot import Snapshot
 
 _COMPUTE = (CPU, MEMORY, STORAGE)
-_DEVICES = ".deviceclass.resource.k8s.io/devices"
-_MOST_DEVICES = 32
-"""What a request for all devices is charged: the most that a claim can hold."""
 
 
 def is_stored(pod: Pod) -> bool:
@@ -56,6 +54,7 @@ class Quotas:
 
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
+        self._devices = DeviceUsage(cluster)
         self._quotas: defaultdict[str, list[ResourceQuota]] = defaultdict(list)
         self._pods: defaultdict[str, list[Pod]] = defaultdict(list)
         self._accounts: dict[str, list[_Account]] = {}
@@ -132,20 +131,7 @@ class Quotas:
             if not is_extended(name):
                 usage[name] = amount
         usage |= {f"limits.{name}": amount for name, amount in _limits(pod.spec).items()}
-        return added(usage, self._devices(pod))
-
-    def _devices(self, pod: Pod) -> Amounts:
-        """Of the claims that are made for the pod. Among alternatives, each class is charged its largest."""
-        total = Counter[str]()
-        for reference in pod.spec.resource_claims:
-            template = self._cluster.claim_templates.get(f"{pod.namespace}/{reference.resource_claim_template_name}")
-            for request in template.spec.spec.devices.requests if template else ():
-                most = Counter[str]()
-                for alternative in [request.exactly] if request.exactly else request.first_available:
-                    count = _MOST_DEVICES if alternative.allocation_mode == "All" else alternative.count
-                    most |= Counter({alternative.device_class_name + _DEVICES: count})
-                total += most
-        return total
+        return added(usage, self._devices.of(pod))
 
 
 def warn_of_quotas(snapshot: Snapshot, pods: list[Pod], copies: int = 1) -> None:
@@ -168,7 +154,7 @@ def _amount(name: str, table: dict[str, Quantity]) -> int:
 
 def _counts_pods(name: str) -> bool:
     resource = _resource(name)
-    if name in (PODS, "count/pods") or name.endswith(_DEVICES) or resource in _COMPUTE:
+    if name in (PODS, "count/pods") or counts_devices(name) or resource in _COMPUTE:
         return True
     return not name.startswith("limits.") and (is_huge_pages(resource) or (resource != name and is_extended(resource)))
 
