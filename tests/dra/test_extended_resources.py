@@ -30,7 +30,7 @@ def asking(name, count=1, resource=GPU, **spec):
 
 
 def command(*arguments, items=None):
-    arguments += ("-", "--kubernetes-version=1.37") if items else ()
+    arguments += ("--kubernetes-version=1.37",) if items else ()
     return json.loads(run(*arguments, "-o", "json", objects=items and [b.device_class(resource=GPU), *items]).stdout)
 
 
@@ -136,7 +136,7 @@ def test_a_running_pod_moves_only_where_its_devices_are_free(spare, moves):
     pod = asking("p", 2, nodeName="a") | {"status": {"extendedResourceClaimStatus": {"resourceClaimName": "made"}}}
     pod["metadata"]["ownerReferences"] = [{"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": "r", "uid": "1", "controller": True}]
     items = [*gpu_node("a", 2), *gpu_node("b", spare), pod, b.allocated("made", "a", "gpu-0", "gpu-1", consumers=0)]
-    done = run("drain", "a", "-", "--kubernetes-version=1.37", objects=[b.device_class(resource=GPU), *items])
+    done = run("drain", "--kubernetes-version=1.37", "a", objects=[b.device_class(resource=GPU), *items])
     assert done.exit_code == (0 if moves else 1), done.output
 
 
