@@ -29,7 +29,9 @@ def device_class(name="gpu", driver=DRIVER, resource=None):
 
 
 def taint_rule(name, version="v1", effect="NoSchedule", **selector):
-    return make("DeviceTaintRule", name, version, spec={"deviceSelector": selector, "taint": {"key": name, "effect": effect}})
+    return make(
+        "DeviceTaintRule", name, version, spec={"deviceSelector": selector, "taint": {"key": name, "effect": effect}}
+    )
 
 
 def device(name, attributes=None, capacity=None, **fields):

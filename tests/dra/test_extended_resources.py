@@ -91,12 +91,18 @@ def test_the_newer_class_wins_then_the_first_by_name_and_every_class_has_a_resou
 
 
 @settings(derandomize=True, max_examples=60, deadline=None)
-@given(st.lists(st.tuples(st.integers(0, 4), st.booleans()), max_size=4), st.lists(st.integers(0, 3), min_size=1, max_size=3))
+@given(
+    st.lists(st.tuples(st.integers(0, 4), st.booleans()), max_size=4),
+    st.lists(st.integers(0, 3), min_size=1, max_size=3),
+)
 def test_a_claim_has_the_pods_peak_and_each_container_at_least_its_count(init, counts):
     def container(name, count):
         return {"name": name, "image": "x", "resources": {"limits": {GPU: count}}}
 
-    first = [container(f"i{n}", count) | ({"restartPolicy": "Always"} if side else {}) for n, (count, side) in enumerate(init)]
+    first = [
+        container(f"i{n}", count) | ({"restartPolicy": "Always"} if side else {})
+        for n, (count, side) in enumerate(init)
+    ]
     written = objects.pod("p", None, initContainers=first)
     written["spec"]["containers"] = [container(f"c{n}", count) for n, count in enumerate(counts)]
     [pod], gates = from_objects([written]).pending.values(), features_of(Version(1, 36))
@@ -105,12 +111,17 @@ def test_a_claim_has_the_pods_peak_and_each_container_at_least_its_count(init, c
     assert sum(sizes.values()) == peak_requests(pod.spec)[GPU]
     mappings = list(request_mappings(pod.spec, claim, gates))
     for each in pod.spec.init_containers + pod.spec.containers:
-        assert sum(sizes[one.request] for one in mappings if one.container == each.name) >= each.resources.requests[GPU].value
+        assert (
+            sum(sizes[one.request] for one in mappings if one.container == each.name)
+            >= each.resources.requests[GPU].value
+        )
 
 
 def test_resource_scores_count_the_devices():
     strategy = {"type": "MostAllocated", "resources": [{"name": GPU}]}
-    config = SchedulerConfig((Profile(plugin_config=(PluginConfig("NodeResourcesFit", {"scoringStrategy": strategy}),)),))
+    config = SchedulerConfig(
+        (Profile(plugin_config=(PluginConfig("NodeResourcesFit", {"scoringStrategy": strategy}),)),)
+    )
     items = [b.device_class(resource=GPU), *gpu_node("a", 4), b.node("b", {GPU: "5"}), asking("p"), asking("q")]
     world = b.World(items, version="1.36", config=config)
     for name, want in ("p", [25, 20]), ("q", [50, 20]):
@@ -134,14 +145,17 @@ def test_scale_up_buys_as_many_nodes_as_the_devices_need():
 @pytest.mark.parametrize(("spare", "moves"), [(2, True), (1, False)])
 def test_a_running_pod_moves_only_where_its_devices_are_free(spare, moves):
     pod = asking("p", 2, nodeName="a") | {"status": {"extendedResourceClaimStatus": {"resourceClaimName": "made"}}}
-    pod["metadata"]["ownerReferences"] = [{"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": "r", "uid": "1", "controller": True}]
+    pod["metadata"]["ownerReferences"] = [
+        {"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": "r", "uid": "1", "controller": True}
+    ]
     items = [*gpu_node("a", 2), *gpu_node("b", spare), pod, b.allocated("made", "a", "gpu-0", "gpu-1", consumers=0)]
-    done = run("drain", "--kubernetes-version=1.37", "a", objects=[b.device_class(resource=GPU), *items])
+    done = run("drain", "--kubernetes-version=1.37", "--node=a", objects=[b.device_class(resource=GPU), *items])
     assert done.exit_code == (0 if moves else 1), done.output
 
 
 @pytest.mark.parametrize(
-    "name", [f"requests.{GPU}", "requests.deviceclass.resource.kubernetes.io/gpu", "gpu.deviceclass.resource.k8s.io/devices"]
+    "name",
+    [f"requests.{GPU}", "requests.deviceclass.resource.kubernetes.io/gpu", "gpu.deviceclass.resource.k8s.io/devices"],
 )
 def test_a_quota_counts_claims_and_extended_resources_alike(name):
     quota = {"apiVersion": "v1", "kind": "ResourceQuota", "metadata": {"name": "q"}, "spec": {"hard": {name: "3"}}}

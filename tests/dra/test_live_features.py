@@ -1,4 +1,4 @@
-"""What Kubernetes 1.34 has behind alpha gates, live: with kube-scheduler as the judge, and with kubestow's scheduler."""
+"""The alpha features of Kubernetes 1.34, live: with kube-scheduler as the judge, and with kubestow's scheduler."""
 
 import json
 import random
@@ -72,7 +72,9 @@ def test_extended_resources_get_the_nodes_requests_and_devices_that_kube_schedul
             claims = world.handle.framework(info).assume(info, answer.chosen, world.snapshot).claims
             status = plane.api.get("Pod", name)["status"].get("extendedResourceClaimStatus")
             theirs = results_of(plane.api.get("ResourceClaim", status["resourceClaimName"])) if status else []
-            given = [(each.request, each.device) for claim in claims for each in claim.status.allocation.devices.results]
+            given = [
+                (each.request, each.device) for claim in claims for each in claim.status.allocation.devices.results
+            ]
             assert given == [(each["request"], each["device"]) for each in theirs], name
             by_dra += bool(status)
     plane.api.delete("ResourceClaim")
@@ -130,7 +132,9 @@ class TestStandaloneScheduler:
         true = {"type": condition, "status": "True", "reason": "Test", "message": ""}
         status = {key: device[key] for key in ("driver", "pool", "device")}
         status["conditions"] = [true | {"lastTransitionTime": "2026-01-01T00:00:00Z"}]
-        plane.api.patch("ResourceClaim", claim["metadata"]["name"], {"status": {"devices": [status]}}, subresource="status")
+        plane.api.patch(
+            "ResourceClaim", claim["metadata"]["name"], {"status": {"devices": [status]}}, subresource="status"
+        )
 
     def test_it_makes_the_claim_for_an_extended_resource(self, plane, offer):
         offer("whole", [b.device("sick", taints=[{"key": "lost", "effect": "NoSchedule"}]), *b.gpus(4)])
@@ -144,7 +148,11 @@ class TestStandaloneScheduler:
         assert pod["status"]["extendedResourceClaimStatus"] == {
             "resourceClaimName": claim["metadata"]["name"],
             "requestMappings": [
-                {"containerName": f"c{n}", "resourceName": "example.com/whole", "requestName": f"container-{n}-request-0"}
+                {
+                    "containerName": f"c{n}",
+                    "resourceName": "example.com/whole",
+                    "requestName": f"container-{n}-request-0",
+                }
                 for n in range(2)
             ],
         }
@@ -164,7 +172,9 @@ class TestStandaloneScheduler:
         name = self.ask(plane, "patient", "fabric", 1)
 
         def allocated(but=None):
-            found = [each for each in self.claims_of(plane, name) if each.get("status") and each["metadata"]["uid"] != but]
+            found = [
+                each for each in self.claims_of(plane, name) if each.get("status") and each["metadata"]["uid"] != but
+            ]
             return found and found[0]
 
         first = wait_for(allocated, "a claim", timeout=45)

@@ -40,7 +40,9 @@ def test_in_1_36_faulty_counters_concern_every_node(version, invalid):
 
 
 def test_the_nodes_of_one_pool_share_its_counters_and_need_all_its_slices():
-    items = [b.resource_slice(name, b.gpus(4, consumesCounters=HALF)[n::2], pool="rack", of=3) for n, name in enumerate("ab")]
+    items = [
+        b.resource_slice(name, b.gpus(4, consumesCounters=HALF)[n::2], pool="rack", of=3) for n, name in enumerate("ab")
+    ]
     items += [b.resource_slice("c", [], pool="rack", of=3, allNodes=True, sharedCounters=CARD)]
     found = world("1.37", *items, *(each for name in "pqr" for each in b.asking(name, b.subrequest())), nodes="ab")
     with found.snapshot.trial():
@@ -52,7 +54,10 @@ def test_the_nodes_of_one_pool_share_its_counters_and_need_all_its_slices():
 
 @pytest.mark.parametrize(("version", "want"), [("1.35", ["own", "near"]), ("1.36", ["near", "own"])])
 def test_the_order_of_pools(version, want):
-    items = [b.resource_slice("z", [b.device("own")], nodeName="a"), b.resource_slice("n", [b.device("near")], allNodes=True)]
+    items = [
+        b.resource_slice("z", [b.device("own")], nodeName="a"),
+        b.resource_slice("n", [b.device("near")], allNodes=True),
+    ]
     assert world(version, *items, *b.asking("p", b.subrequest(2))).devices("p") == want
 
 
@@ -69,7 +74,11 @@ def test_all_as_a_later_subrequest(version, want):
 
 @pytest.mark.parametrize(("version", "want"), [("1.36", ["gpu-1"]), ("1.37", CANNOT)])
 def test_all_beside_a_full_device(version, want):
-    items = [b.resource_slice("a", b.gpus(2, **SHAREABLE)), *b.asking("full", memory("4")), *b.asking("p", memory("1", "All"))]
+    items = [
+        b.resource_slice("a", b.gpus(2, **SHAREABLE)),
+        *b.asking("full", memory("4")),
+        *b.asking("p", memory("1", "All")),
+    ]
     found = world(version, *items)
     assert (found.devices("full"), found.devices("p")) == (["gpu-0"], want)
 
@@ -123,7 +132,9 @@ def test_from_1_36_a_time_out_ends_the_attempt(monkeypatch):
 
 def test_from_1_37_a_selector_error_names_the_device():
     found = world("1.37", b.resource_slice("a", b.gpus(1)), *b.asking("p", b.subrequest(1, "device.attributes['x'].y")))
-    assert f"selector #0 on device {b.DRIVER}/a/gpu-0: CEL runtime error: no such key: y. consider" in found.devices("p")
+    assert f"selector #0 on device {b.DRIVER}/a/gpu-0: CEL runtime error: no such key: y. consider" in found.devices(
+        "p"
+    )
 
 
 @pytest.mark.parametrize("numa", [1, {"ints": [1, 2]}])
@@ -146,6 +157,10 @@ def test_lists_must_have_an_element_common_to_all_and_can_be_selected():
 @pytest.mark.parametrize("version", ["1.32", "1.33"])
 def test_the_beta_api(version):
     device = {"name": "old", "basic": {"attributes": {"n": {"int": 1}}}}
-    claim = b.make("ResourceClaim", "p", spec={"devices": {"requests": [{"name": "r"} | b.subrequest(1, "device.attributes[device.driver].n == 1")]}})
+    claim = b.make(
+        "ResourceClaim",
+        "p",
+        spec={"devices": {"requests": [{"name": "r"} | b.subrequest(1, "device.attributes[device.driver].n == 1")]}},
+    )
     beta = [each | {"apiVersion": "resource.k8s.io/v1beta1"} for each in (b.resource_slice("a", [device]), claim)]
     assert world(version, *beta, b.pod("p")).devices("p") == ["old"]

@@ -90,7 +90,10 @@ def gpu_count(resources: Mapping[str, Quantity]) -> int:
 def dra_gpu_count(slices: Iterable[ResourceSlice]) -> int:
     """A partitionable GPU is one set of counters, however many devices it can be cut into, in whichever slices."""
     specs = [each.spec for each in slices if is_gpu_driver(each.spec.driver)]
-    newest = {(spec.driver, spec.pool.name): spec.pool.generation for spec in sorted(specs, key=lambda each: each.pool.generation)}
+    newest = {
+        (spec.driver, spec.pool.name): spec.pool.generation
+        for spec in sorted(specs, key=lambda each: each.pool.generation)
+    }
     return sum(
         len(spec.shared_counters) + sum(not device.consumes_counters for device in spec.devices)
         for spec in specs

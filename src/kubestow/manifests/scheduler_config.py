@@ -37,7 +37,7 @@ _POINTS_OF = {
     "ImageLocality": {"score"},
     "NodeResourcesBalancedAllocation": _SCORES,
     "VolumeBinding": {*_FILTERS, *_SCORES, "reserve", "preBind"},
-    "DynamicResources": {*_FILTERS, "preEnqueue", "postFilter", "reserve", "preBind"},
+    "DynamicResources": {*_FILTERS, "score", "preEnqueue", "postFilter", "reserve", "preBind"},
     **dict.fromkeys(
         ("NodePorts", "VolumeRestrictions", "NodeVolumeLimits", "VolumeZone", "NodeDeclaredFeatures"), _FILTERS
     ),

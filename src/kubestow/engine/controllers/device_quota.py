@@ -1,4 +1,4 @@
-"""What the claims that are made for a pod count towards a ResourceQuota: pkg/quota/v1/evaluator/core/resource_claims.go."""
+"""What a pod's new claims count towards a ResourceQuota: pkg/quota/v1/evaluator/core/resource_claims.go."""
 
 from collections import Counter
 from collections.abc import Iterator

@@ -60,7 +60,9 @@ def device_use(snapshot: Snapshot, row: int) -> list[PoolUse]:
     for pool in gather(snapshot.at(row).slices):
         uses = snapshot.tracker(AllocatedState).uses
         devices = [device for each in pool.slices for device in each.spec.devices]
-        used = [(device, _fraction(device, uses.get((pool.driver, pool.name, device.name), UNUSED))) for device in devices]
+        used = [
+            (device, _fraction(device, uses.get((pool.driver, pool.name, device.name), UNUSED))) for device in devices
+        ]
         whole = [fraction for device, fraction in used if not device.consumes_counters]
         partitions = [device for device, fraction in used if fraction]
         whole += [_consumed(counters, partitions) for each in pool.slices for counters in each.spec.shared_counters]
@@ -69,7 +71,12 @@ def device_use(snapshot: Snapshot, row: int) -> list[PoolUse]:
 
 
 def _consumed(counter_set: CounterSet, allocated: list[Device]) -> float:
-    taken = [each.counters for device in allocated for each in device.consumes_counters if each.counter_set == counter_set.name]
+    taken = [
+        each.counters
+        for device in allocated
+        for each in device.consumes_counters
+        if each.counter_set == counter_set.name
+    ]
     fractions = (
         sum(each[name].value.nano for each in taken if name in each) / counter.value.nano
         for name, counter in counter_set.counters.items()

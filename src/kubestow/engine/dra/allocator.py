@@ -109,7 +109,11 @@ class Allocator:
     def _warn_of_bugs(self, rows: Iterable[int]) -> None:
         snapshot = self._inventory.snapshot
         for row in rows:
-            for bug in upstream_bugs(self.requests, self._inventory.node_devices(row), self._gates) if snapshot.alive[row] else ():
+            for bug in (
+                upstream_bugs(self.requests, self._inventory.node_devices(row), self._gates)
+                if snapshot.alive[row]
+                else ()
+            ):
                 snapshot.warn(*bug)
 
     def _by_counting(self, numbers: list[int]) -> list[int]:

@@ -9,7 +9,9 @@ from kubestow.api.dra import Device, DeviceCapacity
 from kubestow.api.quantity import Quantity, quantity
 
 
-def consumption(device: Device, requests: Mapping[str, Quantity], *, fractions: bool = False) -> dict[str, Quantity] | None:
+def consumption(
+    device: Device, requests: Mapping[str, Quantity], *, fractions: bool = False
+) -> dict[str, Quantity] | None:
     """The amount of each of the device's capacities; None if it lacks one or a policy forbids the amount.
 
     Without `fractions`, a range's steps are counted in whole numbers.

@@ -148,8 +148,12 @@ class DeviceSet:
                 if rules.validates and each.spec.shared_counters:
                     devices = []
                 for device in devices:
-                    self.entries.append(entry := DeviceLocation((pool.driver, pool.name, device.name), device, each, pool))
-                    self.device_types.append(interner.device_type(entry, offered and entry.id not in unreachable, offered))
+                    self.entries.append(
+                        entry := DeviceLocation((pool.driver, pool.name, device.name), device, each, pool)
+                    )
+                    self.device_types.append(
+                        interner.device_type(entry, offered and entry.id not in unreachable, offered)
+                    )
                 shapes.append((len(devices), each.spec.shared_counters))
             layout.append((shapes, pool.complete, (pool.driver, pool.name) in self.invalid))
         self.shape = signature(layout)

@@ -73,7 +73,9 @@ def extended_resource_claim(pod: Pod, classes: Mapping[str, str], gates: Mapping
 def request_mappings(spec: PodSpec, claim: ResourceClaim, gates: Mapping[str, bool]) -> Iterator[RequestMapping]:
     """For a claim that `extended_resource_claim` has made."""
     names = {each.name for each in claim.spec.devices.requests}
-    for resource in sorted({name for each in spec.init_containers + spec.containers for name in each.resources.requests}):
+    for resource in sorted(
+        {name for each in spec.init_containers + spec.containers for name in each.resources.requests}
+    ):
         yield from (each for each in _requests(spec, resource, gates)[1] if each.request in names)
 
 

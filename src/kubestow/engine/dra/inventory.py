@@ -18,7 +18,9 @@ from kubestow.engine.snapshot import NodeInfo, Snapshot, Tracker
 from kubestow.engine.snapshot.claims import are_allocated
 
 _SPARE_STATES = 50_000
-_OLD_FORM = "from Kubernetes 1.35 a slice has devices or sharedCounters, so devices beside counters are left out of these pools"
+_OLD_FORM = (
+    "from Kubernetes 1.35 a slice has devices or sharedCounters, so devices beside counters are left out of these pools"
+)
 
 
 class _NodeSets(NamedTuple):
@@ -63,7 +65,9 @@ class Inventory(Tracker):
         """The slices with counters of each incomplete or invalid pool, where those count for every node."""
         cluster = snapshot.cluster
         absent = [each for each in cluster.slices.values() if each.spec.node_name]
-        self._index((*snapshot.shared_slices, *(each for each in absent if each.spec.node_name not in cluster.nodes)), 1)
+        self._index(
+            (*snapshot.shared_slices, *(each for each in absent if each.spec.node_name not in cluster.nodes)), 1
+        )
         _warn_of_unallocated_claims(snapshot)
 
     def on_node(self, row: int, node: NodeInfo, sign: int) -> None:

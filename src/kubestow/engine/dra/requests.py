@@ -9,9 +9,9 @@ from kubestow.api.taints import blocking
 from kubestow.api.versions import RELEASES
 from kubestow.engine.dra.capacity import consumption
 from kubestow.engine.dra.cel.errors import SelectorError, Unsupported
+from kubestow.engine.dra.counters import counter_bugs
 from kubestow.engine.dra.devices import DeviceState, DeviceType
 from kubestow.engine.dra.selectors import selects
-from kubestow.engine.dra.counters import counter_bugs
 
 SELECTOR_FAILED = -(1 << 30)
 """A selector's failure, where a usable device is 1 and an unusable one 0. Any sum that includes it is negative."""

@@ -97,7 +97,13 @@ class Search:
 
     def _all_for(self, subrequest: SubRequest) -> list[int]:
         for pool in self._devices.pools:
-            if condition := "being updated" if not pool.complete else "invalid" if pool[:2] in self._devices.invalid else "":
+            if (
+                condition := "being updated"
+                if not pool.complete
+                else "invalid"
+                if pool[:2] in self._devices.invalid
+                else ""
+            ):
                 problem = f"asks for all devices, but resource pool {pool.driver}/{pool.name} is currently {condition}"
                 raise self._error(subrequest, problem)
         found = []
@@ -105,7 +111,9 @@ class Search:
             if (fit := subrequest.fit(state.device_type)).error:
                 raise self._selector_error(subrequest, position)
             if self._gates["dra_all_includes_full_devices"]:
-                enough = all(amount <= state.device_type.device.capacity[name].value for name, amount in fit.amounts.items())
+                enough = all(
+                    amount <= state.device_type.device.capacity[name].value for name, amount in fit.amounts.items()
+                )
             else:
                 enough = has_capacity(state, fit.amounts)
             if fit.selected and enough:
@@ -160,7 +168,7 @@ class Search:
         )
 
     def _take_all(self, subrequest: SubRequest, index: int, done: int) -> bool:
-        """Mode `All`. Before 1.36, kube-scheduler takes one device for a later subrequest and goes on with the first."""
+        """Mode `All`. Before 1.36, kube-scheduler takes one device for a later subrequest, then serves the first."""
         before = len(self._picks)
         first = subrequest if self._gates["dra_all_works_in_any_subrequest"] else self._requests[index][0]
         for position in self._all_devices[id(subrequest)][done : None if subrequest is first else 1]:
@@ -227,7 +235,9 @@ class Search:
             subrequest.fit(device_type).shared for device_type in device_types
         )
         for constraint in subrequest.constraints:
-            counts = Counter(each for device_type in device_types for each in device_type.attribute(constraint.attribute))
+            counts = Counter(
+                each for device_type in device_types for each in device_type.attribute(constraint.attribute)
+            )
             if constraint.distinct and len(counts) < wanted:
                 return False
             if not constraint.distinct and max(counts.values(), default=0) < (1 if repeatable else wanted):
@@ -328,4 +338,6 @@ class Search:
         if self._gates["dra_selector_errors_name_the_device"] and error.startswith("CEL runtime"):
             where += f" on device {'/'.join(self._devices.entries[position].id)}"
             error += _OPTIONAL_HINT if "no such key:" in error else ""
-        return AllocationError(f"{f'claim {self._claims[subrequest.claim]}' if where[0] == ':' else ''}{where}: {error}")
+        return AllocationError(
+            f"{f'claim {self._claims[subrequest.claim]}' if where[0] == ':' else ''}{where}: {error}"
+        )

@@ -62,7 +62,9 @@ def _alone(subrequest: SubRequest, devices: NodeDevices, subject: str) -> Shortf
     wanted = max(1, len(matching)) if subrequest.takes_all else subrequest.count
     usable, terms = len(free), ""
     for _, attribute, distinct in subrequest.constraints:
-        values = Counter(value for each in free for value in devices.device_states[each].device_type.attribute(attribute))
+        values = Counter(
+            value for each in free for value in devices.device_states[each].device_type.attribute(attribute)
+        )
         usable = min(usable, len(values) if distinct else max(values.values(), default=0))
         terms += f" {'and' if terms else 'with'} {'a different' if distinct else 'the same'} {attribute.split('/')[-1]}"
     repeatable = not (subrequest.constraints or subrequest.gates["dra_request_takes_a_device_once"])

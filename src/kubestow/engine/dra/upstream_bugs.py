@@ -22,7 +22,9 @@ _SHORT_SLICE = (
 )
 
 
-def upstream_bugs(requests: list[Alternatives], devices: NodeDevices, gates: Mapping[str, bool]) -> Iterator[tuple[str, str]]:
+def upstream_bugs(
+    requests: list[Alternatives], devices: NodeDevices, gates: Mapping[str, bool]
+) -> Iterator[tuple[str, str]]:
     """Warnings for one node, each with its subject."""
     if gates["DRAConsumableCapacity"] and not gates["dra_checks_capacity_of_chosen_device"]:
         yield from _capacity_bugs(requests, devices)

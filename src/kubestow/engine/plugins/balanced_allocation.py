@@ -20,7 +20,13 @@ from kubestow.engine.framework.interface import (
     Scores,
 )
 from kubestow.engine.plugins.arguments import Arguments
-from kubestow.engine.plugins.scored_resources import CPU_AND_MEMORY, ResourceWeight, ScoredResource, following, scored_resources
+from kubestow.engine.plugins.scored_resources import (
+    CPU_AND_MEMORY,
+    ResourceWeight,
+    ScoredResource,
+    following,
+    scored_resources,
+)
 from kubestow.engine.snapshot import PodInfo, Snapshot
 
 

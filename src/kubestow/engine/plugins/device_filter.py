@@ -14,7 +14,15 @@ from kubestow.engine.dra.inventory import Inventory
 from kubestow.engine.dra.requests import alternatives
 from kubestow.engine.dra.search import AllocationError, DeviceOrder
 from kubestow.engine.dra.shortfall import Shortfall, shortfall
-from kubestow.engine.framework.interface import Filter, PluginFailure, Scorer, Scores, Status, Unschedulable, scale_to_highest
+from kubestow.engine.framework.interface import (
+    Filter,
+    PluginFailure,
+    Scorer,
+    Scores,
+    Status,
+    Unschedulable,
+    scale_to_highest,
+)
 from kubestow.engine.snapshot import Snapshot
 from kubestow.engine.snapshot.node_index import NodeIndex
 
@@ -64,7 +72,14 @@ class DeviceFilter(Filter):
     costly = True
 
     def __init__(
-        self, variants: list[Pending], variant_of: Integers | None, reach: Reach, inventory: Inventory, *, pod: str, timeout_is_error: bool
+        self,
+        variants: list[Pending],
+        variant_of: Integers | None,
+        reach: Reach,
+        inventory: Inventory,
+        *,
+        pod: str,
+        timeout_is_error: bool,
     ) -> None:
         self.variants = variants
         self.variant_of = variant_of
@@ -81,14 +96,21 @@ class DeviceFilter(Filter):
             try:
                 outcomes = self._outcomes(rows)
             finally:
-                if any(each.uncertain for pending in self.variants for request in pending.allocator.requests for each in request):
+                if any(
+                    each.uncertain
+                    for pending in self.variants
+                    for request in pending.allocator.requests
+                    for each in request
+                ):
                     self.note_doubt()
             gave_up = outcomes == AllocationStatus.GAVE_UP.value
             if gave_up.any():
                 self.note_doubt()
             if self._timeout_is_error and gave_up.any():
                 snapshot = self.inventory.snapshot
-                raise PluginFailure(f"node {snapshot.at(np.arange(snapshot.size)[rows][gave_up][0]).name}: {_TIMED_OUT}")
+                raise PluginFailure(
+                    f"node {snapshot.at(np.arange(snapshot.size)[rows][gave_up][0]).name}: {_TIMED_OUT}"
+                )
             yield Status(_CANNOT_ALLOCATE, outcomes == AllocationStatus.REJECTED.value, resolvable=False)
             yield Status(_TIMED_OUT, gave_up, resolvable=False)
             if self.inventory.with_invalid_pools:
@@ -165,7 +187,9 @@ class FirstAvailableScorer(Scorer):
     def __init__(self, devices: DeviceFilter, allocated: list[ResourceClaim]) -> None:
         self._devices = devices
         results = [each.status.allocation.devices.results if each.status.allocation else () for each in allocated]
-        self._settled = _points(allocated, {(index, each.request) for index, given in enumerate(results) for each in given})
+        self._settled = _points(
+            allocated, {(index, each.request) for index, given in enumerate(results) for each in given}
+        )
 
     def raw(self, rows: Rows) -> Scores:
         return np.zeros(self._devices.inventory.snapshot.size, np.int64)[rows]

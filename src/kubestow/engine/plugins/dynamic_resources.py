@@ -24,9 +24,24 @@ from kubestow.engine.dra.inventory import Inventory, inventory_of
 from kubestow.engine.dra.requests import BINDING_GATES, RequestContext, alternatives, resolve
 from kubestow.engine.dra.search import AllocationError, DeviceOrder, Pick, listed_order
 from kubestow.engine.framework.filter_result import FilterResult
-from kubestow.engine.framework.interface import BuiltIn, Constant, Deallocation, Filter, PluginSettings, Scorer, Unschedulable
+from kubestow.engine.framework.interface import (
+    BuiltIn,
+    Constant,
+    Deallocation,
+    Filter,
+    PluginSettings,
+    Scorer,
+    Unschedulable,
+)
 from kubestow.engine.plugins.arguments import Arguments
-from kubestow.engine.plugins.device_filter import UNAVAILABLE, DeviceFilter, FirstAvailableScorer, Pending, PodClaims, Reach
+from kubestow.engine.plugins.device_filter import (
+    UNAVAILABLE,
+    DeviceFilter,
+    FirstAvailableScorer,
+    Pending,
+    PodClaims,
+    Reach,
+)
 from kubestow.engine.plugins.fixed import Fixed
 from kubestow.engine.snapshot import PodInfo, Snapshot, claims
 from kubestow.engine.snapshot.usage import Usage
@@ -76,7 +91,9 @@ class DynamicResources(BuiltIn):
             why = f"claim {left.name} is left from an earlier attempt", "wait for the scheduler to delete it"
             return Fixed({_LEFT_BEHIND: snapshot.alive}, lambda row: why)
         if needed and self.settings.gates["DRAWorkloadResourceClaims"] and _may_share_with_group(pod, needed):
-            snapshot.warn("claims that a PodGroup makes for its pods are not modelled, so the answer is uncertain", pod.key)
+            snapshot.warn(
+                "claims that a PodGroup makes for its pods are not modelled, so the answer is uncertain", pod.key
+            )
             snapshot.tracker(Doubts).pods.add(pod.key)
         return self._filter(pod, needed, classes, snapshot)
 
@@ -102,7 +119,9 @@ class DynamicResources(BuiltIn):
         devices = self._filter_if_any(pod, snapshot) if ranked else None
         if not devices:
             return Constant(0)
-        return FirstAvailableScorer(devices, [each for each in self._claims(pod, snapshot).values() if each.status.allocation])
+        return FirstAvailableScorer(
+            devices, [each for each in self._claims(pod, snapshot).values() if each.status.allocation]
+        )
 
     def reserve(self, pod: PodInfo, node: str, snapshot: Snapshot) -> None:
         needed = self._claims(pod, snapshot)
@@ -143,7 +162,11 @@ class DynamicResources(BuiltIn):
             resource: name
             for resource, name in classes.items()
             if not allocatable[resource][snapshot.alive].all()
-            and gate("DRAExtendedResource", "only nodes' allocatable counts, and no DeviceClass's extendedResourceName,", resource)
+            and gate(
+                "DRAExtendedResource",
+                "only nodes' allocatable counts, and no DeviceClass's extendedResourceName,",
+                resource,
+            )
         }
 
     def _claims(self, pod: PodInfo, snapshot: Snapshot) -> PodClaims:
@@ -169,7 +192,9 @@ class DynamicResources(BuiltIn):
             found.setdefault(claim.key, (reference.name, claim))
         return dict(found.values())
 
-    def _filter(self, pod: PodInfo, needed: PodClaims, classes: dict[str, str], snapshot: Snapshot) -> DeviceFilter | None:
+    def _filter(
+        self, pod: PodInfo, needed: PodClaims, classes: dict[str, str], snapshot: Snapshot
+    ) -> DeviceFilter | None:
         if not (needed or classes):
             return None
         gates, inventory = self.settings.gates, self.inventory(snapshot)

@@ -3,7 +3,8 @@
 Upstream: pkg/scheduler/framework/plugins/noderesources/fit.go.
 """
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
+from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
@@ -11,7 +12,8 @@ import numpy as np
 from kubestow.api.errors import InputError
 from kubestow.api.meta import Struct
 from kubestow.api.resources import CPU, MEMORY, PODS, STORAGE, Amounts, format_amount, is_extended
-from kubestow.engine.arrays import Floats, Integers, Mask, Rows
+from kubestow.engine.arrays import ALL_ROWS, Floats, Integers, Mask, Rows
+from kubestow.engine.dra.extended_resources import served_resources
 from kubestow.engine.framework.interface import (
     BuiltIn,
     Filter,
@@ -22,7 +24,13 @@ from kubestow.engine.framework.interface import (
     Status,
 )
 from kubestow.engine.plugins.arguments import Arguments
-from kubestow.engine.plugins.scored_resources import CPU_AND_MEMORY, ResourceWeight, ScoredResource, scored_resources
+from kubestow.engine.plugins.scored_resources import (
+    CPU_AND_MEMORY,
+    ResourceWeight,
+    ScoredResource,
+    following,
+    scored_resources,
+)
 from kubestow.engine.plugins.shape import ShapePoint, tabulate
 from kubestow.engine.snapshot import PodInfo, Snapshot
 from kubestow.engine.snapshot.usage import Usage
@@ -49,6 +57,7 @@ class NodeResourcesFit(BuiltIn):
     reads = ("resources.requests", "resources.scored_requests")
 
     def __init__(self, settings: PluginSettings) -> None:
+        super().__init__(settings)
         self._arguments = NodeResourcesFitArgs.of(settings)
         self._strategy = self._arguments.scoring_strategy
         if any("/" in group for group in self._arguments.ignored_resource_groups):
@@ -62,28 +71,46 @@ class NodeResourcesFit(BuiltIn):
         for name in (CPU, MEMORY, STORAGE, *sorted(requests)):
             if requests.get(name) and name not in needs and not self._ignores(name):
                 needs[name] = requests[name]
-        return _Fits(needs, snapshot.tracker(Usage))
+        return _Fits(needs, snapshot.tracker(Usage), served_resources(snapshot, self.settings.gates))
 
     def pre_score(self, pod: PodInfo, snapshot: Snapshot) -> Scorer:
-        resources = scored_resources(self._strategy.resources or CPU_AND_MEMORY, pod, snapshot, with_defaults=True)
+        resources = scored_resources(
+            self._strategy.resources or CPU_AND_MEMORY, pod, snapshot, self.settings.gates, with_defaults=True
+        )
         if self._strategy.type == "RequestedToCapacityRatio":
-            return _AlongCurve(resources, self._curve, snapshot.size)
-        return _Allocated(resources, self._strategy.type == "MostAllocated", snapshot.size)
+            return following(resources, _AlongCurve(resources, self._curve, snapshot.size))
+        return following(resources, _Allocated(resources, self._strategy.type == "MostAllocated", snapshot.size))
 
     def _ignores(self, name: str) -> bool:
         ignored, groups = self._arguments.ignored_resources, self._arguments.ignored_resource_groups
         return (name in ignored or name.partition("/")[0] in groups) and is_extended(name)
 
 
+@dataclass
+class _UnlessAbsent:
+    """What is free of a resource, and no limit on the nodes that do not have it."""
+
+    free: Integers
+    allocatable: Integers
+
+    def __getitem__(self, rows: Rows) -> Integers:
+        return np.where(self.allocatable[rows] > 0, self.free[rows], np.iinfo(np.int64).max)
+
+
 class _Fits(Filter):
     invalidates = Invalidates.NODE
     lists_all_reasons = True
 
-    def __init__(self, needs: Amounts, usage: Usage) -> None:
+    def __init__(self, needs: Amounts, usage: Usage, served: Container[str]) -> None:
+        """`served` are left to DynamicResources on the nodes that have none of them."""
         self._needs = needs
         self._usage = usage
+        self._free: dict[str, Integers | _UnlessAbsent] = {
+            name: _UnlessAbsent(usage.free[name], usage.allocatable[name]) if name in served else usage.free[name]
+            for name in needs
+        }
         self._tests = [
-            ("Too many pods" if name == PODS else f"Insufficient {name}", usage.free[name], amount)
+            ("Too many pods" if name == PODS else f"Insufficient {name}", self._free[name], amount)
             for name, amount in needs.items()
         ]
 
@@ -91,13 +118,14 @@ class _Fits(Filter):
         return [Status(reason, free[rows] < amount) for reason, free, amount in self._tests]
 
     def max_pods(self) -> Integers:
-        room: Integers = np.min([free // amount for _, free, amount in self._tests], axis=0)
+        room: Integers = np.min([free[ALL_ROWS] // amount for _, free, amount in self._tests], axis=0)
         return room
 
     def unresolvable(self, rows: Integers) -> Mask:
         too_small = np.zeros(len(rows), bool)
         for name in self._needs.keys() - {PODS}:
-            too_small |= self._usage.allocatable[name][rows] < self._needs[name]
+            needed = self._needs[name]
+            too_small |= (self._usage.allocatable[name][rows] < needed) & (self._free[name][rows] < needed)
         return too_small
 
     def detail(self, row: int) -> str:
@@ -126,7 +154,7 @@ class _Fits(Filter):
 
     def _shortfalls(self, row: int) -> Iterator[tuple[str, int, int, int]]:
         for name, needed in self._needs.items():
-            if (free := self._usage.free[name].item(row)) < needed:
+            if (free := self._free[name][np.array([row])].item()) < needed:
                 yield name, needed, max(free, 0), self._usage.allocatable[name].item(row)
 
 

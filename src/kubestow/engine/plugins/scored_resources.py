@@ -139,13 +139,20 @@ def following(resources: list[ScoredResource], scorer: Scorer) -> Scorer:
 
 
 def scored_resources(
-    resources: tuple[ResourceWeight, ...], pod: PodInfo, snapshot: Snapshot, gates: Mapping[str, bool], *, with_defaults: bool
+    resources: tuple[ResourceWeight, ...],
+    pod: PodInfo,
+    snapshot: Snapshot,
+    gates: Mapping[str, bool],
+    *,
+    with_defaults: bool,
 ) -> list[ScoredResource]:
     """Devices and huge pages count only for pods that ask for them."""
     requests = pod.resources.scored_requests if with_defaults else pod.resources.requests
     supplies, served = snapshot.tracker(_Supplies), served_resources(snapshot, gates) if gates["dra_scores"] else {}
     return [
-        ScoredResource(each.weight, requests.get(each.name, 0), supplies.of(each.name, with_defaults, each.name in served))
+        ScoredResource(
+            each.weight, requests.get(each.name, 0), supplies.of(each.name, with_defaults, each.name in served)
+        )
         for each in resources
         if each.name in (CPU, MEMORY, STORAGE) or requests.get(each.name)
     ]

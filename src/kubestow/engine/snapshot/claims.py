@@ -65,7 +65,9 @@ def extended_resource_claim_of(pod: Pod, cluster: Cluster) -> ResourceClaim | No
 def are_allocated(claims: Iterable[ResourceClaim], pod: Pod) -> bool:
     """Whether these are all the claims that the pod needs, and each has its devices."""
     unneeded = sum(not each.resource_claim_name for each in pod.status.resource_claim_statuses)
-    return sum(bool(each.status.allocation) for each in claims) + unneeded >= len(pod.spec.resource_claims) + bool(pod.status.extended_resource_claim_status)
+    return sum(bool(each.status.allocation) for each in claims) + unneeded >= len(pod.spec.resource_claims) + bool(
+        pod.status.extended_resource_claim_status
+    )
 
 
 def as_owner(pod: Pod) -> OwnerReference:

@@ -41,6 +41,11 @@ class PodInfo:
             self.pod.replace(metadata=meta.replace(annotations=meta.annotations | dict(annotations))), self.claims
         )
 
+    def with_claims(self, claims: Iterable[ResourceClaim]) -> "PodInfo":
+        twin = copy.copy(self)
+        twin.claims = tuple(claims)
+        return twin
+
     def __repr__(self) -> str:
         return f"PodInfo({self.key})"
 

@@ -8,9 +8,8 @@ from kubestow.api import kinds
 from kubestow.api.dra import ResourceClaim
 from kubestow.api.pod import Pod
 from kubestow.engine.dra.binding_conditions import failed_conditions, unmet_conditions
-from kubestow.engine.framework.interface import Unschedulable
+from kubestow.engine.framework.interface import PluginSettings, Unschedulable
 from kubestow.engine.plugins.dynamic_resources import DynamicResources, DynamicResourcesArgs
-from kubestow.engine.framework.interface import PluginSettings
 from kubestow.scheduler.live_cluster import LiveCluster
 
 _POLL_SECONDS = 0.1

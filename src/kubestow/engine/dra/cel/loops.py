@@ -89,7 +89,9 @@ def _length(before: list[str]) -> int:
         return _MOST_ATTRIBUTES
     if before[-1:] != ["]"]:
         return 1
-    start = next(at for at, depth in zip(range(len(before) - 1, -1, -1), _depths(before[::-1]), strict=True) if not depth)
+    start = next(
+        at for at, depth in zip(range(len(before) - 1, -1, -1), _depths(before[::-1]), strict=True) if not depth
+    )
     return sum(map(bool, _arguments(before[start + 1 : -1])))
 
 

@@ -45,7 +45,10 @@ def _new_environment(further: Iterable[str] = (), *extensions: cel.CelExtension)
         "device.allowMultipleAllocations": cel.Type.BOOL,
     }
     libraries = ext_bindings.ExtBindings(), ext_optional.ExtOptional(), ext_strings.ExtStrings(), ext_lists.ExtLists()
-    return cel.NewEnv(variables=variables | dict.fromkeys(further, cel.Type.DYN), extensions=[*libraries, values.extension(), *extensions])
+    return cel.NewEnv(
+        variables=variables | dict.fromkeys(further, cel.Type.DYN),
+        extensions=[*libraries, values.extension(), *extensions],
+    )
 
 
 class CompiledSelector:
@@ -101,7 +104,10 @@ class _LongEvaluation:
 
     def run(self, text: str, variables: dict[str, Any]) -> cel.Value:
         names, data = tuple(variables), self._device | variables
-        if self._restarts < _MAX_RESTARTS and (result := _within_budget(self._compiled(text, names, False), data)) is not None:
+        if (
+            self._restarts < _MAX_RESTARTS
+            and (result := _within_budget(self._compiled(text, names, False), data)) is not None
+        ):
             return result
         self._restarts += 1
         if self._restarts >= _MAX_RESTARTS:

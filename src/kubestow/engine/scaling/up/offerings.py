@@ -81,7 +81,11 @@ def _start(template: Template, name: str, handle: Handle) -> None:
     free = amounts(node.node.allocatable)
     for pod in map(snapshot.pod_info, template.first_pods(node.node, snapshot.cluster)):
         served = served_resources(snapshot, handle.gates)
-        needs = {name: amount for name, amount in needs_of(pod).items() if name not in served or node.node.allocatable.get(name)}
+        needs = {
+            name: amount
+            for name, amount in needs_of(pod).items()
+            if name not in served or node.node.allocatable.get(name)
+        }
         if not fits_totals(needs, free):
             snapshot.warn("DaemonSet or static pods do not fit the new nodes of these groups", template.empty.name)
             continue
