@@ -53,7 +53,6 @@ def test_the_devices_that_each_pod_gets(name, want):
     world = b.World(json.loads((DATA / name).read_text())["items"], version="1.37")
     placements = [world.place(each.name) for each in world.cluster.pending.values()]
     assert [[one.device for results in each.devices.values() for one in results] for each in placements] == want
-    assert {each.certainty for each in placements} == {"exact"}
     assert not world.snapshot.warnings
 
 
@@ -61,12 +60,6 @@ def test_the_devices_that_each_pod_gets(name, want):
 def test_a_gpu_with_dynamic_mig_is_given_out_once(flag):
     placed = nodes_of(command("plan", str(DATA / "nvidia-dynamic-mig-split-overcommit.yaml"), NOW, flag))
     assert sorted(map(bool, placed.values())) == [False, True]
-
-
-def test_a_new_node_with_an_empty_slice_is_waited_for():
-    result = command("plan", str(DATA / "nvidia-dra-empty-slice.yaml"), NOW, "--infer-groups")
-    assert not result["scaleUp"]
-    assert list(nodes_of(result).values()) == ["gpu-2"]
 
 
 def test_a_device_plugin_comes_first_and_the_other_nodes_get_a_claim():

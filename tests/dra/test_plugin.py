@@ -137,7 +137,7 @@ def test_each_pod_gets_its_own_claim_from_a_template_and_replicas_share_one_allo
     world, plugin = one_node(b.gpus(2), template, *pods), DynamicResources(PluginSettings())
     first, second = (plugin.pre_filter(world.pod(name), world.snapshot) for name in "pq")
     assert first.pending(0).allocator is second.pending(0).allocator
-    assert (first.pending["gpu"].name, second.pending["gpu"].name) == ("p:gpu", "q:gpu")
+    assert (first.pending(0).claims["gpu"].name, second.pending(0).claims["gpu"].name) == ("p:gpu", "q:gpu")
     assert [world.devices(name) for name in "pqr"] == [["gpu-0"], ["gpu-1"], REJECTED]
 
 

@@ -164,3 +164,20 @@ def test_the_beta_api(version):
     )
     beta = [each | {"apiVersion": "resource.k8s.io/v1beta1"} for each in (b.resource_slice("a", [device]), claim)]
     assert world(version, *beta, b.pod("p")).devices("p") == ["old"]
+
+
+@pytest.mark.parametrize(
+    ("device", "asked", "warning"),
+    [
+        ({"nodeAllocatableResources": {"cpu": {"mapping": {"deviceMultiplier": "2"}}}}, {}, "allocatable resources"),
+        ({"consumesCounters": [HALF[0] | {"compatibilityGroups": ["mig"]}]}, {}, "compatibility groups"),
+        ({}, {"derivedAttributes": [{"name": "example.com/side", "expression": "1"}]}, "derived attributes"),
+    ],
+)
+def test_a_feature_that_is_not_modelled_makes_the_answer_uncertain(device, asked, warning):
+    items = [b.resource_slice("a", b.gpus(1, **device), of=2)]
+    items += [b.resource_slice("c", [], pool="a", of=2, nodeName="a", sharedCounters=CARD)]
+    found = world("1.37", *items, *b.asking("p", b.subrequest(**asked)), *b.asking("q", b.subrequest(2, **asked)))
+    answers = [found.place(name) for name in "qp"]
+    assert [(each.node, each.certainty) for each in answers] == [(None, "uncertain"), ("a", "uncertain")]
+    assert found.warned(warning)

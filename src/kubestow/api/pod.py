@@ -182,6 +182,10 @@ class ContainerStatus(Struct, frozen=True):
     allocated_resources: dict[str, Quantity] = {}
 
 
+class ExtendedResourceClaimStatus(Struct, frozen=True):
+    resource_claim_name: str = ""
+
+
 class PodStatus(Struct, frozen=True):
     phase: str = ""
     reason: str = ""
@@ -191,6 +195,7 @@ class PodStatus(Struct, frozen=True):
     container_statuses: tuple[ContainerStatus, ...] = ()
     init_container_statuses: tuple[ContainerStatus, ...] = ()
     resource_claim_statuses: tuple[PodResourceClaim, ...] = ()
+    extended_resource_claim_status: ExtendedResourceClaimStatus | None = None
     resources: Resources | None = None
     allocated_resources: dict[str, Quantity] = {}
 

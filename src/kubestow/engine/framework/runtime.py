@@ -18,6 +18,7 @@ from kubestow.engine.framework.interface import (
 )
 from kubestow.engine.framework.prepared import PreparedFilter, PreparedScore
 from kubestow.engine.snapshot import PodInfo, Snapshot
+from kubestow.engine.snapshot.claims import extended_resource_claim_of
 
 POINTS = {
     "preEnqueue": ("pre_enqueue",),
@@ -61,7 +62,9 @@ class Framework:
         self.has_results = bool(self._with_results)
         pod_signature = PodSignature(self.points["filter"] + self.points["score"])
         self._filters = PluginCache(self.points["filter"], _prepare_filter, pod_signature, cached=cached)
-        self._scorers = PluginCache(self.points["score"], self._prepare_score, pod_signature, cached=cached)
+        self._scorers = PluginCache(
+            self.points["score"], self._prepare_score, pod_signature, cached=cached, scoring=True
+        )
 
     def pre_enqueue(self, pod: PodInfo) -> str | None:
         """Why the pod is kept out of the queue, if it is."""
@@ -126,6 +129,8 @@ class Framework:
                 if annotations := plugin.annotate(pod, node, snapshot):
                     pod = pod.annotated(annotations)
                 plugin.reserve(pod, node, snapshot)
+            if made := extended_resource_claim_of(pod.pod, snapshot.cluster):  # only now is it known to need one
+                pod = pod.with_claims({each.key: each for each in (*pod.claims, made)}.values())
             snapshot.add_pod(pod, node)
             for plugin in self.points["preBind"]:
                 plugin.pre_bind(pod, node, snapshot)

@@ -90,7 +90,7 @@ class DynamicResources(BuiltIn):
         if classes and (left := claims.extended_resource_claim_of(pod.pod, snapshot.cluster)):
             why = f"claim {left.name} is left from an earlier attempt", "wait for the scheduler to delete it"
             return Fixed({_LEFT_BEHIND: snapshot.alive}, lambda row: why)
-        if needed and self.settings.gates["DRAWorkloadResourceClaims"] and _may_share_with_group(pod, needed):
+        if needed and self.settings.gates["DRAWorkloadResourceClaims"] and pod.spec.scheduling_group:
             snapshot.warn(
                 "claims that a PodGroup makes for its pods are not modelled, so the answer is uncertain", pod.key
             )
@@ -239,10 +239,6 @@ class DynamicResources(BuiltIn):
 
     def _context(self, snapshot: Snapshot) -> RequestContext:
         return RequestContext(snapshot.cluster.device_classes, self.settings.gates, snapshot.warn)
-
-
-def _may_share_with_group(pod: PodInfo, needed: PodClaims) -> bool:
-    return any(each.resource != "pods" for claim in needed.values() for each in claim.status.reserved_for)
 
 
 def _remembered(inventory: Inventory, key: object, make: Callable[[], T]) -> T:

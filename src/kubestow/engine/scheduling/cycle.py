@@ -21,6 +21,7 @@ from typing import Any
 import numpy as np
 
 from kubestow.engine.arrays import Integers, Mask
+from kubestow.engine.dra.doubts import has_doubtful_devices
 from kubestow.engine.framework.filter_result import FilterResult
 from kubestow.engine.framework.interface import PluginFailure, PostFilterResult, Unschedulable
 from kubestow.engine.framework.runtime import Framework
@@ -188,6 +189,8 @@ def _selected(pod: PodInfo, row: int, framework: Framework, filtered: FilterResu
 def assignment(pod: PodInfo, row: int, framework: Framework, snapshot: Snapshot) -> NodeAssignment:
     """What the kubelet and the plugins would give the pod on a feasible node."""
     found = NodeAssignment(snapshot.at(row).name, *admission(pod, snapshot, row))
+    if has_doubtful_devices(pod, snapshot):
+        found.certainty = Certainty.UNCERTAIN
     for numa, values in framework.results(pod, found.node, snapshot) if framework.has_results else ():
         found.numa = found.numa | {name: sorted({*ids, *found.numa.get(name, ())}) for name, ids in numa.items()}
         found.results |= values

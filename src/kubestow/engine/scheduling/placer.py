@@ -9,6 +9,7 @@ from kubestow.api.gang import Gang, GangName
 from kubestow.api.gangs.membership import gang_name
 from kubestow.api.pod import Pod
 from kubestow.engine.arrays import Mask
+from kubestow.engine.dra.doubts import has_doubtful_devices
 from kubestow.engine.framework.filter_result import FilterResult
 from kubestow.engine.framework.interface import (
     Deallocation,
@@ -269,7 +270,7 @@ def fit_error(filtered: FilterResult, *, diagnose: bool = True) -> FitError:
     rejecting = [each.prepared.filter for each in filtered.rejections if each.prepared]
     return FitError(
         filtered.message,
-        rejection_certainty(filtered),
+        Certainty.UNCERTAIN if has_doubtful_devices(filtered.pod, filtered.snapshot) else rejection_certainty(filtered),
         obstacles(filtered) if diagnose else [],
         advice(filtered) if diagnose else [],
         any(each.invalidates is Invalidates.CLUSTER and not each.costly for each in rejecting),
