@@ -53,6 +53,7 @@ def test_the_devices_that_each_pod_gets(name, want):
     world = b.World(json.loads((DATA / name).read_text())["items"], version="1.37")
     placements = [world.place(each.name) for each in world.cluster.pending.values()]
     assert [[one.device for results in each.devices.values() for one in results] for each in placements] == want
+    assert {each.certainty for each in placements} == {"exact"}
     assert not world.snapshot.warnings
 
 
