@@ -24,6 +24,7 @@ from kubestow.manifests.controllers.context import ControllerContext, InvalidWor
 from kubestow.manifests.controllers.disruption import Adapters
 from kubestow.manifests.controllers.gangs import declare_gangs
 from kubestow.manifests.controllers.owners import Owner, Owners, SelectorIndex, as_owner
+from kubestow.manifests.later_features import warn_of_later_features
 from kubestow.manifests.registry import Registry
 from kubestow.manifests.warnings import Warnings
 
@@ -43,7 +44,7 @@ def assemble(
         node.status.node_info.kubelet_version for node in cluster.nodes.values()
     )
     cluster.feature_gates = dict(gates)
-    admission = Admission(store, warnings)
+    admission = Admission(store, warnings, cluster)
     queued = _sort_pods(store, cluster, admission)
     adapters = {kind.qualified_name: adapter for kind, adapter in registry.adapters.items()}
     context = ControllerContext(store, cluster, admission, warnings, registry.adapters)
@@ -63,6 +64,7 @@ def assemble(
     declare_gangs(context, adapters, workloads)
     _complete_budgets(store, cluster, context.owners, adapters)
     _name_namespaces(cluster)
+    warn_of_later_features(cluster, store, warnings)
     cluster.warnings = version_warnings(cluster.version) + warnings.lines()
     return cluster
 

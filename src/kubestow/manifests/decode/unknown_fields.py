@@ -12,7 +12,7 @@ from kubestow.api.kind import Kind
 from kubestow.api.kinds import BY_NAME
 from kubestow.api.meta import Object
 
-# The fields of each type in Kubernetes 1.34. `field:Type` is looked into, and so are the items of `field:[Type`.
+# The fields of each type up to Kubernetes 1.37. `field:Type` is looked into, and so are the items of `field:[Type`.
 _TEMPLATE = "template:Template selector:Selector"
 _SPECS = {
     "Pod": """activeDeadlineSeconds affinity:Affinity automountServiceAccountToken containers:[Container dnsConfig
@@ -22,7 +22,7 @@ _SPECS = {
         runtimeClassName schedulerName schedulingGates schedulingGroup securityContext serviceAccount
         serviceAccountName workloadRef
         setHostnameAsFQDN shareProcessNamespace subdomain terminationGracePeriodSeconds tolerations:[Toleration
-        topologySpreadConstraints:[Spread volumes:[Volume""",
+        topologySpreadConstraints:[Spread volumes:[Volume evictionResponders""",
     "Deployment": f"""{_TEMPLATE} replicas minReadySeconds paused progressDeadlineSeconds revisionHistoryLimit
         strategy:Strategy""",
     "ReplicaSet": f"{_TEMPLATE} replicas minReadySeconds",
@@ -45,7 +45,7 @@ _SPECS = {
 ALWAYS_CHECKED = frozenset(BY_NAME[name] for name in _SPECS)
 """Stored objects too: a newer server's fields in these may bear on placement."""
 _SPECS |= {
-    "Node": "configSource externalID podCIDR podCIDRs providerID taints:[Taint unschedulable",
+    "Node": "configSource externalID podCIDR podCIDRs podPreemptionPolicy providerID taints:[Taint unschedulable",
     "PersistentVolumeClaim": """accessModes dataSource dataSourceRef resources:Resources selector:Selector
         storageClassName volumeAttributesClassName volumeMode volumeName""",
     "PodDisruptionBudget": "maxUnavailable minAvailable selector:Selector unhealthyPodEvictionPolicy",
@@ -75,7 +75,9 @@ _TYPES = {
     "SubRequest": _SUB_REQUEST,
     "Container": """args command env envFrom image imagePullPolicy lifecycle livenessProbe name ports:[Port
         readinessProbe resizePolicy resources:Resources restartPolicy restartPolicyRules securityContext startupProbe
-        stdin stdinOnce terminationMessagePath terminationMessagePolicy tty volumeDevices volumeMounts workingDir""",
+        stdin stdinOnce terminationMessagePath terminationMessagePolicy tty volumeDevices volumeMounts:[Mount
+        workingDir""",
+    "Mount": "mountPath mountPropagation name readOnly recursiveReadOnly subPath subPathExpr",
     "Resources": "claims limits requests",
     "Port": "containerPort hostIP hostPort name protocol",
     "Claim": "name resourceClaimName resourceClaimTemplateName",
@@ -107,6 +109,10 @@ _DISKS = {
     "portworxVolume",
     "rbd",
     "vsphereVolume",
+}
+# Left out too: fields behind alpha gates that bear on placement, with what is missed.
+_NOT_MODELLED = {
+    ("Mount", "bindMountOptions"): "the pod also needs a node that declares VolumeBindMountOptions",
 }
 
 _AROUND_PODS = {"Template", "JobTemplate", "Meta", "Container", "Resources", "Affinity"}.union(
@@ -177,6 +183,8 @@ def _walk(value: object, type_name: str, path: str) -> Iterator[str]:
                 yield from _walk(inner, fields[name].lstrip("["), f"{path}.{name}")
             elif name in fields or inner is None:
                 continue
+            elif missed := _NOT_MODELLED.get((type_name, name)):
+                yield f"{name} is not modelled: {missed}"
             elif name in _DISKS:
                 yield f"in-tree {name} volumes are not modelled: their attach limits and conflicts are not checked"
             else:
