@@ -97,7 +97,7 @@ class Drain:
             found = self.api.list("PodDisruptionBudget", self.name)
             return all(_has_counted(each["status"], ready) for each in found) and [found]
 
-        return wait_for(settled, f"the budgets of {self.name}")[0]
+        return wait_for(settled, f"the budgets of {self.name}", interval=0.25)[0]
 
     def predict(self):
         [found] = Planner(from_objects(self.stored + self.budgets())).drain(self.nodes[0]).result
@@ -133,7 +133,7 @@ class Drain:
             conditions = api.get("Pod", name, self.name)["status"].get("conditions", ())
             return next((each["status"] for each in conditions if each["type"] == "PodScheduled"), None)
 
-        if wait_for(verdict, f"a verdict in {self.name}") == "False":
+        if wait_for(verdict, f"a verdict in {self.name}", interval=0.25) == "False":
             api.delete("Pod", name, self.name)
             return False
         api.patch("Pod", name, {"status": STATES["ready" if ready else "unready"]}, self.name, subresource="status")
@@ -165,8 +165,11 @@ def test_drains_end_as_predicted(plane):
             return "pending until the Node is deleted"
         return real
 
-    with ThreadPoolExecutor(8) as pool:
-        seen = Counter(pool.map(compare, range(size(16, 320))))
+    seen = Counter()
+    with ThreadPoolExecutor(16) as pool:
+        for seed, outcome in enumerate(pool.map(compare, range(size(16, 320)))):
+            print(seed, outcome, flush=True)
+            seen[outcome] += 1
     print(*(f"{count:6} {outcome}" for outcome, count in seen.most_common()), sep="\n")
     assert set(seen) - {"pending"} == {"drained", "refused", "pending until the Node is deleted"}
 
