@@ -6,14 +6,16 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from kubestow.api import kinds
 from kubestow.api.cluster import Cluster
 from kubestow.api.dra import ResourceSlice
 from kubestow.api.meta import ObjectMeta, convert, to_builtins
 from kubestow.api.node_group import Deletion, NodeGroup, NodeGroupSpec, NodeGroupStatus, NodeTemplate, ScaleUpRecord
 from kubestow.api.quantity import quantity
+from kubestow.api.storage import CSINode
 from kubestow.api.topology import NodeResourceTopology
 from kubestow.autoscaler import engine_input, shrink_rule
-from kubestow.autoscaler.clocks import Clock
+from kubestow.autoscaler.clocks import Clock, Requests
 from kubestow.autoscaler.groups import template_cache
 from kubestow.autoscaler.groups.group_state import GroupMemory, GroupState
 from kubestow.autoscaler.other_autoscalers import OtherAutoscalers
@@ -117,6 +119,49 @@ def test_taking_back_a_request_never_costs_a_machine(target, states, least):
     group = state_of_group(target, (), machines, NodeGroupStatus(deletions=records), least=least, options=TIMED_OUT)
     assert not group.unanswered or target - group.unanswered >= sum(not each.deleting for each in machines)
     assert not group.above_minimum or target - group.above_minimum >= least
+
+
+@given(st.lists(st.tuples(st.integers(0, 6), st.integers(0, 3)), max_size=8))
+def test_requests_age_as_if_each_unit_had_a_clock_of_its_own(steps):
+    now, units = 0, []
+    requests = Requests(Clock(monotonic=lambda: now))
+    for now, (waiting, answered) in enumerate(steps):
+        requests.update(waiting, answered)
+        units = units[max(answered, len(units) - waiting) :]
+        units += [now] * (waiting - len(units))
+        assert requests.older_than(timedelta(seconds=1)) == sum(now - each > 1 for each in units)
+
+
+@pytest.mark.parametrize(
+    ("stranger", "spec", "deletes", "withdraws"),
+    [
+        pytest.param(node("n"), {}, False, False, id="without a providerID"),
+        pytest.param(node("n", providerID="cloud:///zone/I-1"), {}, False, False, id="spelled otherwise"),
+        pytest.param(node("n", providerID="cloud://i-2"), {}, True, False, id="another machine"),
+        pytest.param(node("n"), {"node_selector": {"pool": "g"}}, True, True, id="ruled out by the selector"),
+        pytest.param(
+            node("n", labels={"node-role.kubernetes.io/control-plane": ""}), {}, True, True, id="control plane"
+        ),
+    ],
+)
+def test_a_node_that_no_group_lists_holds_back_what_might_remove_it(stranger, spec, deletes, withdraws):
+    group = state_of_group(2, (), [Machine(id="cloud://i-1")], options=TIMED_OUT, spec=spec)
+    group.reconcile({"n": stranger})
+    assert (bool(shrink_rule.disposable(group)), not shrink_rule.refusal(group, withdrawn=1)) == (deletes, withdraws)
+
+
+@pytest.mark.parametrize(("scale_down", "want"), [(False, "scale-down is off"), (True, "has not been tainted")])
+def test_a_registered_node_goes_only_by_scale_down(scale_down, want):
+    group = state_of_group(1, [node("a")], spec={"scale_down": scale_down})
+    assert want in shrink_rule.refusal(group, group.staying)
+
+
+def test_a_providers_attach_limits_reach_the_template_and_void_nothing():
+    limits = convert({"spec": {"drivers": [{"name": "ebs", "allocatable": {"count": 3}}]}}, CSINode)
+    status = learned_status(node("a"), template=hint(cpu=8))
+    group = state_of_group(0, status=status, template=hint(cpu=8).replace(csi_node=limits))
+    [template] = node_groups_of(group).groups["g"].templates.values()
+    assert (template.objects[kinds.CSI_NODE], group.status.learned) == (limits, status.learned)
 
 
 def test_back_off_doubles_only_after_it_has_ended_and_is_forgotten_after_three_hours():

@@ -10,11 +10,14 @@ from kubestow.api.meta import convert, to_builtins
 from kubestow.autoscaler.provider import GroupOptions, find_provider
 from kubestow.autoscaler.providers.clusterapi.annotations import Annotations
 from kubestow.autoscaler.providers.clusterapi.objects import InfrastructureStatus, Scalable
+from kubestow.autoscaler.providers.externalgrpc import cloud_pb2 as wire
+from kubestow.autoscaler.providers.externalgrpc import provider as externalgrpc
 from kubestow.cli import main
 from tests.autoscaler.cloud import CAPACITY, CAPI, sized
 
 OPTION = f"{CAPI}/autoscaling-options-"
 KEYS = ["cpu", "memory", "ephemeral-disk", "maxPods", "gpu-type", "gpu-count", "labels", "taints", "dra-driver"]
+KEYS += ["csi-driver"]
 
 
 def read(annotations):
@@ -39,6 +42,46 @@ def test_cluster_autoscalers_annotations_keep_their_meaning():
         "status": {"capacity": {"cpu": "8", "memory": "32G", "pods": "30"}},
     }
     assert [each["name"] for each in template["resourceSlices"][0]["spec"]["devices"]] == ["gpu-0", "gpu-1"]
+
+
+def test_empty_annotations_are_absent_and_newer_ones_are_read():
+    empty = {CAPACITY + key: "" for key in KEYS}
+    hints = {f"{CAPACITY}cpu": "8", f"{CAPACITY}memory": "32G", f"{CAPACITY}csi-driver": "ebs=25, efs=0"}
+    _, options, template = read(empty | hints | {f"{OPTION}maxnodestartuptime": "20m"})
+    assert options.startup_time == timedelta(minutes=20)
+    assert template["csiNode"]["spec"]["drivers"] == (
+        {"name": "ebs", "allocatable": {"count": 25}},
+        {"name": "efs", "allocatable": {}},
+    )
+
+
+def test_a_machine_templates_taints_count_and_the_annotations_outrank_them():
+    taints = [{"key": key, "value": "spec", "effect": "NoSchedule", "propagation": "Always"} for key in "ab"]
+    hints = {f"{CAPACITY}cpu": "8", f"{CAPACITY}memory": "32G", f"{CAPACITY}taints": "b=hint:NoSchedule"}
+    found = convert({"metadata": {"annotations": hints}, "spec": {"template": {"spec": {"taints": taints}}}}, Scalable)
+    node = Annotations(found, CAPI).template(InfrastructureStatus()).node
+    assert list(map(str, node.spec.taints)) == ["a=spec:NoSchedule", "b=hint:NoSchedule"]
+
+
+@pytest.mark.parametrize(
+    ("fields", "want"),
+    [
+        ({}, (600, 900)),
+        ({"scaleDownUnneededDuration": {}, "MaxNodeProvisionDuration": {}}, (0, 900)),
+        ({"scaleDownUnneededTime": {}, "MaxNodeProvisionTime": {"duration": 10**9}}, (0, 1)),
+        ({"scaleDownUnneededDuration": {"seconds": -1}}, (600, 900)),
+    ],
+)
+def test_externalgrpc_tells_a_duration_of_zero_from_none(fields, want):
+    options = externalgrpc._decode_options(wire.NodeGroupAutoscalingOptions(**fields), GroupOptions())
+    assert (options.unneeded_time.total_seconds(), options.provision_time.total_seconds()) == want
+
+
+@pytest.mark.parametrize(("state", "want"), [(1, "unregistered"), (2, "create-error")])
+def test_externalgrpc_counts_an_error_only_while_creating_and_says_why_a_machine_has_no_node(state, want):
+    instance = wire.Instance(id="a", status={"instanceState": state, "errorInfo": {"errorCode": "OutOfStock"}})
+    node = externalgrpc._fake_node(externalgrpc._machine(instance, {}))
+    assert node.annotations == {"k8s.io/cluster-autoscaler/fake-node-reason": want}
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,7 @@ from kubestow.api.dra import ResourceSlice
 from kubestow.api.meta import Object, Struct, Time, digest
 from kubestow.api.node import Node
 from kubestow.api.pod import Pod
+from kubestow.api.storage import CSINode
 from kubestow.api.topology import NodeResourceTopology
 
 Size = Annotated[int, Meta(ge=0, lt=2**31)]
@@ -21,6 +22,8 @@ class NodeTemplate(Struct, frozen=True):
     node: Node | None = None
     topology: NodeResourceTopology | None = None
     resource_slices: tuple[ResourceSlice, ...] = ()
+    csi_node: CSINode | None = None
+    """The attach limits. Only a provider's count."""
 
 
 class NodeGroupSpec(Struct, frozen=True):
@@ -133,7 +136,8 @@ class NodeGroup(Object, frozen=True):
     def declared_digest(self) -> str:
         """Of all that says which machines the group makes."""
         provider = self.provider or ProviderFacts()
-        return digest((self.spec.provider_group, self.spec.template.node, provider.template, provider.revision))
+        template = provider.template.replace(csi_node=None)  # digests that are stored were made without it
+        return digest((self.spec.provider_group, self.spec.template.node, template, provider.revision))
 
     @property
     def learned(self) -> LearnedTemplate | None:

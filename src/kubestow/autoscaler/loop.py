@@ -5,19 +5,19 @@ It has the part of Cluster Autoscaler's RunOnce.
 
 import asyncio
 import dataclasses
-import logging
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
+from functools import partial
 from typing import Any, NoReturn
 
 from kubestow.api import kinds
 from kubestow.api.cluster import Cluster
-from kubestow.api.errors import InputError
 from kubestow.api.node_group import NodeGroup
 from kubestow.api.pod import Pod
-from kubestow.autoscaler import engine_input, metrics, scale_up, shrink_rule
+from kubestow.autoscaler import cluster_autoscaler_metrics, engine_input, metrics, scale_up, shrink_rule
+from kubestow.autoscaler.balancing import balance
 from kubestow.autoscaler.clocks import Stopwatch
 from kubestow.autoscaler.context import AutoscalingContext, Halt
 from kubestow.autoscaler.groups import template_cache
@@ -38,8 +38,6 @@ from kubestow.engine.scheduling.handle import Handle
 from kubestow.kube.errors import KubeError
 from kubestow.kube.waiting import within
 from kubestow.live import LiveCache
-
-log = logging.getLogger(__name__)
 
 # A workload's pods become unschedulable one by one, and one scale-up for all of them is cheaper.
 _QUIET_SECONDS, _LONGEST_BATCH_SECONDS = 0.3, 1.0
@@ -95,6 +93,7 @@ class Loop:
         self._lookup = GroupLookup(context.provider, self._clock)
         self._scale_downs: list[dict[str, Any]] = []
         self.report = StatusReport(context)
+        cluster_autoscaler_metrics.show_limits(options)
 
     async def listen(self) -> NoReturn:
         """Keep the cache current, and wake the loop for each pod that the scheduler gives up on."""
@@ -112,7 +111,7 @@ class Loop:
             while True:
                 beat()
                 self._woken.clear()
-                with metrics.PASS_SECONDS.time():
+                with metrics.PASS_SECONDS.time(), cluster_autoscaler_metrics.DURATION.labels("main").time():
                     soon = await self._try_pass()
                 await self._wait(soon)
         finally:
@@ -133,8 +132,7 @@ class Loop:
             soon, self._halted = await self._pass(), None
             return soon
         except Exception as error:
-            if not isinstance(error, Halt | KubeError | ProviderError | InputError):
-                log.exception("The pass failed")
+            self.report.failed(error)
             why, first = str(error) or repr(error), not self.report.document["halted"]
             self._halted = self._halted or Stopwatch(self._clock)
             if lasting := self._halted.elapsed > _SHORT_HALT:
@@ -163,7 +161,7 @@ class Loop:
             return True
         # 6. Ask the engine.
         request = self._request(observed, model, scope, closed)
-        result = await asyncio.to_thread(decide, model.node_groups, self._handle, request)
+        result = await asyncio.to_thread(self._decide, observed, model, request)
         if why := self._context.halt_reason():
             raise Halt(why)
         # 7. Scale up, and repack.
@@ -275,6 +273,7 @@ class Loop:
                 self._context.announce(group.declared, "GroupBlocked", message, warning=True)
             group.update(state=state, message=message)
             await self._context.save(group)
+        cluster_autoscaler_metrics.show_cluster(observed.groups, model.node_groups, model.unready)
         if halt:
             raise Halt(halt)
         return closed
@@ -292,6 +291,15 @@ class Loop:
             max_drains=None if scope.rechecked else _MAX_DRAINS_SIMULATED,
             repackable=repackable - {pod.status.nominated_node_name for pod in observed.cluster.pending.values()},
         )
+
+    def _decide(self, observed: _Observed, model: _Model, request: ScaleRequest) -> Plan:
+        """Runs in a thread."""
+        result = decide(model.node_groups, self._handle, request)
+        if not (result.scale_up and self._settings.balance_similar_groups):
+            return result
+        groups = [each for each in observed.groups if each.name not in request.closed]
+        again = partial(decide, handle=self._handle, request=dataclasses.replace(request, removable=frozenset()))
+        return balance(result, model.node_groups, groups, self._settings, again)
 
     async def _scale_up(self, result: Plan, observed: _Observed) -> list[dict[str, Any]]:
         context, decisions = self._context, []

@@ -4,7 +4,7 @@ import logging
 
 from kubestow.api.node_group import ScaleUpRecord
 from kubestow.api.text import counted, some
-from kubestow.autoscaler import metrics, shrink_rule
+from kubestow.autoscaler import cluster_autoscaler_metrics, metrics, shrink_rule
 from kubestow.autoscaler.context import AutoscalingContext
 from kubestow.autoscaler.groups.group_state import GroupState
 from kubestow.autoscaler.provider import Busy, NoAnswer, ProviderError
@@ -40,6 +40,7 @@ async def increase_size(context: AutoscalingContext, group: GroupState, count: i
         return False
     group.memory.expected_size = size
     metrics.SCALED_UP.labels(group.name).inc(count)
+    cluster_autoscaler_metrics.scaled_up(group, count)
     context.announce(group.declared, "ScaledUpGroup", f"Scale-up: group {group.name} from {group.size} to {size}")
     return True
 
@@ -47,6 +48,7 @@ async def increase_size(context: AutoscalingContext, group: GroupState, count: i
 def _fail(context: AutoscalingContext, group: GroupState, reason: str, why: str) -> None:
     group.back_off(why)
     metrics.FAILED_SCALE_UPS.labels(group.name, reason).inc()
+    cluster_autoscaler_metrics.failed_scale_up(group, timed_out=reason == _TIMED_OUT)
     context.announce(group.declared, reason, f"Scale-up failed for group {group.name}: {why}", warning=True)
 
 
@@ -89,6 +91,7 @@ async def repair(context: AutoscalingContext, group: GroupState) -> bool:
         elif stuck := shrink_rule.disposable(group):
             await context.delete(group, stuck)
             metrics.SCALED_DOWN.labels(group.name, "unregistered").inc(len(stuck))
+            cluster_autoscaler_metrics.UNREGISTERED_REMOVED.inc(len(stuck))
             message = f"Removed machines that never registered: {some([each.id for each in stuck])}"
             context.announce(group.declared, "DeleteUnregistered", message)
         else:

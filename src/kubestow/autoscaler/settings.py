@@ -22,6 +22,10 @@ class AutoscalerSettings:
     pod_delay: timedelta = timedelta(0)
     max_nodes_per_scale_up: int = 1000
     enforce_min_size: bool = False
+    balance_similar_groups: bool = False
+    balancing_ignored_labels: tuple[str, ...] = ()
+    balancing_labels: tuple[str, ...] = ()
+    """If there are any, groups are similar when they agree on these alone."""
     first_back_off: timedelta = timedelta(minutes=5)
     longest_back_off: timedelta = timedelta(minutes=30)
     back_off_reset: timedelta = timedelta(hours=3)

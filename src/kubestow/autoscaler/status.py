@@ -5,20 +5,24 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from kubestow.api.errors import InputError
 from kubestow.api.pod import Pod
-from kubestow.autoscaler import metrics, shrink_rule
-from kubestow.autoscaler.context import AutoscalingContext
+from kubestow.autoscaler import cluster_autoscaler_metrics, metrics, shrink_rule
+from kubestow.autoscaler.context import AutoscalingContext, Halt
 from kubestow.autoscaler.groups.group_state import GroupState
+from kubestow.autoscaler.provider import ProviderError
 from kubestow.autoscaler.scale_down.removal import Removals
 from kubestow.engine.plan.plan import Plan
 from kubestow.engine.scaling.groups.node_groups import NodeGroups
 from kubestow.engine.scaling.request import ScaleRequest
 from kubestow.engine.scaling.up.template_mismatch import MISMATCH, needs_digest
 from kubestow.engine.scheduling.placer import Placement
+from kubestow.kube.errors import KubeError
 
 log = logging.getLogger(__name__)
 
 _STATES = ("ScaleUp", "Upcoming", "Fits", "Repacking", "Delayed", "NoPlace", "Halted")
+_ERROR_TYPES = {ProviderError: "cloudProviderError", KubeError: "apiCallError", InputError: "configurationError"}
 
 
 class Wait(NamedTuple):
@@ -75,11 +79,24 @@ class StatusReport:
         self._logged: set[str] = set()
         self._halt = ""
 
+    def failed(self, error: Exception) -> None:
+        if not isinstance(error, Halt | KubeError | ProviderError | InputError):
+            log.error("The pass failed", exc_info=error)
+        if not isinstance(error, Halt):
+            kind = next((name for kind, name in _ERROR_TYPES.items() if isinstance(error, kind)), "internalError")
+            cluster_autoscaler_metrics.ERRORS.labels(kind).inc()
+
+    def _ran(self, *activities: str) -> None:
+        for each in activities:
+            cluster_autoscaler_metrics.LAST_ACTIVITY.labels(each).set(self._context.clock.now().timestamp())
+
     def halted(self, why: str, pods: Iterable[Pod]) -> None:
         if why != self._halt:
             log.warning("Halted", extra={"error": why})
         self._halt = why
         metrics.HALTED.set(1)
+        cluster_autoscaler_metrics.SAFE.set(0)
+        self._ran("main")
         self.document |= {"time": self._context.clock.now(), "halted": why, "decisions": [], "nodes": []}
         self._show_pods({pod.key: Wait("Halted", why) for pod in pods})
 
@@ -88,6 +105,9 @@ class StatusReport:
             log.info("Working again")
         self._halt = ""
         metrics.HALTED.set(0)
+        cluster_autoscaler_metrics.SAFE.set(1)
+        cluster_autoscaler_metrics.show_scale_down(removals.verdicts.values(), paused=bool(cooling))
+        self._ran("main", "autoscaling", "scaleUp", "scaleDown")
         metrics.GROUP_NODES.clear()
         metrics.GROUP_STATE.clear()
         self.document |= {
@@ -109,6 +129,7 @@ class StatusReport:
         counts = Counter(each.state for each in waits.values())
         for state in _STATES:
             metrics.WAITING_PODS.labels(state).set(counts[state])
+        cluster_autoscaler_metrics.UNSCHEDULABLE_PODS.labels("unschedulable").set(len(waits))
         self.document["pods"] = [
             {"namespace": namespace, "name": name, **wait._asdict()}
             for key, wait in waits.items()

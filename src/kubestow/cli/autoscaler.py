@@ -78,6 +78,21 @@ _scale_up_loop_options = with_options(
     _time("--new-pod-scale-up-delay", "pod_delay", "0s", "Younger pods trigger no scale-up."),
     _count("--max-nodes-per-scaleup", "max_nodes_per_scale_up", 1000, "The most nodes added to a group at once."),
     boolean_flag("--enforce-node-group-min-size", "enforce_min_size", help="Scale up a group below its minimum."),
+    boolean_flag("--balance-similar-node-groups", "balance_similar_groups", help="Share a scale-up among like groups."),
+    click.option(
+        "--balancing-ignore-label",
+        "balancing_ignored_labels",
+        multiple=True,
+        metavar="KEY",
+        help="Similar groups may differ in this label. Repeatable.",
+    ),
+    click.option(
+        "--balancing-label",
+        "balancing_labels",
+        multiple=True,
+        metavar="KEY",
+        help="Groups are similar if they agree on these labels, whatever else differs. Repeatable.",
+    ),
     _time("--initial-node-group-backoff-duration", "first_back_off", "5m", "After a failed scale-up."),
     _time("--max-node-group-backoff-duration", "longest_back_off", "30m", "It doubles up to this."),
     _time("--node-group-backoff-reset-timeout", "back_off_reset", "3h", "Failures are forgotten after this."),
@@ -123,6 +138,8 @@ def autoscaler(**values: Any) -> None:
     """
     if values["scan_interval"] is not None and values["scan_interval"] < timedelta(milliseconds=100):
         raise click.BadParameter("it must be at least 100ms", param_hint="--scan-interval")
+    if values["balancing_labels"] and values["balancing_ignored_labels"]:
+        raise click.UsageError("--balancing-label and --balancing-ignore-label cannot be used together")
     gc.set_threshold(200_000)  # each pass makes several objects for every pod, and few cycles
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     from kubestow.autoscaler import main

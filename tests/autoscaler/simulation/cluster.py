@@ -6,7 +6,7 @@ from collections import Counter
 
 from kubestow.api import kinds
 from kubestow.api.cluster import Cluster
-from kubestow.api.meta import convert, to_builtins
+from kubestow.api.meta import ObjectMeta, convert, to_builtins
 from kubestow.api.node import Node
 from kubestow.api.pod import Pod, PodStatus
 from kubestow.api.policy import Controller
@@ -18,7 +18,6 @@ from tests.autoscaler.support import UNSCHEDULABLE
 # A node holds one large pod, and all the small ones beside it.
 CPUS = {"large": "3", "small": "200m"}
 _PENDING, _RUNNING = convert(UNSCHEDULABLE, PodStatus), PodStatus(phase="Running")
-_SETS = {size: convert({"metadata": {"name": size, "namespace": "default"}}, Controller) for size in CPUS}
 
 
 def _model_pod(kind, size):
@@ -28,6 +27,8 @@ def _model_pod(kind, size):
 
 
 _PODS = {(kind, size): _model_pod(kind, size) for kind in "ab" for size in CPUS}
+_OWNERS = [pod.metadata.controller for pod in _PODS.values()]
+_SETS = [Controller(ObjectMeta(each.name, "default"), kind=each.qualified_kind) for each in _OWNERS]
 
 
 def node_of_kind(kind, name="", **spec):
@@ -48,6 +49,7 @@ class World:
         self.changes, self.changed = [], asyncio.Event()
         self.last_relief = float("-inf")
         """When a pod last went, or a node was last freed, for no reason that the autoscaler could foresee."""
+        self.evictions = 0
         self._numbers = itertools.count()
 
     def put(self, kind, old, new):
@@ -144,12 +146,11 @@ class Cache:
 
     def cluster(self):
         pods = self.objects(kinds.POD)
-        sets = (each.replace(kind="ReplicaSet.apps") for each in _SETS.values())
         return Cluster(
             nodes=dict(self.objects(kinds.NODE)),
             bound={key: pod for key, pod in pods.items() if pod.spec.node_name},
             pending={key: pod for key, pod in pods.items() if not pod.spec.node_name and not pod.terminating},
-            controllers={each.key: each for each in sets},
+            controllers={each.key: each for each in _SETS},
         )
 
 
@@ -196,5 +197,6 @@ class ApiServer:
                 raise NotFound(404, "NotFound", name)
             if self._refuses_eviction():
                 raise TooManyRequests(429, "TooManyRequests", "the budget is used up")
+            self._world.evictions += 1
             self._world.terminate(pod)
             self._world.reconcile()

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from collections import Counter
 from contextlib import contextmanager
 from datetime import timedelta
 from random import Random
@@ -188,6 +189,7 @@ async def seeded(seed):
     while simulation.unfinished() and loop.time() < LONGEST_SECONDS and not cloud.violations:
         await asyncio.sleep(60)
     cloud.violations = cloud.violations or simulation.unfinished()
+    cloud.seen += Counter(evicted=world.evictions)
     simulation.stop()
     await asyncio.sleep(cloud.ending_seconds + 30 if any(each.ending for each in groups) else 0)
     return cloud

@@ -6,14 +6,10 @@ from kubestow.api.meta import digest
 from kubestow.api.node_group import Declaration, NodeGroup, NodeTemplate, ProviderFacts
 from kubestow.autoscaler.clocks import Durations
 from kubestow.autoscaler.provider import ProviderGroup
+from kubestow.engine.scaling.groups.labels import follows_zone
 
 # Templates are asked for once a minute, so a random choice of zone does not stay the same for this long.
 _MOVED_AFTER = timedelta(minutes=30)
-
-
-def is_zone_label(key: str) -> bool:
-    """The standard ones, and those of CSI drivers and clouds, such as topology.disk.csi.azure.com/zone."""
-    return key.endswith(("/zone", "/zone-id"))
 
 
 def steady_template(group: ProviderGroup, before: ProviderFacts | None, other_zone: Durations) -> NodeTemplate:
@@ -47,5 +43,5 @@ def _details_differ(before: ProviderFacts, details: str) -> bool:
 def _without_zone(template: NodeTemplate) -> NodeTemplate:
     if not (node := template.node):
         return template
-    labels = {key: value for key, value in node.labels.items() if not is_zone_label(key)}
+    labels = {key: value for key, value in node.labels.items() if not follows_zone(key)}
     return template.replace(node=node.replace(metadata=node.metadata.replace(labels=labels)))

@@ -11,7 +11,7 @@ from datetime import timedelta
 from kubestow.api.node import Node
 from kubestow.api.pod import Pod
 from kubestow.api.pod_traits import AUTOSCALER, is_daemon, is_mirror
-from kubestow.autoscaler import metrics
+from kubestow.autoscaler import cluster_autoscaler_metrics, metrics
 from kubestow.autoscaler.clocks import Stopwatch
 from kubestow.autoscaler.context import AutoscalingContext, Halt
 from kubestow.kube.client import decoder
@@ -43,6 +43,7 @@ async def evict(context: AutoscalingContext, pod: Pod, why: str) -> None:
     except TimeoutError:
         raise TooManyRequests(429, "TooManyRequests", "the eviction has not been granted") from None
     metrics.EVICTIONS.inc()
+    cluster_autoscaler_metrics.EVICTED_PODS.labels("succeeded").inc()
     context.event(pod, "ScaleDown", why)
 
 

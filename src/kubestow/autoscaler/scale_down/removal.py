@@ -17,7 +17,7 @@ from kubestow.api.node import Node
 from kubestow.api.node_group import NodeGroup
 from kubestow.api.pod import Pod
 from kubestow.api.pod_traits import AUTOSCALER
-from kubestow.autoscaler import metrics, shrink_rule
+from kubestow.autoscaler import cluster_autoscaler_metrics, metrics, shrink_rule
 from kubestow.autoscaler.clocks import Durations, Stopwatch
 from kubestow.autoscaler.context import AutoscalingContext, Halt
 from kubestow.autoscaler.groups.group_state import GroupState
@@ -215,7 +215,9 @@ class Removals:
         else:
             for name, each in going.items():
                 self._deleted = Stopwatch(self._context.clock)
-                metrics.SCALED_DOWN.labels(group.name, "underutilized" if each.occupied else "empty").inc()
+                cause = "underutilized" if each.occupied else "empty"
+                metrics.SCALED_DOWN.labels(group.name, cause).inc()
+                cluster_autoscaler_metrics.scaled_down(group, cause)
                 self._context.event(each.node, "ScaleDown", "deleted by the autoscaler")
                 reason = "ScaleDown" if each.occupied else "ScaleDownEmpty"
                 self._context.announce(group.declared, reason, f"Scale-down: node {name} removed")

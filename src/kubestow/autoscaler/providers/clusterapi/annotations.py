@@ -13,6 +13,7 @@ from kubestow.api.node import Node, NodeSpec, NodeStatus
 from kubestow.api.node_group import ARCH, DEFAULT_PLATFORM, OS, NodeTemplate
 from kubestow.api.quantity import quantity
 from kubestow.api.resources import CPU, MEMORY, PODS
+from kubestow.api.storage import AttachLimit, CSINode, CSINodeDriver, CSINodeSpec
 from kubestow.api.taints import Taint
 from kubestow.autoscaler.provider import GroupOptions
 from kubestow.autoscaler.providers.clusterapi.objects import InfrastructureStatus, Scalable
@@ -102,7 +103,8 @@ class Annotations:
         taints = tuple({(each.key, each.effect): each for each in given}.values())
         node = Node(ObjectMeta(labels=labels), NodeSpec(taints=taints), NodeStatus(capacity))
         slices = (_slice(driver, gpus),) if driver and gpus else ()
-        return NodeTemplate(node if CPU in capacity and MEMORY in capacity else None, resource_slices=slices)
+        csi_node = self._read(f"{_CAPACITY}csi-driver", _csi_node)
+        return NodeTemplate(node if CPU in capacity and MEMORY in capacity else None, None, slices, csi_node)
 
 
 def _is_copied(label: str) -> bool:
@@ -115,6 +117,13 @@ def _slice(driver: str, count: int) -> ResourceSlice:
         raise ValueError(f"annotation {_CAPACITY}gpu-count: a slice holds at most {_MOST_DEVICES} devices")
     devices = tuple(Device(f"gpu-{number}", {"type": DeviceAttribute(string="gpu")}) for number in range(count))
     return ResourceSlice(spec=ResourceSliceSpec(driver, devices=devices))
+
+
+def _csi_node(text: str) -> CSINode:
+    """As in Cluster Autoscaler, a limit of 0 is none."""
+    limits = {name: _count(limit) for name, limit in _pairs(text).items()}
+    drivers = (CSINodeDriver(name, AttachLimit(limit or None)) for name, limit in limits.items())
+    return CSINode(spec=CSINodeSpec(tuple(drivers)))
 
 
 def _count(text: str) -> int:

@@ -8,7 +8,7 @@ from kubestow.api.node_group import NodeGroup, NodeGroupSpec
 
 KARPENTER_POOL = "karpenter.sh/nodepool"
 
-_POOL_LABELS = (
+POOL_LABELS = (
     "cloud.google.com/gke-nodepool",
     "eks.amazonaws.com/nodegroup",
     "alpha.eksctl.io/nodegroup-name",
@@ -37,7 +37,7 @@ def with_inferred_groups(
     selecting = [group for group in declared if not group.provider]
     pools = set()
     for node in nodes:
-        key = next((key for key in _POOL_LABELS if node.labels.get(key)), None)
+        key = next((key for key in POOL_LABELS if node.labels.get(key)), None)
         if key and node.name not in listed and not any(group.owns(node) for group in selecting):
             pools.add((node.labels[key], key))
     groups = {group.name: group for group in declared}

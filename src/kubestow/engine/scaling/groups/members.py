@@ -63,7 +63,7 @@ def observe(
         Node(ObjectMeta(model.name, labels=labels), NodeSpec(taints=taints), status),
         unused(model.topology) if model.topology else None,
         tuple(ResourceSlice(spec=each.spec) for pool in gather(model.slices) for each in pool.slices),
-        _node_pods(peers, pods_by_node, cluster),
+        pods=_node_pods(peers, pods_by_node, cluster),
     )
     return Observed(common, peers, varying)
 

@@ -2,8 +2,8 @@
 
 import copy
 import dataclasses
-from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import timedelta
 from functools import cached_property
@@ -94,6 +94,12 @@ class NodeGroups:
     def without_pods(self, keys: Collection[str]) -> "NodeGroups":
         bound = {key: pod for key, pod in self._given.bound.items() if key not in keys}
         return NodeGroups(dataclasses.replace(self._given, bound=bound), self.options, self._state)
+
+    def with_headroom(self, counts: Mapping[str, int]) -> "NodeGroups":
+        """Each group may grow by no more than its count, and the others not at all."""
+        sizes = Counter(group.name for group in self.group_of.values())
+        most = {name: max(each.spec.min_size, sizes[name] + counts.get(name, 0)) for name, each in self.groups.items()}
+        return NodeGroups(self._given, self.options, dataclasses.replace(self._state, max_sizes=most))
 
     def template_of(self, node: NodeInfo) -> Template | None:
         group = self.group_of.get(node.name)

@@ -98,7 +98,7 @@ def make_template(
     if not members and STORAGE not in allocatable and (size := others.ephemeral_storage(labels.get(INSTANCE_TYPE, ""))):
         allocatable[STORAGE] = size
         borrowed.add(STORAGE)
-    if csi_node := lowest_limits(cluster.csi_nodes.get(each.name) for each in members):
+    if csi_node := lowest_limits(cluster.csi_nodes.get(each.name) for each in members) or hinted.csi_node:
         objects[CSI_NODE] = csi_node
     elif cluster.csi_nodes and (csi_node := others.csi_node(labels.get(INSTANCE_TYPE, ""))):
         objects[CSI_NODE] = csi_node
