@@ -28,7 +28,7 @@ def _model_pod(kind, size):
 
 _PODS = {(kind, size): _model_pod(kind, size) for kind in "ab" for size in CPUS}
 _OWNERS = [pod.metadata.controller for pod in _PODS.values()]
-_SETS = [Controller(ObjectMeta(each.name, "default"), kind=each.qualified_kind) for each in _OWNERS]
+_SETS = [Controller(ObjectMeta(each.name, namespace="default"), kind=each.qualified_kind) for each in _OWNERS]
 
 
 def node_of_kind(kind, name="", **spec):
