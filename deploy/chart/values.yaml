@@ -16,6 +16,20 @@ kubernetesVersion: ""
 # Fields of a KubeSchedulerConfiguration, for the scheduler and the autoscaler.
 schedulerConfig: {}
 
+# For the scheduler, the extender and the autoscaler: a drain takes one replica of each at a time.
+podDisruptionBudget: true
+
+monitoring:
+  # A Service for each role's metrics and probes, and the autoscaler's /status.
+  services: false
+  # These two need the Prometheus Operator's CRDs.
+  podMonitors: false
+  alerts: false
+  # A ConfigMap for Grafana's sidecar.
+  dashboard: false
+  # For the PodMonitors, the PrometheusRule and the dashboard, if your Prometheus selects them by label.
+  labels: {}
+
 kubelet:
   dir: /var/lib/kubelet
   # Lets agents read its flags and files. null: only before Kubernetes 1.33, where its /configz is closed to them.
@@ -25,6 +39,8 @@ agent:
   topology: true
   # Offering devices makes the agent privileged.
   devices: false
+  # Offer them by DRA, and not as a device plugin.
+  dra: false
   # The `resources` of a DeviceConfig.
   deviceConfig: []
   # Any of katalyst and crane.
@@ -43,6 +59,8 @@ agent:
 enforcer:
   enabled: false
   runtimeEndpoint: /run/containerd/containerd.sock
+  # Used where the runtime has NRI. Empty for never.
+  nriSocket: /var/run/nri/nri.sock
   args: []
   resources:
     requests: {cpu: 30m, memory: 80Mi}

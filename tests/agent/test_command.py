@@ -1,3 +1,4 @@
+import json
 import subprocess
 import sys
 
@@ -16,6 +17,7 @@ from tests.lab import ApiError, Client, Sandbox, free_port
         ("--no-topology --publish crane", "contradict"),
         ("--no-devices --device-config devices.yaml", "contradict"),
         ("--device-config absent.yaml", "absent.yaml: No such file"),
+        ("--dra --no-devices", "no devices to offer"),
         ("--zone-type nvidia.com/gpu", "RESOURCE=TYPE"),
         ("--node-name a,b", "cannot be the name of a Node"),
         ("--enforce-cpu-policy", "--runtime-endpoint"),
@@ -30,6 +32,19 @@ def test_bad_flags_are_rejected_before_anything_starts(arguments, message, monke
     result = CliRunner().invoke(main, ["agent", *arguments.split()])
     assert result.exit_code == 2
     assert message in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("name", "more", "field"),
+    [("a.io/b", {"annotations": {"a": "b"}}, "`annotations`"), ("a.io/" + "b" * 60, {}, "`name`")],
+)
+def test_what_dra_cannot_do_is_named(name, more, field, tmp_path):
+    resources = [{"name": name, "devices": [{"each": "/dev/a"} | more]}]
+    config = {"apiVersion": "kubestow.io/v1alpha1", "kind": "DeviceConfig", "resources": resources}
+    (file := tmp_path / "devices.json").write_text(json.dumps(config))
+    result = CliRunner().invoke(main, ["agent", "--dra", f"--device-config={file}", f"--kubeconfig={tmp_path}/none"])
+    assert result.exit_code == 2
+    assert f"{file}: {name}: " in result.stderr and field in result.stderr
 
 
 @pytest.mark.parametrize(

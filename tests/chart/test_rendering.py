@@ -7,6 +7,7 @@ import pytest
 import yaml
 from click.testing import CliRunner
 
+from kubestow.agent.devices import CONFIDENTIAL_COMPUTING
 from kubestow.cli import main
 from tests.agent.support import DEPLOY, documents
 from tests.chart.values import EVERYTHING
@@ -63,6 +64,14 @@ def test_an_agent_that_only_offers_devices_gets_no_token_and_no_rights():
     assert pods(objects)["kubestow-agent"]["automountServiceAccountToken"] is False
 
 
+@pytest.mark.parametrize(("args", "count"), [([], 4), (["--no-cc-devices"], 1)])
+def test_each_resource_that_is_offered_by_dra_has_a_class(args, count):
+    objects = render({"agent": EVERYTHING["agent"] | {"dra": True, "args": args}})
+    names = {each["spec"]["extendedResourceName"] for (kind, _), each in objects.items() if kind == "DeviceClass"}
+    assert len(names) == count
+    assert "example.com/zero" in names <= {"example.com/zero", *(each.name for each in CONFIDENTIAL_COMPUTING)}
+
+
 def test_every_role_takes_its_arguments_and_has_probes_and_requests():
     containers = [each for pod in pods(everything()).values() for each in pod["containers"]]
     assert len(containers) == 6
@@ -70,12 +79,12 @@ def test_every_role_takes_its_arguments_and_has_probes_and_requests():
         assert {"startupProbe", "livenessProbe", "readinessProbe"} <= each.keys()
         assert each["resources"]["requests"].keys() == {"cpu", "memory"}
         if "command" not in each:
-            role, *flags = each["args"]
-            main.get_command(None, role).make_context(role, flags)
+            role, command, flags = main.resolve_command(None, each["args"])
+            command.make_context(role, flags)
 
 
 def test_the_rights_are_those_of_the_plain_manifests_in_the_releases_namespace():
-    objects = everything()
+    objects = render(EVERYTHING | {"agent": EVERYTHING["agent"] | {"dra": True}})
     for plain in documents("*/rbac*.yaml"):
         if plain["kind"] != "Namespace":
             assert objects[plain["kind"], plain["metadata"]["name"]].get("rules") == plain.get("rules")
@@ -108,6 +117,7 @@ def test_kube_scheduler_is_configured_as_the_extender_asks(args):
         ({"agent": {"publish": ["crane"], "topology": False}}, "agent.publish needs agent.topology"),
         ({"agent": {"devices": True, "deviceConfig": [{"name": "a.b/c", "devices": [{"slot": 1}]}]}}, "slot"),
         ({"agent": EVERYTHING["agent"] | {"devices": False}}, "agent.deviceConfig needs agent.devices"),
+        ({"agent": {"dra": True}}, "agent.dra needs agent.devices"),
         ({"image": {"repository": ""}}, "image.repository is needed"),
         ({"autoscaler": {"enabled": True}}, "autoscaler.cloudProvider is needed"),
         ({"autoscaler": {"enabled": True, "cloudProvider": "externalgrpc"}}, "needs autoscaler.cloudSecret"),

@@ -2,13 +2,14 @@
 
 import asyncio
 import json
+from dataclasses import replace
 
 import pytest
 from click.testing import CliRunner
 
 from kubestow import InputError
 from kubestow.agent.cpuset import format_list
-from kubestow.agent.enforcement.enforcer import Enforcer
+from kubestow.agent.enforcement.enforcer import Enforcer, NewContainer
 from kubestow.agent.enforcement.runtime import RuntimeContainer, RuntimeFailure
 from kubestow.agent.enforcement.state import locked
 from kubestow.api.crane import Policy
@@ -30,10 +31,18 @@ class Rig:
     async def containers(self):
         return [RuntimeContainer(name, name, "main", True) for name in self.pods]
 
-    async def set_cpus(self, container, cpus):
+    async def set_cpuset(self, container, cpuset):
         if container.id in self.failing:
             raise RuntimeFailure("busy")
-        self.calls.append((container.id, format_list(cpus)))
+        self.calls.append((container.id, *map(format_list, filter(None, cpuset))))
+
+    def create(self, pod, pods):
+        """What NRI would be told: the new container's CPUs and memory nodes, and its neighbours' CPUs."""
+        name = pod.metadata.uid
+        new = NewContainer(name, name, "main", pod.metadata.annotations)
+        own, neighbours = asyncio.run(self.enforcer.adjust(new, pods))
+        self.pods += (name,)
+        return *map(format_list, own), {id: format_list(each.cpus) for id, each in neighbours.items()}
 
     def round(self, pods):
         self.calls.clear()
@@ -52,6 +61,33 @@ def test_neighbours_leave_first_and_nothing_is_done_or_said_twice(state):
     assert rig.round([A]) == [("web", "1-3,5-7"), ("a", "0,4")]
     assert rig.round([A, running("odd", "fast", 1, written="[")]) == []
     assert rig.events == ["CPUsAssigned", "InvalidCPUPolicy", "InvalidCPUPolicy"]
+
+
+def test_a_new_container_has_its_cpus_at_once_and_takes_them_from_neighbours_that_are_still_there(state):
+    rig = Rig(state, "web")
+    rig.round([])
+    assert rig.create(A, [A]) == ("0,4", "", {"web": "1-3,5-7"})
+    assert state.load().keys() == {"a"}
+    assert rig.round([A, B]) == [("web", "2-3,6-7")]
+    assert rig.create(B, [A, B]) == ("1,5", "", {})
+    assert rig.round([A, B]) == []
+    rig.enforcer.doubt_adjustments()
+    assert rig.round([A, B]) == [("a", "0,4"), ("b", "1,5")]
+
+
+def test_without_the_api_server_a_new_container_is_kept_off_exclusive_cpus(state):
+    rig = Rig(state, "a")
+    rig.round([A])
+    assert rig.create(B, None) == ("1-3,5-7", "", {})
+
+
+@pytest.mark.parametrize(("memory", "mems"), [({0, 1}, "1"), ({0, 1, 5}, "1,5"), ({0}, "")])
+def test_memory_is_bound_to_the_pods_zones_if_they_have_any_and_is_freed_with_them(state, memory, mems):
+    rig, far = Rig(state), running("far", "numa", node1=1)
+    rig.enforcer.refresh(replace(layout(2), memory_nodes=frozenset(memory)))
+    rig.enforcer.bind_memory()
+    assert rig.create(far, [far]) == ("4-7,12-15", mems, {})
+    assert rig.round([running("far", "none", 1)]) == [("far", "0-15", *[format_list(memory)] * bool(mems))]
 
 
 def test_a_pod_can_keep_off_reserved_cpus(state):

@@ -10,8 +10,8 @@ from kubestow.agent.cpuset import parse_list
 from kubestow.api import crane
 from tests.agent.support import GUARDED, start_agent, wait_until_equal, wait_until_ready
 from tests.cpu_policy.lab import annotated, events, install, result_of
-from tests.cpu_policy.support import PLUGIN, result, topology
-from tests.lab import KUBESTOW, Kubelet, objects, pinning, wait_for
+from tests.cpu_policy.support import PLUGIN, annotations, result, topology
+from tests.lab import KUBESTOW, Kubelet, objects, pinning, size, wait_for
 from tests.scheduler.support import NAME, node_of, start_extender, start_scheduler, wait_until_bound, wait_until_told
 
 REPORTING = ["sh", "-c", "trap exit TERM; while true; do grep Cpus_allowed_list /proc/self/status; sleep 0.3; done"]
@@ -76,7 +76,7 @@ def test_a_policy_takes_effect_survives_a_kill_and_can_be_undone(plane):
     reserved = {"reservedSystemCPUs": ",".join(map(str, online - own))}
     machine = Kubelet(plane, "real", configuration=GUARDED | reserved, containerd=True).start(wait=False)
     endpoint = f"--runtime-endpoint=unix://{machine.runtime.socket}"  # in the machine's private /run
-    flags = ["--enforce-cpu-policy", "--no-devices", "--no-topology", endpoint]
+    flags = ["--enforce-cpu-policy", "--no-devices", "--no-topology", "--nri-socket=", endpoint]
 
     here = {"schedulerName": NAME, "nodeSelector": {"kubernetes.io/hostname": "real"}}
 
@@ -133,6 +133,60 @@ def test_a_policy_takes_effect_survives_a_kill_and_can_be_undone(plane):
     machine.configure(GUARDED | pinning("none") | reserved)
     machine.start(wait=False)
     assert enforcer.wait() == 2 and "cpuManagerPolicy is static" in enforcer.output()
+
+
+def test_with_nri_a_container_is_on_its_cpus_from_its_first_command(plane):
+    online = parse_list(Path("/sys/devices/system/cpu/online").read_text())
+    if len(online) < 2:
+        pytest.skip("needs two CPUs")
+    api, own = plane.api, frozenset([max(online)])
+    reserved = {"reservedSystemCPUs": ",".join(map(str, online - own))}
+    machine = Kubelet(plane, "nri", configuration=GUARDED | reserved, containerd=True).start(wait=False)
+    flags = ["--enforce-cpu-policy", "--no-devices", "--no-topology", f"--runtime-endpoint={machine.runtime.socket}"]
+    enforcer = wait_until_ready(start_agent(machine, *flags, kubeconfig=plane.logins["enforcer"]))
+    [zone] = [each.name for each in Path(f"/sys/devices/system/cpu/cpu{max(own)}").glob("node*")]
+
+    def printed(name):
+        files = machine.path("/var/log/pods").glob(f"*_{name}_*/*/*.log")
+        return [parse_list(line.split()[-1]) for file in files for line in file.open() if line.endswith("\n")]
+
+    def first_line(name, command, *, exclusive):
+        pod = annotated(name, int(exclusive), command=command, nodeName="nri", restartPolicy="Never")
+        pod["metadata"]["annotations"] = annotations("exclusive", result=result(**{zone: 1})) if exclusive else {}
+        api.create(pod)
+        return enforcer.wait_for(lambda: printed(name), f"the output of {name}")[0]
+
+    def ended(name):
+        return any(
+            "terminated" in each["state"] for each in api.get("Pod", name)["status"].get("containerStatuses", ())
+        )
+
+    assert enforcer.http.metrics()["kubestow_agent_nri_connected"] == 1
+    assert first_line("bystander", REPORTING, exclusive=False) == online
+    seen = []
+    for number in range(size(2, 100)):
+        name = f"start-{number}"
+        seen.append(first_line(name, ["grep", "Cpus_allowed_list", "/proc/self/status"], exclusive=True))
+        wait_for(lambda name=name: ended(name))
+        api.delete("Pod", name)
+    assert seen == [own] * size(2, 100)
+
+    machine.runtime.process.restart()
+    enforcer.wait_for(lambda: enforcer.output().count("registered with the runtime's NRI") == 2)
+    assert first_line("owner", REPORTING, exclusive=True) == own
+    assert first_line("latecomer", REPORTING, exclusive=False) == online - own
+    wait_until_equal(lambda: printed("bystander")[-1], online - own)
+    [held] = machine.runtime.ctr("containers", "list", "-q", _of("owner")).stdout.split()
+    limits = json.loads(machine.runtime.ctr("containers", "info", held).stdout)["Spec"]["linux"]["resources"]["cpu"]
+    assert (limits["quota"], limits["shares"]) == (100_000, 1024)
+    assert int(zone.removeprefix("node")) in parse_list(limits["mems"])
+
+    machine.kill()
+    machine.path("/var/lib/kubelet/cpu_manager_state").unlink()
+    machine.configure(GUARDED | pinning("none") | reserved)
+    machine.start(wait=False)
+    assert enforcer.wait() == 2 and "cpuManagerPolicy is static" in enforcer.output()
+    assert "Traceback" not in enforcer.output()
 
 
 def _of(pod):

@@ -1,4 +1,4 @@
-{{- if .Values.agent.topology }}
+{{- if or .Values.agent.topology .Values.agent.dra }}
 {{- $it := dict "root" . "role" "agent" }}
 # RBAC cannot confine an account to one node. This also keeps the agents off the other roles' Leases.
 apiVersion: admissionregistration.k8s.io/v1
@@ -14,6 +14,10 @@ spec:
         apiVersions: ["*"]
         operations: [CREATE, UPDATE]
         resources: [noderesourcetopologies, customnoderesources, customnoderesources/status, leases]
+      - apiGroups: [resource.k8s.io]
+        apiVersions: ["*"]
+        operations: [CREATE, UPDATE, DELETE]
+        resources: [resourceslices]
   matchConditions:
     - name: agent
       expression: request.userInfo.username == "system:serviceaccount:{{ .Release.Namespace }}:kubestow-agent"
@@ -28,11 +32,16 @@ spec:
         object.metadata.name.matches("^kubestow-agent-[0-9a-f]{64}$") &&
         [object, oldObject].all(each,
           each == null || each.metadata.?ownerReferences[?0].?name.orValue("") == variables.node)
+    - name: ownsSlice
+      expression: >-
+        [object, oldObject].all(each,
+          each == null || each.spec.driver == "devices.kubestow.io" && each.spec.?nodeName.orValue("") == variables.node)
   validations:
     - expression: variables.node != ""
       reason: Forbidden
       message: an agent needs a token that is bound to its pod
     - expression: >-
+        request.resource.resource == "resourceslices" ? variables.ownsSlice :
         request.resource.resource != "leases" ? object.metadata.name == variables.node :
         size(variables.lease) <= 253 ? object.metadata.name == variables.lease : variables.ownsHashedLease
       reason: Forbidden

@@ -34,7 +34,11 @@ def _socket(ctx: click.Context, param: click.Parameter, value: str | None) -> Pa
 
 
 @click.command()
-@boolean_flag("--devices", default=True, help="Be a device plugin.")
+@boolean_flag("--devices", default=True, help="Offer devices, as a device plugin.")
+@boolean_flag("--dra", help="Offer them by DRA instead, as the driver devices.kubestow.io.")
+@click.option(
+    "--cdi-dir", type=FOLDER, default="/var/run/cdi", show_default=True, help="For --dra: the runtime's CDI files."
+)
 @boolean_flag("--cc-devices", default=True, help="Offer the vTPM, TDX and SEV-SNP devices.")
 @click.option("--device-config", type=FILE, help="A DeviceConfig with more devices to offer.")
 @boolean_flag("--topology", default=True, help="Publish the node's topology.")
@@ -91,6 +95,14 @@ def _socket(ctx: click.Context, param: click.Parameter, value: str | None) -> Pa
     "--runtime-endpoint", callback=_socket, metavar="SOCKET", help="For these two: the kubelet's container runtime."
 )
 @click.option(
+    "--nri-socket",
+    callback=_socket,
+    default="/var/run/nri/nri.sock",
+    show_default=True,
+    metavar="SOCKET",
+    help="That runtime's NRI, which is used if it is there. Empty for never.",
+)
+@click.option(
     "--default-cpu-policy",
     type=click.Choice(["none", "exclusive", "numa", "immovable"]),
     help="For pods that name none.  [default: none]",
@@ -103,6 +115,8 @@ def _socket(ctx: click.Context, param: click.Parameter, value: str | None) -> Pa
 def agent(
     *,
     devices: bool,
+    dra: bool,
+    cdi_dir: Path,
     cc_devices: bool,
     device_config: Path | None,
     topology: bool,
@@ -122,6 +136,7 @@ def agent(
     enforce_cpu_policy: bool,
     undo_cpu_policy: bool,
     runtime_endpoint: Path | None,
+    nri_socket: Path | None,
     default_cpu_policy: str | None,
     state_dir: Path,
     kubeconfig: str | None,
@@ -150,6 +165,8 @@ def agent(
         raise click.UsageError("--runtime-endpoint and --default-cpu-policy do nothing without --enforce-cpu-policy")
     built_in = CONFIDENTIAL_COMPUTING if devices and cc_devices else ()
     resources = {each.name: each for each in (*built_in, *(read_config(device_config) if device_config else ()))}
+    if dra and not resources:
+        raise click.UsageError("--dra has no devices to offer")
     if not (resources or topology or runtime_endpoint):
         raise click.UsageError("with no devices and no topology there is nothing to do")
     host = Host(
@@ -163,7 +180,13 @@ def agent(
     cluster = ClusterAccess(kubeconfig, context, node_name, namespace)
     # Each part is imported only if it runs, since the agent takes its memory on every node.
     parts: list[Role] = []
-    if resources:
+    if dra:
+        from kubestow.agent.dra import role as driver
+
+        if device_config:
+            driver.check(resources.values(), device_config)
+        parts.append(partial(driver.offer, host=host, cluster=cluster, resources=list(resources.values()), cdi=cdi_dir))
+    elif resources:
         from kubestow.agent.devices.role import offer
 
         parts.append(partial(offer, host=host, resources=list(resources.values())))
@@ -176,7 +199,9 @@ def agent(
         from kubestow.agent.enforcement import role as enforcement
         from kubestow.api.crane import Policy
 
-        settings = enforcement.Enforcement(runtime_endpoint, state_dir, Policy(default_cpu_policy or "none"))
+        settings = enforcement.Enforcement(
+            runtime_endpoint, state_dir, Policy(default_cpu_policy or "none"), nri_socket
+        )
         if undo_cpu_policy:
             click.echo(enforcement.undo(host, settings))
             return

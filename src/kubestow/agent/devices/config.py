@@ -102,6 +102,7 @@ CONFIDENTIAL_COMPUTING = (
     _confidential("intel.com/tdx", "/dev/tdx-guest", "/dev/tdx_guest"),
     _confidential("amd.com/sev-snp", "/dev/sev-guest"),
 )
+TRUSTED_ENVIRONMENTS = {"google.com/cc": "vtpm", "intel.com/tdx": "tdx", "amd.com/sev-snp": "sev-snp"}
 
 
 def read_config(path: Path) -> tuple[ResourceSpec, ...]:

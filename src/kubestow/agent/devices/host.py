@@ -63,6 +63,10 @@ class HostDevices(DevicePlugin):
             )
         return self._devices
 
+    def path_of(self, slot: str) -> str:
+        """The first device node of a device that a scan has found."""
+        return self._slots[slot].paths[0]
+
     async def allocate(self, ids: Sequence[str]) -> Allocation:
         self.scan()
         units: list[_Unit] = []

@@ -19,7 +19,13 @@ async def offer(probes: Probes, *, host: Host, resources: Sequence[ResourceSpec]
     async with asyncio.TaskGroup() as tasks:
         for resource in resources:
             plugin = HostDevices(resource, sys=host.sysfs)
-            runner = PluginRunner(plugin, host.plugins, pod_resources=PodResources(host.endpoints), metrics=metrics)
+            runner = PluginRunner(
+                plugin,
+                host.plugins,
+                kubelet_root=host.kubelet,
+                pod_resources=PodResources(host.endpoints),
+                metrics=metrics,
+            )
             probes.ready_when(resource.name, partial(_registered, runner))
             tasks.create_task(runner.run())
 

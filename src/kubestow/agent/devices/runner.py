@@ -10,6 +10,7 @@ from pathlib import Path
 from prometheus_client import CollectorRegistry, Counter, Gauge
 
 from kubestow.agent import rpc, sockets
+from kubestow.agent.devices.dra_names import use_by_driver
 from kubestow.agent.devices.plugin import DevicePlugin
 from kubestow.agent.devices.service import DevicePluginService
 from kubestow.agent.log_once import LogOnce
@@ -59,6 +60,7 @@ class PluginRunner:
         *,
         socket: str | None = None,
         kubelet_socket: str = "kubelet.sock",
+        kubelet_root: Path | None = None,
         pod_resources: PodResources | None = None,
         metrics: PluginMetrics | None = None,
         logger: logging.Logger | None = None,
@@ -69,7 +71,8 @@ class PluginRunner:
         self._socket = directory / (socket or _socket_name(plugin.resource, directory))
         self._kubelet = directory / kubelet_socket
         self._checkpoint = directory / DEVICE_FILE
-        self._pod_resources = pod_resources or PodResources([directory.parent / ENDPOINT])
+        self._root = kubelet_root or directory.parent
+        self._pod_resources = pod_resources or PodResources([self._root / ENDPOINT])
         self._interval = interval
         self._log = logging.LoggerAdapter(logger or logging.getLogger(__name__), {"resource": plugin.resource})
         self._log_once = LogOnce(self._log)
@@ -112,6 +115,8 @@ class PluginRunner:
             raise _Taken(f"another plugin listens on {self._socket}")
         if await self._known_to_kubelet():
             raise _Taken("the kubelet has healthy devices from another plugin")
+        if reason := await use_by_driver(self._root, self.plugin.resource, self._pod_resources):
+            raise _Taken(reason)
         service = DevicePluginService(self.plugin, self._log, self._devices.set, self._allocations.inc)
         async with rpc.serving(self._socket, service.methods()) as own:
             await self._register(service)

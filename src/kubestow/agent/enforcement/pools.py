@@ -35,12 +35,14 @@ class Layout:
     cores: Mapping[int, Sequence[Cpus]]
     """By NUMA node."""
     reserved: Cpus = frozenset()
+    memory_nodes: frozenset[int] = frozenset()
 
     @classmethod
     def of(cls, machine: Machine, config: KubeletConfig) -> "Layout":
         """CPUs that are reserved by amount come out of the lowest NUMA nodes, as in the published topology."""
         cores = {node.id: sorted(node.cores, key=min) for node in machine.numa_nodes}
-        return cls(cores, config.reserved_among(core for node in sorted(cores) for core in cores[node]))
+        reserved = config.reserved_among(core for node in sorted(cores) for core in cores[node])
+        return cls(cores, reserved, frozenset(node.id for node in machine.numa_nodes if node.memory))
 
     @cached_property
     def cpus(self) -> Cpus:
@@ -48,6 +50,11 @@ class Layout:
 
     def within(self, nodes: Iterable[int]) -> Cpus:
         return _union(core for node in nodes for core in self.cores.get(node, ()))
+
+    def memory_near(self, nodes: Iterable[int]) -> frozenset[int]:
+        """Empty if these have no memory. NUMA nodes without CPUs, such as a GPU's memory, are for everyone."""
+        near = self.memory_nodes.intersection(nodes)
+        return near and near | {node for node in self.memory_nodes if not self.cores.get(node)}
 
 
 @dataclass
@@ -61,11 +68,13 @@ class Pools:
     def shared(self) -> Cpus:
         return self.layout.cpus - _union(a.cpus for a in self.assignments.values() if a.policy is Policy.EXCLUSIVE)
 
+    def assignment_of(self, uid: str, container: str) -> Assignment | None:
+        assignment = self.assignments.get(uid)
+        return assignment if assignment and container in assignment.containers else None
+
     def cpus_of(self, uid: str, container: str, *, exclude_reserved: bool = False) -> Cpus:
         """Never empty: where a rule would leave nothing, the container has the shared pool."""
-        assignment = self.assignments.get(uid)
-        if assignment and container not in assignment.containers:
-            assignment = None
+        assignment = self.assignment_of(uid, container)
         if assignment and assignment.cpus:
             return assignment.cpus
         shared = self.shared

@@ -9,9 +9,10 @@ from pathlib import Path
 from typing import NoReturn
 
 from kubestow.agent import sockets
-from kubestow.agent.enforcement.enforcer import ASSIGNED, Enforcer, release_all
+from kubestow.agent.enforcement.enforcer import ASSIGNED, Adjustment, Enforcer, NewContainer, release_all
+from kubestow.agent.enforcement.nri import NriPlugin
 from kubestow.agent.enforcement.pools import Layout
-from kubestow.agent.enforcement.runtime import Runtime, RuntimeFailure
+from kubestow.agent.enforcement.runtime import Cpuset, Runtime, RuntimeFailure
 from kubestow.agent.enforcement.state import State, locked
 from kubestow.agent.log_once import LogOnce
 from kubestow.agent.own_node import OwnNode
@@ -21,7 +22,7 @@ from kubestow.agent.topology.checkpoints import CPU_FILE, read_checkpoints
 from kubestow.agent.topology.kubelet_config import ConfigSource, KubeletConfig
 from kubestow.agent.topology.pod_resources import Unavailable
 from kubestow.agent.topology.role import config_source
-from kubestow.api.crane import Policy
+from kubestow.api.crane import RESULT, Policy
 from kubestow.api.errors import InputError
 from kubestow.api.pod import Pod
 from kubestow.api.text import counted
@@ -34,11 +35,12 @@ from kubestow.kube.waiting import within
 
 log = logging.getLogger(__name__)
 
-# Not every runtime can tell when a container starts, and the pod's status tells a second later.
+# Without NRI, a runtime does not tell when a container starts, and the pod's status tells a second later.
 POLL_SECONDS = 0.2
 RETRY_SECONDS = 1
 REFRESH_SECONDS = 300
 _STUCK_SECONDS = 600
+_LATE_POD_SECONDS = 1  # of the two that NRI allows
 
 
 @dataclass(frozen=True)
@@ -46,6 +48,7 @@ class Enforcement:
     socket: Path
     state: Path
     default: Policy
+    nri: Path | None
 
 
 async def enforce(probes: Probes, *, host: Host, cluster: ClusterAccess, settings: Enforcement) -> None:
@@ -56,7 +59,7 @@ async def enforce(probes: Probes, *, host: Host, cluster: ClusterAccess, setting
         async with Client(log_in(cluster.kubeconfig, cluster.context), name="kubestow-enforcer") as client:
             own, events = OwnNode(client, cluster.node_name), Recorder(client, "kubestow-enforcer")
             loop = _EnforcementLoop(host, settings, state, own, config_source(client, own, host), events)
-            probes.ready_when("cpu policy", lambda: not loop.problems)
+            probes.ready_when("cpu policy", lambda: loop.ready)
             async with asyncio.TaskGroup() as tasks:
                 tasks.create_task(own.run())
                 tasks.create_task(events.run())
@@ -73,8 +76,9 @@ def undo(host: Host, settings: Enforcement) -> str:
         if policy != "none":
             state.clear()
             return "Forgot the assignments. The cpusets are the kubelet's now, and were left alone"
+        layout = _layout(host, KubeletConfig())
         try:
-            count = asyncio.run(release_all(Runtime(settings.socket), _layout(host, KubeletConfig()).cpus))
+            count = asyncio.run(release_all(Runtime(settings.socket), Cpuset(layout.cpus, layout.memory_nodes)))
         except RuntimeFailure as error:
             raise InputError(f"{error}. The assignments are kept") from None
         state.clear()
@@ -90,27 +94,69 @@ class _EnforcementLoop:
         self._enforcer: Enforcer | None = None
         self._kubelet: object = None
         self._refresh_due = 0.0
+        self._woken, self._pods_changed = asyncio.Event(), asyncio.Event()
+        self._nri = NriPlugin(settings.nri, self._adjust, self._nri_changed) if settings.nri else None
+        own.listeners += [self._woken.set, self._pods_changed.set]
         self.problems = ["starting"]
 
+    @property
+    def ready(self) -> bool:
+        return not self.problems and (not self._nri or self._nri.tried)
+
     async def run(self, beat: Callable[[], None]) -> NoReturn:
-        woken, log_once, own = asyncio.Event(), LogOnce(log), self._own
-        own.listeners.append(woken.set)
+        log_once, own, nri = LogOnce(log), self._own, self._nri
         await within(5, own.synced())
-        while True:
-            beat()
-            woken.clear()
-            problems = await self._follow_kubelet()
-            failures = (
-                await self._enforcer.reconcile(None if own.problem else list(own.pods())) if self._enforcer else []
-            )
-            self.problems = [*filter(None, [own.problem]), *problems, *failures]
-            log_once.update(self.problems)
-            await within(RETRY_SECONDS if failures or problems else POLL_SECONDS, woken.wait())
+        async with asyncio.TaskGroup() as tasks:
+            connection = None
+            while True:
+                beat()
+                self._woken.clear()
+                problems = await self._follow_kubelet()
+                if self._enforcer:
+                    if nri and not connection:
+                        connection = tasks.create_task(nri.run())
+                    problems += await self._reconcile(self._enforcer)
+                self.problems = [*filter(None, [own.problem]), *problems]
+                log_once.update(self.problems)
+                await within(self._pause(), self._woken.wait())
+
+    def _pause(self) -> float:
+        if self._nri and self._nri.connected:
+            return RETRY_SECONDS if self.problems else self._refresh_due - time.monotonic()
+        return RETRY_SECONDS if any(each != self._own.problem for each in self.problems) else POLL_SECONDS
+
+    async def _reconcile(self, enforcer: Enforcer) -> list[str]:
+        if self._nri and self._nri.connected:
+            enforcer.bind_memory()
+        return await enforcer.reconcile(self._pods())
+
+    def _pods(self) -> list[Pod] | None:
+        return None if self._own.problem else list(self._own.pods())
+
+    def _nri_changed(self) -> None:
+        if self._enforcer and self._nri and not self._nri.connected:
+            self._enforcer.doubt_adjustments()
+        self._woken.set()
+
+    async def _adjust(self, new: NewContainer) -> Adjustment | None:
+        self._woken.set()
+        restarted = self._kubelet_stamps() != self._kubelet
+        if not self._enforcer or (restarted and _checkpointed_policy(self._host) not in (None, "none")):
+            return None
+        if RESULT in new.annotations:
+            await within(_LATE_POD_SECONDS, self._arrival(new.pod))
+        self._enforcer.bind_memory()
+        return await self._enforcer.adjust(new, self._pods())
+
+    async def _arrival(self, uid: str) -> None:
+        """The kubelet may hear of a pod before the enforcer does."""
+        while not (self._own.problem or any(pod.metadata.uid == uid for pod in self._own.pods())):
+            self._pods_changed.clear()
+            await self._pods_changed.wait()
 
     async def _follow_kubelet(self) -> list[str]:
         """Its configuration changes only with a restart, which makes its sockets anew."""
-        host = self._host
-        kubelet = [sockets.stamp(path) for path in (host.kubelet / CPU_FILE, *host.endpoints)]
+        host, kubelet = self._host, self._kubelet_stamps()
         if kubelet == self._kubelet and time.monotonic() < self._refresh_due:
             return []
         _require_none_policy(_checkpointed_policy(host))
@@ -127,6 +173,9 @@ class _EnforcementLoop:
             self._enforcer = Enforcer(runtime, self._state, layout, self._settings.default, self._record_event)
         self._kubelet, self._refresh_due = kubelet, time.monotonic() + REFRESH_SECONDS
         return []
+
+    def _kubelet_stamps(self) -> object:
+        return [sockets.stamp(path) for path in (self._host.kubelet / CPU_FILE, *self._host.endpoints)]
 
     def _record_event(self, pod: Pod, reason: str, message: str) -> None:
         log.info("%s", message, extra={"pod": pod.key})

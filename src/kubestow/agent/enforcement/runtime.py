@@ -17,6 +17,12 @@ class RuntimeFailure(Exception):
     pass
 
 
+class Cpuset(NamedTuple):
+    cpus: frozenset[int]
+    mems: frozenset[int] = frozenset()
+    """The NUMA nodes that memory may come from. Empty leaves them as they are."""
+
+
 class RuntimeContainer(NamedTuple):
     id: str
     pod: str
@@ -42,11 +48,10 @@ class Runtime:
             if each.state != wire.CONTAINER_EXITED and _POD in each.labels
         ]
 
-    async def set_cpus(self, container: RuntimeContainer, cpus: frozenset[int]) -> None:
+    async def set_cpuset(self, container: RuntimeContainer, cpuset: Cpuset) -> None:
         """Limits that the request leaves out stay as they are."""
-        request = wire.UpdateContainerResourcesRequest(
-            container_id=container.id, linux=wire.LinuxContainerResources(cpuset_cpus=format_list(cpus))
-        )
+        linux = wire.LinuxContainerResources(cpuset_cpus=format_list(cpuset.cpus), cpuset_mems=format_list(cpuset.mems))
+        request = wire.UpdateContainerResourcesRequest(container_id=container.id, linux=linux)
         await self._call("UpdateContainerResources", request, wire.Empty)
 
     async def _call(self, method: str, request: Message, answer: type[rpc.Response]) -> rpc.Response:

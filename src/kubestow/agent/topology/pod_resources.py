@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from kubestow.agent import rpc, sockets
+from kubestow.agent.proto import dra_pb2
 from kubestow.agent.proto import kubelet_pb2 as wire
 from kubestow.agent.topology.holdings import Allocatable, Block, Holdings, Locations, MemoryByNode, PluginDeviceId
 
@@ -44,6 +45,12 @@ class PodResources:
             )
             for pod in (await self._call("List", wire.ListPodResourcesResponse)).pod_resources
         }
+
+    async def claimed_devices(self, driver: str) -> set[str]:
+        """The names of a DRA driver's devices that containers hold."""
+        pods = (await self._call("List", dra_pb2.ListedClaims)).pod_resources
+        claims = (claim for pod in pods for container in pod.containers for claim in container.dynamic_resources)
+        return {each.device_name for claim in claims for each in claim.claim_resources if each.driver_name == driver}
 
     async def _call(self, method: str, answer: type[rpc.Response]) -> rpc.Response:
         failures = []
