@@ -27,6 +27,7 @@ DEBIAN_13_PROGRAMS = {
     "containerd": ("containerd", "usr/bin"),
     "ctr": ("containerd", "usr/bin"),
     "ptp": ("containernetworking-plugins", "usr/lib/cni"),
+    "promtool": ("promtool", "usr/bin"),
 }
 
 # A process of its own keeps rattler's threads, and its event loop, away from the caller's.
@@ -84,8 +85,6 @@ def program(name, version=VERSION):
     if name in DEBIAN_13_PROGRAMS:
         package, folder = DEBIAN_13_PROGRAMS[name]
         return _from_debian_13(package) / folder / name
-    if name == "promtool":
-        return _from_conda_forge("prometheus", ["prometheus"]) / name
     if name == "busybox":
         return _from_debian("busybox-static", _static_busybox)
     if name.startswith("kube"):
