@@ -39,7 +39,7 @@ class Step(NamedTuple):
         """Container -> the NUMA nodes where the kubelet gave it something."""
         numa = {}
         for container, holds in self.step["holds"].items():
-            zones = {zone for zone, _, _ in _units(self.recording, holds)}
+            zones = {zone for zone, _, _ in units(self.recording, holds)}
             if zones := zones.union(*[block["numa"] for block in holds.get("memory", [])]):
                 numa[container] = sorted(zones)
         return numa
@@ -79,12 +79,12 @@ def node(recording, name):
 def topology(recording, name, holders, pod_holdings=False, cells=None):
     """The NodeResourceTopology while the pods of `holders` (UID -> step) run. `cells` are the kubelet's own groups."""
     kubelet, numa = recording["kubelet"], recording["machine"]["numa"]
-    capacity, allocatable = _sizes(recording)
+    capacity, allocatable = sizes(recording)
     free = {zone: Counter(amounts) for zone, amounts in allocatable.items()}
     holdings, groups = {}, {}
     for uid, step in holders.items():
         held = defaultdict(Counter)
-        for zone, resource, _ in {unit for holds in step["holds"].values() for unit in _units(recording, holds)}:
+        for zone, resource, _ in {unit for holds in step["holds"].values() for unit in units(recording, holds)}:
             held[zone][resource] += 1
             free[zone][resource] -= 1
         holdings[uid] = held
@@ -106,6 +106,7 @@ def topology(recording, name, holders, pod_holdings=False, cells=None):
         "cpuManagerPolicy": kubelet.get("cpuManagerPolicy", "none"),
         "memoryManagerPolicy": kubelet.get("memoryManagerPolicy", "None"),
         "threadsPerCore": len(numa[0]["cores"][0]),
+        "cpusPerUncoreCache": recording["machine"].get("cpusPerUncoreCache"),
     }
     for options in "topologyManagerPolicyOptions", "cpuManagerPolicyOptions":
         if kubelet.get(options):
@@ -156,7 +157,7 @@ def _attributes(values):
     return [{"name": name, "value": str(value)} for name, value in values.items() if value is not None]
 
 
-def _sizes(recording):
+def sizes(recording):
     """Capacity and allocatable of each NUMA node."""
     kubelet, machine = recording["kubelet"], recording["machine"]
     reserved_cpus = {int(cpu) for cpu in kubelet.get("reservedSystemCPUs", "").split(",") if cpu}
@@ -174,7 +175,7 @@ def _sizes(recording):
     return capacity, allocatable
 
 
-def _units(recording, holds):
+def units(recording, holds):
     """(NUMA id, resource, id) of each CPU and device that a container holds."""
     machine, cpus = recording["machine"], set(holds.get("cpus", ()))
     for zone in machine["numa"] if cpus else ():

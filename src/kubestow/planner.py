@@ -14,6 +14,7 @@ from kubestow.api.pod_traits import replacement_pod
 from kubestow.api.text import some
 from kubestow.engine.controllers.resource_quota import is_stored, warn_of_quotas
 from kubestow.engine.plan import plan
+from kubestow.engine.plan.pending_rejections import after_pending_rejections
 from kubestow.engine.plan.plan import Plan, all_warnings
 from kubestow.engine.scaling.down import scale_down
 from kubestow.engine.scaling.groups.node_groups import NodeGroups
@@ -22,6 +23,7 @@ from kubestow.engine.scheduling import capacity, explain
 from kubestow.engine.scheduling.explain import Explanation
 from kubestow.engine.scheduling.handle import Handle
 from kubestow.engine.scheduling.placer import queue_order
+from kubestow.engine.scheduling.rejected_pod import kubelet_rejection, newest_first, rejected_pod_of
 from kubestow.engine.snapshot import Snapshot
 
 T = TypeVar("T")
@@ -42,9 +44,10 @@ class Planner:
     """
 
     def __init__(self, cluster: Cluster, handle: Handle | None = None, options: ScalingOptions | None = None) -> None:
-        self.cluster = cluster
+        options = options or ScalingOptions(now=cluster.time or datetime.now(UTC))
+        self.cluster = cluster = after_pending_rejections(cluster, options.now)
         self._handle = handle or Handle()
-        self._node_groups = NodeGroups(cluster, options or ScalingOptions(now=cluster.time or datetime.now(UTC)))
+        self._node_groups = NodeGroups(cluster, options)
 
     def plan(
         self, *, repack: bool = False, scale_down: bool = False, nodes: bool = False, progress: Progress | None = None
@@ -60,21 +63,31 @@ class Planner:
         )
 
     def explain(self, *pods: str, progress: Progress | None = None) -> Answer[list[Explanation]]:
-        """Judge each pod, or else every pending one, alone. A running pod is judged as its replacement would be."""
-        chosen = [self.find_pod(key) for key in pods] or queue_order(filter(self.cluster.is_applied, self._waiting()))
+        """Judge each pod, or else every pending one, alone. A running pod is judged as its replacement would be.
+
+        So is a pod that a kubelet has rejected, which also stands for its workload.
+        """
+        chosen = [rejected_pod_of(self.cluster, key) or self.find_pod(key) for key in pods]
+        chosen = chosen or queue_order(filter(self.cluster.is_applied, self._waiting()))
         found: list[Explanation] = []
         with self._simulating() as handle:
             snapshot = handle.snapshot
             for pod in chosen:
+                rejection = kubelet_rejection(pod, snapshot) if pod.finished else None
                 with snapshot.trial():
-                    if pod.key in snapshot.pod_rows:
+                    if pod.key in snapshot.pod_rows and not rejection:
                         snapshot.remove_pod(pod.key)
                         pod = replacement_pod(pod)
-                    found.append(explain.explain(handle, snapshot.pod_info(pod)))
+                    found.append(explain.explain(handle, snapshot.pod_info(replacement_pod(pod) if rejection else pod)))
+                found[-1].kubelet_rejection = rejection
                 if progress:
                     progress(len(found))
             warn_of_quotas(snapshot, [pod for pod in chosen if not is_stored(pod) and pod.key in self.cluster.pending])
             return Answer(found, all_warnings(handle, ((each.pod.key, each.best, each.certainty) for each in found)))
+
+    def rejected_pods(self) -> list[Pod]:
+        """The pods that kubelets have rejected, newest first."""
+        return newest_first(self.cluster)
 
     def capacity(self, pod: str, *, progress: Progress | None = None) -> Answer[capacity.Capacity]:
         """How many copies of the pod fit beside what is running?"""
@@ -103,7 +116,9 @@ class Planner:
             raise InputError(f"several workloads are named {key}; name a pod, such as {choices}")
         if named:
             return named.popitem()[1]
-        known = list(dict.fromkeys([*(workload for _, workload in firsts), *pods]))
+        if rejected := rejected_pod_of(self.cluster, key):
+            return replacement_pod(rejected)
+        known = list(dict.fromkeys([*(workload for _, workload in firsts), *pods, *self.cluster.rejected]))
         elsewhere = [each for each in known if each.endswith(f"/{key.rpartition('/')[2]}")]
         close = elsewhere or difflib.get_close_matches(key, known[:5000])
         raise InputError(f"there is no pod {key} in the input" + (f"; did you mean {some(close)}?" if close else ""))

@@ -22,6 +22,7 @@ class Hardware:
     nodes: list[NumaNode]
     threads: int = 1
     distances: list[list[int]] | None = None  # By default 10 to itself, 12 within a socket, else 21.
+    cores_per_cache: int | None = None  # How many cores share a level 3 cache. By default there is no cache.
 
     @classmethod
     def uniform(cls, nodes=2, *, sockets=None, threads=1, distances=None, **each):
@@ -57,7 +58,7 @@ class Hardware:
         system = root / "sys/devices/system"
         for index in range(len(self.nodes)):
             for cpu in self.cpus(index):
-                (system / f"cpu/cpu{cpu}/cache").mkdir()
+                (system / f"cpu/cpu{cpu}/cache").mkdir(exist_ok=True)
                 (system / f"cpu/cpu{cpu}/node{index}").symlink_to(f"../../node/node{index}")
                 (system / f"node/node{index}/cpu{cpu}").symlink_to(f"../../cpu/cpu{cpu}")
         return ["/sys/devices/system", "/sys/kernel/mm", "/proc/meminfo", "/proc/cpuinfo"]
@@ -86,6 +87,16 @@ class Hardware:
             yield f"{topology}/core_id", cpu % self.cores
             yield f"{topology}/physical_package_id", self.socket(index)
             yield f"{topology}/thread_siblings_list", ",".join(map(str, self._siblings(cpu)))
+            if self.cores_per_cache:
+                yield from self._cache_files(cpu, index)
+
+    def _cache_files(self, cpu, index):
+        cache = cpu % self.cores // self.cores_per_cache
+        mask = sum(1 << each for each in self.cpus(index) if each % self.cores // self.cores_per_cache == cache)
+        files = {"id": cache, "level": 3, "type": "Unified", "size": "32768K"}
+        files["shared_cpu_map"] = f"{mask >> 32:08x},{mask & 0xFFFFFFFF:08x}"
+        for name, content in files.items():
+            yield f"sys/devices/system/cpu/cpu{cpu}/cache/index3/{name}", content
 
 
 def _meminfo(prefix, gib):

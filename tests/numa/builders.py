@@ -30,7 +30,9 @@ def topology(zones, policy="single-numa-node", scope=None, *, old=(), **more):
     """`zones` is a list, or a dict by NUMA id."""
     numbered = zones.items() if isinstance(zones, dict) else enumerate(zones)
     made = {
-        "attributes": attributes({"topologyManagerPolicy": policy, "topologyManagerScope": scope, **more}),
+        "attributes": attributes(
+            {"topologyManagerPolicy": policy, "topologyManagerScope": scope, "threadsPerCore": 1, **more}
+        ),
         "topologyPolicies": old,
         "zones": [{"name": f"node-{numa_id}"} | each for numa_id, each in numbered],
     }

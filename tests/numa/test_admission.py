@@ -14,7 +14,7 @@ NEAR = [zone(gpu=1, costs=row) for row in ([10, 30, 12], [30, 10, 30], [12, 30, 
     ("how", "alignable"),
     [
         ({"apps": [BURSTABLE]}, None),
-        ({"cpu": 4, "spec": POD_LEVEL}, None),
+        ({"cpu": 4, "spec": POD_LEVEL}, False),
         ({"cpu": 4, "gpu": 1, "spec": POD_LEVEL}, True),
         ({"cpu": "1500m"}, False),
         ({"cpu": 2}, True),
@@ -163,5 +163,5 @@ class TestLeavingFromUnknownNumaNodes:
         assert verdict(after, pod_request(memory="8Gi")) == (True, "exact")
 
     def test_frees_nothing_surely_when_the_report_does_not_show_the_pods(self):
-        before = numa_state([zone(cpu=(8, 6))], pods=[pod("a", cpu=2), pod("b", cpu=2)])
-        assert free(release(before, pod_request(cpu=2), None)) == [(6, 8)]
+        before = read_topology(topology([zone(cpu=(8, 6))]), node(), [pod("a", cpu=2), pod("b", cpu=2)]).state
+        assert free(release(before, pod_request(cpu=2), None)) == [(4, 8)]

@@ -40,7 +40,9 @@ def admitted_in_order(state, order):
     st.lists(pod_requests, min_size=1, max_size=3),
 )
 def test_a_bind_is_safe_exactly_if_every_order_admits_all(free, policy, scope, pods):
-    report = topology("n", [cpus for cpus, _ in free], cpus=16, policy=policy, topologyManagerScope=scope)
+    report = topology(
+        "n", [cpus for cpus, _ in free], cpus=16, policy=policy, topologyManagerScope=scope, threadsPerCore="1"
+    )
     for zone, (_, gpus) in zip(report["zones"], free, strict=True):
         zone["resources"].append({"name": GPU, "capacity": "4", "allocatable": "4", "available": str(gpus)})
     state = read_topology(convert(report, NodeResourceTopology), Node(), []).state

@@ -99,10 +99,10 @@ def has_broken_group(step):
     return any(step.step["cells"][zone] != block["numa"] for block in blocks for zone in block["numa"])
 
 
-def record(cluster, seed, pods):
+def record(cluster, seed, pods, make_machine=random_machine):
     """One machine's history, in the format of the recordings."""
     dice = random.Random(seed)
-    hardware, settings, devices = random_machine(dice, POLICIES[seed % len(POLICIES)])
+    hardware, settings, devices = make_machine(dice, POLICIES[seed % len(POLICIES)])
     kubelet = Kubelet(cluster, f"m{seed}", hardware, settings).start()
     for resource, listed in devices.items():
         plugin = kubelet.device_plugin(resource, {device["id"]: device["numa"] for device in listed})
@@ -144,6 +144,8 @@ def record(cluster, seed, pods):
         for zone, node in enumerate(hardware.nodes)
     ]
     machine = {"numa": numa, "devices": devices}
+    if hardware.cores_per_cache:
+        machine["cpusPerUncoreCache"] = hardware.cores_per_cache * hardware.threads
     return {"machine": machine, "kubelet": settings, "steps": steps} | {
         k: status[k] for k in ("capacity", "allocatable")
     }
@@ -164,11 +166,15 @@ def compare(recordings):
     return tally
 
 
-@pytest.mark.parametrize("batch", range(size(1, 10)))
-def test_fresh_verdicts_agree_with_the_kubelet(cluster, batch, tmp_path):
+def add_runtime_class(cluster):
     overhead = {"podFixed": {"cpu": "1", "memory": "1Gi"}}
     heavy = {"apiVersion": "node.k8s.io/v1", "kind": "RuntimeClass", "handler": "heavy", "overhead": overhead}
     cluster.api.create(heavy | {"metadata": {"name": "heavy"}})
+
+
+@pytest.mark.parametrize("batch", range(size(1, 10)))
+def test_fresh_verdicts_agree_with_the_kubelet(cluster, batch, tmp_path):
+    add_runtime_class(cluster)
     machines, pods = size((4, 10), (8, 40))
     with ThreadPoolExecutor(machines) as threads:
         seeds = range(batch * machines, (batch + 1) * machines)

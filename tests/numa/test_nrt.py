@@ -77,16 +77,20 @@ def test_an_unusable_object_gives_no_state_and_says_why(zones, settings, words):
         (TWO, {"threadsPerCore": "two"}, "threadsPerCore 'two'"),
         (TWO, {"podHoldings": "{"}, "podHoldings is ignored"),
         (TWO, {"podHoldings": '{"old": {"7": {"cpu": "1"}}}'}, "no zone"),
-        (TWO, {"podHoldings": '{"old": {"0": {"cpu": "1"}}}'}, "more than the zones have in use"),
         (TWO, {FINGERPRINT: "pfp0v002abc"}, "unknown version"),
         ([zone("1", memory="1Gi")], {}, "memoryGroup '1'"),
         ([zone(cpu=(4, 5))], {}, "available cpu"),
     ],
 )
 def test_what_is_ignored_is_named(zones, settings, words):
-    parsed = read(zones, [OLD], **settings)
+    parsed = read(zones, **settings)
     assert parsed.state
     assert [words in warning for warning in parsed.warnings] == [True]
+
+
+def test_holdings_beyond_what_is_in_use_are_ignored():
+    parsed = read([zone(cpu=(8, 6))], [OLD], podHoldings='{"old": {"0": {"cpu": "3"}}}')
+    assert parsed.warnings == ["podHoldings is ignored: its pods hold more than the zones have in use"]
 
 
 def test_huge_pages_that_no_zone_lists_are_named():
@@ -110,8 +114,15 @@ def test_no_attribute_breaks_parsing(attributes, group):
 
 
 def test_without_holdings_or_fingerprint_the_report_covers_every_pod():
-    parsed = read(ONE_USED, [OLD, NEW])
+    parsed = read(ONE_USED, [OLD])
     assert (free(parsed.state), parsed.holdings) == ([(6, 6), (8, 8)], {})
+
+
+def test_what_running_pods_hold_beyond_the_report_may_be_anywhere():
+    parsed = read(ONE_USED, [OLD, NEW])
+    assert free(parsed.state) == [(2, 6), (4, 8)]
+    assert [zone.resources["cpu"].free for zone in parsed.state.zones] == [2000, 8000]
+    assert ["is not believed" in warning for warning in parsed.warnings] == [True]
 
 
 def test_pods_missing_from_the_holdings_are_charged_on_top_and_listed_ones_leave_exactly():

@@ -41,6 +41,8 @@ class Machine:
     numa_nodes: tuple[NumaNode, ...] = ()
     devices: tuple[PciDevice, ...] = ()
     warnings: tuple[str, ...] = ()
+    cpus_per_uncore_cache: int | None = None
+    """How many CPUs share the first CPU's level 3 cache, if that is less than its NUMA node."""
 
     @property
     def threads_per_core(self) -> int:

@@ -54,7 +54,7 @@ def read_machine(sys: Path = SYS) -> Machine:
         nodes.append(_numa_node(system, node, folder, cpus, list(folders), warnings))
     if unclaimed:
         warnings.append(f"CPUs {format_list(unclaimed)} are in no NUMA node")
-    return Machine(tuple(nodes), _pci_devices(sys, nodes), tuple(warnings))
+    return Machine(tuple(nodes), _pci_devices(sys, nodes), tuple(warnings), _cpus_per_uncore_cache(system, nodes))
 
 
 def numa_node_of(device: os.stat_result, sys: Path = SYS) -> int | None:
@@ -134,6 +134,15 @@ def _numa_node(
         huge_pages=_huge_pages(folder / "hugepages"),
         distances=distances,
     )
+
+
+def _cpus_per_uncore_cache(system: Path, nodes: Sequence[NumaNode]) -> int | None:
+    cpus = next((node.cpus for node in nodes if node.cores), frozenset())
+    for folder in _numbered(system / f"cpu/cpu{min(cpus, default=0)}/cache", "index").values():
+        if _read(folder / "level", str) == "3":
+            sharing = (_read_cpus(folder, "shared_cpu_list", "shared_cpu_map") or frozenset()) & cpus
+            return len(sharing) if sharing and sharing < cpus else None
+    return None
 
 
 def _total_memory(meminfo: str) -> int | None:

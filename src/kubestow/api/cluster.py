@@ -36,7 +36,7 @@ _REPLICATING = frozenset(kind.name for kind in (REPLICA_SET, REPLICATION_CONTROL
 
 @dataclass(kw_only=True)
 class Cluster:
-    """Each map is by `Object.key`, in input order. Finished pods are left out."""
+    """Each map is by `Object.key`, in input order. Finished pods are left out, but for `rejected`."""
 
     nodes: dict[str, Node] = field(default_factory=dict)
     topologies: dict[str, NodeResourceTopology] = field(default_factory=dict)
@@ -44,6 +44,8 @@ class Cluster:
 
     bound: dict[str, Pod] = field(default_factory=dict)
     pending: dict[str, Pod] = field(default_factory=dict)
+    rejected: dict[str, Pod] = field(default_factory=dict)
+    """The failed pods that a kubelet did not admit."""
     daemon_sets: dict[str, DaemonSet] = field(default_factory=dict)
     controllers: dict[str, Controller] = field(default_factory=dict)
     workload_owners: dict[str, OwnerReference] = field(default_factory=dict)

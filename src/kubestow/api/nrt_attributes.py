@@ -8,6 +8,8 @@ CPU_MANAGER_POLICY = "cpuManagerPolicy"
 CPU_MANAGER_POLICY_OPTIONS = "cpuManagerPolicyOptions"
 MEMORY_MANAGER_POLICY = "memoryManagerPolicy"
 THREADS_PER_CORE = "threadsPerCore"
+CPUS_PER_UNCORE_CACHE = "cpusPerUncoreCache"
+POD_LEVEL_RESOURCE_MANAGERS = "podLevelResourceManagers"
 UNLOCATED_RESOURCES = "unlocatedResources"
 POD_HOLDINGS = "podHoldings"
 

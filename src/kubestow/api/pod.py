@@ -189,6 +189,7 @@ class ExtendedResourceClaimStatus(Struct, frozen=True):
 class PodStatus(Struct, frozen=True):
     phase: str = ""
     reason: str = ""
+    message: str = ""
     conditions: tuple[Condition, ...] = ()
     nominated_node_name: str = ""
     start_time: Time | None = None

@@ -15,6 +15,9 @@ def explain(pods: tuple[str, ...], **values: Any) -> None:
     """Show which nodes are feasible for a pod, why the others reject it, and what would help.
 
     Each pod is evaluated alone, against the unchanged cluster. Exits with 1 if some pod fits no node.
+
+    Of a pod that a kubelet has rejected, it also shows the reason and that node's numbers. Without --pod, it lists
+    such pods.
     """
     flags = PlannerFlags.of(values)
     planner = flags.planner()
@@ -23,9 +26,10 @@ def explain(pods: tuple[str, ...], **values: Any) -> None:
 
     with progress_bar("Filtering", len(pods or planner.cluster.pending)) as progress:
         answer = planner.explain(*map(flags.pod_key, pods), progress=progress)
+    rejected = [] if pods else planner.rejected_pods()
     flags.print_result(
-        lambda: explain_document(answer.result, answer.warnings),
-        lambda page: show_explanations(page, answer.result, wide=flags.wide),
+        lambda: explain_document(answer.result, answer.warnings, rejected),
+        lambda page: show_explanations(page, answer.result, rejected, wide=flags.wide),
         answer.warnings,
     )
     flags.exit(all(each.feasible for each in answer.result), (each.certainty for each in answer.result))

@@ -10,6 +10,7 @@ from kubestow.api import kinds
 from kubestow.api.cluster import Cluster
 from kubestow.api.daemons import DaemonSet
 from kubestow.api.kind import Kind
+from kubestow.api.kubelet_rejection import is_rejected
 from kubestow.api.meta import Object
 from kubestow.api.node import Node
 from kubestow.api.policy import Controller
@@ -155,6 +156,8 @@ class LiveCache:
             elif kind.field or kind not in kinds.BUILT_IN:
                 cluster.objects(kind).update(self._tables[kind])
         for key, pod in self.objects(kinds.POD).items():
+            if is_rejected(pod):
+                cluster.rejected[key] = pod
             if pod.finished:
                 continue
             if pod.spec.node_name:

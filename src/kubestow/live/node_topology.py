@@ -26,6 +26,7 @@ from dataclasses import dataclass
 from enum import IntEnum
 from typing import NamedTuple
 
+from kubestow.api.kubelet_rejection import lacked_resources
 from kubestow.api.node import Node
 from kubestow.api.pod import Pod
 from kubestow.api.resources import MEMORY
@@ -33,12 +34,11 @@ from kubestow.api.topology import NodeResourceTopology
 from kubestow.engine.numa import Holding, PodRequest, TopologyState, charge, read_topology, release
 from kubestow.engine.numa.admission import managed
 from kubestow.engine.numa.in_flight import InFlight
+from kubestow.engine.numa.managers import Reason
 from kubestow.engine.numa.nrt_state import Coverage, fingerprinted, has_fingerprint, read_covering, read_listed
 from kubestow.engine.numa.state import NumaLayout
 from kubestow.live.pod_tracker import PodTracker, TrackedState
 from kubestow.live.report_tracker import ReportState, ReportTracker
-
-NUMA_REJECTIONS = ("TopologyAffinityError", "SMTAlignmentError", "UnexpectedAdmissionError")
 
 
 @dataclass(frozen=True)
@@ -70,14 +70,6 @@ class BindGate(NamedTuple):
 
     def applies_to(self, pod_request: PodRequest) -> bool:
         return bool(managed(self.layout, pod_request).containers) if self.layout else pod_request.alignable
-
-
-def rejection_reason(pod: Pod) -> str | None:
-    """The reason, if the kubelet rejected the pod."""
-    reason = pod.status.reason
-    return (
-        reason if pod.status.phase == "Failed" and (reason in NUMA_REJECTIONS or reason.startswith("OutOf")) else None
-    )
 
 
 class NodeTopology:
@@ -116,7 +108,9 @@ class NodeTopology:
     def put(self, pod: Pod, now: float) -> None:
         if pod.finished:
             self.pods[pod.metadata.uid] = pod
-            self.tracker.end(pod, now, admitted=not rejection_reason(pod))
+            self.tracker.end(pod, now, admitted=not lacked_resources(pod))
+            if pod.status.reason == Reason.SMT:
+                self.report.unmatch()  # the pod shows an option of the kubelet that the report may lack
         else:
             self.tracker.update(pod, now)
 

@@ -18,6 +18,7 @@ from kubestow.api.node import Node
 from kubestow.api.topology import NodeResourceTopology
 from kubestow.engine.numa import NumaState, PodRequest, TopologyState, read_topology
 from kubestow.engine.numa.admission import managed
+from kubestow.engine.numa.nrt_settings import facts_of
 from kubestow.engine.numa.nrt_state import Coverage
 from kubestow.engine.numa.state import NumaLayout
 
@@ -26,7 +27,7 @@ NO_TOPOLOGY = TopologyState(None, {}, [])
 
 class ReportState(StrEnum):
     UNPARSED = auto()
-    """The report, or the node's allocatable resources, changed since it was parsed."""
+    """The report, or the node's devices or version, changed since it was parsed."""
     MISSING = auto()
     """There is no report, or it does not tell how the kubelet decides."""
     UNMATCHED = auto()
@@ -50,7 +51,7 @@ class ReportTracker:
     # Transitions
 
     def set_node(self, node: Node | None) -> None:
-        if not (node and self.node and node.allocatable == self.node.allocatable):
+        if not (node and self.node and facts_of(node) == facts_of(self.node)):
             self.state, self.parsed = ReportState.UNPARSED, NO_TOPOLOGY
         self.node = node
 
@@ -98,4 +99,7 @@ class ReportTracker:
 
 
 def _configuration(numa_state: NumaState) -> object:
-    return numa_state.layout, [account.allocatable for _, account in numa_state.accounts]
+    layout = numa_state.layout
+    if not layout.complete:  # these come from rejected pods, not from the report
+        layout = layout.replace(threads=1, full_pcpus_only=False)
+    return layout, [account.allocatable for _, account in numa_state.accounts]

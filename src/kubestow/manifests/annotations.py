@@ -3,6 +3,7 @@
 from operator import is_
 from typing import Any, TypeVar
 
+from kubestow.api.device_resources import NFD_EXTENDED_RESOURCES
 from kubestow.api.gangs import declarations
 from kubestow.api.meta import Object, ObjectMeta, Struct
 from kubestow.api.pod import Pod
@@ -34,7 +35,7 @@ KEPT_BY_FIRST_RELEASE = frozenset(
 )
 """What a snapshot file kept if its header does not say. Never change it: add new keys to KEPT."""
 
-KEPT = KEPT_BY_FIRST_RELEASE.union(plugins.ANNOTATIONS, declarations.ANNOTATIONS)
+KEPT = KEPT_BY_FIRST_RELEASE.union([NFD_EXTENDED_RESOURCES], plugins.ANNOTATIONS, declarations.ANNOTATIONS)
 
 
 def kept(annotations: dict[str, str], keys: frozenset[str] = KEPT) -> dict[str, str]:

@@ -16,6 +16,7 @@ from kubestow.engine.scheduling.capacity import Capacity
 from kubestow.engine.scheduling.diagnosis import Obstacle
 from kubestow.engine.scheduling.explain import Explanation
 from kubestow.engine.scheduling.placer import Placement
+from kubestow.report.rejected_pods import rejected_pod_document, rejection_document
 
 if TYPE_CHECKING:
     from kubestow.engine.controllers.rollouts import RolloutResult
@@ -69,7 +70,9 @@ def plan_document(plan: Plan) -> OutputDocument:
     return document | {"warnings": plan.warnings}
 
 
-def explain_document(explanations: Iterable[Explanation], warnings: list[str]) -> OutputDocument:
+def explain_document(
+    explanations: Iterable[Explanation], warnings: list[str], rejected: Iterable[Pod] = ()
+) -> OutputDocument:
     pods = [
         _name(each.pod)
         | {
@@ -85,11 +88,12 @@ def explain_document(explanations: Iterable[Explanation], warnings: list[str]) -
             "advice": each.failure.advice if each.failure else [],
             "nominatedNode": each.nominated_node,
             "victims": list(map(_name, each.victims)),
+            "kubeletRejection": each.kubelet_rejection and rejection_document(each.kubelet_rejection),
         }
         | each.results
         for each in explanations
     ]
-    return {"pods": pods, "warnings": warnings}
+    return {"pods": pods, "rejectedPods": list(map(rejected_pod_document, rejected)), "warnings": warnings}
 
 
 def capacity_document(found: Capacity, warnings: list[str]) -> OutputDocument:

@@ -2,23 +2,28 @@
 
 from collections import defaultdict
 
+from kubestow.api.pod import Pod
 from kubestow.api.pod_traits import equivalence_key
 from kubestow.api.text import counted, some
 from kubestow.engine.plugins import ANNOTATIONS
 from kubestow.engine.scheduling.capacity import Capacity
 from kubestow.engine.scheduling.explain import Explanation
 from kubestow.report import phrases
+from kubestow.report.rejected_pods import show_rejected_pods, show_rejection
 from kubestow.report.table import Cell, TextPage
 
 _BEST_NODES = 10
 
 
-def show_explanations(page: TextPage, explanations: list[Explanation], *, wide: bool) -> None:
-    alike: defaultdict[bytes, list[Explanation]] = defaultdict(list)
+def show_explanations(page: TextPage, explanations: list[Explanation], rejected: list[Pod], *, wide: bool) -> None:
+    alike: defaultdict[bytes | str, list[Explanation]] = defaultdict(list)
     for each in explanations:
-        alike[equivalence_key(each.pod, ANNOTATIONS)].append(each)
+        alike[each.pod.key if each.kubelet_rejection else equivalence_key(each.pod, ANNOTATIONS)].append(each)
     for first, *others in alike.values():
         name = first.pod.key + (f" (and {len(others):,} alike)" if others else "")
+        if first.kubelet_rejection:
+            show_rejection(page, first.kubelet_rejection)
+            name = f"Now a pod like {first.pod.key}"
         if first.failure:
             page.heading(f"{name} fits no node", "red")
             page.line(first.failure.message, indent=2)
@@ -40,6 +45,7 @@ def show_explanations(page: TextPage, explanations: list[Explanation], *, wide: 
             page.table(["NODE", "REASONS"], [[node, ", ".join(why)] for node, why in first.rejected.items()], indent=2)
     if not explanations:
         page.line("No pods are waiting.")
+    show_rejected_pods(page, rejected, wide=wide)
 
 
 def _show_scores(page: TextPage, explanation: Explanation, wide: bool) -> None:

@@ -6,13 +6,13 @@ import time
 from contextlib import suppress
 
 from kubestow.api import kinds
+from kubestow.api.kubelet_rejection import NUMA_REJECTIONS, lacked_resources
 from kubestow.api.pod import Pod
 from kubestow.engine.numa import admit, pod_request_of
 from kubestow.kube.backoff import Backoff
 from kubestow.kube.client import Client
 from kubestow.kube.errors import KubeError, NotFound
 from kubestow.live import Change, LiveCache
-from kubestow.live.node_topology import NUMA_REJECTIONS, rejection_reason
 from kubestow.live.scheduler_cache import SchedulerCache
 from kubestow.scheduler import metrics
 from kubestow.scheduler.lock import CacheLock
@@ -39,12 +39,8 @@ class KubeletRejections:
     def observe(self, changes: list[Change]) -> None:
         """The cache has applied these changes, and the caller holds the lock."""
         for _, old, new in changes:
-            if (
-                isinstance(new, Pod)
-                and not (isinstance(old, Pod) and old.finished)
-                and (reason := rejection_reason(new))
-            ):
-                self._rejected(new, reason)
+            if isinstance(new, Pod) and not (isinstance(old, Pod) and old.finished) and lacked_resources(new):
+                self._rejected(new, new.status.reason)
 
     def _rejected(self, pod: Pod, reason: str) -> None:
         snapshot, ours, node = self._cache.snapshot, pod.metadata.uid in self._ours, pod.spec.node_name

@@ -25,6 +25,7 @@ def effective_policy(
         memory=checkpoints.memory.policy if checkpoints.memory else memory,
         topology_options=config.topology_manager_policy_options if config else {},
         cpu_options=config.cpu_manager_policy_options if config else {},
+        pod_level=bool(config and config.feature_gates.get("PodLevelResourceManagers")),
     )
 
 

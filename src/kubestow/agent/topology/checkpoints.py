@@ -3,6 +3,8 @@
 They are keyed by pod UID and include init containers. They also keep ended and rejected pods until the next
 admission, so whoever reads them must know which pods are alive.
 
+From 1.37 the content of the first two is JSON in the string `data`, and the older fields beside it may lack some of it.
+
 Their formats are in pkg/kubelet/cm of Kubernetes: cpumanager/state/checkpoint.go, memorymanager/state/checkpoint.go
 and devicemanager/checkpoint/checkpoint.go.
 """
@@ -96,15 +98,30 @@ def read_checkpoints(directory: Path, plugin_directory: Path) -> Checkpoints:
     )
 
 
+class _Envelope(Struct, frozen=True):
+    data: str = ""
+
+
+def _authoritative(text: bytes) -> bytes | str:
+    return msgspec.json.decode(text, type=_Envelope).data or text
+
+
+class _PodCpus(Struct, frozen=True):
+    cpu_set: str = ""
+
+
 class _CpuFile(Struct, frozen=True):
     policy_name: str
     default_cpu_set: str
     entries: dict[str, dict[str, str]] | None = None
+    pod_entries: dict[str, _PodCpus] | None = None
 
 
 def _cpu(text: bytes) -> CpuManagerState:
-    file = msgspec.json.decode(text, type=_CpuFile)
+    file = msgspec.json.decode(_authoritative(text), type=_CpuFile)
     pods = {uid: parse_list(",".join(filter(None, sets.values()))) for uid, sets in (file.entries or {}).items()}
+    for uid, entry in (file.pod_entries or {}).items():
+        pods[uid] = parse_list(entry.cpu_set) | pods.get(uid, frozenset())
     return CpuManagerState(file.policy_name, parse_list(file.default_cpu_set), pods)
 
 
@@ -124,27 +141,34 @@ class _CheckpointBlock(Struct, frozen=True):
     size: int
 
 
+class _PodMemory(Struct, frozen=True):
+    memory_blocks: list[_CheckpointBlock] | None = None
+
+
 class _MemoryFile(Struct, frozen=True):
     policy_name: str
     machine_state: dict[int, _MemoryNode] | None
     entries: dict[str, dict[str, list[_CheckpointBlock] | None]] | None = None
+    pod_entries: dict[str, _PodMemory] | None = None
 
 
 def _memory(text: bytes) -> MemoryManagerState:
-    file = msgspec.json.decode(text, type=_MemoryFile)
+    file = msgspec.json.decode(_authoritative(text), type=_MemoryFile)
     nodes = (file.machine_state or {}).items()
+    blocks = {
+        uid: [block for held in containers.values() for block in held or ()]
+        for uid, containers in (file.entries or {}).items()
+    }
+    # The containers of a pod with blocks of its own only divide those up.
+    blocks |= {uid: entry.memory_blocks for uid, entry in (file.pod_entries or {}).items() if entry.memory_blocks}
     return MemoryManagerState(
         policy=file.policy_name,
         allocatable={id: {name: table.allocatable for name, table in node.memory_map.items()} for id, node in nodes},
         used={id: {name: table.reserved for name, table in node.memory_map.items()} for id, node in nodes},
         groups={id: tuple(sorted(node.cells)) for id, node in nodes},
         pods={
-            uid: tuple(
-                Block(block.type, block.size, tuple(sorted(block.numa_affinity)))
-                for blocks in containers.values()
-                for block in blocks or ()
-            )
-            for uid, containers in (file.entries or {}).items()
+            uid: tuple(Block(block.type, block.size, tuple(sorted(block.numa_affinity))) for block in held)
+            for uid, held in blocks.items()
         },
     )
 

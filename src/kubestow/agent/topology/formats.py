@@ -36,6 +36,8 @@ def node_resource_topology(topology: Topology, *, with_pods: bool = True) -> Jso
         nrt_attributes.CPU_MANAGER_POLICY_OPTIONS: _options(policy.cpu_options),
         nrt_attributes.MEMORY_MANAGER_POLICY: policy.memory,
         nrt_attributes.THREADS_PER_CORE: topology.machine.threads_per_core,
+        nrt_attributes.CPUS_PER_UNCORE_CACHE: topology.machine.cpus_per_uncore_cache,
+        nrt_attributes.POD_LEVEL_RESOURCE_MANAGERS: "true" if policy.pod_level else None,
         nrt_attributes.UNLOCATED_RESOURCES: ",".join(topology.unlocated),
     }
     if with_pods:

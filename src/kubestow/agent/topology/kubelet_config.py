@@ -43,6 +43,7 @@ class KubeletConfig(Struct, frozen=True):
     reserved_system_cpus: str = msgspec.field(default="", name="reservedSystemCPUs")
     kube_reserved: dict[str, Quantity] = {}
     system_reserved: dict[str, Quantity] = {}
+    feature_gates: dict[str, bool] = {}
 
     def __post_init__(self) -> None:
         parse_list(self.reserved_system_cpus)
@@ -128,7 +129,8 @@ class ConfigFiles:
             raise Unavailable(f"{drop_ins} is not a folder")
         for drop_in in sorted(drop_ins.rglob("*.conf")) if drop_ins else ():
             values = _merged(values, _load(drop_in))
-        return values | _from_flags(flags)
+        gates = _gates(flags)  # unlike the other maps, these are added to the file's
+        return (_merged(values, {"featureGates": gates}) if gates else values) | _from_flags(flags)
 
     def _process(self) -> Path | None:
         """A kubelet built into another program, as in k3s, has settings that its command line does not show."""
@@ -160,6 +162,11 @@ def _from_flags(flags: list[tuple[str, str]]) -> dict[str, Any]:
             pairs = (pair.partition("=") for pair in value.split(",") if pair)
             values.setdefault(_MAP_FLAGS[name], {}).update({key.strip(): text.strip() for key, _, text in pairs})
     return values
+
+
+def _gates(flags: list[tuple[str, str]]) -> dict[str, bool]:
+    pairs = (pair.partition("=") for name, value in flags if name == "feature-gates" for pair in value.split(","))
+    return {gate.strip(): text.strip().lower() in ("true", "t", "1") for gate, _, text in pairs if gate}
 
 
 def _load(path: Path) -> dict[str, Any]:

@@ -23,6 +23,8 @@ class ManagerPolicies:
     memory: str = UNKNOWN
     topology_options: dict[str, str] = field(default_factory=dict)
     cpu_options: dict[str, str] = field(default_factory=dict)
+    pod_level: bool = False
+    """The managers act on pod-level resources."""
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,9 @@ from functools import lru_cache, reduce
 from operator import or_
 from typing import NamedTuple
 
-from kubestow.api.resources import CPU
+from kubestow.api.resources import CPU, MEMORY
 from kubestow.engine.numa.bounds import Bounds, either, exactly, filled, nothing, somewhere, summed
+from kubestow.engine.numa.doubts import cause_of_doubt
 from kubestow.engine.numa.fast_path import NO_NUMA_NODE, allocate_on, fast_path_numa_node
 from kubestow.engine.numa.managers import AdmissionPath, Reason
 from kubestow.engine.numa.pod_request import PodRequest, is_memory
@@ -17,11 +18,14 @@ from kubestow.engine.numa.state import (
     Holding,
     NumaLayout,
     NumaState,
+    PodLevel,
     Share,
     TopologyPolicy,
     interned,
 )
 from kubestow.engine.numa.topology_manager import AdmissionRun, TooManyPathsError
+
+_INCOMPLETE = "the topology exporter publishes neither memory groups nor what each pod and init container holds"
 
 
 class Certainty(StrEnum):
@@ -48,6 +52,14 @@ class PodAdmitResult(NamedTuple):
     @property
     def certainty(self) -> Certainty:
         return _outcome(self.before, self.pod_request).certainty
+
+    @property
+    def doubt(self) -> str | None:
+        """What is unknown about the node, if that is why the verdict is uncertain."""
+        if cause := cause_of_doubt(self.before, self.pod_request, self.admitted):
+            return cause
+        layout = self.before.layout
+        return None if layout.complete or layout.assumed or self.certainty is Certainty.EXACT else _INCOMPLETE
 
     @property
     def numa(self) -> dict[str, list[int]]:
@@ -78,16 +90,19 @@ def admit(state: NumaState, pod_request: PodRequest) -> PodAdmitResult:
 
 @lru_cache(maxsize=1 << 14)
 def is_surely_admitted(state: NumaState, pod_request: PodRequest) -> bool:
-    """Whether the pod is admitted for certain. The fast path answers without computing the state afterwards."""
+    """Whether the pod is admitted wherever the other pods' resources are.
+
+    The state's doubts do not count, since neither a later report nor fewer pods would settle them.
+    """
     pod_request = managed(state.layout, pod_request)
-    if (
-        pod_request.containers
-        and _is_known(state, pod_request)
-        and (numa_node := fast_path_numa_node(state, pod_request)) is not None
-    ):
+    if not pod_request.containers:
+        return True
+    if not all(is_surely_admitted(each, pod_request) for each in state.alternatives):
+        return False
+    # The fast path answers without computing the state afterwards.
+    if _is_known(state, pod_request) and (numa_node := fast_path_numa_node(state, pod_request)) is not None:
         return numa_node != NO_NUMA_NODE and not state.layout.assumed
-    admission = admit(state, pod_request)
-    return admission.admitted and admission.certainty is Certainty.EXACT
+    return admit(state, pod_request).admitted and _within_bounds(state, pod_request).certainty is Certainty.EXACT
 
 
 @lru_cache(maxsize=1 << 14)
@@ -98,6 +113,35 @@ def _rejection(state: NumaState, pod_request: PodRequest) -> Reason | None:
 
 @lru_cache(maxsize=1 << 15)
 def _outcome(state: NumaState, pod_request: PodRequest) -> AdmissionOutcome:
+    outcome = _within_bounds(state, pod_request)
+    if not (state.doubts or state.alternatives or pod_request.approximate):
+        return outcome
+    admitted, others = admit(state, pod_request).admitted, [admit(each, pod_request) for each in state.alternatives]
+    agreed = all(each.admitted == admitted and each.certainty is Certainty.EXACT for each in others)
+    certainty = (
+        outcome.certainty if agreed and not cause_of_doubt(state, pod_request, admitted) else Certainty.UNCERTAIN
+    )
+    if not (admitted and pod_request.containers):
+        return outcome._replace(certainty=certainty)
+    after = _maybe_pinned(state, pod_request) if pod_request.approximate else (outcome.state, outcome.holding)
+    return AdmissionOutcome(certainty, outcome.numa, *_in_alternatives(*after, pod_request))
+
+
+def _in_alternatives(after: NumaState, holding: Holding, pod_request: PodRequest) -> tuple[NumaState, Holding]:
+    """Charge the pod in the alternatives too."""
+    if not after.alternatives:
+        return after, holding
+    states, holdings = zip(*[charge(each, pod_request) for each in after.alternatives], strict=True)
+    return interned(after.replace(alternatives=states)), holding._replace(alternatives=holdings)
+
+
+def _maybe_pinned(state: NumaState, pod_request: PodRequest) -> tuple[NumaState, Holding]:
+    predicted = AdmissionRun(state, pod_request, predicting=True).admitted
+    return _after_admission(state, pod_request, None, predicted[0] if predicted else None)
+
+
+def _within_bounds(state: NumaState, pod_request: PodRequest) -> AdmissionOutcome:
+    """The outcome if neither doubts nor alternatives count."""
     layout = state.layout
     if not pod_request.containers:
         return AdmissionOutcome(Certainty.EXACT, {}, state)
@@ -112,7 +156,8 @@ def _outcome(state: NumaState, pod_request: PodRequest) -> AdmissionOutcome:
             *allocate_on(state, pod_request, numa_node),
         )
     predicted = AdmissionRun(state, pod_request, predicting=True)
-    possible = predicted if known and not predicted.managers.chose else _explore(state, pod_request)
+    settled = known and not predicted.managers.chose and not layout.possible_distances
+    possible = predicted if settled else _explore(state, pod_request)
     agreed = possible and not (possible.failures if predicted.admitted else possible.admitted)
     certainty = at_best if agreed else Certainty.UNCERTAIN
     if not predicted.admitted:
@@ -126,12 +171,22 @@ def charge(state: NumaState, pod_request: PodRequest) -> tuple[NumaState, Holdin
     admission = admit(state, pod_request)
     if admission.admitted:
         return admission.state, admission.holding
-    return _after_admission(state, admission.pod_request, _explore(state, admission.pod_request), None)
+    pod_request = admission.pod_request
+    run = None if pod_request.approximate else _explore(state, pod_request)
+    return _in_alternatives(*_after_admission(state, pod_request, run, None), pod_request)
 
 
 @lru_cache(maxsize=1 << 12)
 def managed(layout: NumaLayout, pod_request: PodRequest) -> PodRequest:
     """The part of a request that this kubelet allocates by NUMA node."""
+    if pod_request.pod_level:
+        containers, (whole, *each) = pod_request.containers, pod_request.pod_level
+        if layout.pod_level is PodLevel.POD:
+            containers = (*containers, whole)
+        elif layout.pod_level is PodLevel.CONTAINERS:
+            containers = tuple(each)
+        pins = layout.pod_level is not PodLevel.UNPINNED and not layout.managed.isdisjoint((CPU, MEMORY))
+        return PodRequest(containers, (), pins).only(layout.managed.__contains__)
     if all(name in layout.managed for container in pod_request.containers for name, _ in container.amounts):
         return pod_request
     return pod_request.only(layout.managed.__contains__)
@@ -147,6 +202,8 @@ def held_range(pod_request: PodRequest) -> dict[str, tuple[int, int]]:
     if any(container.is_init for container in pod_request.containers):
         # Devices are always reused. CPUs and memory need not be.
         totals |= {n: (totals[n][0], peak) for n, peak in pod_request.peak().items() if n != CPU and not is_memory(n)}
+    if pod_request.approximate:
+        totals |= {name: (0, most) for name, (_, most) in totals.items() if name == CPU or is_memory(name)}
     return totals
 
 
@@ -162,7 +219,13 @@ def _is_known(state: NumaState, pod_request: PodRequest) -> bool:
 
 def _explore(state: NumaState, pod_request: PodRequest) -> AdmissionRun | None:
     try:
-        return AdmissionRun(state, pod_request, predicting=False)
+        run = AdmissionRun(state, pod_request, predicting=False)
+        if distances := state.layout.possible_distances:
+            closest = state.replace(layout=state.layout.replace(distances=distances))
+            other = AdmissionRun(closest, pod_request, predicting=False)
+            run.failures += other.failures
+            run.admitted += other.admitted
+        return run
     except TooManyPathsError:
         if state.layout.policy == TopologyPolicy.BEST_EFFORT and not any(map(is_memory, pod_request.peak())):
             # Under best-effort the NUMA affinity rejects nothing: it only steers the allocation.

@@ -40,7 +40,7 @@ def surely_admits(in_flight: InFlight, pod_request: PodRequest) -> bool:
         for each in in_flight.arriving:
             state = charge(state, each)[0]
         return is_surely_admitted(state, pod_request)
-    if _one_numa_node_fits_all(state, arriving):
+    if all(_one_numa_node_fits_all(each, arriving) for each in (state, *state.alternatives)):
         return True
     if not in_flight.arriving and len(pod_request.containers) == 1:
         return is_surely_admitted(state, pod_request)  # freeing resources cannot hurt a single container

@@ -114,7 +114,7 @@ class Managers:
         capacity = layout.capacity_of[name][:-1]
         if not any(capacity):
             return None
-        domain = nonzero(capacity) if name == CPU else layout.all_numa_nodes
+        domain = nonzero(capacity) if name == CPU or layout.narrow_device_hints else layout.all_numa_nodes
         sure, possible = pool.usable.enough(amount)
         if any(pool.reusable.high):
             reusable = pool.reusable

@@ -3,8 +3,6 @@
 Upstream: pkg/apis/topology/v1alpha2/types.go in k8stopologyawareschedwg/noderesourcetopology-api.
 """
 
-import re
-from collections.abc import Iterable
 from functools import lru_cache, reduce
 from operator import or_
 from typing import NamedTuple
@@ -16,22 +14,17 @@ from kubestow.api.meta import decode_hook
 from kubestow.api.quantity import Quantity
 from kubestow.api.resources import CPU, MEMORY, is_extended
 from kubestow.api.topology import Attribute, Zone
+from kubestow.api.versions import features_of
+from kubestow.engine.numa import nrt_settings
 from kubestow.engine.numa.bounds import Counts, minus
+from kubestow.engine.numa.doubts import AboutResources
 from kubestow.engine.numa.masks import MAX_NUMA_NODES
+from kubestow.engine.numa.nrt_settings import NUMBER, NodeFacts, UnusableError, by_name, is_static, number, options
 from kubestow.engine.numa.pod_request import is_memory
-from kubestow.engine.numa.state import UNGROUPED, NumaLayout, TopologyPolicy
+from kubestow.engine.numa.state import UNGROUPED, Doubt, NumaLayout, TopologyPolicy
+from kubestow.engine.numa.unpublished import device_doubts, size_doubts
 
-_OLD_POLICY = re.compile(r"(None|BestEffort|Restricted|SingleNUMANode)(ContainerLevel|PodLevel)?")
-_OLD_NAMES = dict(zip(["None", "BestEffort", "Restricted", "SingleNUMANode"], TopologyPolicy, strict=True))
-_NUMBER = re.compile(r"[0-9]{1,9}")
-_CLOSEST = "prefer-closest-numa-nodes"
-_FULL_CORES = "full-pcpus-only"
-_HARMLESS_OPTIONS = {"max-allowable-numa-nodes", "strict-cpu-reservation"}
 _HOLDINGS = msgspec.json.Decoder(dict[str, dict[int, dict[str, Quantity]]], dec_hook=decode_hook)
-
-
-class UnusableError(Exception):
-    """The object does not tell how the kubelet decides."""
 
 
 class ParsedTopology(NamedTuple):
@@ -40,6 +33,13 @@ class ParsedTopology(NamedTuple):
     used: dict[str, Counts]
     groups: tuple[int, ...]
     warnings: tuple[str, ...]
+    doubts: tuple[Doubt, ...]
+    lists_groups: bool
+    unhealthy: dict[str, tuple[int, int]]
+    """How many devices on unknown NUMA nodes are unhealthy: of those that the zones list, and beside them."""
+    possible_threads: tuple[int, ...]
+    charges_each: bool = False
+    """The exporter is known to charge a memory block in full to each of its NUMA nodes."""
 
     @property
     def spans(self) -> tuple[int, ...]:
@@ -54,51 +54,101 @@ def _spans(groups: tuple[int, ...]) -> tuple[int, ...]:
 
 @lru_cache(maxsize=1 << 12)
 def parse(
-    attributes: tuple[Attribute, ...],
-    old_policies: tuple[str, ...],
-    all_zones: tuple[Zone, ...],
-    offered: tuple[tuple[str, int], ...],
+    attributes: tuple[Attribute, ...], old_policies: tuple[str, ...], all_zones: tuple[Zone, ...], node: NodeFacts
 ) -> ParsedTopology:
-    """Read an object. `offered` has the node's allocatable devices and huge pages. Raises UnusableError."""
-    settings, warnings = _by_name(attributes), list[str]()
-    policy, pod_scope = _policy(settings, old_policies)
+    """Raises UnusableError."""
+    settings, warnings = by_name(attributes), list[str]()
+    policy, pod_scope = nrt_settings.policy_and_scope(settings, old_policies)
     if unlocated := settings.get(nrt_attributes.UNLOCATED_RESOURCES):
         raise UnusableError(f"the exporter does not know the NUMA nodes of {unlocated[:200]}")
-    ids, zones = _numa_zones(all_zones)
-    capacity, allocatable, used = _counts(zones, {n: amount for n, amount in offered if is_extended(n)}, warnings)
-
-    managed = {name for name in capacity if is_extended(name)}
-    if _is_static(settings, nrt_attributes.CPU_MANAGER_POLICY, CPU, allocatable):
-        managed.add(CPU)
-    if _is_static(settings, nrt_attributes.MEMORY_MANAGER_POLICY, MEMORY, allocatable):
-        managed.update(filter(is_memory, capacity))
-        unlisted = [name for name, amount in offered if amount and name not in managed]
-        warnings += [f"no zone lists the node's {name}, so its alignment is not checked" for name in unlisted]
-    full_pcpus_only = CPU in managed and _has_option(
-        settings, nrt_attributes.CPU_MANAGER_POLICY_OPTIONS, _FULL_CORES, warnings
-    )
-    closest = policy != TopologyPolicy.NONE and _has_option(
-        settings, nrt_attributes.TOPOLOGY_MANAGER_POLICY_OPTIONS, _CLOSEST, warnings
-    )
-    zone_settings = [_by_name(zone.attributes) for zone in zones]
+    every_zone = _numa_zones(all_zones)
+    ids, zones = _modelled_zones(every_zone, settings)
+    devices = {name: healthy for name, healthy, _ in node.offered if is_extended(name)}
+    capacity, allocatable, used = _counts(zones, devices, warnings)
+    managed = _managed(settings, allocatable, node, warnings)
+    zone_settings = [by_name(zone.attributes) for zone in zones]
     layout = NumaLayout(
         ids=ids,
         sockets=tuple(
-            [_number(each, nrt_attributes.SOCKET, id_, warnings) for id_, each in zip(ids, zone_settings, strict=True)]
+            [number(each, nrt_attributes.SOCKET, id_, warnings) for id_, each in zip(ids, zone_settings, strict=True)]
         ),
         capacity=tuple(capacity.items()),
-        managed=frozenset(managed),
+        managed=managed,
         policy=policy,
         pod_scope=pod_scope,
-        threads=max(1, _number(settings, nrt_attributes.THREADS_PER_CORE, 1, warnings)),
-        full_pcpus_only=full_pcpus_only,
-        distances=_distances(zones, warnings) if closest and policy != TopologyPolicy.SINGLE_NUMA_NODE else (),
+        threads=max(1, number(settings, nrt_attributes.THREADS_PER_CORE, 1, warnings)),
+        complete=nrt_settings.is_complete(settings),
+        narrow_device_hints=features_of(node.version)["device_hints_from_own_numa_nodes"],
+        pod_level=nrt_settings.pod_level(settings, node.version, pod_scope and policy != TopologyPolicy.NONE),
     )
+    layout, doubts = _with_options(layout, settings, zones, warnings)
+    if not (old_policies or settings.get(nrt_attributes.TOPOLOGY_MANAGER_POLICY)) and layout.size > 1:
+        doubts.append(AboutResources("the NodeResourceTopology does not name the topology policy", managed))
+    doubts += [*device_doubts(layout, allocatable, node), *size_doubts(layout, len(every_zone), node)]
     in_use = [any(used[name][zone] for name in managed if is_memory(name)) for zone in range(len(ids))]
     groups = [_group(each, zone, ids, in_use[zone], warnings) for zone, each in enumerate(zone_settings)]
-    if MEMORY not in managed:
-        groups = [UNGROUPED] * len(ids)
-    return ParsedTopology(_interned(layout), allocatable, used, tuple(groups), tuple(dict.fromkeys(warnings)))
+    return ParsedTopology(
+        _interned(layout),
+        allocatable,
+        used,
+        tuple(groups) if MEMORY in managed else (UNGROUPED,) * len(ids),
+        tuple(dict.fromkeys(warnings)),
+        tuple(doubts),
+        any(nrt_attributes.MEMORY_GROUP in each for each in zone_settings),
+        {} if layout.complete else _unhealthy(allocatable, node),
+        node.possible_threads,
+    )
+
+
+def _managed(
+    settings: dict[str, str], allocatable: dict[str, Counts], node: NodeFacts, warnings: list[str]
+) -> frozenset[str]:
+    managed = {name for name in allocatable if is_extended(name)}
+    if is_static(settings, nrt_attributes.CPU_MANAGER_POLICY, CPU, any(allocatable.get(CPU, ()))):
+        managed.add(CPU)
+    if is_static(settings, nrt_attributes.MEMORY_MANAGER_POLICY, MEMORY, any(allocatable.get(MEMORY, ()))):
+        managed.update(filter(is_memory, allocatable))
+        unlisted = [name for name, amount, _ in node.offered if amount and name not in managed]
+        warnings += [f"no zone lists the node's {name}, so its alignment is not checked" for name in unlisted]
+    return frozenset(managed)
+
+
+def _with_options(
+    layout: NumaLayout, settings: dict[str, str], zones: list[Zone], warnings: list[str]
+) -> tuple[NumaLayout, list[Doubt]]:
+    doubts: list[Doubt] = []
+    if CPU in layout.managed:
+        found, unmodelled = options(settings, nrt_attributes.CPU_MANAGER_POLICY_OPTIONS)
+        doubts += [AboutResources(each, frozenset((CPU,))) for each in unmodelled]
+        cache = number(settings, nrt_attributes.CPUS_PER_UNCORE_CACHE, 0, warnings) or max(layout.capacity_of[CPU])
+        layout = layout.replace(
+            full_pcpus_only=nrt_settings.FULL_CORES in found,
+            distribute_cpus=nrt_settings.ACROSS_NUMA in found,
+            uncore_cache=cache if nrt_settings.BY_UNCORE_CACHE in found else 0,
+        )
+    if layout.policy != TopologyPolicy.NONE:
+        found, unmodelled = options(settings, nrt_attributes.TOPOLOGY_MANAGER_POLICY_OPTIONS)
+        doubts += [AboutResources(each, layout.managed) for each in unmodelled]
+        distances = () if layout.policy == TopologyPolicy.SINGLE_NUMA_NODE else _distances(zones)
+        if nrt_settings.CLOSEST in found:
+            layout = layout.replace(distances=distances)
+            if not distances and layout.policy != TopologyPolicy.SINGLE_NUMA_NODE:
+                warnings.append(
+                    f"{nrt_settings.CLOSEST} is ignored, because the zones' costs do not give every distance"
+                )
+        elif not layout.complete and layout.size > 2:
+            layout = layout.replace(possible_distances=distances)
+    warnings += [doubt.cause for doubt in doubts]
+    return layout, doubts
+
+
+def _unhealthy(allocatable: dict[str, Counts], node: NodeFacts) -> dict[str, tuple[int, int]]:
+    listed = {name: sum(counts[:-1]) for name, counts in allocatable.items() if is_extended(name)}
+    return {
+        name: (listed[name] - healthy, capacity - listed[name])
+        for name, healthy, capacity in node.offered
+        if healthy <= listed.get(name, -1) <= capacity
+    }
 
 
 def parse_holdings(text: str, layout: NumaLayout) -> dict[str, dict[str, Counts]]:
@@ -124,73 +174,37 @@ def _interned(layout: NumaLayout) -> NumaLayout:
     return layout
 
 
-def _by_name(attributes: Iterable[Attribute]) -> dict[str, str]:
-    return {attribute.name: attribute.value.strip() for attribute in attributes}
-
-
-def _policy(settings: dict[str, str], old_policies: tuple[str, ...]) -> tuple[TopologyPolicy, bool]:
-    policy, scope = "none", "container"
-    if old_policies:
-        old = _OLD_POLICY.fullmatch(old_policies[0])
-        policy = _OLD_NAMES[old[1]].value if old else old_policies[0]
-        scope = "pod" if old and old[2] == "PodLevel" else scope
-    policy, scope = (
-        settings.get(nrt_attributes.TOPOLOGY_MANAGER_POLICY) or policy,
-        settings.get(nrt_attributes.TOPOLOGY_MANAGER_SCOPE) or scope,
-    )
-    if policy == "unknown":
-        raise UnusableError("the kubelet's topology policy is unknown")
-    if policy not in list(TopologyPolicy):
-        raise UnusableError(f"the topology policy {policy[:40]!r} is not modelled")
-    if scope not in ("container", "pod") and policy != TopologyPolicy.NONE:
-        raise UnusableError(f"the topology scope {scope[:40]!r} is not modelled")
-    return TopologyPolicy(policy), scope == "pod"
-
-
-def _is_static(settings: dict[str, str], attribute: str, resource: str, allocatable: dict[str, Counts]) -> bool:
-    listed = any(allocatable.get(resource, ()))
-    value = settings.get(attribute) or ("static" if listed else "none")
-    if value.lower() not in ("static", "none"):
-        raise UnusableError(f"{attribute} {value[:40]!r} is not modelled")
-    if value.lower() == "static" and not listed:
-        raise UnusableError(f"{attribute} is {value}, but no zone has allocatable {resource}")
-    return value.lower() == "static"
-
-
-def _has_option(settings: dict[str, str], attribute: str, modelled: str, warnings: list[str]) -> bool:
-    found = False
-    for option in filter(None, map(str.strip, settings.get(attribute, "").split(","))):
-        name, _, value = (part.strip() for part in option.partition("="))
-        if name in _HARMLESS_OPTIONS or value.lower() in ("false", "f", "0"):
-            continue
-        if name == modelled and value.lower() in ("true", "t", "1"):
-            found = True
-        else:
-            warnings.append(f"{attribute}: {option[:80]!r} is not modelled and is ignored")
-    return found
-
-
-def _number(settings: dict[str, str], attribute: str, default: int, warnings: list[str]) -> int:
-    text = settings.get(attribute)
-    if text is not None and not _NUMBER.fullmatch(text):
-        warnings.append(f"{attribute} {text[:40]!r} is not a whole number and is ignored")
-        return default
-    return default if text is None else int(text)
-
-
-def _numa_zones(all_zones: tuple[Zone, ...]) -> tuple[tuple[int, ...], list[Zone]]:
+def _numa_zones(all_zones: tuple[Zone, ...]) -> dict[int, Zone]:
     zones: dict[int, Zone] = {}
     for zone in all_zones:
         if zone.type == "Node":
-            number = zone.name.removeprefix("node-")
-            if number == zone.name or not _NUMBER.fullmatch(number):
+            numa_id = zone.name.removeprefix("node-")
+            if numa_id == zone.name or not NUMBER.fullmatch(numa_id):
                 raise UnusableError(f"the zone {zone.name[:40]!r} is not named node-<NUMA id>")
-            if zones.setdefault(int(number), zone) is not zone:
+            if zones.setdefault(int(numa_id), zone) is not zone:
                 raise UnusableError(f"the zone {zone.name!r} is listed twice")
     if not zones:
         raise UnusableError("it has no zone of type Node")
+    return zones
+
+
+def _modelled_zones(zones: dict[int, Zone], settings: dict[str, str]) -> tuple[tuple[int, ...], list[Zone]]:
+    """On a machine such as a GB200, most NUMA nodes stand for GPU memory. No preferred hint has one that is empty."""
     if len(zones) > MAX_NUMA_NODES:
-        raise UnusableError(f"more than {MAX_NUMA_NODES} NUMA nodes are not modelled")
+        pins_memory = settings.get(nrt_attributes.MEMORY_MANAGER_POLICY, "").lower() != "none"
+        offering = {
+            numa_id: zone
+            for numa_id, zone in zones.items()
+            if any(
+                (each.capacity.milli or each.allocatable.milli) and (pins_memory or not is_memory(each.name))
+                for each in zone.resources
+            )
+        }
+        zones = offering or zones
+    if len(zones) > MAX_NUMA_NODES:
+        raise UnusableError(
+            f"more than {MAX_NUMA_NODES} NUMA nodes with CPUs, devices or pinned memory are not modelled"
+        )
     ids = tuple(sorted(zones))
     return ids, [zones[numa_id] for numa_id in ids]
 
@@ -218,17 +232,16 @@ def _counts(
     return capacity, allocatable, used
 
 
-def _distances(zones: list[Zone], warnings: list[str]) -> tuple[tuple[int, ...], ...]:
+def _distances(zones: list[Zone]) -> tuple[tuple[int, ...], ...]:
     costs = [{cost.name: cost.value for cost in zone.costs} for zone in zones]
     if all(zone.name in row for row in costs for zone in zones):
         return tuple([tuple([row[zone.name] for zone in zones]) for row in costs])
-    warnings.append(f"{_CLOSEST} is ignored, because the zones' costs do not give every distance")
     return ()
 
 
 def _group(settings: dict[str, str], zone: int, ids: tuple[int, ...], in_use: bool, warnings: list[str]) -> int:
     if text := settings.get(nrt_attributes.MEMORY_GROUP):
-        members = [int(part) if _NUMBER.fullmatch(part.strip()) else -1 for part in text.split(",")]
+        members = [int(part) if NUMBER.fullmatch(part.strip()) else -1 for part in text.split(",")]
         if ids[zone] in members and set(members) <= set(ids):
             return sum(1 << ids.index(member) for member in set(members))
         warnings.append(f"memoryGroup {text[:40]!r} is not a list of NUMA ids with the zone's own, and is ignored")

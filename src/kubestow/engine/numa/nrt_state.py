@@ -1,7 +1,6 @@
 """From a NodeResourceTopology and a node's pods to a `NumaState`: which pods it covers, and what the others hold."""
 
 from collections.abc import Sequence
-from functools import lru_cache
 from typing import NamedTuple
 
 from kubestow.api.fingerprint import FINGERPRINT, FINGERPRINT_METHOD, fingerprint
@@ -9,30 +8,28 @@ from kubestow.api.meta import ObjectMeta
 from kubestow.api.node import Node
 from kubestow.api.nrt_attributes import POD_HOLDINGS
 from kubestow.api.pod import Pod
-from kubestow.api.resources import is_extended, is_huge_pages
 from kubestow.api.topology import NodeResourceTopology
-from kubestow.engine.numa.admission import charge, held_range, managed
-from kubestow.engine.numa.bounds import Bounds, Counts, either, exactly, minus, nothing, somewhere, summed
+from kubestow.engine.numa.admission import charge, managed
+from kubestow.engine.numa.bounds import Counts, either, exactly, minus, nothing
+from kubestow.engine.numa.evidence import arrival, doubts_from_rejections, with_whole_cores
 from kubestow.engine.numa.masks import nonzero, numa_nodes_of, total
-from kubestow.engine.numa.nrt import ParsedTopology, UnusableError, parse, parse_holdings
+from kubestow.engine.numa.nrt import ParsedTopology, parse, parse_holdings
+from kubestow.engine.numa.nrt_settings import UnusableError, facts_of
 from kubestow.engine.numa.pod_request import ContainerRequest, PodRequest, is_memory, pod_request_of
-from kubestow.engine.numa.state import (
-    UNGROUPED,
-    Holding,
-    NumaLayout,
-    NumaState,
-    ResourceAccount,
-    Share,
-    ShareSum,
-    interned,
+from kubestow.engine.numa.reported import (
+    Holders,
+    PodsMatch,
+    believed_state,
+    empty_state,
+    in_groups,
+    reported_state,
+    requested_amounts,
 )
+from kubestow.engine.numa.state import UNGROUPED, Holding, NumaLayout, NumaState, Share, interned
 
 _OLD_FINGERPRINT = "topology.node.k8s.io/fingerprint"
 _PER_POD = (POD_HOLDINGS, FINGERPRINT, FINGERPRINT_METHOD)
 _EXCLUSIVE = "with-exclusive-resources"
-
-Holders = list[tuple[Pod, PodRequest]]
-RequestedAmounts = dict[str, tuple[int, int]]
 
 
 class TopologyState(NamedTuple):
@@ -59,42 +56,50 @@ class Coverage(NamedTuple):
 
 
 def read_topology(topology: NodeResourceTopology, node: Node, pods: Sequence[Pod]) -> TopologyState:
-    """The state of a node that publishes its topology. `pods` are those bound to it."""
+    """The state of a node that publishes its topology. `pods` are those bound to it, and those that it has rejected."""
     try:
-        report = _parse(topology, node)
+        report = _parse(topology, node, pods)
+        warnings = list(report.warnings)
+        state, holdings = _read(topology, report, pods, warnings)
+        if doubts := tuple(doubts_from_rejections(state, pods)):
+            state = interned(state.replace(doubts=(*doubts, *state.doubts)))
     except UnusableError as error:
         return _unusable(error)
-    warnings, holders = list(report.warnings), _holders(report.layout, pods)
+    return TopologyState(state, holdings, warnings)
+
+
+def _read(
+    topology: NodeResourceTopology, report: ParsedTopology, pods: Sequence[Pod], warnings: list[str]
+) -> tuple[NumaState, dict[str, Holding]]:
+    holders = _holders(report.layout, pods)
     settings = {each.name: each.value for each in topology.attributes if each.name in _PER_POD}
     if POD_HOLDINGS in settings:
         try:
-            listed = parse_holdings(settings[POD_HOLDINGS], report.layout)
-            return TopologyState(*_with_holdings(report, listed, holders), warnings)
+            return _with_holdings(report, parse_holdings(settings[POD_HOLDINGS], report.layout), holders)
         except ValueError as error:
             warnings.append(f"{POD_HOLDINGS} is ignored: {error}")
     published, method = _fingerprint(topology, warnings)
     missing = _missing(report.layout, published, method, pods, holders) if published else set()
     if missing is None:
-        return TopologyState(*_with_unknown_coverage(report, holders), warnings)
-    state = _reported_state(report, _requested_amounts([each for each in holders if each[0].key not in missing]))
-    return TopologyState(*_charged(state, [each for each in holders if each[0].key in missing], {}), warnings)
+        return _with_unknown_coverage(report, holders)
+    match = PodsMatch.MATCHED if published else PodsMatch.ASSUMED if pods else PodsMatch.NO_PODS
+    state = reported_state(report, [each for each in holders if each[0].key not in missing], match, warnings)
+    return _charged(state, [each for each in holders if each[0].key in missing], {})
 
 
 def replay_topology(topology: NodeResourceTopology, node: Node, pods: Sequence[Pod]) -> TopologyState:
     """The state of a node that has only a template's topology: its pods are admitted again, oldest first."""
     try:
-        report = _parse(topology, node)
+        report = _parse(topology, node, pods)
     except UnusableError as error:
         return _unusable(error)
-    layout = report.layout.replace(assumed=True)
-    unused = dict.fromkeys(report.used, nothing(layout.size + 1).low)
-    state = _reported_state(report._replace(layout=layout, used=unused, groups=(UNGROUPED,) * layout.size), {})
-    return TopologyState(*_charged(state, _holders(layout, pods), {}), list(report.warnings))
+    state = empty_state(report._replace(layout=report.layout.replace(assumed=True)))
+    return TopologyState(*_charged(state, _holders(state.layout, pods), {}), list(report.warnings))
 
 
 def read_listed(topology: NodeResourceTopology, node: Node, pods: Sequence[Pod]) -> Coverage | None:
     """The coverage by `podHoldings`, even of pods that are not in `pods`. None if it is absent or invalid."""
-    report = _parse(topology, node)
+    report = _parse(topology, node, pods)
     pod_requests = {pod.metadata.uid: pod_request for pod, pod_request in _holders(report.layout, pods)}
     try:
         listed = parse_holdings({each.name: each.value for each in topology.attributes}[POD_HOLDINGS], report.layout)
@@ -111,9 +116,9 @@ def read_listed(topology: NodeResourceTopology, node: Node, pods: Sequence[Pod])
 
 def read_covering(topology: NodeResourceTopology, node: Node, pods: Sequence[Pod]) -> Coverage:
     """The coverage of a usable report, assuming that it was made with exactly these pods on the node."""
-    report = _parse(topology, node)
+    report = _parse(topology, node, pods)
     holders = _holders(report.layout, pods)
-    state = interned(_reported_state(report, _requested_amounts(holders)))
+    state = interned(reported_state(report, holders, PodsMatch.ASSUMED, []))
     return Coverage(state, {pod.metadata.uid: ReportedPod(pod_request, None) for pod, pod_request in holders})
 
 
@@ -123,7 +128,7 @@ def has_fingerprint(topology: NodeResourceTopology) -> bool:
 
 def fingerprinted(topology: NodeResourceTopology, node: Node, pods: Sequence[Pod]) -> list[Pod] | None:
     """The pods whose names give a usable report's fingerprint. None if it has none, or if it does not match."""
-    layout, (published, method) = _parse(topology, node).layout, _fingerprint(topology, [])
+    layout, (published, method) = _parse(topology, node, ()).layout, _fingerprint(topology, [])
     missing = _missing(layout, published, method, pods, _holders(layout, pods)) if published else None
     return None if missing is None else [pod for pod in pods if pod.key not in missing]
 
@@ -138,12 +143,14 @@ def _fingerprint(topology: NodeResourceTopology, warnings: list[str]) -> tuple[s
     return published or None, method
 
 
-def _parse(topology: NodeResourceTopology, node: Node) -> ParsedTopology:
+def _parse(topology: NodeResourceTopology, node: Node, pods: Sequence[Pod]) -> ParsedTopology:
     attributes = tuple([each for each in topology.attributes if each.name not in _PER_POD])
-    offered = [
-        (name, each.value) for name, each in node.allocatable.items() if is_extended(name) or is_huge_pages(name)
-    ]
-    return parse(attributes, topology.topology_policies, topology.zones, tuple(offered))
+    report = parse(attributes, topology.topology_policies, topology.zones, facts_of(node))
+    if report.layout.complete:
+        return report
+    # Only the Resource Topology Exporter leaves pods without exclusive resources out of its fingerprint.
+    charges_each = _fingerprint(topology, [])[1] == _EXCLUSIVE
+    return report._replace(layout=with_whole_cores(report.layout, pods), charges_each=charges_each)
 
 
 def _unusable(error: UnusableError) -> TopologyState:
@@ -152,7 +159,7 @@ def _unusable(error: UnusableError) -> TopologyState:
 
 def _holders(layout: NumaLayout, pods: Sequence[Pod]) -> Holders:
     """The pods that hold something here, oldest first."""
-    pod_requests = [(pod, pod_request_of(pod.spec)) for pod in sorted(pods, key=_age) if not pod.finished]
+    pod_requests = [(pod, pod_request_of(pod.spec)) for pod in sorted(pods, key=arrival) if not pod.finished]
     return [
         (pod, mine)
         for pod, pod_request in pod_requests
@@ -160,72 +167,10 @@ def _holders(layout: NumaLayout, pods: Sequence[Pod]) -> Holders:
     ]
 
 
-def _age(pod: Pod) -> tuple[float, float]:
-    """A pod that has not started is newer than all that have."""
-    started, created = pod.status.start_time, pod.metadata.creation_timestamp
-    if started is None and pod.status.phase == "Running":
-        started = created
-    return started.timestamp() if started else float("inf"), created.timestamp() if created else float("inf")
-
-
-def _requested_amounts(holders: Holders) -> RequestedAmounts:
-    requested_amounts: RequestedAmounts = {}
-    for _, pod_request in holders:
-        for name, (least, most) in held_range(pod_request).items():
-            before = requested_amounts.get(name, (0, 0))
-            requested_amounts[name] = before[0] + least, before[1] + most
-    return requested_amounts
-
-
 def _charged(state: NumaState, holders: Holders, holdings: dict[str, Holding]) -> tuple[NumaState, dict[str, Holding]]:
     for pod, pod_request in holders:
         state, holdings[pod.key] = charge(state, pod_request)
     return interned(state), holdings
-
-
-def _reported_state(report: ParsedTopology, requested_amounts: RequestedAmounts, *, stale: bool = False) -> NumaState:
-    """The state in which pods with unknown NUMA nodes hold all that the report has in use."""
-    accounts = [
-        (name, _account(report.allocatable[name], used, report.spans if is_memory(name) else (), requested, stale))
-        for name, used in report.used.items()
-        for requested in [requested_amounts.get(name, (0, 0))]
-    ]
-    groups = tuple([frozenset((group,)) for group in report.groups])
-    pins = ShareSum(nothing(report.layout.size + 1).low)
-    return NumaState(report.layout, tuple(accounts), groups, report.groups, report.spans, pins)
-
-
-@lru_cache(maxsize=1 << 12)
-def _account(
-    allocatable: Counts, used: Counts, groups: Counts, requested: tuple[int, int], stale: bool
-) -> ResourceAccount:
-    least, most = requested
-    bounds = _in_groups(used, groups)
-    if allocatable[-1]:
-        # No report counts devices without NUMA affinity, so they are the rest of what the pods request.
-        fewest, without_affinity = (min(allocatable[-1], max(0, each - sum(used))) for each in requested)
-        fewest = fewest if any(allocatable[:-1]) else without_affinity
-        used, bounds = (*used[:-1], without_affinity), Bounds((*used[:-1], fewest), (*used[:-1], without_affinity))
-    if stale and sum(used) > most:
-        bounds = bounds.less(somewhere(len(used), bounds.everywhere, 0, sum(used) - least))  # pods that have left
-    consistent = not stale and least <= sum(used)
-    known_range = (least, max(most, sum(used))) if consistent else None
-    return ResourceAccount(allocatable, Share(bounds, used), known_range, ShareSum(nothing(len(used)).low))
-
-
-def _in_groups(used: Counts, groups: Counts) -> Bounds:
-    """The kubelet does not tell how a block is split over its group, so a report's split is only a guess."""
-    wide = {
-        group
-        for group in groups
-        if group.bit_count() > 1 and all(groups[numa_node] == group for numa_node in numa_nodes_of(group))
-    }
-    if not wide:
-        return exactly(used)
-    alone = exactly(
-        [0 if any(group >> numa_node & 1 for group in wide) else each for numa_node, each in enumerate(used)]
-    )
-    return summed([alone, *[somewhere(len(used), group, total(used, group), total(used, group)) for group in wide]])
 
 
 def _with_holdings(
@@ -239,7 +184,7 @@ def _with_holdings(
             used |= {name: minus(used[name], counts) for name, counts in held.items()}
     if any(each < 0 for counts in used.values() for each in counts):
         raise ValueError("its pods hold more than the zones have in use")
-    state = _reported_state(report._replace(used=used), {})
+    state = believed_state(report._replace(used=used))
     memory = [counts for name, counts in used.items() if is_memory(name)]
     kept = [group if any(total(counts, group) for counts in memory) else UNGROUPED for group in report.spans]
     state = state.replace(reported_groups=tuple(kept))
@@ -257,7 +202,7 @@ def _listed_holding(report: ParsedTopology, held: dict[str, Counts], pod_request
     shares, spanned = [], 0
     for name, counts in held.items():
         groups = report.spans if is_memory(name) else ()
-        shares.append((name, Share(either([_in_groups(counts, groups)]), counts)))
+        shares.append((name, Share(either([in_groups(counts, groups)]), counts)))
         for numa_node in numa_nodes_of(nonzero(counts) if groups else 0):
             spanned |= groups[numa_node] | 1 << numa_node
     pins = exactly([spanned >> numa_node & 1 for numa_node in range(slots)])
@@ -283,7 +228,7 @@ def _missing(layout: NumaLayout, published: str, method: str, pods: Sequence[Pod
         ]
     else:
         # Whether an exporter sees finished pods depends on the kubelet's version.
-        every = sorted(pods, key=_age)
+        every = sorted(pods, key=arrival)
         views = [[pod for pod in every if not pod.finished], every]
     for view in views:
         names = [(pod.namespace, pod.name) for pod in view]
@@ -302,13 +247,13 @@ def _with_unknown_coverage(report: ParsedTopology, holders: Holders) -> tuple[Nu
 
     def fits(some: Holders) -> bool:
         with_affinity = [
-            (name, least) for name, (least, _) in _requested_amounts(some).items() if not report.allocatable[name][-1]
+            (name, least) for name, (least, _) in requested_amounts(some).items() if not report.allocatable[name][-1]
         ]
         return all(least <= sum(report.used[name]) for name, least in with_affinity)
 
     explained = next(count for count in range(len(holders), -1, -1) if fits(holders[:count]))
     covered = max(0, min(explained, len(holders) - 1))
-    state = before = _reported_state(report, _requested_amounts(holders[:covered]), stale=True)
+    state = before = reported_state(report, holders[:covered], PodsMatch.STALE, [], holders[covered:])
     charged, holdings = _charged(state, holders[covered:], {})
     likely = explained < len(holders)
 
@@ -316,7 +261,7 @@ def _with_unknown_coverage(report: ParsedTopology, holders: Holders) -> tuple[Nu
         empty = nothing(len(share.guess))
         return Share(either([empty, share.bounds]), share.guess if likely else empty.low)
 
-    for key, (shares, pins, _) in holdings.items():
+    for key, (shares, pins, *_) in holdings.items():
         holdings[key] = Holding(
             tuple([(name, maybe_held(share)) for name, share in shares]), pins and maybe_held(pins), True
         )

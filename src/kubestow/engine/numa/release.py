@@ -17,6 +17,10 @@ from kubestow.engine.numa.topology_manager import MAX_PATHS, pod_amounts
 def release(state: NumaState, pod_request: PodRequest, held: Holding | None) -> NumaState:
     """The state after a pod has left. Without a holding, its NUMA nodes are inferred from the counts, or uncertain."""
     pod_request = managed(state.layout, pod_request)
+    if state.alternatives:
+        holdings = held.alternatives if held and held.alternatives else [held] * len(state.alternatives)
+        others = [release(each, pod_request, its) for each, its in zip(state.alternatives, holdings, strict=True)]
+        state = state.replace(alternatives=tuple(others))
     if held is not None:
         state = state.adjusted(held, -1)
     if held is None or held.maybe_reported:

@@ -1,7 +1,7 @@
 """A node as the kubelet's resource managers see it: their settings, and each resource's use on each NUMA node."""
 
 from collections.abc import Mapping
-from enum import StrEnum
+from enum import Enum, StrEnum, auto
 from functools import cached_property, lru_cache
 from typing import NamedTuple, Self
 
@@ -10,6 +10,7 @@ import msgspec
 from kubestow.api.resources import CPU
 from kubestow.engine.numa.bounds import Bounds, Counts, exactly, minus, plus
 from kubestow.engine.numa.masks import numa_nodes_of
+from kubestow.engine.numa.pod_request import PodRequest
 
 UNGROUPED = 0
 ANY_GROUP = -1
@@ -23,6 +24,15 @@ class TopologyPolicy(StrEnum):
     BEST_EFFORT = "best-effort"
     RESTRICTED = "restricted"
     SINGLE_NUMA_NODE = "single-numa-node"
+
+
+class PodLevel(Enum):
+    """What the CPU Manager and Memory Manager pin for a pod that has pod-level resources."""
+
+    UNPINNED = auto()
+    CONTAINERS = auto()
+    POD = auto()
+    UNKNOWN = auto()
 
 
 class Value(msgspec.Struct, frozen=True, cache_hash=True, dict=True):
@@ -46,6 +56,16 @@ class NumaLayout(Value, frozen=True):
     """Empty unless the policy option prefer-closest-numa-nodes applies."""
     assumed: bool = False
     """It comes from a node group's template, not from the node's own report."""
+    complete: bool = True
+    """False if the exporter publishes no policy options, no memory groups and nothing that init containers hold."""
+    possible_distances: tuple[tuple[int, ...], ...] = ()
+    """The distances, if it is unknown whether prefer-closest-numa-nodes is on."""
+    distribute_cpus: bool = False
+    uncore_cache: int = 0
+    """The CPUs that share a last-level cache, if the option prefer-align-cpus-by-uncorecache is on."""
+    narrow_device_hints: bool = False
+    """A device's hints have only NUMA nodes with such devices."""
+    pod_level: PodLevel = PodLevel.UNPINNED
 
     @cached_property
     def size(self) -> int:
@@ -78,6 +98,8 @@ class Holding(NamedTuple):
     """1 for each NUMA node that its memory blocks span."""
     maybe_reported: bool = False
     """It was charged on top of a report that may count it already."""
+    alternatives: "tuple[Holding, ...]" = ()
+    """Its holding in each of the state's alternatives."""
 
 
 class ShareSum(NamedTuple):
@@ -147,6 +169,15 @@ class NumaNodeState(NamedTuple):
     """The NUMA ids that its pinned memory is predicted to span."""
 
 
+class Doubt(Value, frozen=True):
+    """Something unknown about a node, which keeps some of its verdicts from being exact."""
+
+    cause: str
+
+    def concerns(self, state: "NumaState", pod_request: PodRequest, admitted: bool) -> bool:
+        raise NotImplementedError
+
+
 class NumaState(Value, frozen=True):
     """A node's NUMA state. It names no node and no pod, so nodes in the same state are equal."""
 
@@ -158,6 +189,9 @@ class NumaState(Value, frozen=True):
     """The memory groups that are in use by pods whose NUMA nodes are unknown."""
     pins: ShareSum
     """How many pods with a Holding keep each NUMA node in its memory group."""
+    doubts: tuple[Doubt, ...] = ()
+    alternatives: "tuple[NumaState, ...]" = ()
+    """The node with other memory groups, which fit its report as well. A verdict is exact only if all agree."""
 
     @cached_property
     def account_of(self) -> dict[str, ResourceAccount]:

@@ -8,6 +8,7 @@ from kubestow.engine.arrays import Rows
 from kubestow.engine.framework.filter_result import FilterResult
 from kubestow.engine.framework.interface import BuiltIn, Filter, Invalidates, Status
 from kubestow.engine.numa import Certainty, NumaState, PodRequest, admit, explain_rejection
+from kubestow.engine.numa.admission import is_surely_admitted
 from kubestow.engine.snapshot import PodInfo, Snapshot
 from kubestow.engine.snapshot.numa_states import ByState
 
@@ -25,10 +26,18 @@ def admission(pod: PodInfo, snapshot: Snapshot, row: int) -> tuple[Certainty, di
     """How sure the kubelet's verdict on this node is, and the NUMA nodes of each container if it admits the pod."""
     pod_request = pod.resources.pod_request
     state = snapshot.numa_states[row] if pod_request else None
-    if not (state and pod_request):
-        return Certainty.UNVERIFIED if pod_request and pod_request.alignable else Certainty.EXACT, {}
+    if not pod_request:
+        return Certainty.EXACT, {}
+    if not state:
+        pod_level = pod_request.pod_level and snapshot.numa_states.pod_level_managers
+        unverified = pod_level or pod_request.is_alignable_on(snapshot.at(row).node)
+        return Certainty.UNVERIFIED if unverified else Certainty.EXACT, {}
     result = admit(state, pod_request)
-    return result.certainty, result.numa
+    certainty = result.certainty
+    if certainty is Certainty.UNCERTAIN and (doubt := result.doubt):
+        name = snapshot.at(row).name
+        snapshot.warn(f"uncertain, as {doubt}", name if name in snapshot.cluster.nodes else "new nodes")
+    return certainty, result.numa
 
 
 def rejection_certainty(filtered: FilterResult) -> Certainty:
@@ -63,7 +72,7 @@ class _Admits(Filter):
         state = self._numa_states[row]
         if not state or state.layout.assumed:
             return False
-        return admit(state, self._demand).certainty is not Certainty.EXACT
+        return not is_surely_admitted(state, self._demand)
 
     def detail(self, row: int) -> str | None:
         state = self._rejecting(row)

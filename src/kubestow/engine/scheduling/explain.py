@@ -10,6 +10,7 @@ from kubestow.engine.scheduling.cycle import SchedulingCycle, assignment
 from kubestow.engine.scheduling.diagnosis import Obstacle, obstacles
 from kubestow.engine.scheduling.handle import Handle
 from kubestow.engine.scheduling.placer import FitError, fit_error
+from kubestow.engine.scheduling.rejected_pod import KubeletRejection
 from kubestow.engine.snapshot import PodInfo
 
 
@@ -31,6 +32,8 @@ class Explanation:
     victims: tuple[Pod, ...] = ()
     results: dict[str, Any] = field(default_factory=dict)
     """The plugins' own, by their keys in the JSON output."""
+    kubelet_rejection: KubeletRejection | None = None
+    """If a kubelet has rejected the pod. The other fields are then about its replacement."""
 
     @property
     def cpus_decided_by(self) -> dict[str, str]:

@@ -1,10 +1,15 @@
 """The NUMA state of each node. States are numbered, so that nodes in the same state share one verdict."""
 
+from collections import defaultdict
 from collections.abc import Callable
 from typing import Generic, TypeVar
 
 import numpy as np
 
+from kubestow.api.cluster import Cluster
+from kubestow.api.nrt_attributes import POD_LEVEL_RESOURCE_MANAGERS
+from kubestow.api.pod import Pod
+from kubestow.api.topology import Attribute
 from kubestow.engine.arrays import Integers
 from kubestow.engine.numa import Holding, NumaState, charge, read_topology, release, replay_topology
 from kubestow.engine.snapshot.infos import NodeInfo, PodInfo
@@ -14,8 +19,13 @@ T = TypeVar("T")
 
 
 class NumaStates:
-    def __init__(self, journal: Journal) -> None:
+    def __init__(self, journal: Journal, cluster: Cluster) -> None:
         self._journal = journal
+        self.pod_level_managers = cluster.features["PodLevelResourceManagers"]
+        """The user says that this gate is on in every kubelet."""
+        self._rejected: defaultdict[str, list[Pod]] = defaultdict(list)
+        for pod in cluster.rejected.values():
+            self._rejected[pod.spec.node_name].append(pod)
         self._numbers: dict[NumaState | None, int] = {None: 0}
         self.states: list[NumaState | None] = [None]
         """By number; 0 stands for an unknown topology. Renumbering starts a new list."""
@@ -31,10 +41,15 @@ class NumaStates:
 
     def add_node(self, row: int, node: NodeInfo) -> list[str]:
         """Read the node's topology, which covers the pods that come with it. Returns warnings."""
-        if not node.topology:
+        if not (topology := node.topology):
             return []
+        if self.pod_level_managers:
+            gate = Attribute(POD_LEVEL_RESOURCE_MANAGERS, "true")
+            topology = topology.replace(attributes=(*topology.attributes, gate))
         read = replay_topology if node.assumed_topology else read_topology
-        reading = read(node.topology, node.node, [pod.pod for pod in node.by_key.values()])
+        reading = read(
+            topology, node.node, [pod.pod for pod in node.by_key.values()] + self._rejected.get(node.name, [])
+        )
         self.change(row, reading.state)
         for key, holding in reading.holdings.items():
             self._journal.put(self.holdings, key, holding)

@@ -88,7 +88,7 @@ class Snapshot:
 
         self.journal = Journal()
         self.reservations = Reservations(self.journal)
-        self.numa_states = NumaStates(self.journal)
+        self.numa_states = NumaStates(self.journal, given)
         self.infos: list[NodeInfo | None] = []
         self.alive: Mask = np.zeros(0, bool)
         self.rows: dict[str, int] = {}
