@@ -63,6 +63,12 @@ def test_a_gpu_with_dynamic_mig_is_given_out_once(flag):
     assert sorted(map(bool, placed.values())) == [False, True]
 
 
+def test_a_new_node_with_an_empty_slice_is_waited_for():
+    result = command("plan", str(DATA / "nvidia-dra-empty-slice.yaml"), NOW, "--infer-groups")
+    assert not result["scaleUp"]
+    assert list(nodes_of(result).values()) == ["gpu-2"]
+
+
 def test_a_device_plugin_comes_first_and_the_other_nodes_get_a_claim():
     items = [b.device_class(resource=GPU), b.node("plugin", {GPU: "1"}), b.resource_slice("plugin", b.gpus(8))]
     world = b.World([*items, *gpu_node("dra", 2), *map(asking, "pqrs")], version="1.36")

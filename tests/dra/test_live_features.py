@@ -2,6 +2,7 @@
 
 import json
 import random
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -46,6 +47,14 @@ def results_of(claim):
     return claim["status"]["allocation"]["devices"]["results"]
 
 
+def report(plane, claim, condition):
+    [device] = results_of(claim)
+    true = {"type": condition, "status": "True", "reason": "Test", "message": ""}
+    status = {key: device[key] for key in ("driver", "pool", "device")}
+    status["conditions"] = [true | {"lastTransitionTime": "2026-01-01T00:00:00Z"}]
+    plane.api.patch("ResourceClaim", claim["metadata"]["name"], {"status": {"devices": [status]}}, subresource="status")
+
+
 @pytest.mark.compare
 @pytest.mark.parametrize("seed", range(size(1, 5)))
 def test_extended_resources_get_the_nodes_requests_and_devices_that_kube_scheduler_gives(plane, seed):
@@ -87,19 +96,22 @@ def test_kube_scheduler_too_tries_pools_with_binding_conditions_last(plane):
     items = [b.node("a"), b.device_class(), b.resource_slice("a", [b.device("fabric", **CONDITIONAL)])]
     items += [b.resource_slice("z", [b.device("local")], nodeName="a")]
     items += b.asking("first", b.subrequest()) + b.asking("second", b.subrequest())
-    with both(plane, items, GATES) as (oracle, world, pods):
+    with both(plane, items, GATES) as (oracle, world, pods), ThreadPoolExecutor() as background:
         oracle.ask(pods["first"])
-        plane.api.create(pods["second"])
+        asked = background.submit(oracle.ask, pods["second"])
         wait_for(lambda: plane.api.get("ResourceClaim", "second").get("status"), "the allocation")
         for name in pods:
             theirs = [each["device"] for each in results_of(plane.api.get("ResourceClaim", name))]
             assert theirs == world.devices(name) == ["local" if name == "first" else "fabric"]
         assert node_of(plane, "second") is None
+        report(plane, plane.api.get("ResourceClaim", "second"), "Attached")
+        assert asked.result().chosen == "a"
 
 
 class TestStandaloneScheduler:
     @pytest.fixture(scope="class")
-    def role(self, plane, tmp_path_factory):
+    @classmethod
+    def role(cls, plane, tmp_path_factory):
         path = tmp_path_factory.mktemp("dra") / "config.json"
         hasty = [{"name": "DynamicResources", "args": {"bindingTimeout": "2s"}}]
         profiles = [{"schedulerName": NAME}, {"schedulerName": "hasty", "pluginConfig": hasty}]
@@ -126,15 +138,6 @@ class TestStandaloneScheduler:
 
     def claims_of(self, plane, name):
         return [each for each in plane.api.list("ResourceClaim") if each["metadata"]["name"].startswith(f"{name}-ext")]
-
-    def report(self, plane, claim, condition):
-        [device] = results_of(claim)
-        true = {"type": condition, "status": "True", "reason": "Test", "message": ""}
-        status = {key: device[key] for key in ("driver", "pool", "device")}
-        status["conditions"] = [true | {"lastTransitionTime": "2026-01-01T00:00:00Z"}]
-        plane.api.patch(
-            "ResourceClaim", claim["metadata"]["name"], {"status": {"devices": [status]}}, subresource="status"
-        )
 
     def test_it_makes_the_claim_for_an_extended_resource(self, plane, offer):
         offer("whole", [b.device("sick", taints=[{"key": "lost", "effect": "NoSchedule"}]), *b.gpus(4)])
@@ -180,10 +183,10 @@ class TestStandaloneScheduler:
         first = wait_for(allocated, "a claim", timeout=45)
         assert results_of(first)[0]["bindingConditions"] == ["Attached"]
         assert first["status"]["allocation"]["allocationTimestamp"]
-        self.report(plane, first, "Broken")
+        report(plane, first, "Broken")
         second = wait_for(lambda: allocated(but=first["metadata"]["uid"]), "a new claim", timeout=45)
         assert node_of(plane, name) is None
-        self.report(plane, second, "Attached")
+        report(plane, second, "Attached")
         assert wait_until_bound(plane, name) == "fabric"
 
     def test_it_deallocates_a_claim_whose_binding_times_out(self, plane, offer):

@@ -54,7 +54,8 @@ _SPECS |= {
     "ResourceClaim": "devices:Devices",
     "ResourceClaimTemplate": "metadata:Meta spec:ResourceClaimSpec",
 }
-_SUB_REQUEST = "name adminAccess allocationMode capacity count deviceClassName selectors tolerations:[Toleration"
+_SUB_REQUEST = """name adminAccess allocationMode capacity count derivedAttributes deviceClassName selectors
+    tolerations:[Toleration"""
 _REQUIRED, _PREFERRED = (f"{how}DuringSchedulingIgnoredDuringExecution" for how in ("required", "preferred"))
 _TYPES = {
     **{kind: f"apiVersion kind metadata:Meta spec:{kind}Spec status" for kind in _SPECS},

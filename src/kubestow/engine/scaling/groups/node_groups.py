@@ -19,6 +19,7 @@ from kubestow.api.resources import is_extended
 from kubestow.api.selectors import only_node
 from kubestow.api.taints import Taint, blocking
 from kubestow.api.topology import NodeResourceTopology
+from kubestow.engine.dra import complete_pools
 from kubestow.engine.scaling.custom_resources import default_custom_resources
 from kubestow.engine.scaling.groups.autoscaler_state import AutoscalerState
 from kubestow.engine.scaling.groups.discovery import with_inferred_groups
@@ -272,8 +273,13 @@ class NodeGroups:
             metadata=node.metadata.replace(labels=template.node(node.name).node.labels | node.labels),
             status=node.status.replace(allocatable=allocatable),
         )
-        present = {each.spec.driver for each in info.slices}
-        cluster.slices |= {each.key: each for each in template.slices(node.name) if each.spec.driver not in present}
+        # A driver that is starting may have published an empty slice, or only a part of its pool.
+        present = complete_pools(info.slices)
+        awaited = complete_pools(template.empty.slices).keys() - present.keys()
+        for each in info.slices:
+            if each.spec.driver in awaited:
+                cluster.slices.pop(each.key, None)
+        cluster.slices |= {each.key: each for each in template.slices(node.name) if each.spec.driver in awaited}
         pinned = only_node(node.name)
         waiting = [pod for pod in cluster.pending.values() if pod.spec.affinity.node_affinity.required == pinned]
         running = {_origin(pod) for pod in self._pods_by_node.get(node.name, []) + waiting}
