@@ -117,6 +117,16 @@ def test_a_claim_has_the_pods_peak_and_each_container_at_least_its_count(init, c
         )
 
 
+def test_a_running_pod_that_leaves_frees_its_devices():
+    pod = asking("old", nodeName="a") | {"status": {"extendedResourceClaimStatus": {"resourceClaimName": "made"}}}
+    items = [b.device_class(resource=GPU), *gpu_node("a", 1), pod, b.allocated("made", "a", "gpu-0", consumers=0)]
+    world = b.World([*items, asking("new")], version="1.36")
+    assert not world.explain("new").feasible
+    assert not world.snapshot.warnings
+    world.snapshot.remove_pod("default/old")
+    assert world.devices("new") == ["gpu-0"]
+
+
 def test_resource_scores_count_the_devices():
     strategy = {"type": "MostAllocated", "resources": [{"name": GPU}]}
     config = SchedulerConfig(

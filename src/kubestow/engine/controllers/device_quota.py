@@ -20,7 +20,7 @@ class DeviceUsage:
         self._cluster = cluster
         features = cluster.features
         self._classes = classes_by_resource(cluster.device_classes.values()) if features["DRAExtendedResource"] else {}
-        self._as_resources = features["dra_scores"]
+        self._as_resources = features["dra_claims_count_as_extended_resources"]
 
     def of(self, pod: Pod) -> Amounts:
         """By the quota's names, and besides the pod's own requests."""

@@ -27,7 +27,7 @@ class PoolRules(NamedTuple):
     def of(cls, gates: Mapping[str, bool]) -> "PoolRules":
         partitions, validates = gates["DRAPartitionableDevices"], gates["dra_validates_pools"]
         everywhere = partitions and validates and not gates["dra_counters_keep_to_their_nodes"]
-        return cls(partitions, gates["DRADeviceTaintRules"], validates, gates["dra_timeout_is_an_error"], everywhere)
+        return cls(partitions, gates["DRADeviceTaintRules"], validates, gates["dra_sorts_pools"], everywhere)
 
     def fault(self, pool: Pool) -> str | None:
         """What makes the pool invalid, if anything does."""

@@ -181,14 +181,6 @@ def requested_classes(pod: PodInfo, served: Mapping[str, DeviceClass]) -> dict[s
     return {name: served[name].name for name, amount in pod.resources.requests.items() if amount and name in served}
 
 
-def is_left_to_dra(pod: PodInfo, row: int, snapshot: Snapshot) -> bool:
-    """Whether all that the node's kubelet might align are devices that DRA serves, which it does not align."""
-    served, allocatable = served_resources(snapshot, snapshot.cluster.features), snapshot.at(row).node.allocatable
-    if not (pod.resources.pod_request and requested_classes(pod, served)):
-        return False
-    return not pod.resources.pod_request.only(lambda name: name not in served or bool(allocatable.get(name))).alignable
-
-
 def free_amounts(resource: str, snapshot: Snapshot, gates: Mapping[str, bool]) -> Integers:
     """By row, of any resource. Where DRA serves it, this is an estimate, and only the allocator can tell."""
     usage = snapshot.tracker(Usage)

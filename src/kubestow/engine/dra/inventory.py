@@ -15,7 +15,7 @@ from kubestow.engine.dra.devices import DeviceInterner, DeviceSet, DeviceState, 
 from kubestow.engine.dra.pools import DeviceId, Pool, PoolId, gather, pool_id
 from kubestow.engine.dra.selectors import reaches
 from kubestow.engine.snapshot import NodeInfo, Snapshot, Tracker
-from kubestow.engine.snapshot.claims import are_allocated, extended_resource_claim_of
+from kubestow.engine.snapshot.claims import are_allocated
 
 _SPARE_STATES = 50_000
 _OLD_FORM = (
@@ -242,10 +242,8 @@ def _inventory_type(rules: PoolRules) -> type[Inventory]:
 def _warn_of_unallocated_claims(snapshot: Snapshot) -> None:
     for node in snapshot.nodes:
         for pod in node.by_key.values():
-            if not (pod.spec.node_name and (pod.spec.resource_claims or pod.pod.status.extended_resource_claim_status)):
-                continue
-            made = extended_resource_claim_of(pod.pod, snapshot.cluster)
-            if not are_allocated([*pod.claims, made] if made and made not in pod.claims else pod.claims, pod.pod):
+            claiming = pod.spec.resource_claims or pod.pod.status.extended_resource_claim_status
+            if claiming and pod.spec.node_name and not are_allocated(pod.claims, pod.pod):
                 snapshot.warn(
                     "bound pods' claims are missing or not allocated, so their devices count as free", pod.key
                 )

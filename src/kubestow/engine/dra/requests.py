@@ -127,7 +127,7 @@ class SubRequest(dict[DeviceState, int]):
                         warn("device selectors use CEL that is not modelled, so their pods get no place", error.name)
                         self.uncertain = True
                     return Fit(error=str(error), selector=f"{owner}: selector #{index}")
-        requests, fractions = self.spec.capacity.requests, gates["dra_all_includes_full_devices"]
+        requests, fractions = self.spec.capacity.requests, gates["dra_capacity_steps_may_be_fractions"]
         amounts = consumption(device, requests, fractions=fractions) if gates["DRAConsumableCapacity"] else {}
         if amounts is None or not device_type.reachable:
             return Fit()

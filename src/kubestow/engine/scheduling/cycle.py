@@ -22,7 +22,6 @@ import numpy as np
 
 from kubestow.engine.arrays import Integers, Mask
 from kubestow.engine.dra.doubts import has_doubtful_devices
-from kubestow.engine.dra.extended_resources import is_left_to_dra
 from kubestow.engine.framework.filter_result import FilterResult
 from kubestow.engine.framework.interface import PluginFailure, PostFilterResult, Unschedulable
 from kubestow.engine.framework.runtime import Framework
@@ -190,8 +189,6 @@ def _selected(pod: PodInfo, row: int, framework: Framework, filtered: FilterResu
 def assignment(pod: PodInfo, row: int, framework: Framework, snapshot: Snapshot) -> NodeAssignment:
     """What the kubelet and the plugins would give the pod on a feasible node."""
     found = NodeAssignment(snapshot.at(row).name, *admission(pod, snapshot, row))
-    if found.certainty is Certainty.UNVERIFIED and is_left_to_dra(pod, row, snapshot):
-        found.certainty = Certainty.EXACT
     if has_doubtful_devices(pod, snapshot):
         found.certainty = Certainty.UNCERTAIN
     for numa, values in framework.results(pod, found.node, snapshot) if framework.has_results else ():

@@ -156,6 +156,8 @@ class Snapshot:
             with contextlib.suppress(claims.MissingClaim):
                 if claim := claims.claim_for(pod, reference, self.cluster):
                     found.append(claim)
+        if pod.spec.node_name and (made := claims.extended_resource_claim_of(pod, self.cluster)):
+            found.append(made)
         return PodInfo(pod, found, self.cluster.features if pod.spec.node_name else None)
 
     def changed_since(self, version: int) -> list[int] | None:
