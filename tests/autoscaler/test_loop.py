@@ -91,6 +91,18 @@ async def test_a_reported_failure_moves_on_at_once():
 
 
 @in_virtual_time
+async def test_a_request_is_not_taken_back_twice_by_a_new_process_that_sees_the_old_size():
+    simulation = begin(pool := group(opt_in="scaleUp", shortage="reported"), nodes=[1], pods={LARGE: 2})
+    simulation.cloud.lag = 40
+    while not simulation.cloud.seen["withdrawn"]:
+        await asyncio.sleep(5)
+    simulation.stop()
+    simulation.start()
+    await asyncio.sleep(100)
+    assert (len(pool.units), simulation.cloud.violations) == (1, [])
+
+
+@in_virtual_time
 async def test_a_group_whose_nodes_are_replaced_one_after_another_does_not_back_off(monkeypatch):
     simulation = begin(pool := group(), nodes=[2], pods={LARGE: 2})
     cloud, register = simulation.cloud, simulation.cloud._register

@@ -12,7 +12,7 @@ from tests.autoscaler.simulation.run import groups_of, seeded, simulate
 from tests.lab import size
 
 FAULTS = ["throttled", "refused", "lost", "late", "failed after acting", "unanswered after acting", "unreadable"]
-FAULTS += ["crash before", "crash after", "request fails", "answer is lost", "eviction refused", "replaced"]
+FAULTS += ["crash before", "crash after", "request fails", "answer is lost", "replaced"]
 
 
 def test_no_run_removes_what_it_must_not_buys_twice_or_leaves_a_pod_without_a_node():

@@ -110,6 +110,8 @@ class NodeGroupStatus(Struct, frozen=True):
     last_scale_up: ScaleUpRecord | None = None
     last_complete: Time | None = None
     """When the whole target size last had nodes. It is brought up to date only while some are missing."""
+    last_withdrawal: Time | None = None
+    """When requests were last taken back. Stored before the provider is asked."""
     last_repack: Time | None = None
     deletions: tuple[Deletion, ...] = ()
     back_off: BackOff | None = None

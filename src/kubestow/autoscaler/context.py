@@ -9,7 +9,7 @@ from kubestow.api.node import Node
 from kubestow.api.node_group import Deletion
 from kubestow.api.pod import Pod
 from kubestow.autoscaler import shrink_rule
-from kubestow.autoscaler.clocks import Clock, Stopwatch
+from kubestow.autoscaler.clocks import Clock
 from kubestow.autoscaler.groups.group_state import GroupState
 from kubestow.autoscaler.groups.node_group_store import NODE_GROUPS, NodeGroupStore
 from kubestow.autoscaler.provider import Busy, Machine, Provider
@@ -76,7 +76,10 @@ class AutoscalingContext:
     async def withdraw(self, group: GroupState, count: int) -> None:
         """The only way in which requests that no machine has answered are taken back."""
         await self._permit(group, withdrawn=count)
-        group.memory.expected_size, group.memory.withdrawn = 0, Stopwatch(self.clock)
+        group.update(last_withdrawal=self.clock.now())
+        await self.save(group)
+        self.guard()
+        group.memory.expected_size = 0
         await self.provider.resize(group.provider_group, -count)
 
     async def _permit(self, group: GroupState, machines: Sequence[Machine] = (), withdrawn: int = 0) -> None:

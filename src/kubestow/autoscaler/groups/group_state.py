@@ -18,7 +18,7 @@ from kubestow.api.node_group import (
     NodeTemplate,
     ProviderFacts,
 )
-from kubestow.autoscaler.clocks import Clock, Durations, Requests, Stopwatch
+from kubestow.autoscaler.clocks import Clock, Durations, Requests
 from kubestow.autoscaler.groups.declaration import steady_template, with_facts
 from kubestow.autoscaler.groups.unmatched_nodes import is_reporting, may_be_member, unmatched_nodes
 from kubestow.autoscaler.provider import GroupOptions, Machine, ProviderGroup
@@ -37,8 +37,6 @@ class GroupMemory:
         self.observed_template, self.other_zone = Durations(clock), Durations(clock)
         self.registered: set[str] = set()
         self.last_complete: datetime | None = None
-        self.withdrawn: Stopwatch | None = None
-        """Since requests were last taken back."""
         self.upcoming: set[str] = set()
         self.known_failures: set[str] = set()
         """The stuck machines that the group has backed off for."""
@@ -167,10 +165,10 @@ class GroupState:
     @property
     def is_settled(self) -> bool:
         """Whether every earlier call has had its effect, so that none can lower the size twice."""
-        withdrawn = self.memory.withdrawn
+        withdrawn = self.status.last_withdrawal
         return (
             not self.is_in_doubt
-            and not (withdrawn and withdrawn.elapsed <= self._settings.settle_time)
+            and not (withdrawn and self._now - withdrawn <= self._settings.settle_time)
             and len(self.staying) <= self.provider_group.target_size
         )
 
