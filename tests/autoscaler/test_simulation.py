@@ -26,6 +26,11 @@ def test_no_run_removes_what_it_must_not_buys_twice_or_leaves_a_pod_without_a_no
     assert {"bought", "withdrawn", "stuck deleted", "node deleted", "evicted", *FAULTS} <= seen.keys()
 
 
+@pytest.mark.parametrize("seed", [394, 5224])
+def test_seeds_that_once_failed(seed):
+    assert simulate(seeded, seed).violations == []
+
+
 def test_a_seed_always_gives_the_same_run():
     first, second = (simulate(seeded, 7) for _ in range(2))
     assert (first.seen, first.random.random()) == (second.seen, second.random.random())

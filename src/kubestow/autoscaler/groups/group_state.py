@@ -36,6 +36,7 @@ class GroupMemory:
         self.unregistered, self.requests = Durations(clock), Requests(clock)
         self.observed_template, self.other_zone = Durations(clock), Durations(clock)
         self.registered: set[str] = set()
+        self.size = 0
         self.last_complete: datetime | None = None
         self.upcoming: set[str] = set()
         self.known_failures: set[str] = set()
@@ -244,8 +245,9 @@ class GroupState:
         starting.sort(key=lambda each: (not each.error, -memory.unregistered[each.id]))
         late = sum(bool(each.error) or memory.unregistered[each.id] > timeout for each in starting)
         waiting = max(0, self.size - len(registered) - lost)
-        memory.requests.update(waiting, len(registered - memory.registered))
-        memory.registered = registered
+        # A request that was taken back must not pass its age on to a node that is lost before the next pass.
+        memory.requests.update(waiting, len(registered - memory.registered) + max(0, memory.size - self.size))
+        memory.registered, memory.size = registered, self.size
         # A cloud may replace its failed machines for ever, each in time. Then only the request grows old.
         overdue = max(0, memory.requests.older_than(timeout) - late)
         without_machine = max(0, self.size - len(self.staying) - len(unlisted))
