@@ -174,7 +174,11 @@ def test_a_folder_is_read_in_order_without_logs_and_hidden_files(tmp_path):
         (tmp_path / name).write_text(content)
     cluster = load([tmp_path])
     assert (names(cluster.nodes), names(cluster.pending)) == (["a"], ["first", "second"])
-    assert [Path(line.split(":")[0]).name for line in cluster.warnings] == ["forgotten.txt", "values.yaml line 1"]
+    assert [Path(line.split(":")[0]).name for line in cluster.warnings] == [
+        "forgotten.txt",
+        "Node a",
+        "values.yaml line 1",
+    ]
 
 
 def test_standard_input_replaces_an_earlier_file_and_progress_adds_up(tmp_path, monkeypatch):

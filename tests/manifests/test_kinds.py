@@ -27,9 +27,10 @@ def test_every_field_of_the_cluster_is_filled_by_some_kind():
     plain = [
         make(name, "x", {"namespace": "team"}, spec=SPECS.get(name)) for name, kind in BY_NAME.items() if kind.field
     ]
-    cluster = from_objects([*plain, running("p"), workload("DaemonSet"), workload("Job")])
+    cluster = from_objects([*plain, running("p", nodeName="x"), workload("DaemonSet"), workload("Job")])
     empty = [field.name for field in dataclasses.fields(Cluster) if not getattr(cluster, field.name)]
     assert empty == [
+        "rejected",
         "workload_owners",
         "gangs",
         "succeeded_members",
@@ -43,6 +44,8 @@ def test_every_field_of_the_cluster_is_filled_by_some_kind():
         "has_all_controllers",
         "custom",
         "kept_annotations",
+        "ignored",
+        "mistakes",
     ]
     assert (list(cluster.nodes), list(cluster.claims)) == (["x"], ["team/x"])
 
@@ -99,7 +102,7 @@ def other(api_version, kind, **body):
 def test_other_kinds_are_ignored_with_a_warning_where_it_matters(found, warning):
     cluster = from_objects([found, found])
     assert [warning in line for line in cluster.warnings] == ([True] if warning else [])
-    assert cluster == Cluster(warnings=cluster.warnings)
+    assert cluster == Cluster(warnings=cluster.warnings, ignored=cluster.ignored)
 
 
 MISSPELT = {"containers": [{"name": "main", "resouces": {}}]}

@@ -18,6 +18,10 @@ from kubestow.manifests.snapshot_file import SnapshotFile, encoded
 from tests.release import surface
 
 RELEASES = sorted(each.parent for each in Path(__file__).parent.glob("*/commands.txt"))
+# A victim's replacement finds no node here, and that release did not plan it.
+CORRECTED = {
+    ("de01820", "json_keys"): ["/plan inputs/preemption.json --now 2026-02-01T12:00:00Z/status was 0, and is 1"]
+}
 
 
 @pytest.fixture(params=RELEASES, ids=lambda folder: folder.name)
@@ -47,7 +51,7 @@ def test_only_losses_and_changes_count():
 def test_the_surface_has_only_grown(release, measure):
     recorded = json.loads((release / f"{measure.__name__}.json").read_text())
     assert recorded
-    assert list(lost(recorded, measure(release))) == []
+    assert list(lost(recorded, measure(release))) == CORRECTED.get((release.name, measure.__name__), [])
 
 
 def test_the_documented_python_names_take_their_arguments(release):

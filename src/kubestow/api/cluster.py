@@ -8,6 +8,7 @@ from typing import TypeVar, cast
 from kubestow.api.daemons import DaemonSet
 from kubestow.api.dra import DeviceClass, DeviceTaintRule, ResourceClaim, ResourceClaimTemplate, ResourceSlice
 from kubestow.api.gang import Gang, GangName
+from kubestow.api.ignored import Ignored
 from kubestow.api.kind import Kind
 from kubestow.api.kinds import BUILT_IN, JOB, REPLICA_SET, REPLICATION_CONTROLLER, STATEFUL_SET
 from kubestow.api.meta import Object, OwnerReference
@@ -98,6 +99,9 @@ class Cluster:
     """The only annotations that objects still have, if they were read live or from a snapshot file."""
 
     warnings: list[str] = field(default_factory=list)
+    ignored: list[Ignored] = field(default_factory=list)
+    mistakes: list[str] = field(default_factory=list)
+    """The warnings about manifests that the API server would refuse, or that do not do what they seem to say."""
 
     @property
     def features(self) -> Mapping[str, bool]:

@@ -37,6 +37,11 @@ def needs_rescheduling(pod: Pod) -> bool:
     return not (is_mirror(pod) or is_daemon(pod) or pod.terminating)
 
 
+def is_replaced(pod: Pod) -> bool:
+    """Whether a controller makes another pod, on any node, once this one is deleted."""
+    return bool(pod.metadata.controller) and needs_rescheduling(pod)
+
+
 def equivalence_key(pod: Pod, annotations: Iterable[str]) -> bytes:
     """Equal for pods that every node judges alike, if plugins read only these annotations."""
     return signature((pod.metadata.namespace, pod.metadata.labels, pod.spec, pod.annotation_values(annotations)))

@@ -11,6 +11,9 @@ MEMORY = "memory"
 STORAGE = "ephemeral-storage"
 PODS = "pods"
 
+MOST = 1 << 56
+"""The most that a node may have of anything. The engine multiplies amounts by scores of up to 100 in 64 bits."""
+
 Amounts = dict[str, int]
 
 RESIZE_FEATURES = ("InPlacePodLevelResourcesVerticalScaling", "resize_compares_pod_totals")
@@ -45,6 +48,8 @@ def quantities(totals: Amounts) -> dict[str, Quantity]:
 
 def format_amount(name: str, amount: int) -> str:
     """An amount as people write it in a manifest. Bytes are rounded to two decimals, but never to a whole number."""
+    if amount == MOST + 1:
+        return f"over {format_amount(name, MOST)}"
     if name == CPU:
         return f"{amount}m" if amount % 1000 else str(amount // 1000)
     if name in (MEMORY, STORAGE, "storage") or is_huge_pages(name):
@@ -108,7 +113,11 @@ def pod_requests(
             held = _during_resize(pod, own, amounts(status.resources.requests), amounts(status.allocated_resources))
             own = held if features["resize_compares_pod_totals"] else {name: held.get(name, 0) for name in own}
         total |= {name: amount for name, amount in own.items() if is_pod_level(name)}
-    return added(total, amounts(spec.overhead)) if spec.overhead else total
+    if spec.overhead:
+        total = added(total, amounts(spec.overhead))
+    if total and max(total.values()) > MOST:  # still more than any node has, but within 64 bits
+        return {name: min(amount, MOST + 1) for name, amount in total.items()}
+    return total
 
 
 def has_resource_status(pod: Pod) -> bool:

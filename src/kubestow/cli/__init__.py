@@ -5,8 +5,7 @@ from typing import Any
 
 import click
 
-from kubestow.api.errors import InputError
-from kubestow.api.text import printable
+from kubestow.cli.accidents import accidents
 from kubestow.cli.flags import without_boolean_values
 
 COMMANDS = [
@@ -21,10 +20,6 @@ COMMANDS = [
     "extender",
     "autoscaler",
 ]
-
-
-class BadInput(click.ClickException):
-    exit_code = 2
 
 
 class Commands(click.Group):
@@ -44,10 +39,12 @@ class Commands(click.Group):
         return name, command, without_boolean_values(command, arguments) if command else arguments
 
     def invoke(self, ctx: click.Context) -> Any:
-        try:
+        with accidents():
             return super().invoke(ctx)
-        except InputError as error:
-            raise BadInput("\n".join(map(printable, str(error).split("\n")))) from None
+
+    def make_context(self, *args: Any, **kwargs: Any) -> click.Context:
+        with accidents():
+            return super().make_context(*args, **kwargs)
 
 
 @click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})

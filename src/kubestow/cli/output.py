@@ -1,5 +1,6 @@
 """Standard output, and warnings on standard error."""
 
+import io
 import os
 import sys
 from collections.abc import Iterable, Iterator
@@ -10,7 +11,7 @@ import click
 from kubestow.api.errors import InputError
 from kubestow.api.text import printable
 
-_SIGPIPE_STATUS = 141
+SIGPIPE_STATUS = 141
 
 
 @contextmanager
@@ -18,14 +19,27 @@ def writing(file: str = "-") -> Iterator[None]:
     """A failure to write must not end with status 1, which says that a pod is unschedulable."""
     if file == "-" and not sys.stdout:
         raise InputError("standard output is closed")
+    if file == "-":
+        _buffer_standard_output()
     try:
         yield
+    except UnicodeEncodeError as error:
+        text = ascii(error.object[error.start : error.end][:20])
+        raise InputError(f"standard output: {error.encoding} has no {text}; use a UTF-8 locale, or -o json") from None
     except OSError as error:
         if file == "-":  # or Python would try what is left once more as it exits
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         if isinstance(error, BrokenPipeError):
-            sys.exit(_SIGPIPE_STATUS)
+            sys.exit(SIGPIPE_STATUS)
         raise InputError(f"{'standard output' if file == '-' else file}: {error.strerror or error}") from None
+
+
+def _buffer_standard_output() -> None:
+    """Under PYTHONUNBUFFERED, a write that the system cuts short would lose the rest without an error."""
+    old = sys.stdout
+    if isinstance(raw := getattr(old, "buffer", None), io.FileIO):
+        own = io.FileIO(raw.fileno(), "w", closefd=False)
+        sys.stdout = io.TextIOWrapper(io.BufferedWriter(own), old.encoding, old.errors)
 
 
 def show(result: str | bytes, warnings: Iterable[str]) -> None:

@@ -4,6 +4,8 @@ from typing import Any
 
 import click
 
+from kubestow.api.text import printable
+from kubestow.cli import gate
 from kubestow.cli.flags import boolean_flag
 from kubestow.cli.output import show
 from kubestow.cli.planner_options import PlannerFlags, planner_options_with
@@ -15,11 +17,12 @@ from kubestow.cli.scaling_options import eviction_options, limit_options, scale_
 @planner_options_with("html")
 @boolean_flag("--repack", help="Before adding nodes, move pods off fragmented NUMA nodes.")
 @boolean_flag("--scale-down", help="Also find the nodes that can be removed.")
+@gate.gate_options
 @scale_up_options
 @limit_options
 @scale_down_options
 @eviction_options
-def plan(repack: bool, scale_down: bool, **values: Any) -> None:
+def plan(repack: bool, scale_down: bool, max_hourly_cost: float | None, **values: Any) -> None:
     """Show where each pending or new pod goes, and which nodes to add.
 
     A PATH is a file or folder of Kubernetes objects, cluster state and new workloads mixed; - is standard input.
@@ -33,6 +36,7 @@ def plan(repack: bool, scale_down: bool, **values: Any) -> None:
 
     with progress_bar("Placing", len(planner.cluster.pending)) as progress:
         result = planner.plan(repack=repack, scale_down=scale_down, nodes=flags.output == "html", progress=progress)
+    planner.cluster.ignored += result.ignored
     if flags.output == "html":
         from kubestow.report.html import plan_page
 
@@ -43,5 +47,8 @@ def plan(repack: bool, scale_down: bool, **values: Any) -> None:
             lambda page: show_plan(page, result, planner.cluster, wide=flags.wide),
             result.warnings,
         )
-    counted = [each for each in result.placements if planner.cluster.is_applied(each.pod)]
-    flags.exit(all(each.node for each in counted), (each.certainty for each in counted))
+    if too_costly := gate.cost_failure(result, max_hourly_cost):
+        click.echo(printable(too_costly), err=True)
+    own = gate.own_placements(result, planner.cluster)
+    succeeded = not too_costly and all(each.node for each in own)
+    flags.exit(succeeded, (each.certainty for each in own), gate.plan_findings(result, planner.cluster, own))

@@ -6,15 +6,16 @@ import re
 import shutil
 import sys
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
 
 import click
 
+from kubestow.api.text import printable
 from kubestow.api.version_messages import version_text
 from kubestow.api.versions import DEFAULT_VERSION, Version
-from kubestow.cli import output
+from kubestow.cli import gate, output
 from kubestow.cli.flags import boolean_flag
 from kubestow.cli.options import Decorator, handle_options, with_options
 from kubestow.cli.progress import progress_bar
@@ -54,7 +55,17 @@ def planner_options_with(*formats: str) -> Decorator:
             "-n", "--namespace", callback=_namespace, metavar="NAME", help="For objects and pods that name none."
         ),
         click.option("-o", "--output", type=click.Choice(["table", "wide", "json", "yaml", *formats]), default="table"),
-        boolean_flag("--strict", help="Fail unless every placement is exact."),
+        boolean_flag("--strict", help="Fail unless every verdict is exact and all of the input was judged."),
+        *(
+            click.option(
+                f"--{switch}-admission-plugins",
+                multiple=True,
+                callback=gate.comma_separated,
+                metavar="A,B",
+                help="As on the API server.  [default: by platform]",
+            )
+            for switch in ("enable", "disable")
+        ),
         version_option,
         handle_options,
         boolean_flag("--infer-groups", help="Add node groups from node-pool labels."),
@@ -81,11 +92,16 @@ class PlannerFlags:
     scheduler_config: str | None
     feature_gates: str
     strategy: str
+    enable_admission_plugins: tuple[str, ...]
+    disable_admission_plugins: tuple[str, ...]
     scaling: dict[str, Any]
+    fail_on: tuple[str, ...] = ()
+    cluster: "Cluster" = field(init=False)
+    """Once `planner` has read it."""
 
     @classmethod
     def of(cls, values: dict[str, Any]) -> "PlannerFlags":
-        own = {field.name for field in fields(cls)}
+        own = {each.name for each in fields(cls)}
         scaling = {name: value for name, value in values.items() if name not in own and value is not None}
         return cls(**{name: value for name, value in values.items() if name in own}, scaling=scaling)
 
@@ -124,8 +140,10 @@ class PlannerFlags:
                 over=live,
                 kubernetes_version=str(self.kubernetes_version or ""),
                 feature_gates=handle.feature_gates,
+                enable_admission_plugins=self.enable_admission_plugins,
+                disable_admission_plugins=self.disable_admission_plugins,
             )
-        self.kubernetes_version = cluster.version
+        self.cluster, self.kubernetes_version = cluster, cluster.version
         cluster.warnings += _incomplete_input_warnings(cluster)
         self.scaling.setdefault("now", cluster.time or datetime.now(UTC))
         return Planner(cluster, handle, ScalingOptions(**self.scaling))
@@ -134,22 +152,34 @@ class PlannerFlags:
         self, document: Callable[[], dict[str, Any]], show: Callable[["TextPage"], None], warnings: list[str]
     ) -> None:
         from kubestow.report.documents import encoded
+        from kubestow.report.not_judged import ignored_document, show_not_judged
         from kubestow.report.table import TextPage
 
         version = str(self.kubernetes_version or DEFAULT_VERSION)
         if self.output in ("json", "yaml"):
-            output.show(encoded({"kubernetesVersion": version} | document(), self.output), warnings)
+            output.show(
+                encoded(
+                    {"kubernetesVersion": version} | document() | {"ignored": ignored_document(self.cluster)},
+                    self.output,
+                ),
+                warnings,
+            )
         else:
             page = TextPage(max(60, shutil.get_terminal_size((120, 24)).columns))
             page.line(version_text(self.kubernetes_version))
             page.gap()
             show(page)
+            show_not_judged(page, self.cluster)
             output.show(f"{page}\n", warnings)
 
-    def exit(self, succeeded: bool, certainties: Iterable[str]) -> None:
-        if self.strict and (inexact := sorted({str(each) for each in certainties} - {"exact"})):
-            click.echo(f"--strict: some verdicts are {' or '.join(inexact)}", err=True)
-            succeeded = False
+    def exit(self, succeeded: bool, certainties: Iterable[str], findings: Iterable[tuple[str, str]] = ()) -> None:
+        """`findings` are the conditions of `--fail-on` that hold, besides those of `--strict`."""
+        flags = {each: f"--fail-on {each}" for each in self.fail_on}
+        flags |= dict.fromkeys(gate.STRICT if self.strict else (), "--strict")
+        for condition, text in (*gate.strict_findings(self.cluster, certainties), *findings) if flags else ():
+            if condition in flags:
+                click.echo(printable(f"{flags[condition]}: {text}"), err=True)
+                succeeded = False
         gc.freeze()  # or the garbage collector would traverse the whole cluster at exit
         sys.exit(0 if succeeded else 1)
 

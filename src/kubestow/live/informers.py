@@ -29,7 +29,13 @@ from kubestow.manifests.warnings import Warnings
 
 T = TypeVar("T", bound=Object)
 
-_ADMISSION_KINDS: tuple[Kind[Object], ...] = (kinds.LIMIT_RANGE, kinds.PRIORITY_CLASS, kinds.RUNTIME_CLASS)
+_ADMISSION_KINDS: tuple[Kind[Object], ...] = (
+    kinds.NAMESPACE,
+    kinds.NODE,
+    kinds.LIMIT_RANGE,
+    kinds.PRIORITY_CLASS,
+    kinds.RUNTIME_CLASS,
+)
 
 
 class Change(NamedTuple):

@@ -1,11 +1,13 @@
 """Reading a cluster once, for the planner. It only ever lists."""
 
 import asyncio
+from collections import Counter
 from collections.abc import Callable, Iterable
 from functools import partial
 
 from msgspec import Raw
 
+from kubestow.api.ignored import Ignored
 from kubestow.api.kind import Kind, ReadBy
 from kubestow.api.kinds import NODE, POD
 from kubestow.api.meta import Object
@@ -26,6 +28,7 @@ from kubestow.manifests.snapshot_file import SnapshotFile
 from kubestow.manifests.warnings import Warnings
 
 _CONCURRENT_LISTS = 4
+_FORBIDDEN = "listing is forbidden"
 
 
 def list_cluster(
@@ -77,14 +80,33 @@ class _Listing:
                 gaps.add(f"{self._gaps[kind]}, so {kind.if_missing}", str(resources_of(kind)[0]))
         lines = [line for each in (gaps, *self._warnings.values()) for line in each.lines()]
         objects = [(kind, each) for kind in self._warnings for each in self._objects.get(kind, ())]
-        return SnapshotFile(time, objects, lines, self._annotations, self._further, version)
+        return SnapshotFile(time, objects, lines, self._annotations, self._further, version, self._ignored())
+
+    def _ignored(self) -> tuple[Ignored, ...]:
+        """What could not be read or listed, and the controllers that only their pods tell of."""
+        ignored = [each for warnings in self._warnings.values() for each in warnings.ignored()]
+        ignored += [
+            Ignored(kind.api_version, kind.name, 0, kind in self._registry.adapters, _FORBIDDEN)
+            for kind in self._optional
+            if self._gaps.get(kind) == _FORBIDDEN
+        ]
+        read = {kind.qualified_name for kind in self._registry.kinds.values()}
+        owners = {
+            (owner.api_version, owner.kind, each.namespace, owner.name)
+            for kind in (POD, *self._registry.adapters)
+            for each in self._objects.get(kind, ())
+            if (owner := each.metadata.controller) and owner.qualified_kind not in read
+        }
+        counts = Counter(owner[:2] for owner in sorted(owners))
+        reason = "only the pods that exist are counted"
+        return (*ignored, *(Ignored(*kind, count, True, reason) for kind, count in counts.items()))
 
     async def _try(self, client: Client, kind: Kind[Object]) -> None:
         try:
             async with self._semaphore:
                 await self._list(client, kind)
         except Forbidden:
-            self._gaps[kind] = "listing is forbidden"
+            self._gaps[kind] = _FORBIDDEN
         except NotFound:
             if not kind.alpha:
                 self._gaps[kind] = "not installed in the cluster"
@@ -108,6 +130,8 @@ class _Listing:
                 # One undecodable object must not make the whole cluster unreadable.
                 subject = f"{kind.name} {found.key}: " if found else ""
                 warnings.add("left out, as it cannot be read", printable(f"{subject}{error}"))
+                makes_pods = kind is POD or kind in self._registry.adapters
+                warnings.ignore(Ignored(kind.api_version, kind.name, 1, makes_pods, "cannot be read", blocking=True))
                 return None
             return pruned(found, self._annotations)
 

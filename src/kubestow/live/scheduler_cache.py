@@ -15,6 +15,7 @@ of an Assumed pod are in the `AssumeCache`. Whether the node's topology report c
 which `node_topology` answers.
 """
 
+import logging
 import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -39,6 +40,8 @@ from kubestow.live.decoding import CONTROLLER_KINDS
 from kubestow.live.informers import Change, LiveCache
 from kubestow.live.node_topology import TopologyRules
 from kubestow.live.topology_cache import TopologyCache
+
+log = logging.getLogger(__name__)
 
 
 class ClusterEvent(Flag):
@@ -85,14 +88,13 @@ class SchedulerCache:
     def update(self, changes: list[Change]) -> None:
         """Follow what the informers' `apply` has just returned."""
         for kind, old, new in changes:
-            if kind is kinds.POD:
-                self._pod(cast(Pod | None, old), cast(Pod | None, new))
-            elif kind is kinds.NODE:
-                self._node(cast(Node | None, old), cast(Node | None, new))
-            elif kind is kinds.NODE_RESOURCE_TOPOLOGY:
-                self.topology_cache.set_topology(cast(Object, new or old).name, cast(NodeResourceTopology | None, new))
-            else:
-                self._other(kind, old, new)
+            try:
+                self._apply(kind, old, new)
+            except Exception:  # one strange object must not stop the role
+                log.exception(
+                    "Cannot follow a change", extra={"kind": kind.name, "object": cast(Object, new or old).key}
+                )
+                self.snapshot.invalidate()  # some trackers have seen it, and others not
         for name in self._new_slices:
             if not name or name in self.snapshot.rows:
                 self.snapshot.set_slices(name, self._slices_of(name))
@@ -171,6 +173,16 @@ class SchedulerCache:
     def set_distrusted(self, node: str, distrusted: bool) -> None:
         self.topology_cache.set_distrusted(node, distrusted)
         self.reconcile()
+
+    def _apply(self, kind: Kind[Object], old: Object | None, new: Object | None) -> None:
+        if kind is kinds.POD:
+            self._pod(cast(Pod | None, old), cast(Pod | None, new))
+        elif kind is kinds.NODE:
+            self._node(cast(Node | None, old), cast(Node | None, new))
+        elif kind is kinds.NODE_RESOURCE_TOPOLOGY:
+            self.topology_cache.set_topology(cast(Object, new or old).name, cast(NodeResourceTopology | None, new))
+        else:
+            self._other(kind, old, new)
 
     def _pod(self, old: Pod | None, new: Pod | None) -> None:
         pod = cast(Pod, new or old)

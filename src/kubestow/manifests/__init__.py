@@ -14,6 +14,7 @@ from kubestow.api.cluster import Cluster
 from kubestow.api.kind import Kind
 from kubestow.api.meta import Object
 from kubestow.api.versions import Version, required_version
+from kubestow.manifests.apiserver.enabled_plugins import AdmissionFlags
 from kubestow.manifests.apiserver.store import Store
 from kubestow.manifests.assemble import assemble
 from kubestow.manifests.read.sources import Source
@@ -38,25 +39,29 @@ def load(
     kinds: Iterable[Kind[Object]] = (),
     kubernetes_version: str | None = None,
     feature_gates: Mapping[str, bool] | None = None,
+    enable_admission_plugins: Iterable[str] = (),
+    disable_admission_plugins: Iterable[str] = (),
 ) -> Cluster:
     """Read files, folders and standard input (`-`), or raise InputError.
 
     `namespace` is for objects that name none. `progress` is called with the total of bytes read so far.
     The files are applied `over` a live cluster, if one is given. `kinds` are the `reads_kinds` of your own plugins.
     `kubernetes_version`, such as "1.36", overrides that of the live cluster, the snapshot or the newest kubelet.
+    The admission plugins are switched on and off beyond what the input shows of the platform.
     """
     paths = [paths] if isinstance(paths, str | PathLike) else list(paths)
+    flags = AdmissionFlags(frozenset(enable_admission_plugins), frozenset(disable_admission_plugins))
     store, warnings = Store(), Warnings()
     registry = Registry((*kinds, *(over.further_kinds if over else ())))
     with _gc_paused():
         if over:
-            warnings.carry(over.warnings)
+            warnings.carry(over.warnings, over.ignored)
             for kind, found in over.objects:
                 store.put(kind, found, _LIVE)
         reader = Reader(store, warnings, registry, namespace, progress)
         reader.read_paths(paths)
         version = _version(kubernetes_version, (over.version if over else None) or reader.version)
-        cluster = assemble(store, warnings, registry, version, feature_gates or {})
+        cluster = assemble(store, warnings, registry, version, feature_gates or {}, flags)
     cluster.time = over.time if over else reader.time
     cluster.kept_annotations = _common([*reader.kept_annotations, *([over.kept_annotations] if over else [])])
     if over and paths:
@@ -71,13 +76,18 @@ def from_objects(
     kinds: Iterable[Kind[Object]] = (),
     kubernetes_version: str | None = None,
     feature_gates: Mapping[str, bool] | None = None,
+    enable_admission_plugins: Iterable[str] = (),
+    disable_admission_plugins: Iterable[str] = (),
 ) -> Cluster:
     """As `load`, from objects or lists as `json.load` gives them."""
+    flags = AdmissionFlags(frozenset(enable_admission_plugins), frozenset(disable_admission_plugins))
     store, warnings, registry = Store(), Warnings(), Registry(kinds)
     with _gc_paused():
         reader = Reader(store, warnings, registry, namespace)
         reader.read_values([objects] if isinstance(objects, dict) else objects)
-        cluster = assemble(store, warnings, registry, _version(kubernetes_version, reader.version), feature_gates or {})
+        cluster = assemble(
+            store, warnings, registry, _version(kubernetes_version, reader.version), feature_gates or {}, flags
+        )
     cluster.time = reader.time
     cluster.kept_annotations = _common(reader.kept_annotations)
     return cluster

@@ -8,6 +8,7 @@ from kubestow.api.gangs import declarations
 from kubestow.api.meta import Object, ObjectMeta, Struct
 from kubestow.api.pod import Pod
 from kubestow.engine import plugins
+from kubestow.manifests.apiserver import optional_plugins
 
 T = TypeVar("T", bound=Object)
 
@@ -35,7 +36,9 @@ KEPT_BY_FIRST_RELEASE = frozenset(
 )
 """What a snapshot file kept if its header does not say. Never change it: add new keys to KEPT."""
 
-KEPT = KEPT_BY_FIRST_RELEASE.union([NFD_EXTENDED_RESOURCES], plugins.ANNOTATIONS, declarations.ANNOTATIONS)
+KEPT = KEPT_BY_FIRST_RELEASE.union(
+    [NFD_EXTENDED_RESOURCES], optional_plugins.ANNOTATIONS, plugins.ANNOTATIONS, declarations.ANNOTATIONS
+)
 
 
 def kept(annotations: dict[str, str], keys: frozenset[str] = KEPT) -> dict[str, str]:

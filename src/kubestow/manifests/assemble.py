@@ -17,9 +17,10 @@ from kubestow.api.resources import PODS
 from kubestow.api.text import printable
 from kubestow.api.versions import Version, newest_version, version_warnings
 from kubestow.manifests.apiserver.admission import Admission
+from kubestow.manifests.apiserver.enabled_plugins import RESOURCE_QUOTA, AdmissionFlags
 from kubestow.manifests.apiserver.store import Store
 from kubestow.manifests.apiserver.validation import InvalidObject, check_stored
-from kubestow.manifests.controllers import disruption
+from kubestow.manifests.controllers import disruption, pod_gc
 from kubestow.manifests.controllers.context import ControllerContext, InvalidWorkload
 from kubestow.manifests.controllers.disruption import Adapters
 from kubestow.manifests.controllers.gangs import declare_gangs
@@ -32,9 +33,14 @@ _NAMESPACE_NAME = "kubernetes.io/metadata.name"
 
 
 def assemble(
-    store: Store, warnings: Warnings, registry: Registry, version: Version | None, gates: Mapping[str, bool]
+    store: Store,
+    warnings: Warnings,
+    registry: Registry,
+    version: Version | None,
+    gates: Mapping[str, bool],
+    flags: AdmissionFlags,
 ) -> Cluster:
-    """Raises InputError. The store is left as it was."""
+    """Raises InputError."""
     cluster = Cluster(replicating_kinds=frozenset(kind.qualified_name for kind in registry.controller_kinds))
     for kind in registry.kinds.values():
         if kind.field or (kind in (*GANG_KINDS, *registry.plugin_kinds) and store.all(kind)):
@@ -44,10 +50,15 @@ def assemble(
         node.status.node_info.kubelet_version for node in cluster.nodes.values()
     )
     cluster.feature_gates = dict(gates)
-    admission = Admission(store, warnings, cluster)
+    admission = Admission(store, warnings, cluster, flags)
+    if RESOURCE_QUOTA not in admission.enabled:
+        cluster.quotas.clear()
+    orphans = pod_gc.fail_orphans(store, warnings)
+    cluster.replaced += orphans
     queued = _sort_pods(store, cluster, admission)
     adapters = {kind.qualified_name: adapter for kind, adapter in registry.adapters.items()}
     context = ControllerContext(store, cluster, admission, warnings, registry.adapters)
+    queued |= {pod.key: pod for pod in pod_gc.replacements(orphans, context.owners)}
     inputs = [
         (kind, found) for kind, key, found in store if (key in queued if kind is POD else kind in registry.adapters)
     ]
@@ -66,6 +77,7 @@ def assemble(
     _name_namespaces(cluster)
     warn_of_later_features(cluster, store, warnings)
     cluster.warnings = version_warnings(cluster.version) + warnings.lines()
+    cluster.ignored, cluster.mistakes = warnings.ignored(), warnings.mistakes()
     return cluster
 
 

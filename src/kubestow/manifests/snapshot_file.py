@@ -10,6 +10,7 @@ from datetime import datetime
 
 import msgspec
 
+from kubestow.api.ignored import Ignored
 from kubestow.api.kind import Kind
 from kubestow.api.meta import Object, Struct, Time, encode_hook, to_builtins
 from kubestow.api.versions import Version
@@ -31,6 +32,8 @@ class SnapshotFile:
     """The kinds of a user's plugins that were listed too."""
     version: Version | None = None
     """The API server's, if it told it."""
+    ignored: tuple[Ignored, ...] = ()
+    """What the cluster has, and was not read."""
 
 
 class _FormatVersion(Struct, frozen=True):
@@ -42,6 +45,7 @@ class SnapshotHeader(_FormatVersion, frozen=True):
     warnings: tuple[str, ...] = ()
     kept_annotations: tuple[str, ...] | None = None
     kubernetes_version: str = ""
+    ignored: tuple[Ignored, ...] = ()
 
     @property
     def kept(self) -> frozenset[str]:
@@ -69,6 +73,7 @@ def encoded(snapshot: SnapshotFile) -> Iterator[bytes]:
         tuple(snapshot.warnings),
         tuple(sorted(snapshot.kept_annotations)),
         str(snapshot.version or ""),
+        snapshot.ignored,
     )
     yield b'{"apiVersion":"v1","kind":"List","items":[\n' + _typed("kubestow.io/v1alpha1", "Snapshot", header)
     for kind, found in snapshot.objects:

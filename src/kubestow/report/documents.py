@@ -9,6 +9,7 @@ from kubestow.api.dra import AllocatedDevice
 from kubestow.api.meta import to_builtins
 from kubestow.api.pod import Pod
 from kubestow.engine.plan.plan import Plan
+from kubestow.engine.plan.preempted import BrokenBudget
 from kubestow.engine.plan.workloads import WorkloadResult
 from kubestow.engine.scaling.down.drain_simulation import Move
 from kubestow.engine.scaling.down.scale_down import ScaleDownCandidate, hourly_saving
@@ -58,6 +59,8 @@ def plan_document(plan: Plan) -> OutputDocument:
         "objective": plan.objective,
         "upcomingNodes": sorted(plan.upcoming),
     }
+    if plan.broken_budgets:
+        document["brokenBudgets"] = list(map(_broken_budget, plan.broken_budgets))
     if plan.rollouts:
         document["rollouts"] = list(map(_rollout, plan.rollouts))
     if plan.repackings is not None:
@@ -133,6 +136,8 @@ def _placement(placement: Placement, plan: Plan | None = None) -> OutputDocument
         "victims": list(map(_name, placement.victims)) if placement.victims else (),
     }
     document |= placement.results
+    if plan and plan.replaced and (victim := plan.replaced.get(placement.pod.key)):
+        document["replaces"] = victim.partition("/")[2]
     if failure:
         document["obstacles"] = list(map(_obstacle, failure.obstacles))
         document["advice"] = failure.advice
@@ -154,6 +159,12 @@ def _workload(workload: WorkloadResult) -> OutputDocument:
         "domains": workload.domains,
         "message": workload.message,
     }
+
+
+def _broken_budget(budget: BrokenBudget) -> OutputDocument:
+    namespace, _, name = budget.key.partition("/")
+    pods = [key.partition("/")[2] for key in budget.victims]
+    return {"namespace": namespace, "name": name, "disruptionsAllowed": budget.allowed, "victims": pods}
 
 
 def _rollout(result: "RolloutResult") -> OutputDocument:

@@ -14,7 +14,7 @@ from kubestow.api.version_messages import version_text
 from kubestow.engine.plan.occupancy import NodeOccupancy, ResourceOccupancy
 from kubestow.engine.plan.plan import Plan
 from kubestow.engine.scheduling.placer import Placement
-from kubestow.report import digest, phrases
+from kubestow.report import digest, not_judged, phrases
 
 Data = dict[str, Any]
 
@@ -121,6 +121,7 @@ def _sections(plan: Plan, cluster: Cluster) -> list[tuple[str, str, list[Data]]]
     ]
     return [
         ("Pods that wait", "bad", [_waiting(name, pods, plan) for name, pods in digest.failures(workloads).items()]),
+        ("Not judged", "doubt", [_entry("", lines=[text]) for text, colour in not_judged.lines(cluster) if colour]),
         ("Nodes to add", "plan", scale_up),
         ("Rollouts", "", [_entry("", lines=[digest.rollout_text(each)]) for each in plan.rollouts]),
         ("Pods placed", "", [_placed(name, pods) for name, pods in placed]),

@@ -40,8 +40,12 @@ def price(amount: float | None) -> str:
 
 
 def obstacle_text(obstacle: Obstacle) -> str:
-    others = f" (and {counted(obstacle.nodes - 1, 'more node')})" if obstacle.nodes > 1 else ""
-    return f"{obstacle.example}{others}: {obstacle.detail or obstacle.reason}"
+    text, others = obstacle.detail or obstacle.reason, counted(obstacle.nodes - 1, "more node")
+    if obstacle.nodes == 1:
+        return f"{obstacle.example}: {text}"
+    if obstacle.shared or not obstacle.detail:
+        return f"{obstacle.example} (and {others}): {text}"
+    return f"{obstacle.example}: {text} (and {others}: {obstacle.reason})"
 
 
 def advice_text(advice: str) -> str:

@@ -78,6 +78,8 @@ def _show_preemptions(page: TextPage, plan: Plan, wide: bool) -> None:
         ]
         page.table(["VICTIM", "PRIORITY", "NODE", "FOR"], rows[: phrases.most_rows(wide)], indent=2)
         phrases.note_cut(page, len(rows), "victim", wide)
+        for budget in plan.broken_budgets:
+            page.line(str(budget), indent=2, colour="red")
 
 
 def _show_scale_up(page: TextPage, plan: Plan, workloads: Workloads) -> None:

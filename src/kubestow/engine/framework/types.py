@@ -84,6 +84,14 @@ class Filter:
         """For people: the smallest change after which this filter would pass the node."""
         return None
 
+    def detail_codes(self, rows: Integers) -> Integers | None:
+        """A code for each of these rejected nodes, the same where `detail` is. None if each has its own numbers."""
+        return None
+
+    def unsuitable(self, rows: Integers) -> Mask:
+        """Of these nodes: those that lack a kind of thing that the pod needs, so that advice about them comes last."""
+        return np.zeros(len(rows), bool)
+
     def nearest(self, rows: Integers) -> int:
         """Which of these rejected nodes lacks least."""
         return int(rows[0])

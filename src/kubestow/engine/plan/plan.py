@@ -6,10 +6,13 @@ from dataclasses import dataclass, field
 from itertools import islice
 from typing import TYPE_CHECKING
 
+from kubestow.api.ignored import Ignored
 from kubestow.api.pod import Pod
 from kubestow.api.pod_traits import is_daemon, needs_rescheduling
 from kubestow.api.text import counted, some
 from kubestow.engine.numa import Certainty
+from kubestow.engine.plan import preempted
+from kubestow.engine.plan.assumed_topologies import refused_running_pods
 from kubestow.engine.plan.workloads import WorkloadResult, workload_results
 from kubestow.engine.scaling.down.repacking import Repacking, repack
 from kubestow.engine.scaling.down.scale_down import ScaleDownCandidate, scale_down
@@ -58,6 +61,11 @@ class Plan:
     rollouts: "list[RolloutResult]" = field(default_factory=list)
     nodes: "list[NodeOccupancy] | None" = None
     """How full each node is in the end, if that was asked for."""
+    replaced: dict[str, str] = field(default_factory=dict)
+    """The key of each preempted pod, by that of its replacement."""
+    broken_budgets: list[preempted.BrokenBudget] = field(default_factory=list)
+    ignored: list[Ignored] = field(default_factory=list)
+    """Beyond the cluster's."""
     warnings: list[str] = field(default_factory=list)
     warning_messages: dict[str, str] = field(default_factory=dict)
     """For each warning, its message without the pods and nodes that it names."""
@@ -73,6 +81,7 @@ def plan(
     with_nodes: bool = False,
     progress: Callable[[int], None] | None = None,
 ) -> Plan:
+    predicting = request is None  # the autoscaler acts only on pods that exist
     request = request or ScaleRequest()
     if request.template_mismatches:
         handle = with_mismatch_filter(handle, request.template_mismatches, node_groups)
@@ -80,6 +89,8 @@ def plan(
         steps = _PlanBuilder(node_groups, handle, request)
         # 1. Pods take what is free on the nodes that exist, as the scheduler does not wait for new ones.
         steps.schedule(progress)
+        if predicting:
+            steps.replace_victims()
         # 2. Evict and move pods, where that lets an unschedulable one fit.
         if with_repacking:
             steps.repack()
@@ -87,6 +98,10 @@ def plan(
         steps.scale_up()
         # 4. Rollouts create further pods as the earlier ones get a node.
         steps.finish_rollouts()
+        if predicting:
+            if steps.replace_victims():
+                steps.scale_up()
+            steps.check_running_pods()
         # 5. Look at the cluster as the plan leaves it.
         if with_nodes:
             steps.measure_occupancy()
@@ -110,6 +125,24 @@ class _PlanBuilder:
         self._plan.placements = placer.place_all(pending, progress)
         if self._controllers:
             self._controllers.advance(self._plan.placements)
+
+    def replace_victims(self) -> bool:
+        placer = Placer(self._handle, diagnose=not self._node_groups.groups)
+        return preempted.place_replacements(
+            self._plan.placements, self._plan.replaced, self._node_groups.cluster, placer
+        )
+
+    def check_running_pods(self) -> None:
+        """Name the budgets that preemption breaks, and the pods that an assumed topology would not admit."""
+        cluster, snapshot = self._node_groups.cluster, self._handle.snapshot
+        self._plan.broken_budgets = preempted.broken_budgets(self._plan.placements, cluster, snapshot)
+        for each in self._plan.broken_budgets:
+            snapshot.warn(str(each))
+        if refused := refused_running_pods(cluster, self._node_groups.assumed_topologies(cluster)):
+            reason = "running, though their NodeGroup's topology would not admit them"
+            self._plan.ignored.append(Ignored("v1", "Pod", len(refused), True, reason, blocking=True))
+            for pod in refused:
+                snapshot.warn(f"these pods are {reason}", pod.key)
 
     def repack(self) -> None:
         handle, options, among = self._handle, self._node_groups.options, self._request.repackable
@@ -180,8 +213,6 @@ class _PlanBuilder:
 
     def finish(self) -> Plan:
         result = self._plan
-        if victims := [victim.key for each in result.placements for victim in each.victims]:
-            self._handle.snapshot.warn("the pods that replace preempted ones are not planned", some(victims))
         result.workloads = workload_results(result.placements, self._handle.snapshot)
         verdicts = ((each.pod.key, each.node, each.certainty) for each in result.placements)
         result.warning_messages = _warning_messages(self._handle, verdicts)

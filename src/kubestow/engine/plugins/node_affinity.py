@@ -10,8 +10,8 @@ import numpy as np
 from kubestow.api import pod as pod_api
 from kubestow.api.errors import InputError
 from kubestow.api.node import Node
-from kubestow.api.selectors import NodeSelector, Requirement, equal_to
-from kubestow.engine.arrays import Integers, Mask, Rows
+from kubestow.api.selectors import NodeSelector, NodeSelectorTerm, Requirement, equal_to
+from kubestow.engine.arrays import Integers, Mask, Rows, patterns_of
 from kubestow.engine.framework.interface import (
     BuiltIn,
     Filter,
@@ -58,11 +58,23 @@ class NodeAffinityPlugin(BuiltIn):
             wanted = " and ".join(map(_spelled, unmet)) or "the empty node selector term"
             return f"does not meet {wanted}", f"do without {wanted}"
 
+        def detail_codes() -> Integers:
+            selectors = [each for each in (required, self._added.required) if each]
+            terms = [term for each in selectors for term in each.node_selector_terms]
+            expressions = [*equal_to(pod.spec.node_selector), *(r for term in terms for r in term.match_expressions)]
+            met = [snapshot.alive, *(node_index.satisfying((each,)) for each in expressions)]
+            met += [
+                node_index.matching_term(NodeSelectorTerm(match_fields=(r,)))
+                for term in terms
+                for r in term.match_fields
+            ]
+            return patterns_of(np.array(met))
+
         rejected = {
             "node(s) didn't match scheduler-enforced node affinity": ~node_index.matching(self._added.required),
             "node(s) didn't match Pod's node affinity/selector": ~node_index.wanted_by(pod.spec),
         }
-        filter = Fixed(rejected, explain)
+        filter = Fixed(rejected, explain, detail_codes)
         if (names := _named_nodes(required)) is not None:
             if not names:
                 raise Unschedulable("pod affinity terms conflict")

@@ -9,6 +9,8 @@ from kubestow.engine.plugins.fixed import Fixed
 from kubestow.engine.snapshot import PodInfo, Snapshot
 from kubestow.engine.snapshot.node_index import NodeIndex
 
+UNCORDON = "uncordon it"
+
 
 class SchedulingGates(BuiltIn):
     name = "SchedulingGates"
@@ -26,4 +28,8 @@ class NodeUnschedulable(BuiltIn):
         if tolerated(UNSCHEDULABLE, pod.spec.tolerations):
             return None
         cordoned = snapshot.tracker(NodeIndex).attribute("cordoned", lambda node: node.spec.unschedulable, False)
-        return Fixed({"node(s) were unschedulable": cordoned.codes > 0}, lambda row: ("is cordoned", "uncordon it"))
+        return Fixed(
+            {"node(s) were unschedulable": cordoned.codes > 0},
+            lambda row: ("is cordoned", UNCORDON),
+            lambda: cordoned.codes,
+        )

@@ -11,6 +11,7 @@ import numpy as np
 
 from kubestow.api.errors import InputError
 from kubestow.api.meta import Struct
+from kubestow.api.pod_traits import is_daemon, is_mirror
 from kubestow.api.resources import CPU, MEMORY, PODS, STORAGE, Amounts, format_amount, is_extended
 from kubestow.engine.arrays import ALL_ROWS, Floats, Integers, Mask, Rows
 from kubestow.engine.dra.extended_resources import served_resources
@@ -143,10 +144,25 @@ class _Fits(Filter):
             if name == PODS:
                 return "move one pod away" if excess == 1 else f"move {excess} pods away"
             ask = f"ask for at most {format_amount(name, _rounded_down(name, free))} {name}" if free else ""
-            clear = f"free {format_amount(name, _rounded_up(name, excess))} {name}" if needed <= total else ""
+            reachable = total - self._immovable(row, name)
+            clear = f"free {format_amount(name, _rounded_up(name, excess))} {name}" if needed <= reachable else ""
+            if not ask and not clear and reachable > 0:
+                most = format_amount(name, _rounded_down(name, reachable))
+                return f"ask for at most {most} {name} and move the pods that hold it"
             return f"{ask} (or {clear})" if ask and clear else ask or clear or f"do without {name}"
 
         return " and ".join(remedy(*each) for each in self._shortfalls(row))
+
+    def unsuitable(self, rows: Integers) -> Mask:
+        lacking = np.zeros(len(rows), bool)
+        for name in self._needs:
+            lacking |= self._usage.allocatable[name][rows] == 0
+        return lacking
+
+    def _immovable(self, row: int, name: str) -> int:
+        """What DaemonSet and static pods hold cannot be freed."""
+        pods = self._usage.snapshot.at(row).pods
+        return sum(each.resources.requests.get(name, 0) for each in pods if is_daemon(each.pod) or is_mirror(each.pod))
 
     def nearest(self, rows: Integers) -> int:
         lacking = sum(np.maximum(1 - free[rows] / amount, 0) for _, free, amount in self._tests)

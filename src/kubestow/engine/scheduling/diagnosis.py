@@ -6,22 +6,27 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from kubestow.engine.arrays import Integers, Mask
+from kubestow.engine.arrays import Integers, Mask, patterns_of
 from kubestow.engine.framework.filter_result import FilterResult, Rejection
-from kubestow.engine.framework.interface import PluginFailure
+from kubestow.engine.framework.interface import Filter, PluginFailure
 from kubestow.engine.framework.prepared import PreparedFilter
 
 _SUGGESTIONS = 3
+_AND = "; and "
+_MOST_DETAILS = 4
+_MOST_VARIANTS = 50
 
 
 @dataclass(frozen=True)
 class Obstacle:
-    """One plugin's reason, with the rejected node that comes closest to passing."""
+    """The reasons that some nodes all have, with the one of them that comes closest to passing."""
 
     reason: str
     nodes: int
     example: str
     detail: str | None
+    shared: bool = False
+    """Whether the detail is true of all these nodes, and not only of the example."""
 
 
 def obstacles(filtered: FilterResult) -> list[Obstacle]:
@@ -33,9 +38,38 @@ def obstacles(filtered: FilterResult) -> list[Obstacle]:
     found = []
     for (prepared, _), rejections in alike.items():
         rows = np.unique(np.concatenate([each.rows for each in rejections]))
-        reason, row = ", ".join(sorted({each.reason for each in rejections})), prepared.filter.nearest(rows)
-        found.append(Obstacle(reason, len(rows), filtered.snapshot.at(row).name, prepared.filter.detail(row)))
+        has_reason = np.array([np.isin(rows, each.rows) for each in rejections])
+        groups = _grouped(np.arange(len(rows)), patterns_of(has_reason))
+        for group in sorted(
+            groups, key=lambda each: (prepared.filter.unsuitable(rows[each]).all(), has_reason[:, each[0]].sum())
+        ):
+            reasons = {each.reason for each, has in zip(rejections, has_reason[:, group[0]], strict=True) if has}
+            found += _obstacles_of(filtered, prepared.filter, ", ".join(sorted(reasons)), rows[group])
     return found
+
+
+def _obstacles_of(filtered: FilterResult, filter: Filter, reason: str, rows: Integers) -> list[Obstacle]:
+    """For nodes that have the same reasons: one for each detail that some of them share, and one for the rest."""
+
+    def obstacle(rows: Integers, *, shared: bool) -> Obstacle:
+        row = filter.nearest(rows)
+        return Obstacle(reason, len(rows), filtered.snapshot.at(row).name, filter.detail(row), shared)
+
+    if (codes := filter.detail_codes(rows)) is None:
+        return [obstacle(rows, shared=False)]
+    by_detail: defaultdict[str | None, list[Integers]] = defaultdict(list)
+    rest: list[Integers] = []
+    for index, group in enumerate(sorted(_grouped(rows, codes), key=len, reverse=True)):
+        detail = filter.detail(int(group[0])) if index < _MOST_VARIANTS else None
+        has_line = detail and (detail in by_detail or len(by_detail) < _MOST_DETAILS)
+        (by_detail[detail] if has_line else rest).append(group)
+    found = [obstacle(np.sort(np.concatenate(groups)), shared=True) for groups in by_detail.values()]
+    return [*found, obstacle(np.concatenate(rest), shared=False)] if rest else found
+
+
+def _grouped(rows: Integers, codes: Integers) -> list[Integers]:
+    order = np.argsort(codes, kind="stable")
+    return np.split(rows[order], np.flatnonzero(np.diff(codes[order])) + 1)
 
 
 def advice(filtered: FilterResult) -> list[str]:
@@ -47,8 +81,11 @@ def advice(filtered: FilterResult) -> list[str]:
     rows = (snapshot.alive & rejecting.any(axis=0)).nonzero()[0]
     if not rows.size:
         return []
-    patterns, pattern_of_row = np.unique(np.packbits(rejecting[:, rows], axis=0), axis=1, return_inverse=True)
-    alike = [rows[pattern_of_row.ravel() == index] for index in range(patterns.shape[1])]
+    # A pod that wants a GPU is not helped by advice about nodes that have none.
+    unsuitable = np.any([prepared.filter.unsuitable(rows) for prepared in filtered.filters], axis=0)
+    if not unsuitable.all():
+        rows = rows[~unsuitable]
+    alike = _grouped(rows, patterns_of(rejecting[:, rows]))
     # Among equals, those that only later plugins reject are the nodes that the pod was meant for.
     alike.sort(key=lambda each: (rejecting[:, each[0]].sum(), rejecting[:, each[0]].tolist()))
     fewest = rejecting[:, alike[0][0]].sum()
@@ -74,8 +111,7 @@ def _rejected(prepared: PreparedFilter, alive: Mask) -> Mask:
 def _suggestion(filtered: FilterResult, rejecting_filters: list[PreparedFilter], rows: Integers) -> str | None:
     row = rejecting_filters[-1].filter.nearest(rows)
     remedies = [remedy for prepared in rejecting_filters if (remedy := prepared.filter.remedy(row))]
-    return (
-        f"on {filtered.snapshot.at(row).name}: {'; and '.join(remedies)}"
-        if len(remedies) == len(rejecting_filters)
-        else None
-    )
+    if len(remedies) < len(rejecting_filters):
+        return None
+    steps = dict.fromkeys(step for remedy in remedies for step in remedy.split(_AND))
+    return f"on {filtered.snapshot.at(row).name}: {_AND.join(steps)}"

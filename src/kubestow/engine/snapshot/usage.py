@@ -1,13 +1,15 @@
 """What each node has and what its pods have asked for, one array a resource."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 
 import numpy as np
 
-from kubestow.api.resources import CPU, MEMORY, PODS, amounts
+from kubestow.api.resources import CPU, MEMORY, MOST, PODS, amounts
 from kubestow.engine.arrays import Integers
 from kubestow.engine.snapshot.infos import NodeInfo, PodInfo
 from kubestow.engine.snapshot.snapshot import Snapshot, Tracker
+
+_HUGE = 1 << 44
 
 
 class Usage(Tracker):
@@ -19,6 +21,7 @@ class Usage(Tracker):
         def columns() -> defaultdict[str, Integers]:
             return defaultdict(lambda: np.zeros(snapshot.size, np.int64))
 
+        self._huge = Counter[tuple[str, str, int]]()
         self.allocatable = columns()
         self.free = columns()
         self.free_for_scoring = columns()
@@ -34,6 +37,14 @@ class Usage(Tracker):
         free, scored = self.free, pod.resources.scored_usage
         free[PODS][row] -= sign
         for name, amount in pod.resources.requests.items():
-            free[name][row] -= sign * amount
+            free[name][row] -= sign * amount if amount < _HUGE else self._capped(("free", name, row), sign * amount)
         for name in (CPU, MEMORY):
-            self.free_for_scoring[name][row] -= sign * scored.get(name, 0)
+            amount = scored.get(name, 0)
+            change = sign * amount if amount < _HUGE else self._capped(("scored", name, row), sign * amount)
+            self.free_for_scoring[name][row] -= change
+
+    def _capped(self, cell: tuple[str, str, int], change: int) -> int:
+        """The huge amounts on a node count up to just over what any node has, so that their sum cannot wrap."""
+        before = self._huge[cell]
+        self._huge[cell] += change
+        return min(before + change, MOST + 1) - min(before, MOST + 1)

@@ -26,6 +26,15 @@ from kubestow.api.resources import MEMORY
 from kubestow.api.selectors import LabelSelector, Requirement
 from kubestow.api.taints import OUTAGE_TOLERATIONS, Toleration
 from kubestow.api.version_messages import why_off
+from kubestow.manifests.apiserver import optional_plugins
+from kubestow.manifests.apiserver.enabled_plugins import (
+    DEFAULT_TOLERATION_SECONDS,
+    LIMIT_RANGER,
+    PRIORITY,
+    RUNTIME_CLASS,
+    AdmissionFlags,
+    enabled_plugins,
+)
 from kubestow.manifests.apiserver.pod_level import with_pod_level_defaults
 from kubestow.manifests.apiserver.store import Store
 from kubestow.manifests.apiserver.validation import InvalidObject, check_limit, check_pod
@@ -42,7 +51,12 @@ _NO_DEFAULTS = Resources()
 
 
 class Admission:
-    def __init__(self, store: Store, warnings: Warnings, cluster: Cluster | None = None) -> None:
+    def __init__(
+        self, store: Store, warnings: Warnings, cluster: Cluster | None = None, flags: AdmissionFlags | None = None
+    ) -> None:
+        self.enabled = enabled_plugins(store, flags or AdmissionFlags(), warnings)
+        self._optional = [plugin for name, plugin in optional_plugins.PLUGINS.items() if name in self.enabled]
+        self._namespaces = store.all(kinds.NAMESPACE)
         cluster = cluster or Cluster()
         self._features, self._version = cluster.features, cluster.version
         self._warnings = warnings
@@ -80,7 +94,7 @@ class Admission:
         return self._merged[variant]
 
     def _with_defaults(self, spec: PodSpec, meta: ObjectMeta, kind: str) -> PodSpec:
-        ranges = self._ranges.get(meta.namespace, ())
+        ranges = self._ranges.get(meta.namespace, ()) if LIMIT_RANGER in self.enabled else ()
         spec = _with_container_defaults(spec, _NO_DEFAULTS)
         if spec.resources and not self._features["PodLevelResources"]:
             message = f"its pod-level resources are dropped: {why_off('PodLevelResources', self._version)}"
@@ -93,9 +107,7 @@ class Admission:
             spec = _with_container_defaults(spec, _defaults_of(limit_range))
         if spec.resources and after_plugins:
             spec = with_pod_level_defaults(spec, complete=True)
-        spec = spec.replace(tolerations=_with_default_tolerations(spec.tolerations), **self._priority(spec, meta, kind))
-        if spec.runtime_class_name:
-            spec = self._with_runtime(spec, meta, kind)
+        spec = self._after_plugins(spec, meta, kind)
         check_pod(spec)
         for container in spec.containers + spec.init_containers:
             memory = container.resources.requests.get(MEMORY)
@@ -105,6 +117,21 @@ class Admission:
         for limit_range in ranges:
             for limit in limit_range.spec.limits:
                 check_limit(spec, limit, limit_range.name)
+        return spec
+
+    def _after_plugins(self, spec: PodSpec, meta: ObjectMeta, kind: str) -> PodSpec:
+        changes = self._priority(spec, meta, kind) if PRIORITY in self.enabled else {}
+        if DEFAULT_TOLERATION_SECONDS in self.enabled:
+            changes["tolerations"] = _with_default_tolerations(spec.tolerations)
+        spec = spec.replace(**changes)
+        namespace = self._namespaces.get(meta.namespace)
+        annotations = namespace.metadata.annotations if namespace else {}
+        for plugin in self._optional:
+            spec = plugin(spec, annotations)
+        if spec.runtime_class_name and RUNTIME_CLASS in self.enabled:
+            spec = self._with_runtime(spec, meta, kind)
+        if optional_plugins.POD_TOLERATION_RESTRICTION in self.enabled:
+            optional_plugins.check_allowed_tolerations(spec, annotations)
         return spec
 
     def _priority(self, spec: PodSpec, meta: ObjectMeta, kind: str) -> dict[str, Any]:

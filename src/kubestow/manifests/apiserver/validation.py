@@ -15,6 +15,7 @@ from kubestow.api.quantity import Quantity
 from kubestow.api.resources import (
     CPU,
     MEMORY,
+    MOST,
     STORAGE,
     amount_of,
     amounts,
@@ -26,7 +27,6 @@ from kubestow.api.resources import (
     peak_requests,
 )
 from kubestow.api.topology import NodeResourceTopology
-from kubestow.manifests.read import limits
 
 
 class InvalidObject(Exception):
@@ -35,7 +35,7 @@ class InvalidObject(Exception):
 
 def check_amounts(resources: Mapping[str, Quantity], field: str) -> None:
     for name, amount in resources.items():
-        if not 0 <= amount_of(name, amount) <= limits.AMOUNT:
+        if not 0 <= amount_of(name, amount) <= MOST:
             error = "is negative" if amount.nano < 0 else "is beyond the limit of 2^56 bytes, millicores or devices"
             raise InvalidObject(f"{field}[{name}]: {amount} {error}")
 

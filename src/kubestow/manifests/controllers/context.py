@@ -6,6 +6,7 @@ from itertools import count, islice
 from kubestow.api import kinds
 from kubestow.api.cluster import Cluster
 from kubestow.api.daemons import DaemonSet
+from kubestow.api.ignored import Ignored
 from kubestow.api.kind import Kind
 from kubestow.api.meta import Object, ObjectMeta, OwnerReference
 from kubestow.api.pod import Pod, PodTemplate
@@ -126,8 +127,12 @@ class ControllerContext:
             message = "has more pods than replicas; scaling down is not simulated, so they stay"
             self.warn(kind, workload, message)
 
-    def warn(self, kind: Kind[Object], workload: Object, message: str) -> None:
-        self._warnings.add(message, f"{kind.name} {workload.key}")
+    def warn(self, kind: Kind[Object], workload: Object, message: str, *, mistake: bool = False) -> None:
+        self._warnings.add(message, f"{kind.name} {workload.key}", mistake=mistake)
+
+    def ignore(self, kind: Kind[Object], reason: str, *, makes_pods: bool) -> None:
+        """Name a workload in the answer as not judged."""
+        self._warnings.ignore(Ignored(kind.api_version, kind.name, 1, makes_pods, reason, blocking=makes_pods))
 
 
 def reference(kind: Kind[Object], meta: ObjectMeta) -> OwnerReference:

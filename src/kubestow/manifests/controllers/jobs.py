@@ -18,6 +18,7 @@ from kubestow.manifests.controllers.context import ControllerContext, is_index, 
 from kubestow.manifests.controllers.owners import active, as_owner
 
 _JOB_INDEX = "batch.kubernetes.io/job-completion-index"
+_QUEUE_NAME = "kueue.x-k8s.io/queue-name"
 
 
 class JobAdapter(WorkloadAdapter[Job]):
@@ -109,6 +110,8 @@ def _job_pods(context: ControllerContext, job: Job, kind: Kind[Object], workload
 def _warn_of_suspension(context: ControllerContext, kind: Kind[Object], workload: Object) -> None:
     if not workload.metadata.uid:
         context.warn(kind, workload, "suspended, so it makes no pods")
+        queued = _QUEUE_NAME in workload.labels and kind is JOB
+        context.ignore(kind, "suspended until its queue admits it" if queued else "suspended", makes_pods=queued)
 
 
 def _indexes_outside(spans: str, end: int) -> Iterable[int]:

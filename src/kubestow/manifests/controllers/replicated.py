@@ -19,7 +19,7 @@ class ReplicatedAdapter(WorkloadAdapter[Replicated]):
     def missing_pods(self, context: ControllerContext, workload: Replicated) -> Iterator[Pod]:
         if not workload.selector.matches(workload.spec.template.metadata.labels):
             message = "its selector does not match its template's labels, so the API server would reject it"
-            context.warn(self.kind, workload, message)
+            context.warn(self.kind, workload, message, mistake=not workload.metadata.uid)
         return self.reconcile(context, workload)
 
     @abstractmethod

@@ -1,5 +1,6 @@
 """JSON documents become typed objects. Nothing here depends on any other object."""
 
+import re
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from functools import cache
 from typing import Any, TypeVar, cast
@@ -7,12 +8,13 @@ from typing import Any, TypeVar, cast
 import msgspec
 from msgspec import Raw
 
+from kubestow.api.ignored import Ignored
 from kubestow.api.kind import Conversion, Kind
 from kubestow.api.kinds import POD
 from kubestow.api.meta import Object, ObjectMeta, Struct, decode_hook
 from kubestow.api.pod import Pod, PodSpec, PodStatus
-from kubestow.manifests.controllers.context import InvalidWorkload
-from kubestow.manifests.decode import errors, unknown_fields, unknown_kinds
+from kubestow.manifests.apiserver import names
+from kubestow.manifests.decode import checks, errors, helm_hooks, unknown_fields, unknown_kinds
 from kubestow.manifests.decode.interning import Interner, without_last_applied
 from kubestow.manifests.read import limits
 from kubestow.manifests.read.documents import Head, RawDocument, Unreadable
@@ -24,6 +26,7 @@ T = TypeVar("T")
 
 _EMPTY = Raw(b"{}")
 _NO_STATUS = PodStatus()
+_HELM_HOOK = re.compile(rb'"helm\.sh\\?/hook"')
 
 
 class _Header(Struct, frozen=True):
@@ -100,7 +103,14 @@ class Decoder:
                 version = version or str(head.get("apiVersion") or "")
                 name = str(head.get("kind") or "").removesuffix("List")
             if known := self._registry.by_api_version.get((version, name)):
-                yield known[0], self._object(*known, header, data, place, source)
+                if _HELM_HOOK.search(header.metadata) and _is_later_hook(header):
+                    self._warnings.ignore(Ignored(version, name, reason=helm_hooks.REASON))
+                    continue
+                kind, found = known[0], self._object(*known, header, data, place, source)
+                if not found.metadata.uid:
+                    for fault in names.in_metadata(kind.qualified_name, found.metadata):
+                        self._warnings.add(checks.REFUSED.format(fault), f"{name} {found.key}", mistake=True)
+                yield kind, found
             elif name == "Snapshot" and version.startswith("kubestow.io/"):
                 self._open_snapshot(data, source)
             elif header.items is not msgspec.UNSET:
@@ -112,7 +122,7 @@ class Decoder:
     def _open_snapshot(self, data: Raw, source: str) -> None:
         header = read_header(data)
         self.snapshot_headers.append(header)
-        self._warnings.carry(header.warnings)
+        self._warnings.carry(header.warnings, header.ignored)
         self._snapshots.add(source)
 
     def _object(
@@ -168,15 +178,8 @@ class Decoder:
         adapter = self._registry.adapters.get(kind)
         if found.metadata.uid and (source in self._snapshots or not (adapter or kind in unknown_fields.ALWAYS_CHECKED)):
             return
-        if adapter and kind not in unknown_fields.CHECKED_KINDS:
-            try:
-                warnings = unknown_fields.in_templates([each.path for each in adapter.pod_sets(found)], data)
-            except InvalidWorkload:
-                return  # it is reported when the workload is expanded
-        else:
-            warnings = unknown_fields.in_object(kind, data)
-        for warning in warnings:
-            self._warnings.add(warning, f"{kind.name} {found.key} ({source})")
+        for warning, mistake in checks.findings(kind, adapter, found, data):
+            self._warnings.add(warning, f"{kind.name} {found.key} ({source})", mistake=mistake)
 
     def _ignore(self, version: str, name: str, header: _Header, data: Raw, place: str, source: str) -> None:
         if not name and header.metadata is _EMPTY and header.spec is _EMPTY and "items[" not in place:
@@ -186,8 +189,27 @@ class Decoder:
         if not name or (not version and any(name == known for _, known in self._registry.kinds)):
             subject = errors.subject(name or "object", data)
             raise Unreadable(errors.at(place, f"{subject}: `{'apiVersion' if name else 'kind'}` is missing"))
-        if warning := unknown_kinds.warning(self._registry, version, name, header.metadata, header.spec):
+        if _is_later_hook(header):
+            self._warnings.ignore(Ignored(version, name, reason=helm_hooks.REASON))
+            return
+        stored = bool(_lenient_meta(header.metadata).uid)
+        ignored, warning = unknown_kinds.judge(self._registry, version, name, bytes(header.spec), stored=stored)
+        self._warnings.ignore(ignored)
+        if warning:
             self._warnings.add(warning, errors.subject(name, data))
+
+
+def _is_later_hook(header: _Header) -> bool:
+    """A hook that the API server has stored is part of the cluster."""
+    meta = _lenient_meta(header.metadata)
+    return not meta.uid and helm_hooks.is_outside_install(meta.annotations)
+
+
+def _lenient_meta(data: Raw) -> ObjectMeta:
+    try:
+        return decode_as(ObjectMeta, data)
+    except (msgspec.DecodeError, RecursionError):
+        return ObjectMeta()
 
 
 def _has_kind(data: Raw) -> bool:

@@ -1,5 +1,6 @@
 """What the JSON and YAML readers hand to the decoder."""
 
+from collections.abc import Callable
 from typing import Any
 
 from msgspec import Raw
@@ -9,6 +10,9 @@ Head = dict[str, Any]
 
 RawDocument = tuple[Raw, str, Head | None]
 """One JSON value, its place in the file, and the head of the list that it is an item of."""
+
+OnDuplicate = Callable[[str, str], None]
+"""Is told a key that a mapping has twice, and its place in the file."""
 
 
 class Unreadable(Exception):

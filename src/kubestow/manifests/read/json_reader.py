@@ -1,13 +1,15 @@
 """JSON of any size, read through a window: documents one after another, and a long list item by item."""
 
+import json
 import re
+from collections import Counter
 from collections.abc import Iterator
 
 import msgspec
 from msgspec import Raw
 
 from kubestow.manifests.read import limits
-from kubestow.manifests.read.documents import Head, RawDocument, Unreadable
+from kubestow.manifests.read.documents import Head, OnDuplicate, RawDocument, Unreadable
 
 _SPACE = re.compile(rb"[ \t\r\n]*")
 _BETWEEN_DOCUMENTS = re.compile(rb"(?:[ \t\r\n]+|\xef\xbb\xbf)*")
@@ -21,7 +23,7 @@ class _Malformed(Unreadable):
     pass
 
 
-def read_json(chunks: Iterator[bytes]) -> Iterator[RawDocument]:
+def read_json(chunks: Iterator[bytes], on_duplicate: OnDuplicate | None = None) -> Iterator[RawDocument]:
     window = _Window(chunks)
     number = 0
     while start := window.peek(_BETWEEN_DOCUMENTS):
@@ -35,7 +37,7 @@ def read_json(chunks: Iterator[bytes]) -> Iterator[RawDocument]:
                 raise window.malformed("expected an object")
             document = window.buffered_value()
         except _Malformed as error:
-            yield from _as_yaml(window, error)
+            yield from _as_yaml(window, error, on_duplicate)
             return
         if document is not None:
             yield document, place, None
@@ -45,13 +47,13 @@ def read_json(chunks: Iterator[bytes]) -> Iterator[RawDocument]:
             yield from _long_object(window, place)
 
 
-def _as_yaml(window: "_Window", error: Unreadable) -> Iterator[RawDocument]:
+def _as_yaml(window: "_Window", error: Unreadable, on_duplicate: OnDuplicate | None) -> Iterator[RawDocument]:
     """Like kubectl, try YAML on what only starts like JSON: flow style, comments, `---` between documents."""
     from kubestow.manifests.read.yaml_reader import read_yaml
 
     line, _ = window.position()
     try:
-        yield from read_yaml(window.rest(), first_line=line)
+        yield from read_yaml(window.rest(), line, on_duplicate)
     except Unreadable as yaml_error:
         raise Unreadable(f"{error}; nor is it YAML: {yaml_error}") from None
 
@@ -73,6 +75,18 @@ def _long_object(window: "_Window", place: str) -> Iterator[RawDocument]:
             head[key] = window.value().copy()
     if not is_list:
         yield Raw(msgspec.json.encode(head)), place, None
+
+
+def duplicate_keys(data: Raw) -> list[str]:
+    """The keys that some object in valid JSON has twice. msgspec keeps the last without a word."""
+    found: list[str] = []
+
+    def note(pairs: list[tuple[str, object]]) -> None:
+        if len(dict(pairs)) < len(pairs):
+            found.extend(key for key, count in Counter(key for key, _ in pairs).items() if count > 1)
+
+    json.loads(bytes(data).decode(errors="replace"), object_pairs_hook=note, parse_int=len)
+    return found
 
 
 def _text(string: Raw) -> str:

@@ -8,5 +8,3 @@ ALIAS_BYTES = 16 << 20
 """What YAML aliases may add to one object; to a whole file, ALIAS_RATIO times its size on top of that."""
 ALIAS_RATIO = 100
 MADE_PODS = 1_000_000
-AMOUNT = 1 << 56
-"""The engine multiplies amounts by scores of up to 100 in 64 bits."""

@@ -9,7 +9,7 @@ import yaml
 from yaml import AliasEvent, MappingEndEvent, MappingStartEvent, ScalarEvent, SequenceEndEvent, SequenceStartEvent
 
 from kubestow.manifests.read import limits
-from kubestow.manifests.read.documents import Head, RawDocument, Unreadable
+from kubestow.manifests.read.documents import Head, OnDuplicate, RawDocument, Unreadable
 from kubestow.manifests.read.sources import peek
 from kubestow.manifests.read.yaml_scalars import as_key, resolve, resolve_tagged
 
@@ -25,12 +25,14 @@ _HINTS = {
 }
 
 
-def read_yaml(chunks: Iterator[bytes], first_line: int = 1) -> Iterator[RawDocument]:
+def read_yaml(
+    chunks: Iterator[bytes], first_line: int = 1, on_duplicate: OnDuplicate | None = None
+) -> Iterator[RawDocument]:
     first, chunks = peek(chunks)
     if _HELM_REPORT.match(first):
         chunks = _helm_manifests(b"".join(chunks))
     try:
-        yield from _Reader(chunks, first_line).documents()
+        yield from _Reader(chunks, first_line, on_duplicate).documents()
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark
         place = f"line {mark.line + first_line}, column {mark.column + 1}: " if mark else ""
@@ -50,7 +52,10 @@ def _helm_manifests(report: bytes) -> Iterator[bytes]:
 
 
 class _Reader:
-    def __init__(self, chunks: Iterator[bytes], first_line: int) -> None:
+    def __init__(self, chunks: Iterator[bytes], first_line: int, on_duplicate: OnDuplicate | None) -> None:
+        self._on_duplicate = on_duplicate
+        self._merged: dict[int, set[str]] = {}
+        """By the id of an unfinished mapping: the keys that `<<` gave it, which may be written again."""
         self._chunks = chunks
         self._first_line = first_line
         self._anchors: dict[str, tuple[Any, int]] = {}
@@ -86,10 +91,13 @@ class _Reader:
                 yield from self._items(head)
                 continue
             earlier = head.get("kind")
+            if is_list and event and key.value in ("apiVersion", "kind", "metadata"):
+                head.pop(key.value, None)  # that of the list before
             self._entry(head, key, event, 1)
             # Lists that were appended to one file lose nothing; single objects would overwrite each other.
             if earlier and event and key.value == "kind" and not earlier == head["kind"] == "List":
                 raise self._error(key, "a second `kind` in one document; put `---` between objects")
+        self._merged.clear()
         if is_list and "kind" not in head:
             raise self._error(key, "the list has no `kind`, which kubectl writes last; is the file cut off?")
         if head and not is_list:
@@ -130,6 +138,8 @@ class _Reader:
             value = {}
             while type(last := self._next()) is not MappingEndEvent:
                 self._entry(value, last, None, depth + 1)
+            if self._merged:
+                self._merged.pop(id(value), None)
         else:
             value = []
             while type(last := self._next()) is not SequenceEndEvent:
@@ -147,8 +157,11 @@ class _Reader:
             for merged in reversed(value) if isinstance(value, list) else [value]:
                 if not isinstance(merged, dict):
                     raise self._error(key, "`<<` takes a mapping or a list of mappings")
+                self._merged.setdefault(id(mapping), set()).update(merged.keys() - mapping.keys())
                 mapping.update(merged)
         elif type(name) is str:
+            if name in mapping:
+                self._repeated(mapping, name, key)
             mapping[name] = value
         elif isinstance(name, dict | list):
             raise self._error(key, _TEMPLATE if type(key) is MappingStartEvent else "a key must be text")
@@ -157,6 +170,12 @@ class _Reader:
                 mapping[as_key(name)] = value
             except ValueError as error:
                 raise self._error(key, str(error)) from None
+
+    def _repeated(self, mapping: dict[str, Any], name: str, key: Any) -> None:
+        if name in (merged := self._merged.get(id(mapping), set())):
+            merged.remove(name)
+        elif self._on_duplicate:
+            self._on_duplicate(name, self._place(key))
 
     def _alias(self, event: Any) -> Any:
         if event.anchor not in self._anchors:
