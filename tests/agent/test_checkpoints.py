@@ -6,6 +6,7 @@ import pytest
 
 from kubestow.agent.topology.checkpoints import CPU_FILE, MEMORY_FILE, read_checkpoints
 from kubestow.agent.topology.holdings import Block, Holdings
+from kubestow.agent.topology.pod_resources import PodResources
 
 
 def blocks(size):
@@ -32,3 +33,16 @@ def test_damaged_data_is_not_replaced_by_the_old_fields(tmp_path):
     (tmp_path / CPU_FILE).write_text(json.dumps(CPU | {"data": "{"}))
     found = read_checkpoints(tmp_path, tmp_path)
     assert (found.cpu, len(found.warnings)) == (None, 1)
+
+
+async def test_the_pod_resources_api_gives_pod_level_cpus_and_memory_too():
+    def memory(size):
+        return [{"memory_type": "memory", "size": size, "topology": {"nodes": [{"ID": 0}]}}]
+
+    class Answering(PodResources):
+        async def _call(self, method, answer):
+            containers = [{"cpu_ids": [1], "memory": memory(2)}]
+            listed = {"namespace": "ml", "name": "a", "cpu_ids": [1, 2], "memory": memory(8), "containers": containers}
+            return answer(pod_resources=[listed])
+
+    assert await Answering([]).pods() == {("ml", "a"): Holdings(frozenset({1, 2}), (Block("memory", 8, (0,)),))}

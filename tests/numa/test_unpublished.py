@@ -37,6 +37,8 @@ def test_part_of_a_core_is_uncertain_until_the_node_shows_that_it_gives_those_ou
 def test_what_only_an_init_container_holds_is_on_some_numa_node():
     running = pod(init=[container("init", gpu=3)], gpu=1)
     assert free(state([zone(gpu=(4, 3)), zone(gpu=4)], pods=[running], **BARE), "gpu") == [(1, 3), (2, 4)]
+    some_without_topology = state([zone(gpu=(4, 3))], "none", pods=[running], gpus=(5, 5), **BARE)
+    assert verdict(some_without_topology, pod_request(gpu=3))[1] == "uncertain"
 
 
 @pytest.mark.parametrize(

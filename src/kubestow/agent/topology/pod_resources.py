@@ -39,8 +39,9 @@ class PodResources:
         """By namespace and name. Ordinary init containers are missing, and before 1.34 ended pods are present."""
         return {
             (pod.namespace, pod.name): Holdings(
-                cpus=frozenset(cpu for container in pod.containers for cpu in container.cpu_ids),
-                memory=tuple(block for container in pod.containers for block in _blocks(container.memory)),
+                cpus=frozenset(pod.cpu_ids).union(*[container.cpu_ids for container in pod.containers]),
+                # The containers of a pod with memory of its own only divide that up.
+                memory=tuple(_blocks(pod.memory or [block for each in pod.containers for block in each.memory])),
                 devices=frozenset(device for container in pod.containers for device in _locations(container.devices)),
             )
             for pod in (await self._call("List", wire.ListPodResourcesResponse)).pod_resources

@@ -186,13 +186,13 @@ def _account(
 ) -> ResourceAccount:
     (least, most), (match, complete, hides_init, (listed_unhealthy, unlisted_unhealthy)) = requested, leeway
     slots, bounds, stale = len(used), in_groups(used, groups), match is PodsMatch.STALE
+    hidden = most - least if hides_init and any(allocatable[:-1]) else 0
     if allocatable[-1]:
         # No report counts devices without NUMA affinity, so they are the rest of what the pods request.
-        fewest, without_affinity = (min(allocatable[-1], max(0, each - sum(used))) for each in requested)
+        fewest, without_affinity = (min(allocatable[-1], max(0, each - sum(used))) for each in (least, most - hidden))
         fewest = fewest if any(allocatable[:-1]) else without_affinity
         used, bounds = (*used[:-1], without_affinity), Bounds((*used[:-1], fewest), (*used[:-1], without_affinity))
     in_use, guess = sum(used), used
-    hidden = most - least if hides_init and not allocatable[-1] else 0
     surplus = in_use > (most if complete or allocatable[-1] else least)
     doubts_surplus = surplus and (stale or (not complete and match is not PodsMatch.NO_PODS))
     # Pods may have left. An exporter may also charge a device in use that it no longer lists as healthy.
