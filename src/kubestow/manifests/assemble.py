@@ -1,5 +1,6 @@
 """The stored objects, with what the API server and the controllers would add, as a Cluster."""
 
+import contextlib
 from collections.abc import Iterable, Iterator, Mapping
 
 from kubestow.api import kinds
@@ -8,6 +9,7 @@ from kubestow.api.errors import InputError
 from kubestow.api.gangs.kinds import GANG_KINDS
 from kubestow.api.kind import Kind
 from kubestow.api.kinds import POD
+from kubestow.api.kubelet_rejection import is_rejected
 from kubestow.api.meta import Object, ObjectMeta
 from kubestow.api.node import Node
 from kubestow.api.pod import Pod
@@ -127,6 +129,8 @@ def _sort_pods(store: Store, cluster: Cluster, admission: Admission) -> dict[str
     real = any(node.metadata.uid for node in cluster.nodes.values())
     for key, pod in store.all(kinds.POD).items():
         meta, spec = pod.metadata, pod.spec
+        if is_rejected(pod):
+            cluster.rejected[key] = _with_defaults(pod, admission)
         if pod.finished or (meta.deletion_timestamp and not spec.node_name):
             continue
         try:
@@ -144,6 +148,12 @@ def _sort_pods(store: Store, cluster: Cluster, admission: Admission) -> dict[str
         else:
             queued[key] = pod
     return queued
+
+
+def _with_defaults(pod: Pod, admission: Admission) -> Pod:
+    with contextlib.suppress(InvalidObject):  # a finished pod is no reason to refuse the input
+        return pod if pod.metadata.uid else pod.replace(spec=admission.admit(pod.spec, pod.metadata, "Pod"))
+    return pod
 
 
 def _complete_budgets(store: Store, cluster: Cluster, owners: Owners, adapters: Adapters) -> None:
