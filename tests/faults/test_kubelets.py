@@ -105,6 +105,7 @@ def test_explain_gives_the_kubelets_reason_and_the_numbers_for_a_failed_pod():
     table = run("explain", EXAMPLE, FAILED, "--pod", "ml/dead").stdout
     assert "Resources cannot be allocated with Topology locality" in table
     assert "does not record what was free" in table
+    assert "started there later" not in table  # the example's pods have no times
 
 
 def test_explain_without_a_pod_lists_the_rejected_ones():

@@ -27,6 +27,11 @@ def arrival(pod: Pod) -> tuple[float, float]:
     return started.timestamp() if started else float("inf"), created.timestamp() if created else float("inf")
 
 
+def started_after(pod: Pod, rejected: Pod) -> bool:
+    """False if either time is unknown."""
+    return pod.status.phase == "Running" and arrival(rejected)[0] < arrival(pod)[0] < float("inf")
+
+
 def rejected_by_managers(pods: Sequence[Pod]) -> list[Pod]:
     """Newest first."""
     failed = [pod for pod in pods if pod.status.reason in NUMA_REJECTIONS and pod.status.phase == "Failed"]
@@ -77,5 +82,5 @@ def _is_possible(layout: NumaLayout, reason: str) -> bool:
 
 def _admitted_since(rejected: Pod, pods: Sequence[Pod]) -> Iterator[PodRequest]:
     for pod in pods:
-        if pod.status.phase == "Running" and arrival(pod) > arrival(rejected) and (found := pod_request_of(pod.spec)):
+        if started_after(pod, rejected) and (found := pod_request_of(pod.spec)):
             yield found

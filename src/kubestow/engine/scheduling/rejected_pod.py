@@ -12,7 +12,7 @@ from kubestow.api.pod_traits import replacement_pod
 from kubestow.api.resources import PODS, Amounts, amounts
 from kubestow.api.text import counted
 from kubestow.engine.numa import admit, explain_rejection
-from kubestow.engine.numa.evidence import arrival
+from kubestow.engine.numa.evidence import arrival, started_after
 from kubestow.engine.numa.state import unit
 from kubestow.engine.snapshot import Snapshot
 
@@ -84,7 +84,7 @@ def kubelet_rejection(pod: Pod, snapshot: Snapshot) -> KubeletRejection:
         for each, amount in sorted(requests.items())
         if amount
     ]
-    later = [each for each in node.pods if each.pod.status.phase == "Running" and arrival(each.pod) > arrival(pod)]
+    later = [each for each in node.pods if started_after(each.pod, pod)]
     found.unknown.append(_ONLY_THE_PRESENT + (f". {counted(len(later), 'pod')} started there later" if later else ""))
     state, by_managers = snapshot.numa_states[snapshot.rows[name]], pod.status.reason in NUMA_REJECTIONS
     if state and resources.pod_request:
