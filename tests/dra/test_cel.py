@@ -76,7 +76,7 @@ def test_an_expression_that_runs_too_long_is_an_error():
         (f"{list(range(105))}.exists(x, {list(range(105))}.exists(y, x + y == 209))", False),
         ("cel.bind(k, 3, lists.range(11000).filter(x, x % k < 1).size() == 3667)", True),
         ("lists.range(11000).exists_one(x, x > 10997)", False),
-        ("[0, 1].map(x, lists.range(10500).map(y, x + y)[10499]) == [10499, 10500]", True),
+        ("[0, 1].map(x, lists.range(10500).all(y, x + y > 0)) == [false, true]", True),
     ],
     ids=range(5),
 )
