@@ -69,6 +69,10 @@ def test_a_new_node_with_an_empty_slice_is_waited_for():
     assert list(nodes_of(result).values()) == ["gpu-2"]
 
 
+def test_a_compute_domain_makes_the_template_that_its_pods_name():
+    assert list(nodes_of(command("plan", str(DATA / "nvidia-compute-domain.yaml"), NOW)).values()) == ["gpu-1"]
+
+
 def test_a_device_plugin_comes_first_and_the_other_nodes_get_a_claim():
     items = [b.device_class(resource=GPU), b.node("plugin", {GPU: "1"}), b.resource_slice("plugin", b.gpus(8))]
     world = b.World([*items, *gpu_node("dra", 2), *map(asking, "pqrs")], version="1.36")

@@ -85,8 +85,11 @@ def test_every_annotation_that_the_engine_reads_is_kept():
     assert len(keys) > 10 and kept(dict.fromkeys([*keys, "note"], "")).keys() == keys - labels
 
 
-def test_every_kind_but_cron_jobs_is_read_from_a_live_cluster():
-    assert [kind.name for kind in Registry().kinds.values() if kind not in read_by(ReadBy.PLANNER)] == ["CronJob"]
+def test_every_kind_but_cron_jobs_and_compute_domains_is_read_from_a_live_cluster():
+    assert [kind.name for kind in Registry().kinds.values() if kind not in read_by(ReadBy.PLANNER)] == [
+        "CronJob",
+        "ComputeDomain",
+    ]
 
 
 def test_usage_errors_come_before_any_cluster_is_read(tmp_path):

@@ -23,6 +23,7 @@ from kubestow.manifests.apiserver.enabled_plugins import RESOURCE_QUOTA, Admissi
 from kubestow.manifests.apiserver.store import Store
 from kubestow.manifests.apiserver.validation import InvalidObject, check_stored
 from kubestow.manifests.controllers import disruption, pod_gc
+from kubestow.manifests.controllers.compute_domains import COMPUTE_DOMAIN, channel_templates
 from kubestow.manifests.controllers.context import ControllerContext, InvalidWorkload
 from kubestow.manifests.controllers.disruption import Adapters
 from kubestow.manifests.controllers.gangs import declare_gangs
@@ -47,6 +48,7 @@ def assemble(
     for kind in registry.kinds.values():
         if kind.field or (kind in (*GANG_KINDS, *registry.plugin_kinds) and store.all(kind)):
             cluster.objects(kind).update(store.all(kind))
+    cluster.claim_templates = channel_templates(store.all(COMPUTE_DOMAIN).values()) | cluster.claim_templates
     _check_nodes(store, warnings)
     cluster.version = version or newest_version(
         node.status.node_info.kubelet_version for node in cluster.nodes.values()

@@ -12,6 +12,7 @@ from kubestow.api.meta import Object
 from kubestow.engine import plugins
 from kubestow.manifests.controllers import daemon_sets, deployments, jobs, stateful_sets
 from kubestow.manifests.controllers.adapter import WorkloadAdapter
+from kubestow.manifests.controllers.compute_domains import COMPUTE_DOMAIN
 
 ADAPTERS: tuple[WorkloadAdapter[Any], ...] = (
     deployments.DeploymentAdapter(),
@@ -34,7 +35,7 @@ class Registry:
         self.plugin_kinds = (*plugins.KINDS, *further)
         self.kinds: dict[tuple[str, str], Kind[Object]] = {}
         """By API group and kind."""
-        for kind in (*kinds.BUILT_IN, *GANG_KINDS, *self.adapters, *self.plugin_kinds):
+        for kind in (*kinds.BUILT_IN, COMPUTE_DOMAIN, *GANG_KINDS, *self.adapters, *self.plugin_kinds):
             if self.kinds.setdefault((kind.group, kind.name), kind) is not kind:
                 raise InputError(f"the kind {kind} is declared twice; use one Kind for it")
         self.by_api_version = {

@@ -16,7 +16,7 @@ Evaluate = Callable[[str, dict[str, Any]], Any]
 """Runs an expression with these variables besides `device`. Raises ValueError."""
 
 
-class Loop(NamedTuple):
+class Comprehension(NamedTuple):
     macro: str
     variable: str
     body: list[str]
@@ -47,7 +47,7 @@ class Loop(NamedTuple):
         return [item] * evaluate(last, scope) if self.macro == "filter" else evaluate(last, scope)
 
 
-def hoisted(words: list[str], loops: list[Loop], bound: tuple[str, ...] = ()) -> str:
+def hoisted(words: list[str], loops: list[Comprehension], bound: tuple[str, ...] = ()) -> str:
     """The expression with each outermost loop appended to `loops`, and replaced by a call of `_loop`."""
     done, at = [], 0
     while at < len(words):
@@ -95,9 +95,9 @@ def _length(before: list[str]) -> int:
     return sum(map(bool, _arguments(before[start + 1 : -1])))
 
 
-def _loop_at(words: list[str], at: int) -> Loop | None:
+def _loop_at(words: list[str], at: int) -> Comprehension | None:
     if at and words[at - 1] == "." and words[at] in _MACROS and words[at + 1 : at + 4 : 2] == ["(", ","]:
-        return Loop(words[at], words[at + 2], _inside(words, at + 1)[2:])
+        return Comprehension(words[at], words[at + 2], _inside(words, at + 1)[2:])
     return None
 
 

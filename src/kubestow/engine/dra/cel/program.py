@@ -11,7 +11,7 @@ from cel_expr_python.ext import ext_bindings, ext_lists, ext_optional, ext_strin
 from kubestow.api.dra import Device, DeviceAttribute
 from kubestow.engine.dra.cel import values
 from kubestow.engine.dra.cel.errors import SelectorError, Unsupported
-from kubestow.engine.dra.cel.loops import MAX_COST, Loop, hoisted, least_cost
+from kubestow.engine.dra.cel.loops import MAX_COST, Comprehension, hoisted, least_cost
 from kubestow.engine.dra.cel.rewriting import names_read, rewritten, tokens
 
 _MAX_LENGTH = 10 * 1024
@@ -98,7 +98,7 @@ class _LongEvaluation:
     def __init__(self, device: dict[str, Any]) -> None:
         self._device = device
         self._restarts = 0
-        self._loops: list[Loop] = []
+        self._loops: list[Comprehension] = []
         self._scopes: list[dict[str, Any]] = []
         self._compiled = cache(self._compile)
 
