@@ -9,10 +9,12 @@ IMAGE ?= localhost/kubestow:$(shell sed -n 's/^version = "\(.*\)"/\1/p' pyprojec
 BASE ?= $(shell [ "$$(id -u)" = 0 ] && command -v apt-get >/dev/null || echo python:3.11-slim)
 BUILDER ?= $(shell command -v buildah || echo docker)
 
-.PHONY: demo test lint bench bench-growth bench-scaling bench-agent bench-autoscaler bench-packing compare soak image lab lab-down schemas lock
+.PHONY: demo test lint bench bench-gangs bench-growth bench-scaling bench-agent bench-autoscaler bench-packing compare soak image lab lab-down schemas lock
 
 demo: $(READY)
 	$(BIN)/kubestow plan examples/gpu-cluster
+	$(BIN)/kubestow plan examples/racks; test $$? = 1
+	$(BIN)/kubestow plan examples/racks --repack
 
 test: lint
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
@@ -23,6 +25,10 @@ bench: $(READY)
 
 bench-autoscaler: $(READY)
 	$(BIN)/python -m benchmarks.autoscaler $(ARGS)
+
+bench-gangs: $(READY)
+	$(COMPILE)
+	$(BIN)/python -m benchmarks.gangs $(ARGS)
 
 bench-growth: $(READY)
 	$(BIN)/python -m benchmarks.growth

@@ -1,9 +1,11 @@
 """Required and preferred levels, and slices."""
 
 import json
+from pathlib import Path
 
 import pytest
 
+import kubestow
 from tests.gangs.builders import (
     BLOCK,
     KUEUE,
@@ -144,3 +146,30 @@ def test_members_may_need_each_other_to_be_placed_first():
     workers = members("g", 2, annotations=IN_RACK, **near("leader", RACK))
     leader = marked(members("g", 1, gpus=0, role="-leader", annotations=IN_RACK), {"app": "leader"})
     assert by_rack(planned(racks(r1=1, r2=2), pod_group("g", 3), workers, leader)) == {"r2": 3}
+
+
+def test_dra_devices_count_towards_a_racks_room():
+    def devices(name, count):
+        pool = {"name": name, "generation": 1, "resourceSliceCount": 1}
+        own = [{"name": f"gpu-{index}"} for index in range(count)]
+        return declared(
+            "resource.k8s.io/v1", "ResourceSlice", name, driver="d.io", nodeName=name, pool=pool, devices=own
+        )
+
+    request = {"name": "gpus", "exactly": {"deviceClassName": "gpu", "count": 2}}
+    cluster = [
+        *racks(r1=1, r2=2, r3=1),
+        *(devices(name, count) for name, count in {"r1-0": 8, "r2-0": 3, "r2-1": 4, "r3-0": 5}.items()),
+        declared("resource.k8s.io/v1", "DeviceClass", "gpu"),
+        declared("resource.k8s.io/v1", "ResourceClaimTemplate", "two", spec={"devices": {"requests": [request]}}),
+    ]
+    own = {"gpus": 0, "annotations": IN_RACK, "resourceClaims": [{"name": "gpus", "resourceClaimTemplateName": "two"}]}
+    assert by_rack(planned(cluster, gang("g", 3, **own))) == {"r2": 3}
+    assert "r1 has room for 4, r2 has room for 3, r3 has room for 2" in message(planned(cluster, gang("g", 5, **own)))
+
+
+def test_the_example_fits_only_once_it_is_repacked():
+    example = kubestow.Planner(kubestow.load(Path(__file__).parents[2] / "examples" / "racks"))
+    assert "By node totals r1 would hold it, but the kubelets there admit only 2" in example.plan().workloads[0].message
+    repacked = example.plan(repack=True)
+    assert (repacked.workloads[0].domains, len(repacked.repackings[0].moves)) == ({RACK: ["r1"]}, 2)

@@ -87,7 +87,7 @@ KIND = Kind(
 )
 
 
-class TopologyRequest(NamedTuple):
+class PinningRequest(NamedTuple):
     """What a pod's target containers ask for together."""
 
     requests: Amounts
@@ -117,12 +117,12 @@ def target_containers(pod: Pod) -> dict[int, Container]:
     return {index: each for index, each in enumerate(pod.spec.containers) if guaranteed_cpus(each) > 0}
 
 
-def topology_request(pod: Pod) -> TopologyRequest | None:
+def topology_request(pod: Pod) -> PinningRequest | None:
     """None for a pod that is given no zones."""
     if not (targets := target_containers(pod)) or any(o.kind == "DaemonSet" for o in pod.metadata.owner_references):
         return None
     requests = reduce(added, (amounts(each.resources.requests) for each in targets.values()))
-    return TopologyRequest(requests, awareness(pod.metadata.annotations))
+    return PinningRequest(requests, awareness(pod.metadata.annotations))
 
 
 def topology_result(pod: Pod) -> tuple[CraneZone, ...]:

@@ -36,8 +36,10 @@ VOLCANO_POD_GROUP = _kind("scheduling.volcano.sh", "PodGroup", objects.VolcanoPo
 KAI_POD_GROUP = _kind("scheduling.run.ai", "PodGroup", objects.KaiPodGroup, "v2alpha2")
 
 HYPER_NODE = _kind("topology.volcano.sh", "HyperNode", objects.HyperNode, "v1alpha1", namespaced=False)
-KAI_TOPOLOGY = _kind("kai.scheduler", "Topology", objects.Topology, "v1alpha1", namespaced=False)
-KUEUE_TOPOLOGY = _kind("kueue.x-k8s.io", "Topology", objects.Topology, "v1beta2 v1beta1 v1alpha1", namespaced=False)
+KAI_TOPOLOGY = _kind("kai.scheduler", "Topology", objects.TopologyLevels, "v1alpha1", namespaced=False)
+KUEUE_TOPOLOGY = _kind(
+    "kueue.x-k8s.io", "Topology", objects.TopologyLevels, "v1beta2 v1beta1 v1alpha1", namespaced=False
+)
 
 GROUP_KINDS: tuple[Kind[Object], ...] = (
     WORKLOAD,

@@ -151,7 +151,9 @@ class TopologySpec(Struct, frozen=True):
     levels: tuple[TopologyLevel, ...] = ()
 
 
-class Topology(Object, frozen=True):
+class TopologyLevels(Object, frozen=True):
+    """A Topology."""
+
     spec: TopologySpec = TopologySpec()
 
     @property

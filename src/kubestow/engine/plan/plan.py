@@ -1,11 +1,12 @@
 """The whole plan: where each pending pod goes, and which nodes to add, repack or remove."""
 
-from collections import Counter
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import TYPE_CHECKING
 
+from kubestow.api.gang import GangName
 from kubestow.api.ignored import Ignored
 from kubestow.api.pod import Pod
 from kubestow.api.pod_traits import is_daemon, needs_rescheduling
@@ -27,11 +28,13 @@ from kubestow.engine.scaling.up.template_mismatch import with_mismatch_filter
 from kubestow.engine.scheduling.handle import Handle
 from kubestow.engine.scheduling.placer import Placement, Placer, fit_error
 from kubestow.engine.snapshot import PodInfo
+from kubestow.engine.snapshot.gang_index import GangIndex
 
 if TYPE_CHECKING:
     from kubestow.engine.controllers.manager import ControllerManager
     from kubestow.engine.controllers.rollouts import RolloutResult
     from kubestow.engine.plan.occupancy import NodeOccupancy
+    from kubestow.engine.scaling.up.gangs import GangScaleUp
 
 _MOST_DIAGNOSES = 50
 
@@ -147,9 +150,12 @@ class _PlanBuilder:
     def repack(self) -> None:
         handle, options, among = self._handle, self._node_groups.options, self._request.repackable
         self._plan.repackings = []
-        failed: set[bytes] = set()
-        retried = []
+        failed: set[bytes | GangName] = set()
+        retried: list[Placement] = []
         for each in self._unschedulable():
+            if each.gang and among is None and each.gang not in failed:  # the autoscaler repacks for single pods only
+                failed.add(each.gang)
+                retried += self._repack_for_gang(each.gang)
             if each.gang or (key := handle.equivalence_key(each.pod)) in failed:
                 continue
             # An earlier repacking may have freed enough for this pod too.
@@ -162,6 +168,19 @@ class _PlanBuilder:
             retried.append(placement)
         self._update(retried)
 
+    def _repack_for_gang(self, name: GangName) -> list[Placement]:
+        from kubestow.engine.scaling.down.gang_repacking import GangRepacking
+
+        handle, pods = self._handle, [each.pod for each in self._unschedulable() if each.gang == name]
+        placements = Placer(handle, preempt=False).place_all(pods)
+        if any(each.node for each in placements) or not (gang := handle.snapshot.tracker(GangIndex).gang(name, pods)):
+            return placements
+        if (found := GangRepacking(gang, pods, handle, self._node_groups.options).run()) is None:
+            return placements
+        placements, moves = found
+        self._plan.repackings = [*(self._plan.repackings or ()), Repacking(placements[0], moves)]
+        return placements
+
     def scale_up(self) -> None:
         node_groups, handle, snapshot = self._node_groups, self._handle, self._handle.snapshot
         if not (node_groups.groups and (before := {each.pod.key: each for each in self._unschedulable()})):
@@ -172,12 +191,15 @@ class _PlanBuilder:
         samples = islice({handle.equivalence_key(pod): pod for pod in pods}.items(), _MOST_DIAGNOSES)
         causes = {key: fit_error(handle.filter(snapshot.pod_info(pod))) for key, pod in samples}
 
-        result = search.run([pod for pod in pods if not _no_scale_up_reason(pod, node_groups, handle)])
+        helped = [pod for pod in pods if not _no_scale_up_reason(pod, node_groups, handle)]
+        for_gangs = _gang_scale_up(search, helped, handle) if any(each.gang for each in before.values()) else None
+        result = for_gangs.run() if for_gangs else search.run(helped)
         retried = [each for each in result.placements if each.node]
         retried += Placer(handle, preempt=False).place_all([pod for pod in pods if pod.key not in snapshot.pod_rows])
         for each in retried:
             if offering := result.nodes.get(each.node or ""):
                 each.group, each.cause = offering.group.name, causes.get(handle.equivalence_key(each.pod))
+                each.cause = before[each.pod.key].failure if each.gang else each.cause
             if not each.node and before[each.pod.key].certainty is Certainty.UNCERTAIN:
                 each.certainty = Certainty.UNCERTAIN  # at its first attempt it might have been admitted
         self._update(retried)
@@ -191,6 +213,8 @@ class _PlanBuilder:
                 )
         left = [pod for pod in pods if pod.key not in snapshot.pod_rows]
         self._plan.group_reasons = self._group_reasons(left, search.offerings, search.headroom(result.counts))
+        if for_gangs:
+            for_gangs.reword(self._plan.group_reasons)
 
     def finish_rollouts(self) -> None:
         if not self._controllers:
@@ -225,9 +249,13 @@ class _PlanBuilder:
     def _update(self, retried: list[Placement]) -> None:
         """Take these later attempts in place of the failed ones."""
         by_key = {each.pod.key: each for each in retried}
-        self._plan.placements = [
-            each if each.node else by_key.get(each.pod.key, each) for each in self._plan.placements
-        ]
+        # A gang's pods keep the order in which they were placed.
+        in_order = defaultdict[GangName | str, deque[Placement]](deque)
+        for each in by_key.values():
+            in_order[each.gang or each.pod.key].append(each)
+        for index, each in enumerate(self._plan.placements):
+            if not each.node and (later := by_key.get(each.pod.key)):
+                self._plan.placements[index] = in_order[later.gang or later.pod.key].popleft()
 
     def _with_moves(self) -> list[Placement]:
         return self._plan.placements + [move.placement for each in self._plan.repackings or () for move in each.moves]
@@ -278,6 +306,12 @@ def _controller_manager(node_groups: NodeGroups, handle: Handle) -> "ControllerM
     from kubestow.engine.controllers.manager import ControllerManager
 
     return ControllerManager(cluster, handle)
+
+
+def _gang_scale_up(search: ScaleUp, pods: list[Pod], handle: Handle) -> "GangScaleUp":
+    from kubestow.engine.scaling.up.gangs import GangScaleUp
+
+    return GangScaleUp(search, pods, handle)
 
 
 def _no_scale_up_reason(pod: Pod, node_groups: NodeGroups, handle: Handle) -> str | None:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from kubestow.api import crane
-from kubestow.api.crane import Shares, TopologyRequest
+from kubestow.api.crane import PinningRequest, Shares
 from kubestow.api.kind import Kind
 from kubestow.api.meta import Object
 from kubestow.api.pod import Pod
@@ -116,7 +116,7 @@ class TopologyMatch(BuiltIn):
             return shares
         raise Unschedulable(NO_TOPOLOGY if state is Unmanaged.UNKNOWN else NOT_ENOUGH)
 
-    def _request(self, pod: PodInfo) -> TopologyRequest | None:
+    def _request(self, pod: PodInfo) -> PinningRequest | None:
         if not (self.active and (request := crane.topology_request(pod.pod))):
             return None
         return request._replace(
@@ -131,7 +131,7 @@ def _whole_cpus(shares: Shares) -> dict[str, int]:
 class _Match(Filter, Scorer):
     invalidates = Invalidates.NODE
 
-    def __init__(self, request: TopologyRequest, zones: Zones) -> None:
+    def __init__(self, request: PinningRequest, zones: Zones) -> None:
         self._request, self._zones = request, zones
         self._by_state = ByState[ZoneState](self._outcome)
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from kubestow.api import crane
-from kubestow.api.crane import Shares, TopologyRequest
+from kubestow.api.crane import PinningRequest, Shares
 from kubestow.api.resources import CPU, Amounts, added
 from kubestow.engine.snapshot import NodeInfo, PodInfo, Snapshot, Tracker
 
@@ -29,10 +29,10 @@ class FreeZones(NamedTuple):
         """From the most free CPU to the least; equals stay in the node's order."""
         return sorted(((name, dict(free)) for name, free in self.free), key=lambda zone: -zone[1].get(CPU, 0))
 
-    def keeps_together(self, request: TopologyRequest) -> bool:
+    def keeps_together(self, request: PinningRequest) -> bool:
         return self.aware if request.aware is None else request.aware
 
-    def assign(self, request: TopologyRequest) -> Shares:
+    def assign(self, request: PinningRequest) -> Shares:
         """Empty if the zones cannot hold all of it."""
         if self.keeps_together(request):
             for name, free in self.zones():

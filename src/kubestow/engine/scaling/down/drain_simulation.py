@@ -24,6 +24,7 @@ from kubestow.engine.snapshot.volumes import claims_of
 @dataclass(frozen=True)
 class Move:
     origin: str
+    """The node that is drained. Other members of a gang may have run elsewhere."""
     placement: Placement
     waits_for_deletion: bool = False
     """The replacement fits only once the drained Nodes are deleted."""
@@ -70,9 +71,11 @@ def simulate_removal(
     origins, replacements = {}, []
     for name in names:
         for pod in snapshot.node(name).pods:
-            if needs_rescheduling(pod.pod):
-                origins[pod.key] = name
-                replacements.append(evict(pod, snapshot))
+            if needs_rescheduling(pod.pod) and pod.key not in origins:
+                for member in found[1] if (found := rules.gang_of(pod)) else [pod]:  # a gang restarts whole
+                    own = snapshot.at(snapshot.pod_rows[member.key]).name
+                    origins[member.key] = own if own in names else name
+                    replacements.append(evict(member, snapshot))
     for name in names if replacements else ():
         snapshot.set_node(without_room(_draining(snapshot.node(name).node, rules)))
     placements = _place([pod for pod in replacements if not rules.is_expendable(pod)], rules, handle, diagnose)
@@ -95,7 +98,7 @@ def _place(pods: list[Pod], rules: DrainRules, handle: Handle, diagnose: bool = 
     snapshot = handle.snapshot
     placements = Placer(handle, preempt=False, diagnose=diagnose).place_all(pods)
     for index, each in enumerate(placements):
-        if not each.node and rules.any_expendable and not rules.is_expendable(each.pod):
+        if not (each.node or each.gang) and rules.any_expendable and not rules.is_expendable(each.pod):
             snapshot.fork()
             preempting = Placer(handle, diagnose=False).place(snapshot.pod_info(each.pod))
             if preempting.node and all(map(rules.is_expendable, preempting.victims)):

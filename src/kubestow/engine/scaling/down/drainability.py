@@ -5,12 +5,15 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
+from kubestow.api.gang import Gang, GangName
+from kubestow.api.gangs.membership import gang_name
 from kubestow.api.gpus import is_gpu
 from kubestow.api.pod import Pod
 from kubestow.api.pod_traits import AUTOSCALER, is_daemon, is_mirror
 from kubestow.engine.scaling.options import ScalingOptions
 from kubestow.engine.snapshot import PodInfo, Snapshot
 from kubestow.engine.snapshot.disruption_budgets import DisruptionBudgets, allowed, is_exempt, is_stale
+from kubestow.engine.snapshot.gang_index import GangIndex
 
 DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
 
@@ -35,6 +38,7 @@ class DrainRules:
         self._snapshot = snapshot
         self._options = options
         self.scale_down = scale_down
+        self._gangs: dict[GangName, tuple[int, tuple[Gang, list[PodInfo]] | None]] = {}
 
     def is_expendable(self, pod: Pod) -> bool:
         return self.scale_down and pod.priority < self._options.expendable_below
@@ -42,6 +46,15 @@ class DrainRules:
     @cached_property
     def any_expendable(self) -> bool:
         return any(self.is_expendable(pod.pod) for node in self._snapshot.nodes for pod in node.pods)
+
+    def gang_of(self, pod: PodInfo) -> tuple[Gang, list[PodInfo]] | None:
+        """The running gang that would go with the pod, and its members."""
+        if pod.pod.terminating or not (name := gang_name(pod.pod, self._snapshot.cluster)):
+            return None
+        if (known := self._gangs.get(name)) is None or known[0] != self._snapshot.version:
+            [(gang, members)] = self._snapshot.tracker(GangIndex).disrupted_together([pod])
+            known = self._gangs[name] = self._snapshot.version, (gang, members) if gang else None
+        return known[1]
 
     def blockers(self, pods: Iterable[PodInfo], *, sequentially: bool = False) -> Iterator[UnremovableReason]:
         """Why these pods cannot all be evicted now or, `sequentially`, each once the last one is replaced."""
@@ -57,6 +70,10 @@ class DrainRules:
         annotations, owner = pod.metadata.annotations, info.owner
         if annotations.get(DO_NOT_DISRUPT, "false") != "false" and not pod.terminating:
             return "DoNotDisrupt", f"is annotated {DO_NOT_DISRUPT}"
+        if (found := self.gang_of(info)) and not all(map(_is_marked_evictable, found[1])):
+            gang, members = found
+            restart = f"whose {len(members):,} pods would all restart; {_SAFE_TO_EVICT}=true on each allows that"
+            return "RunningGang", f"is in the gang {gang.name}, {restart}"
         if self.is_expendable(pod) and annotations.get(_SAFE_TO_EVICT) != "false":
             return None
         if (
@@ -129,6 +146,11 @@ class DrainRules:
     def _is_long_terminating(self, pod: Pod) -> bool:
         deleted, grace = pod.metadata.deletion_timestamp, pod.spec.termination_grace_period_seconds
         return bool(deleted and (self._options.now - deleted).total_seconds() > grace + _TERMINATION_SLACK_SECONDS)
+
+
+def _is_marked_evictable(pod: PodInfo) -> bool:
+    annotations = pod.pod.metadata.annotations
+    return annotations.get(_SAFE_TO_EVICT) == "true" and annotations.get(DO_NOT_DISRUPT, "false") == "false"
 
 
 def _local_volumes(pod: Pod) -> list[str]:

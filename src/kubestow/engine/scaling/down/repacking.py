@@ -63,6 +63,7 @@ def _eviction_sets(
                     continue
                 pods = [each for each in snapshot.at(row).pods if each.resources.pod_request and each.spec.node_name]
                 pods = [each for each in pods if needs_rescheduling(each.pod) and not any(rules.blockers([each]))]
+                pods = [each for each in pods if not rules.gang_of(each)]
                 movable[row] = sorted(pods, key=lambda each: (each.priority, each.key))
                 if any(snapshot.numa_states.holds_unknown_zones(row, each) for each in pods):
                     message = "repacking assumed the worst about pods' NUMA nodes, since these nodes lack podHoldings"

@@ -10,6 +10,8 @@ from kubestow.engine.scaling.up.offerings import NodeCounts, Offering, add_nodes
 from kubestow.engine.scaling.up.unknowns import unknowns_for
 from kubestow.engine.scheduling.handle import Handle
 
+TAKEN_BY_OTHERS = "the scheduler would give a new node's resources to other pods"
+
 _MOST_GROUPS_IN_DETAIL = 20
 
 
@@ -58,11 +60,7 @@ def _reasons(
     for row, offering in samples.items():
         if filtered.feasible[row]:
             limit = exceeded(offering.usage, headroom)
-            why = (
-                f"it would take the {limit} above the maximum"
-                if limit
-                else "the scheduler would give a new node's resources to other pods"
-            )
+            why = f"it would take the {limit} above the maximum" if limit else TAKEN_BY_OTHERS
             reasons[offering.group.name].insert(0, why)
     reasons |= {name: [why] for name, why in closed.items()}
     return {name: list(dict.fromkeys(each)) or ["the group has no template"] for name, each in reasons.items()}

@@ -8,8 +8,9 @@ queue order by the cluster's own profiles, which spread them where the solver wo
 3. Look for cheaper counts that do so too.
 """
 
+import copy
 import math
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from dataclasses import dataclass, field
 
 from kubestow.api.pod import Pod
@@ -23,6 +24,8 @@ from kubestow.engine.scaling.up.solver import cover
 from kubestow.engine.scaling.up.unknowns import warn_of_assumptions
 from kubestow.engine.scheduling.handle import Handle
 from kubestow.engine.scheduling.placer import Placement, Placer
+
+Place = Callable[[Iterable[Pod]], list[Placement]]
 
 # Effort is counted in placements, not seconds, so that the same input gives the same plan.
 _LOCAL_SEARCH_EFFORT = 12_000
@@ -66,10 +69,19 @@ class ScaleUp:
         self._limits = limits
         self._handle = handle
         self._effort = 0
+        self._added = NodeCounts()
+        self._place: Place = lambda pods: Placer(handle, preempt=False, diagnose=False).place_all(pods)
         self._applied: ScaleUpResult | None = None
         """The result that the fork has, if it has exactly one."""
         self.offerings = offerings_of(node_groups, limits, closed)
         self.pricing = Pricing(self.offerings, node_groups.options.objective, handle.snapshot.warn)
+
+    def narrowed(self, offerings: list[Offering], added: NodeCounts, place: Place | None = None) -> "ScaleUp":
+        """A search among these offerings, once other nodes have been `added`."""
+        other = copy.copy(self)
+        other.offerings, other._added, other._place = offerings, added, place or self._place
+        other.pricing = Pricing(offerings, self.pricing.objective, self._handle.snapshot.warn)
+        return other
 
     def run(self, pods: Sequence[Pod]) -> ScaleUpResult:
         """Add the chosen nodes to the snapshot, and place the pods on them."""
@@ -158,7 +170,7 @@ class ScaleUp:
 
     def _add(self, counts: NodeCounts, pods: Iterable[Pod]) -> ScaleUpResult:
         nodes = add_nodes(counts, self._handle)
-        placements = Placer(self._handle, preempt=False, diagnose=False).place_all(pods)
+        placements = self._place(pods)
         self._effort += len(placements) + len(nodes) + _EFFORT_PER_REPLAY
         return ScaleUpResult(counts, placements, nodes)
 
@@ -253,7 +265,7 @@ class ScaleUp:
         return best
 
     def headroom(self, added: NodeCounts) -> LimitUsage:
-        return self._limits.headroom((offering.usage, count) for offering, count in added.items())
+        return self._limits.headroom((offering.usage, count) for offering, count in (added + self._added).items())
 
     def _keeps_limits(self, counts: NodeCounts) -> bool:
         return all(left >= 0 for left in self.headroom(counts).values())

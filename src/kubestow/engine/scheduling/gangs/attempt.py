@@ -24,15 +24,11 @@ class Attempt:
         """Whether some feasible node was passed over because it may not be bound to yet."""
 
     def assume(self, batch: Batch, row: int, filtered: FilterResult) -> bool:
-        """Put the batch's next pod on a node that is feasible for it."""
+        """Put the batch's next pod on a node that is feasible for it, if it may be bound there now."""
+        if self.cycle.has_permit and not self.cycle.permitted(filtered, np.arange(self.snapshot.size) == row)[row]:
+            self.not_permitted = True
+            return False
         return self._record(batch, self.cycle.assume_on(batch.pods[batch.placed], row, filtered))
-
-    def feasible(self, batch: Batch, nodes: Mask) -> tuple[FilterResult, Mask]:
-        """Where among these nodes the batch's next pod may go."""
-        filtered = self.cycle.filter(batch.pods[batch.placed], nodes)
-        permitted = self.cycle.permitted(filtered)
-        self.not_permitted |= self.cycle.has_permit and bool((permitted != filtered.feasible).any())
-        return filtered, permitted
 
     def put(self, batch: Batch, nodes: Mask, most: int, *, by_score: bool) -> int:
         """Place up to so many pods, and return how many that was. Unless `by_score`, on as few domains as will do."""
@@ -57,8 +53,8 @@ class Attempt:
                 all(self.assume(batch, row, filtered) for _ in range(count))
             return
         while batch.placed < wanted:
-            filtered, feasible = self.feasible(batch, room > 0)
-            if not (rows := feasible.nonzero()[0]).size:
+            filtered = self.cycle.filter(batch.pods[batch.placed], room > 0)
+            if not (rows := filtered.feasible.nonzero()[0]).size:
                 return
             row, _ = next(_best_fit(room, rows, wanted - batch.placed, group.levels, _near(batch)))
             room[row] = room[row] - 1 if self.assume(batch, row, filtered) else 0

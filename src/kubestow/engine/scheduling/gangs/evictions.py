@@ -18,7 +18,7 @@ from kubestow.engine.arrays import Mask
 from kubestow.engine.framework.interface import Invalidates
 from kubestow.engine.numa import Certainty
 from kubestow.engine.scheduling.gangs.search import GangSearch
-from kubestow.engine.scheduling.gangs.shapes import Shape
+from kubestow.engine.scheduling.gangs.shapes import MemberShape
 from kubestow.engine.snapshot import PodInfo
 from kubestow.engine.snapshot.usage import Usage
 
@@ -136,7 +136,7 @@ class EvictionSearch:
             self.remove(dear)
             return self._reduced(cheap, fits, changed=bool(dear)) + dear
 
-    def _costs(self, shape: Shape, row: int, room: int, most: int) -> list[_Cost]:
+    def _costs(self, shape: MemberShape, row: int, room: int, most: int) -> list[_Cost]:
         """What each further place on the node costs, by its totals. It also puts the node's candidates in order."""
         needs = {name: amount for name, amount in shape.requests.items() if amount} | {PODS: 1}
         free = {name: self._snapshot.tracker(Usage).free[name].item(row) for name in needs}

@@ -63,8 +63,8 @@ class Exhaustive:
         for index, batch in enumerate(self._batches):
             if not batch.left or not (allowed := _allowed(batch, first if in_turn else nodes)).any():
                 continue
-            filtered, feasible = self._attempt.feasible(batch, allowed)
-            for row in feasible.nonzero()[0].tolist():
+            filtered = self._attempt.cycle.filter(batch.pods[batch.placed], allowed)
+            for row in filtered.feasible.nonzero()[0].tolist():
                 self._steps -= not in_turn
                 self._snapshot.fork()
                 if self._attempt.assume(batch, row, filtered):

@@ -11,7 +11,7 @@ from kubestow.api.gang import Gang, Slice, Subgroup, TopologyRequest
 from kubestow.api.node import HOSTNAME
 from kubestow.engine.arrays import Integers, Mask
 from kubestow.engine.scheduling.gangs.levels import Level, Levels
-from kubestow.engine.scheduling.gangs.shapes import Shape
+from kubestow.engine.scheduling.gangs.shapes import MemberShape
 from kubestow.engine.snapshot import PodInfo, Snapshot
 from kubestow.engine.snapshot.usage import Usage
 
@@ -30,7 +30,7 @@ _JOB_INDEX = "jobset.sigs.k8s.io/job-index"
 class Batch:
     """A group's pending pods of one shape. The first `placed` of them are on a node."""
 
-    shape: Shape
+    shape: MemberShape
     pods: list[PodInfo]
     groups: tuple["Group", ...]
     """From the gang down to the one that has these pods."""
@@ -62,7 +62,7 @@ class Group:
     rows: list[int] = field(default_factory=list)
     """Of each member that is on a node."""
     running: int = 0
-    pending: Counter[Shape] = field(default_factory=Counter)
+    pending: Counter[MemberShape] = field(default_factory=Counter)
 
     def walk(self) -> Iterator["Group"]:
         yield self
@@ -101,14 +101,14 @@ class Group:
         allowed: Mask = self.required.codes == domain if (domain := self.domain) else self.required.codes > 0
         return nodes & allowed
 
-    def main_shape(self, nodes: Mask) -> Shape:
+    def main_shape(self, nodes: Mask) -> MemberShape:
         """The shape that needs the largest share of its room."""
         shapes = +self.pending
         return (
             next(iter(shapes)) if len(shapes) == 1 else min(shapes, key=lambda each: each.room_in(nodes) / shapes[each])
         )
 
-    def room(self, shape: Shape, nodes: Mask, level: Level | None) -> Integers:
+    def room(self, shape: MemberShape, nodes: Mask, level: Level | None) -> Integers:
         """By domain; without a level, one number. Only whole slices count."""
         room = shape.room() * nodes
         for inner, size in reversed(self.slices if not self.rows else ()):
@@ -152,7 +152,9 @@ class Group:
 class GroupBuilder:
     """Members of the gang that are neither on a node nor among `pods` are left out."""
 
-    def __init__(self, gang: Gang, pods: Sequence[PodInfo], shapes: Mapping[str, Shape], snapshot: Snapshot) -> None:
+    def __init__(
+        self, gang: Gang, pods: Sequence[PodInfo], shapes: Mapping[str, MemberShape], snapshot: Snapshot
+    ) -> None:
         self._pending = {pod.key: pod for pod in pods}
         self._shapes = shapes
         self._snapshot = snapshot
@@ -189,7 +191,7 @@ class GroupBuilder:
         if slices:
             self._slice(chain, pods, slices)
         else:
-            batches: defaultdict[Shape, list[PodInfo]] = defaultdict(list)
+            batches: defaultdict[MemberShape, list[PodInfo]] = defaultdict(list)
             for pod in pods:
                 if pod.key in self._pending:
                     batches[self._shapes[pod.key]].append(pod)

@@ -1,7 +1,7 @@
 """Pods that all filters judge alike, and how many of them each node has room for."""
 
 from collections.abc import Hashable, Sequence
-from functools import lru_cache, partial
+from functools import cached_property, lru_cache, partial
 
 import numpy as np
 
@@ -19,6 +19,7 @@ from kubestow.engine.plugins.kubelet_admission import KubeletAdmission
 from kubestow.engine.plugins.node_ports import NodePorts
 from kubestow.engine.plugins.topology_spread import PodTopologySpread
 from kubestow.engine.scheduling.cycle import SchedulingCycle
+from kubestow.engine.scheduling.gangs.devices import DeviceRoom
 from kubestow.engine.snapshot import PodInfo
 from kubestow.engine.snapshot.node_index import NodeIndex
 from kubestow.engine.snapshot.numa_states import ByState
@@ -28,7 +29,7 @@ _UNLIMITED = 1 << 20
 _MOST_ADMISSIONS = 256
 
 
-class Shape:
+class MemberShape:
     """All is worked out from one of the pods that are not placed yet."""
 
     def __init__(self, pod: PodInfo, cycle: SchedulingCycle) -> None:
@@ -75,12 +76,22 @@ class Shape:
         for limit in limits:
             if limit is not None:
                 room = np.minimum(room, limit)
-        self.by_totals = self._room = room.clip(0)
+        room = room.clip(0)
+        if self.local and any(each.plugin == DynamicResources.name for each in filters):
+            room = self._devices.limit(room)
+        self.by_totals = self._room = room
         if asks_kubelet:
             rows, states = self._room.nonzero()[0], snapshot.numa_states
             self._room = self._room.copy()
             self._room[rows] = np.minimum(self._room[rows], self._admitted.of(states.states, states.numbers[rows]))
             self.exact &= self._room.max(initial=0) < _MOST_ADMISSIONS
+
+    @cached_property
+    def _devices(self) -> DeviceRoom:
+        plugins = self._cycle.framework(self.pods[0]).plugins
+        return DeviceRoom(
+            next(each for each in plugins if isinstance(each, DynamicResources)), self.pods, self._snapshot
+        )
 
     def _limit(self, prepared: PreparedFilter, pod: PodInfo) -> Integers | int | None:
         """What one filter allows on the nodes that it passes. It also notes whether that is the whole truth."""
@@ -92,10 +103,8 @@ class Shape:
             return limit if isinstance(limit, np.ndarray) else None
         self.exact = False
         if prepared.plugin == DynamicResources.name:
-            self.local &= not self._snapshot.shared_slices
-            self.local &= len({claim.key for each in self.pods for claim in each.claims}) == len(self.pods) * len(
-                pod.claims
-            )
+            claims = [claim.key for each in self.pods for claim in each.claims]
+            self.local &= not self._snapshot.shared_slices and len(set(claims)) == len(claims)
         else:
             self.local &= prepared.filter.invalidates is Invalidates.NODE
         return None
@@ -131,14 +140,14 @@ def _admitted(request: PodRequest | None, state: NumaState | None) -> int:
     return _UNLIMITED
 
 
-def shapes_of(pods: Sequence[PodInfo], cycle: SchedulingCycle) -> dict[str, Shape]:
+def shapes_of(pods: Sequence[PodInfo], cycle: SchedulingCycle) -> dict[str, MemberShape]:
     """By pod key. Labels that no selector reads, such as a pod's index, do not tell pods apart."""
     handle = cycle.handle
     index = handle.snapshot.tracker(PodIndex)
     specs = {id(pod.spec): pod.spec for pod in pods}
     signatures = {number: _spec_key(spec) for number, spec in specs.items()}
     selected = sorted({key for spec in specs.values() for key in _selected_labels(spec)})
-    shapes: dict[Hashable, Shape] = {}
+    shapes: dict[Hashable, MemberShape] = {}
     found = {}
     for pod in pods:
         key = (
@@ -150,7 +159,7 @@ def shapes_of(pods: Sequence[PodInfo], cycle: SchedulingCycle) -> dict[str, Shap
             _claims_key(pod) if pod.spec.resource_claims else None,
         )
         if (shape := shapes.get(key)) is None:
-            shape = shapes[key] = Shape(pod, cycle)
+            shape = shapes[key] = MemberShape(pod, cycle)
         shape.pods.append(pod)
         found[pod.key] = shape
     return found
