@@ -47,6 +47,18 @@ def latencies(machine, agent, changes):
     return sorted(seconds)
 
 
+def devices_only(machine, *flags):
+    """The peak memory in MiB of an agent that starts on the full node, and is scraped while it runs for a while."""
+    with wait_until_ready(start_agent(machine, "--log-level=warn", "--no-topology", *flags)) as agent:
+        for index in range(10):
+            if not flags:
+                machine.verdict(objects.pod(f"late-{index}", {"google.com/cc": 1}, nodeName=machine.name))
+                machine.remove(f"late-{index}")
+            agent.http.metrics()
+            time.sleep(1)
+        return agent.peak_memory() / 2**20
+
+
 @click.command()
 @click.option("--pods", default=250, show_default=True, type=click.IntRange(1, 280))
 @click.option("--changes", default=200, show_default=True, type=click.IntRange(2), help="Arrivals and departures.")
@@ -72,6 +84,8 @@ def main(pods, changes, idle):
         load = [100 * (each.cpu_seconds() - before) / elapsed for each, before in zip(processes, used, strict=True)]
         written = writes(cluster) - written
         memory = [each.peak_memory() / 2**20 for each in processes]
+        agent.stop()
+        as_plugin, as_driver = devices_only(machine), devices_only(machine, "--dra")
 
     p99 = seconds[math.ceil(0.99 * len(seconds)) - 1]
     rows = [
@@ -82,9 +96,11 @@ def main(pods, changes, idle):
         (
             "Peak memory",
             f"{memory[0]:.1f} MiB ({memory[0] / memory[1]:.2f} of the kubelet's)",
-            "70 MiB",
-            memory[0] < 70,
+            "58 MiB",
+            memory[0] < 58,
         ),
+        ("Peak memory with --no-topology", f"{as_plugin:.1f} MiB", "45 MiB", as_plugin < 45),
+        ("Peak memory with --no-topology --dra", f"{as_driver:.1f} MiB", "", True),
     ]
     click.echo(f"| With {pods} pods | Measured | Target |\n| --- | --- | --- |")
     for name, measured, target, met in rows:

@@ -14,6 +14,7 @@ from tests.scheduler import support as binding
 
 IDLE_SECONDS = 30
 PODS_OF_A_FULL_NODE = 110
+REAL_PODS = 30
 
 
 def report(roles):
@@ -21,7 +22,7 @@ def report(roles):
     time.sleep(IDLE_SECONDS)
     for name, process in roles.items():
         idle = 1000 * (process.cpu_seconds() - before[name]) / IDLE_SECONDS
-        print(f"{name:15} peak {process.peak_memory() / 2**20:4.0f} MiB, idle {idle:3.0f}m")
+        print(f"{name:15} peak {process.peak_memory() / 2**20:4.0f} MiB, idle {idle:4.1f}m")
 
 
 def fill(api, nodes, pods_each):
@@ -70,14 +71,31 @@ def enforcer(cluster):
     report({"enforcer": wait_until_ready(process)})
 
 
+def enforcer_with_nri(cluster):
+    """Under real containerd, whose machine may have too few CPUs for exclusive pods, so these share them."""
+    machine = Kubelet(policies.install(cluster), "real", configuration=GUARDED, containerd=True).start()
+    flags = ["--enforce-cpu-policy", "--no-devices", "--no-topology", f"--runtime-endpoint={machine.runtime.socket}"]
+    process = wait_until_ready(start_agent(machine, *flags, "--log-level=warn", kubeconfig=cluster.logins["enforcer"]))
+    names = [f"pod-{n}" for n in range(REAL_PODS)]
+    cluster.api.create_all(policies.annotated(name, 0, nodeName="real") for name in names)
+    for name in names:
+        machine.wait_for_phase(name)
+    if not process.http.metrics()["kubestow_agent_nri_connected"]:
+        raise SystemExit("the enforcer is not connected to NRI")
+    report({"enforcer": process})
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--nodes", type=int, default=500)
     parser.add_argument("--pods-each", type=int, default=10)
     parser.add_argument("--enforcer", action="store_true", help="measure the enforcer instead of the others")
+    parser.add_argument("--nri", action="store_true", help="likewise, under real containerd with NRI")
     arguments = parser.parse_args()
     with ControlPlane() as cluster:
-        if arguments.enforcer:
+        if arguments.nri:
+            enforcer_with_nri(cluster)
+        elif arguments.enforcer:
             enforcer(cluster)
         else:
             cluster_roles(cluster, arguments.nodes, arguments.pods_each)

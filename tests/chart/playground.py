@@ -10,12 +10,13 @@ import socket
 import subprocess
 import sys
 import tempfile
-import threading
-from contextlib import suppress
+from contextlib import ExitStack, suppress
+from functools import partial
 from pathlib import Path
 
-from tests.chart.site import site
-from tests.lab import ControlPlane, Unavailable, namespaces, program, wait_for
+from tests.chart.site import ROLES, site
+from tests.lab import ControlPlane, Unavailable, chart, namespaces, program, wait_for
+from tests.lab.relay import relaying
 
 ROOT = Path(__file__).parents[2]
 HOME = Path(os.environ.get("KUBESTOW_LAB_HOME") or ROOT).absolute() / ".lab"
@@ -27,6 +28,8 @@ The lab is running. Try:
   kubectl get nodes,nodegroups,noderesourcetopologies
   kubectl stow plan --live examples/lab/train.yaml
   kubectl apply -f examples/lab/train.yaml
+  curl $AUTOSCALER_URL/status
+  curl $SCHEDULER_URL/metrics
   kubectl get pods -o wide --watch
 
 `make lab-down` stops it and cleans up."""
@@ -90,36 +93,29 @@ def serve():
     # One folder for all, which `down` finds even after a kill. Not in the checkout, whose path may not fit a socket's.
     tempfile.tempdir = tempfile.mkdtemp(prefix="kubestow-lab-")
     SCRATCH.symlink_to(tempfile.tempdir)
-    # Made before the lab is entered, so it is in the machine's network.
-    with (
-        socket.create_server(("127.0.0.1", 0)) as door,
-        ControlPlane(controllers=True) as cluster,
-        site(cluster, least=2, patience="30s"),
-    ):
-        _write_environment(cluster, door.getsockname()[1])
+    with ExitStack() as stack:
+        # Made before the lab is entered, so they are in the machine's network.
+        doors = {name: stack.enter_context(socket.create_server(("127.0.0.1", 0))) for name in ("api", *ROLES)}
+        cluster = stack.enter_context(ControlPlane(controllers=True))
+        stack.enter_context(site(cluster, least=2, patience="30s"))
+        stack.enter_context(relaying(doors["api"], lambda: ("127.0.0.1", cluster.port)))
+        for role in ROLES:
+            stack.enter_context(relaying(doors[role], partial(_address_of, cluster, role)))
+        _write_environment(cluster, {name: door.getsockname()[1] for name, door in doors.items()})
         while True:
-            threading.Thread(target=_relay, args=(door.accept()[0], cluster.port), daemon=True).start()
+            signal.pause()
 
 
-def _relay(client, port):
-    """Bytes only: TLS and the login stay between kubectl and the API server."""
-
-    def pump(source, sink):
-        with suppress(OSError):
-            while data := source.recv(1 << 16):
-                sink.sendall(data)
-        with suppress(OSError):
-            sink.shutdown(socket.SHUT_RDWR)
-
-    with suppress(OSError), client, socket.create_connection(("127.0.0.1", port)) as server:
-        (answers := threading.Thread(target=pump, args=(server, client), daemon=True)).start()
-        pump(client, server)
-        answers.join()
+def _address_of(cluster, role):
+    """Of the role's pod as it is now; for the agent, on the first node by name."""
+    selectors = {"labelSelector": f"app.kubernetes.io/component={role}", "fieldSelector": "status.phase=Running"}
+    pods = sorted(cluster.api.list("Pod", chart.NAMESPACE, **selectors), key=lambda pod: pod["spec"]["nodeName"])
+    return (pods[0]["status"]["podIP"], 8080) if pods else None
 
 
-def _write_environment(cluster, port):
+def _write_environment(cluster, ports):
     config = json.loads(cluster.kubeconfig.read_text())
-    config["clusters"][0]["cluster"]["server"] = f"https://127.0.0.1:{port}"
+    config["clusters"][0]["cluster"]["server"] = f"https://127.0.0.1:{ports['api']}"
     (HOME / "kubeconfig").write_text(json.dumps(config))
     (HOME / "bin").mkdir()
     ours = [Path(sys.executable).with_name(name) for name in ("kubestow", "kubectl-stow")]
@@ -127,7 +123,8 @@ def _write_environment(cluster, port):
         (HOME / "bin" / path.name).symlink_to(path)
     home = shlex.quote(str(HOME))
     draft = ENV.with_suffix(".new")
-    draft.write_text(f'export KUBECONFIG={home}/kubeconfig KUBECACHEDIR={home}/cache PATH={home}/bin:"$PATH"\n')
+    urls = "".join(f"export {role.upper()}_URL=http://127.0.0.1:{ports[role]}\n" for role in ROLES)
+    draft.write_text(f'export KUBECONFIG={home}/kubeconfig KUBECACHEDIR={home}/cache PATH={home}/bin:"$PATH"\n{urls}')
     draft.rename(ENV)
 
 

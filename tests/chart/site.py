@@ -3,19 +3,24 @@
 import json
 from contextlib import contextmanager
 
-from tests.agent.support import GPU, GUARDED
+from tests.agent.support import GPU, GUARDED, add_confidential_devices
 from tests.autoscaler.cloud import CAPI_KINDS, CapiCloud, Group, definition
 from tests.autoscaler.support import opt_in
 from tests.lab import Hardware, Kubelet, chart, pinning, wait_for
 
 SYSTEM = "system"
 GROUP = "gpu"
+ROLES = ["agent", "autoscaler", "extender", "scheduler"]
 
 
 def machine(cluster, name, hardware, configuration, **options):
-    """One that runs the chart's containers."""
-    made = Kubelet(cluster, name, hardware, GUARDED | configuration, **options)
-    chart.Containers(made)
+    """One that runs the chart's containers: as processes on made-up `hardware`, or without that from the image."""
+    made = Kubelet(cluster, name, hardware, GUARDED | configuration, containerd=not hardware, **options)
+    if hardware:
+        chart.Containers(made)
+    else:
+        add_confidential_devices(made)
+        chart.load_images(made)
     made.start(wait=False)  # the lab's probe is a pod that fills the node, for which another would be bought
     made.process.wait_for(made.node)
     return made
@@ -27,6 +32,7 @@ def _values(cloud, patience):
     waits = [f"--scale-down-unneeded-time={patience}", f"--scale-down-delay-after-add={patience}"]
     waits += ["--scan-interval=1s", "--learn-after=1s", "--node-delete-delay-after-taint=1s"]
     return {
+        "image": chart.IMAGE,
         "scheduler": binding,
         "extender": binding | {"kubeScheduler": {"image": chart.SCHEDULER_IMAGE}},
         "autoscaler": place | {"enabled": True, "args": waits, "cloudProvider": cloud.name} | _secret(cloud),
@@ -58,8 +64,11 @@ def ready_pods(cluster):
 
 
 @contextmanager
-def site(cluster, *, least, patience, front=CapiCloud):
-    """Yields the cloud, with `least` GPU machines: 2 NUMA nodes of 8 CPUs and 2 GPUs. `cluster` needs controllers."""
+def site(cluster, *, least, patience, front=CapiCloud, from_image=False):
+    """Yields the cloud, with `least` GPU machines: 2 NUMA nodes of 8 CPUs and 2 GPUs. `cluster` needs controllers.
+
+    The cloud's `system` is the machine of the other roles. With `from_image`, it runs them under containerd.
+    """
 
     def boot(group, name):
         identity = {"labels": {"pool": GROUP}, "flags": [f"--provider-id=lab://{name}"]}
@@ -71,9 +80,10 @@ def site(cluster, *, least, patience, front=CapiCloud):
     for kind in CAPI_KINDS:
         cluster.api.create(definition(kind))
     cluster.scheduler()
-    machine(cluster, SYSTEM, Hardware.uniform(1, cores=4), {})
+    system = machine(cluster, SYSTEM, None if from_image else Hardware.uniform(1, cores=4), {})
     group = Group(GROUP, {"cpu": "15", "memory": "30Gi", GPU: "4"}, least=least, most=4, target=least)
     with front(cluster, [group], boot) as cloud:
+        cloud.system = system
         chart.install(cluster, _values(cloud, patience))
         opt_in(cloud, GROUP, scaleDown=True, hourlyCost=12)
 

@@ -1,5 +1,6 @@
 """`make lab`, used as its own message says."""
 
+import json
 import os
 import re
 import subprocess
@@ -43,7 +44,10 @@ def test_the_lab_serves_kubectl_until_it_is_stopped_and_leaves_nothing(tmp_path)
         def shell(command):
             return subprocess.run(f"{enter}; {command}", shell=True, cwd=ROOT, capture_output=True, text=True)
 
-        listed, planned, applied = map(shell, commands)
+        listed, planned, applied, status, metrics = map(shell, commands)
+        assert json.loads(status.stdout)["leader"], status.stderr
+        assert "kubestow_scheduler_waiting_pods" in metrics.stdout
+        assert shell("curl $AGENT_URL/readyz $EXTENDER_URL/readyz").stdout == "ok\nok\n"
         assert listed.stdout.count("node/gpu-") == 2, listed.stderr
         assert "train" in planned.stdout, planned.stderr
         assert applied.returncode == 0, applied.stderr

@@ -1,19 +1,38 @@
 """Every role as the chart deploys it, with the kubelet's own token, mounts and probes."""
 
 import json
+import re
 
 import pytest
 
 from tests.agent.support import GPU, TOPOLOGY, by_name
+from tests.agent.test_dra_lab import CC, LOG, claim, output, real_pod
 from tests.autoscaler.cloud import CapiCloud, GrpcCloud
 from tests.autoscaler.support import reasons
-from tests.chart.site import GROUP, SYSTEM, machine, ready_pods, site
+from tests.chart.site import GROUP, ROLES, SYSTEM, machine, ready_pods, site
 from tests.chart.values import EVERYTHING
-from tests.lab import ControlPlane, Hardware, chart, objects, size, wait_for
+from tests.lab import Client, ControlPlane, Hardware, chart, objects, size, wait_for
 
 pytestmark = pytest.mark.lab
-ROLES = ["agent", "autoscaler", "extender", "scheduler"]
 ACCOUNTS = f"system:serviceaccounts:{chart.NAMESPACE}"
+CONFINED = {"Uid": "65532", "Seccomp": "2", "NoNewPrivs": "1", "CapEff": "0" * 16, "root": "ro", "memory": None}
+
+
+def confinement(machine):
+    """What the kernel says of each of the chart's containers, by name."""
+    found, ctr = {}, machine.runtime.ctr
+    pids = dict(line.split()[:2] for line in ctr("tasks", "list").stdout.splitlines())
+    for pod in machine.cluster.api.list("Pod", chart.NAMESPACE, fieldSelector=f"spec.nodeName={machine.name}"):
+        for container in pod["status"]["containerStatuses"]:
+            process = machine.path(f"/proc/{pids[container['containerID'].removeprefix('containerd://')]}")
+            status = dict(re.findall(r"^(\w+):\s(\S+)", (process / "status").read_text(), re.MULTILINE))
+            [root] = re.findall(r"^\S+ / \S+ (r[ow])", (process / "mounts").read_text(), re.MULTILINE)
+            files = [process / "root/sys/fs/cgroup" / name for name in ("memory.max", "memory/memory.limit_in_bytes")]
+            limits = [file.read_text().strip() for file in files if file.exists()]
+            memory = next((int(each) for each in limits if each.isdecimal() and int(each) < 2**60), None)
+            facts = status | {"root": root, "memory": memory}
+            found[container["name"]] = {key: facts[key] for key in CONFINED}
+    return found
 
 
 @pytest.fixture
@@ -35,8 +54,8 @@ def audited(tmp_path):
         yield cluster
 
 
-@pytest.mark.parametrize("front", size([CapiCloud], [CapiCloud, GrpcCloud]))
-def test_a_pod_waits_gets_a_node_is_admitted_and_gives_the_node_back(audited, front):
+@pytest.mark.parametrize(("front", "from_image"), size([(CapiCloud, False)], [(CapiCloud, True), (GrpcCloud, False)]))
+def test_a_pod_waits_gets_a_node_is_admitted_and_gives_the_node_back(audited, front, from_image):
     api = audited.api
 
     def run(name, scheduler):
@@ -47,7 +66,7 @@ def test_a_pod_waits_gets_a_node_is_admitted_and_gives_the_node_back(audited, fr
         assert status()["phase"] == "Running", status()
         return api.get("Pod", name)
 
-    with site(audited, least=0, patience="5s", front=front) as cloud:
+    with site(audited, least=0, patience="5s", front=front, from_image=from_image) as cloud:
         assert ready_pods(audited) == [(role, SYSTEM) for role in ROLES]
         assert cloud.sizes() == {GROUP: (0, 0)}
         pods = [run("first", "kubestow"), run("second", "kubestow-extender")]
@@ -69,6 +88,11 @@ def test_a_pod_waits_gets_a_node_is_admitted_and_gives_the_node_back(audited, fr
         assert cloud.deleted == {node: {"tainted": True, "pods": []}}
         assert cloud.groups[GROUP].made == 1
         assert {"TriggeredScaleUp", "ScaleDownEmpty"} <= reasons(api)
+        if from_image:
+            assert confinement(cloud.system) == {
+                "agent": CONFINED | {"Uid": "0", "memory": 160 << 20},
+                **dict.fromkeys(["scheduler", "extender", "kube-scheduler", "autoscaler"], CONFINED),
+            }
 
     requests = audited.requests()
     assert [each for each in requests if each[-1] == 403] == []
@@ -91,4 +115,22 @@ def test_the_other_switches_of_the_machines_work(audited):
     wait_for(lambda: node.node()["status"]["allocatable"].get("example.com/zero") == "3")
     assert by_name(audited.api.get(TOPOLOGY, "a")["attributes"])["topologyManagerScope"] == "pod"
     assert audited.api.get("CustomNodeResource", "a")["status"]["topologyZone"]
+    assert [each for each in audited.requests() if each[-1] == 403] == []
+
+
+@pytest.mark.modern
+@pytest.mark.skipif(size(True, False), reason="runs under make soak")
+def test_the_dra_driver_and_the_enforcer_work_from_the_image(audited):
+    audited.scheduler()
+    node = machine(audited, "a", None, {})
+    roles = {"agent": {"devices": True, "dra": True}, "enforcer": {"enabled": True}}
+    chart.install(audited, roles | {"image": chart.IMAGE, "monitoring": {"services": True}})
+    wait_for(lambda: ready_pods(audited) == [("agent", "a"), ("enforcer", "a")], interval=0.5, timeout=240)
+    found = confinement(node)
+    assert found["enforcer"] == CONFINED | {"Uid": "0", "memory": 160 << 20}
+    assert (found["agent"]["root"], found["agent"]["memory"]) == ("ro", 160 << 20)
+    assert output(node, real_pod("attests", f"cat /dev/tpmrm0 {LOG}", claims=[claim(node, "vtpm", CC)])) == ["measured"]
+    [behind] = audited.api.list("EndpointSlice", labelSelector="kubernetes.io/service-name=kubestow-enforcer")
+    [[address]], [port] = [each["addresses"] for each in behind["endpoints"]], behind["ports"]
+    assert Client(f"http://{address}:{port['port']}").metrics()["kubestow_agent_nri_connected"] == 1
     assert [each for each in audited.requests() if each[-1] == 403] == []

@@ -1,4 +1,4 @@
-"""Installs the Helm chart, and runs its containers as processes, since the lab has no image."""
+"""Installs the Helm chart, and runs its containers from the image or, which is quicker, as processes."""
 
 import ipaddress
 import itertools
@@ -8,13 +8,15 @@ import threading
 from datetime import UTC, datetime
 from pathlib import Path
 
+from tests.lab import image
 from tests.lab.programs import program
 from tests.lab.sandbox import KUBESTOW
 from tests.lab.stand_in_runtime import CONTAINER, RUNNING
 
 CHART = Path(__file__).parents[2] / "deploy/chart"
 NAMESPACE = "kubestow"
-SCHEDULER_IMAGE = "kube-scheduler:lab"
+SCHEDULER_IMAGE = "lab.invalid/kube-scheduler:lab"
+IMAGE = {"repository": image.REPOSITORY, "tag": image.TAG, "pullPolicy": "Never"}
 # A machine's own folders. A container sees no more of them than it mounts.
 _PRIVATE = ("/var/lib/", "/var/run/", "/run/")
 _addresses = itertools.count(int(ipaddress.ip_address("127.1.0.1")))
@@ -24,6 +26,13 @@ def install(cluster, values=None, *flags, namespace=NAMESPACE):
     """Install the release, or give it these values."""
     command = ["upgrade", "--install", "kubestow", CHART, f"--namespace={namespace}", "--create-namespace"]
     return cluster.run(program("helm"), *command, "--values=-", *flags, input=json.dumps(values or {}), timeout=300)
+
+
+def load_images(machine):
+    """Lets a machine with containerd run the chart's pods, given the values `{"image": IMAGE}`."""
+    machine.runtime.add_pod_network()
+    machine.runtime.load(image.archive())
+    machine.runtime.load_program(SCHEDULER_IMAGE, image.base(), machine.cluster.program("kube-scheduler"))
 
 
 class Containers:

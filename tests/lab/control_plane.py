@@ -24,6 +24,8 @@ class ControlPlane(Sandbox):
     that depend on it are then on too. `flags` are added to kube-apiserver's.
     """
 
+    service_address = "10.96.0.1"
+
     def __init__(self, *, feature_gates=None, runtime_config=None, controllers=False, flags=(), version=VERSION):
         super().__init__()
         self.version, self.feature_gates = version, feature_gates or {}
@@ -40,7 +42,7 @@ class ControlPlane(Sandbox):
 
     def _start(self):
         self.authority = Authority(self.directory)
-        self._serving = self.authority.issue("lab-server")
+        self._serving = self.authority.issue("lab-server", addresses=["127.0.0.1", self.service_address])
         self._signing = self.authority.issue("service-accounts")
         self.port, self.token = free_port(), secrets.token_hex(16)
         self.url = f"https://127.0.0.1:{self.port}"
