@@ -17,6 +17,7 @@ from tests.agent.support import (
 from tests.lab import BUSYBOX, ApiError, ControlPlane, Kubelet, chart, objects, size, wait_for
 
 pytestmark = [pytest.mark.lab, pytest.mark.modern]
+long = pytest.mark.skipif(size(True, False), reason="runs under make soak")
 DRIVER, NODE = "devices.kubestow.io", "confidential"
 CC, TDX, CARD = "google.com/cc", "intel.com/tdx", "example.com/card"
 ALL = {CC: 256, TDX: 256, CARD: 2}
@@ -164,8 +165,30 @@ def test_an_agent_writes_only_its_own_nodes_slices_of_its_own_driver(machine):
         api.delete("ResourceSlice", foreign["metadata"]["name"])
 
 
+@long
+def test_a_lost_device_leaves_the_slices_and_shows_in_its_pods_status(machine):
+    api = machine.cluster.api
+    api.create(real_pod("ailing", None, claims=[claim(machine, "ailing", TDX)]))
+    machine.wait_for_phase("ailing")
+    generation = slices(machine)[0]["spec"]["pool"]["generation"]
+    machine.run("mv", "/dev/tdx_guest", "/dev/aside")
+    wait_until_equal(lambda: offered(machine), {CC: 256, CARD: 2})
+    assert slices(machine)[0]["spec"]["pool"]["generation"] == generation + 1
+
+    def health():
+        [status] = api.get("Pod", "ailing")["status"]["containerStatuses"]
+        return [each["health"] for held in status.get("allocatedResourcesStatus", ()) for each in held["resources"]]
+
+    wait_until_equal(health, ["Unhealthy"])
+    machine.run("mv", "/dev/aside", "/dev/tdx_guest")
+    wait_until_equal(lambda: offered(machine), ALL)
+    machine.remove("ailing")
+
+
 def test_running_pods_keep_their_device_through_kills_and_the_slices_come_back(machine):
     api, agent, chance = machine.cluster.api, machine.agent, random.Random(5)
+    # With this alpha feature, kubelet 1.34 lists a claim's devices twice once it has prepared them again.
+    machine.configure({"featureGates": {"ResourceHealthStatus": False}})
     api.create(real_pod("keeper", KEEPING, claims=[claim(machine, "kept", CC, 2)]))
     api.create(real_pod("old-keeper", KEEPING, {CC: 1}))
     for name in ("keeper", "old-keeper"):
@@ -186,7 +209,8 @@ def test_running_pods_keep_their_device_through_kills_and_the_slices_come_back(m
         wait_until_ready(agent)
         wait_until_equal(lambda: offered(machine), ALL)
         # A restarted kubelet has the shared claim prepared again, beside a new one.
-        claims = ["kept", claim(machine, f"after-{round}", TDX)]
+        # The new one comes first, because kubelet 1.34 skips a pod's claims after one that it has prepared.
+        claims = [claim(machine, f"after-{round}", TDX), "kept"]
         script = f"cat /dev/tpmrm0 /dev/tdx_guest {LOG}"
         assert output(machine, real_pod(f"after-{round}", script, claims=claims)) == ["measured"]
         assert keepers() == before, f"after kill {round}"
@@ -194,25 +218,7 @@ def test_running_pods_keep_their_device_through_kills_and_the_slices_come_back(m
     assert "Traceback" not in agent.output()
 
 
-def test_a_lost_device_leaves_the_slices_and_shows_in_its_pods_status(machine):
-    api = machine.cluster.api
-    api.create(real_pod("ailing", None, claims=[claim(machine, "ailing", TDX)]))
-    machine.wait_for_phase("ailing")
-    generation = slices(machine)[0]["spec"]["pool"]["generation"]
-    machine.run("mv", "/dev/tdx_guest", "/dev/aside")
-    wait_until_equal(lambda: offered(machine), {CC: 256, CARD: 2})
-    assert slices(machine)[0]["spec"]["pool"]["generation"] == generation + 1
-
-    def health():
-        [status] = api.get("Pod", "ailing")["status"]["containerStatuses"]
-        return [each["health"] for held in status.get("allocatedResourcesStatus", ()) for each in held["resources"]]
-
-    wait_until_equal(health, ["Unhealthy"])
-    machine.run("mv", "/dev/aside", "/dev/tdx_guest")
-    wait_until_equal(lambda: offered(machine), ALL)
-    machine.remove("ailing")
-
-
+@long
 def test_a_device_is_never_offered_both_ways_while_a_node_changes_over_and_back(machine):
     api, driver = machine.cluster.api, machine.agent
 

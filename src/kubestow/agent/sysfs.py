@@ -59,9 +59,7 @@ def read_machine(sys: Path = SYS) -> Machine:
 
 def numa_node_of(device: os.stat_result, sys: Path = SYS) -> int | None:
     """The NUMA node of the hardware behind a device node: that of its nearest ancestor which names one."""
-    kind = "block" if stat.S_ISBLK(device.st_mode) else "char"
-    folder = (sys / f"dev/{kind}/{os.major(device.st_rdev)}:{os.minor(device.st_rdev)}").resolve()
-    root = sys.resolve()
+    folder, root = _folder_of(device, sys), sys.resolve()
     while folder.is_relative_to(root):
         if (node := _read(folder / "numa_node", int)) is not None and node >= 0:
             return node
@@ -69,6 +67,20 @@ def numa_node_of(device: os.stat_result, sys: Path = SYS) -> int | None:
             break
         folder = folder.parent
     return None
+
+
+def pcie_root_of(device: Path, sys: Path = SYS) -> str | None:
+    """The root complex of the hardware behind a device node, such as `pci0000:10`."""
+    try:
+        parts = _folder_of(device.stat(), sys).relative_to(sys.resolve()).parts
+    except (OSError, ValueError):
+        return None
+    return next((part for part in parts if re.fullmatch("pci[0-9a-f]{4,}:[0-9a-f]{2}", part)), None)
+
+
+def _folder_of(device: os.stat_result, sys: Path) -> Path:
+    kind = "block" if stat.S_ISBLK(device.st_mode) else "char"
+    return (sys / f"dev/{kind}/{os.major(device.st_rdev)}:{os.minor(device.st_rdev)}").resolve()
 
 
 def _read(path: Path, parse: Callable[[str], T]) -> T | None:

@@ -2,9 +2,6 @@
 
 import asyncio
 import logging
-import os
-import re
-import stat
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -20,6 +17,7 @@ from kubestow.agent.devices.plugin import Device
 from kubestow.agent.dra.slices import LONGEST_ATTRIBUTE, Attribute, SliceDevice
 from kubestow.agent.log_once import LogOnce
 from kubestow.agent.settings import Host
+from kubestow.agent.sysfs import pcie_root_of
 from kubestow.agent.topology.checkpoints import DEVICE_FILE
 from kubestow.agent.topology.holdings import PluginDeviceId
 from kubestow.agent.topology.pod_resources import PodResources, Unavailable
@@ -139,15 +137,3 @@ def _attributes(resource: str, path: str, numa_nodes: Sequence[int], sys: Path) 
     if len(numa_nodes) == 1:
         attributes["resource.kubernetes.io/numaNode"] = Attribute(integer=numa_nodes[0])
     return attributes
-
-
-def pcie_root_of(device: Path, sys: Path) -> str | None:
-    """The root complex of the hardware behind a device node, such as `pci0000:10`."""
-    try:
-        node = device.stat()
-        kind = "block" if stat.S_ISBLK(node.st_mode) else "char"
-        folder = (sys / f"dev/{kind}/{os.major(node.st_rdev)}:{os.minor(node.st_rdev)}").resolve()
-        parts = folder.relative_to(sys.resolve()).parts
-    except (OSError, ValueError):
-        return None
-    return next((part for part in parts if re.fullmatch("pci[0-9a-f]{4,}:[0-9a-f]{2}", part)), None)

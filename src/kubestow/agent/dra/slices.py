@@ -64,7 +64,7 @@ class _Summary(Struct, frozen=True):
         return cls(spec.pool.generation, hashlib.sha256(msgspec.json.encode(spec, order="deterministic")).digest())
 
 
-class _WithoutCdi(Exception):
+class WithoutCdi(Exception):
     pass
 
 
@@ -109,7 +109,7 @@ class SlicePublisher:
                 self._woken.clear()
                 try:
                     await self._reconcile()
-                except (KubeError, _WithoutCdi) as error:
+                except (KubeError, WithoutCdi) as error:
                     self._failure = f"the ResourceSlices cannot be written: {error}"
                     self._woken.set()
                     await backoff.sleep()
@@ -126,7 +126,7 @@ class SlicePublisher:
         stale = {name: spec for name, spec in wanted.items() if stored.get(name) != _Summary.of(spec)}
         if stale:
             node = await self._client.get(NODES, self._node)
-            _require_cdi(node.get("status", {}).get("nodeInfo", {}).get("containerRuntimeVersion", ""))
+            require_cdi(node.get("status", {}).get("nodeInfo", {}).get("containerRuntimeVersion", ""))
             for name, spec in stale.items():
                 await self._client.apply(SLICES, name, {"metadata": _owned_by(node), "spec": spec}, force=True)
             log.info("published the devices", extra={"devices": len(devices), "generation": self._generation})
@@ -160,9 +160,9 @@ def _owned_by(node: dict[str, Any]) -> dict[str, Any]:
 
 
 @functools.cache  # so that it warns once
-def _require_cdi(runtime: str) -> None:
+def require_cdi(runtime: str) -> None:
     """A runtime without CDI starts a container without its devices, and reports no error."""
     if re.match(r"containerd://v?1\.[0-6]\.", runtime):
-        raise _WithoutCdi(f"{runtime} has no CDI, and would start containers without their devices")
+        raise WithoutCdi(f"{runtime} has no CDI, and would start containers without their devices")
     if re.match(r"containerd://v?1\.7\.", runtime):
         log.warning("%s gives containers their devices only with enable_cdi = true", runtime)
