@@ -8,12 +8,14 @@ ARG PIP_INDEX_URL
 WORKDIR /source
 COPY pyproject.toml requirements.lock README.md ./
 COPY src src
-# The bytecode stays, because a read-only container would compile everything at each start.
+# What is never loaded goes. The bytecode stays, because a read-only container would compile everything at each start.
 RUN python -m venv /opt/kubestow && . /opt/kubestow/bin/activate \
     && pip install --no-cache-dir --constraint requirements.lock ".${EXTRAS:+[$EXTRAS]}" \
     && pip uninstall --yes pip setuptools \
     && cd /opt/kubestow/lib/python3*/site-packages \
     && find numpy \( -name tests -o -name include -o -name distutils -o -name '*.pyi' \) -prune -exec rm -r {} + \
+    && for file in cel_expr_python/ext/*.so; do \
+        name=${file##*/}; grep -rqw --include='*.py' "${name%%.*}" kubestow || rm "$file"; done \
     && python -c "import grpc, highspy, kubestow.engine.dra.cel.program" \
     && kubestow --version
 

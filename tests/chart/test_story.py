@@ -2,6 +2,7 @@
 
 import json
 import re
+from pathlib import Path
 
 import pytest
 
@@ -27,12 +28,17 @@ def confinement(machine):
             process = machine.path(f"/proc/{pids[container['containerID'].removeprefix('containerd://')]}")
             status = dict(re.findall(r"^(\w+):\s(\S+)", (process / "status").read_text(), re.MULTILINE))
             [root] = re.findall(r"^\S+ / \S+ (r[ow])", (process / "mounts").read_text(), re.MULTILINE)
-            files = [process / "root/sys/fs/cgroup" / name for name in ("memory.max", "memory/memory.limit_in_bytes")]
-            limits = [file.read_text().strip() for file in files if file.exists()]
-            memory = next((int(each) for each in limits if each.isdecimal() and int(each) < 2**60), None)
-            facts = status | {"root": root, "memory": memory}
+            facts = status | {"root": root, "memory": _memory_limit((process / "cgroup").read_text())}
             found[container["name"]] = {key: facts[key] for key in CONFINED}
     return found
+
+
+def _memory_limit(cgroups):
+    if v1 := re.search(":memory:(.*)", cgroups):
+        limit = Path(f"/sys/fs/cgroup/memory{v1[1]}/memory.limit_in_bytes").read_text()
+    else:
+        limit = Path(f"/sys/fs/cgroup{re.search('0::(.*)', cgroups)[1]}/memory.max").read_text()
+    return int(limit) if limit != "max\n" and int(limit) < 2**60 else None
 
 
 @pytest.fixture

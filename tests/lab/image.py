@@ -18,6 +18,7 @@ REPOSITORY, TAG = "lab.invalid/kubestow", "lab"
 CERTIFICATES = "/etc/ssl/certs/ca-certificates.crt"
 BASE_RECIPE = [
     "--variant=essential",
+    "--hook-dir=/usr/share/mmdebstrap/hooks/merged-usr",  # or Debian brings all of Perl for that job
     "--include=python3,python3-venv,python-is-python3,ca-certificates,libstdc++6",
     *(f"--dpkgopt=path-exclude=/usr/share/{each}/*" for each in ("doc", "info", "locale", "man")),
     "--dpkgopt=path-include=/usr/share/doc/*/copyright",
