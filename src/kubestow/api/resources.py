@@ -16,7 +16,7 @@ MOST = 1 << 56
 
 Amounts = dict[str, int]
 
-RESIZE_FEATURES = ("InPlacePodLevelResourcesVerticalScaling", "resize_compares_pod_totals")
+RESIZE_FEATURES = ("InPlacePodVerticalScaling", "InPlacePodLevelResourcesVerticalScaling", "resize_compares_pod_totals")
 """The features that `pod_requests` depends on."""
 
 
@@ -101,7 +101,7 @@ def pod_requests(
     """
     spec, status, features = pod.spec, pod.status, features or features_of(None)
     defaults = defaults or {}
-    if not has_resource_status(pod):
+    if not (has_resource_status(pod) and features["InPlacePodVerticalScaling"]):
         total = peak(spec, lambda container: defaults | amounts(container.resources.requests))
     elif features["resize_compares_pod_totals"]:
         total = _largest_total(pod, defaults, features)

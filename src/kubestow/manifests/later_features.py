@@ -6,7 +6,7 @@ from itertools import chain
 from kubestow.api import kinds
 from kubestow.api.cluster import Cluster
 from kubestow.api.declared_features import RESTART_ALL_CONTAINERS, required_features
-from kubestow.api.pod import PodSpec
+from kubestow.api.pod import PodSpec, Resources
 from kubestow.api.version_messages import why_off
 from kubestow.manifests.apiserver.store import Store
 from kubestow.manifests.warnings import Warnings
@@ -14,6 +14,7 @@ from kubestow.manifests.warnings import Warnings
 _GateUse = tuple[str, str]
 """A gate, and the object that uses it."""
 
+_QOS_FIX = "PodLevelResourcesFixKubeletQOSClass"
 _REJECTED = "the API server would reject it"
 _EFFECTS = {
     "DRAConsumableCapacity": "its devices are not shared",
@@ -24,6 +25,7 @@ _EFFECTS = {
     "ImageVolume": f"it is planned with its image volume, though {_REJECTED}",
     "MaxUnavailableStatefulSet": "its pods are replaced one at a time",
     "NodeDeclaredFeatures": "the features that it declares are not checked",
+    _QOS_FIX: "its empty spec.resources makes it BestEffort, though it is planned with its containers' QoS class",
     RESTART_ALL_CONTAINERS: f"it is planned, though {_REJECTED} for RestartAllContainers",
     "StatefulSetRecreateStrategy": f"it is planned with the strategy Recreate, though {_REJECTED}",
     "TaintTolerationComparisonOperators": f"it is planned with its Gt and Lt tolerations, though {_REJECTED}",
@@ -50,6 +52,8 @@ def _in_pods(cluster: Cluster) -> Iterator[_GateUse]:
 def _gates_of(spec: PodSpec) -> Iterator[str]:
     if any(each.compares for each in spec.tolerations):
         yield "TaintTolerationComparisonOperators"
+    if spec.resources == Resources():
+        yield _QOS_FIX
     if any(each.image for each in spec.volumes):
         yield "ImageVolume"
     if RESTART_ALL_CONTAINERS in required_features(spec):

@@ -15,11 +15,16 @@ from kubestow.engine.snapshot.pod_resources import ANY_ADDRESS, HostPort
 
 class NodePorts(BuiltIn):
     name = "NodePorts"
-    reads = ("resources.host_ports",)
+    reads = ("resources.host_ports", "resources.app_host_ports")
 
     def pre_filter(self, pod: PodInfo, snapshot: Snapshot) -> Filter | None:
-        ports = pod.resources.host_ports
+        ports = _ports_of(pod, snapshot)
         return _FreePorts(ports, snapshot.tracker(_Listeners)) if ports else None
+
+
+def _ports_of(pod: PodInfo, snapshot: Snapshot) -> tuple[HostPort, ...]:
+    resources = pod.resources
+    return resources.host_ports if snapshot.cluster.features["sidecars_hold_host_ports"] else resources.app_host_ports
 
 
 class _Listeners(Tracker):
@@ -30,7 +35,7 @@ class _Listeners(Tracker):
         )
 
     def on_pod(self, row: int, pod: PodInfo, sign: int) -> None:
-        for protocol, port, address in pod.resources.host_ports:
+        for protocol, port, address in pod.resources.host_ports and _ports_of(pod, self.snapshot):
             self._by_port[protocol, port][address].add(row, sign)
 
     def in_the_way_of(self, wanted: HostPort) -> Iterator[PodCounts]:

@@ -83,7 +83,9 @@ def displaced(pod: PodInfo, node: str, snapshot: Snapshot) -> list[PodInfo]:
 
 def loses_nomination(filtered: FilterResult, framework: Framework) -> bool:
     """An unschedulable pod loses its nomination when preemption has run and found no node."""
-    if filtered.general_reason:
+    if filtered.failed or (
+        filtered.general_reason and filtered.snapshot.cluster.features["pre_filter_keeps_nomination"]
+    ):
         return filtered.failed
     preempts = any(isinstance(each, DefaultPreemption) for each in framework.points["postFilter"])
     return preempts and filtered.pod.spec.preemption_policy != "Never" and not _awaited(filtered)

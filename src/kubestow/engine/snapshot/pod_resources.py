@@ -1,12 +1,12 @@
 """What a pod takes up on a node, worked out once for all pods with equal containers."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from kubestow.api.declared_features import required_features
 from kubestow.api.meta import signature
-from kubestow.api.pod import Pod
+from kubestow.api.pod import Container, Pod
 from kubestow.api.resources import (
     CPU,
     MEMORY,
@@ -44,6 +44,8 @@ class PodResource:
     pod_request: PodRequest | None
     volume_images: tuple[str, ...]
     required_features: tuple[str, ...]
+    app_host_ports: tuple[HostPort, ...]
+    """Without those of sidecars."""
 
 
 _known: dict[bytes, PodResource] = {}
@@ -87,20 +89,21 @@ def _measure(
         usage = pod_requests(
             pod, defaults={n: v for n, v in _SCORING_DEFAULTS.items() if n not in requests}, features=features
         )
-    ports = [
-        HostPort(port.protocol or "TCP", port.host_port, port.host_ip or ANY_ADDRESS)
-        for container in containers
-        if container.ports and (container.is_sidecar or container in spec.containers)
-        for port in container.ports
-        if port.host_port > 0
-    ]
+    app_ports = _host_ports(spec.containers)
+    ports = _host_ports(each for each in spec.init_containers if each.is_sidecar) + app_ports
     return PodResource(
         requests,
         scored,
         usage,
-        tuple(ports),
+        ports,
         tuple([c.image for c in containers]),
         pod_request_of(spec),
         volume_images,
         required_features(spec),
+        app_ports,
     )
+
+
+def _host_ports(containers: Iterable[Container]) -> tuple[HostPort, ...]:
+    ports = [port for container in containers for port in container.ports if port.host_port > 0]
+    return tuple([HostPort(port.protocol or "TCP", port.host_port, port.host_ip or ANY_ADDRESS) for port in ports])

@@ -150,6 +150,11 @@ class _Bindings(Filter):
     def statuses(self, rows: Rows) -> Iterator[Status]:
         for reason in _WORDING:
             if masks := [nodes[rows] for why, _, nodes in self._faults if why == reason]:
+                if (
+                    reason == _OUT_OF_REACH
+                    and not self._snapshot.cluster.features["volume_affinity_message_names_volume"]
+                ):
+                    reason = "node(s) had volume node affinity conflict"
                 yield Status(reason, np.logical_or.reduce(masks), resolvable=False)
 
     def max_pods(self) -> None:

@@ -14,6 +14,7 @@ from kubestow.engine.snapshot.volumes import VolumeUse, claims_of
 _IN_USE = (
     "node(s) unavailable due to PersistentVolumeClaim with ReadWriteOncePod access mode already in-use by another pod"
 )
+_IN_USE_BEFORE_1_34 = "node has pod using PersistentVolumeClaim with the same name and ReadWriteOncePod access mode"
 
 
 class VolumeRestrictions(BuiltIn):
@@ -29,7 +30,8 @@ class VolumeRestrictions(BuiltIn):
                 raise missing_claim(volume.persistent_volume_claim.claim_name, snapshot)
             if "ReadWriteOncePod" in claim.spec.access_modes:
                 exclusive.append(claim.key)
-        return _Unshared(exclusive, snapshot.tracker(VolumeUse)) if exclusive else None
+        reason = _IN_USE if self.settings.gates["exclusive_volume_message_counts_nodes"] else _IN_USE_BEFORE_1_34
+        return _Unshared(exclusive, snapshot.tracker(VolumeUse), reason) if exclusive else None
 
 
 def missing_claim(name: str, snapshot: Snapshot) -> Unschedulable:
@@ -42,9 +44,10 @@ def missing_claim(name: str, snapshot: Snapshot) -> Unschedulable:
 class _Unshared(Filter):
     claims: list[str]
     use: VolumeUse
+    reason: str
 
     def statuses(self, rows: Rows) -> Iterator[Status]:
-        yield Status(_IN_USE, self.use.snapshot.alive[rows] & bool(self._taken()))
+        yield Status(self.reason, self.use.snapshot.alive[rows] & bool(self._taken()))
 
     def overlooks_nominated_pods(self) -> bool:
         return not self._taken()
