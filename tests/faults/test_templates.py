@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from kubestow.cli import main
-from tests.objects import NOW, ZONE, added_nodes, ago, group, node, planner, pod, pods, spread, unplaced
+from tests.objects import NOW, ZONE, added_nodes, ago, apart, group, node, planner, pod, pods, spread, unplaced
 
 DATA = Path(__file__).parent / "data"
 POOL, RACK, TYPE = "karpenter.sh/nodepool", "example.com/rack", "node.kubernetes.io/instance-type"
@@ -147,7 +147,9 @@ def required(key, operator, *values):
     }
 
 
-@pytest.mark.parametrize("needs", [{"nodeSelector": {RACK: "r1"}}, spread("p", RACK)])
+@pytest.mark.parametrize(
+    "needs", [{"nodeSelector": {RACK: "r1"}}, apart("p", RACK), spread("p", RACK), required(RACK, "NotIn", "r2")]
+)
 def test_a_rack_is_unknown_unless_the_group_pins_it(needs):
     objects = [*full("x", labels={RACK: "r1"}), pod("p", **needs)]
     result = planner(group("a", learned=True), objects).plan()
@@ -160,6 +162,7 @@ def test_a_rack_is_unknown_unless_the_group_pins_it(needs):
     [
         ({"nodeSelector": {"debug": "on"}}, False),
         (required("debug", "DoesNotExist"), True),
+        (required("image", "NotIn", "1"), False),
         (required("image", "NotIn", "3"), True),
     ],
 )

@@ -24,7 +24,7 @@ from kubestow.engine.scaling.request import ScaleRequest
 from kubestow.engine.scaling.up.no_scale_up_reasons import reasons_by_group
 from kubestow.engine.scaling.up.offerings import Offering
 from kubestow.engine.scaling.up.scale_up import ScaleUp
-from kubestow.engine.scaling.up.template_mismatch import with_mismatch_filter
+from kubestow.engine.scaling.up.template_mismatch import with_template_filters
 from kubestow.engine.scheduling.handle import Handle
 from kubestow.engine.scheduling.placer import Placement, Placer, fit_error
 from kubestow.engine.snapshot import PodInfo
@@ -86,8 +86,7 @@ def plan(
 ) -> Plan:
     predicting = request is None  # the autoscaler acts only on pods that exist
     request = request or ScaleRequest()
-    if request.template_mismatches:
-        handle = with_mismatch_filter(handle, request.template_mismatches, node_groups)
+    handle = with_template_filters(handle, request.template_mismatches, node_groups)
     with handle.simulating(node_groups.snapshot_with_upcoming()):
         steps = _PlanBuilder(node_groups, handle, request)
         # 1. Pods take what is free on the nodes that exist, as the scheduler does not wait for new ones.

@@ -49,7 +49,7 @@ class TemplateMismatchFilter(Plugin):
         return group.name if group and node in self._node_groups.upcoming else None
 
 
-def with_mismatch_filter(handle: Handle, mismatches: Mapping[str, Sequence[str]], node_groups: NodeGroups) -> Handle:
+def with_template_filters(handle: Handle, mismatches: Mapping[str, Sequence[str]], node_groups: NodeGroups) -> Handle:
     """With the filters for templates that are wrong or incomplete, where some pod needs them."""
     if mismatches:
         handle = _with_filter(handle, TemplateMismatchFilter(mismatches, node_groups))
