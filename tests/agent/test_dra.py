@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from kubestow.agent.devices import DeviceSpec, HostDevices, ResourceSpec, dra_names
-from kubestow.agent.dra.inventory import Inventory
+from kubestow.agent.dra.inventory import OfferedDevices
 from kubestow.agent.dra.slices import WithoutCdi, require_cdi
 from kubestow.agent.settings import Host
 from kubestow.agent.topology.holdings import Allocatable, Holdings, PluginDeviceId
@@ -43,7 +43,7 @@ class Kubelet:
 async def test_what_a_plugin_has_is_withheld_and_what_is_lost_is_withdrawn(tmp_path, monkeypatch):
     (node := tmp_path / "card").symlink_to("/dev/null")
     kubelet, spec = Kubelet(monkeypatch), ResourceSpec(CARD, (DeviceSpec(each=str(node), slots=3),))
-    inventory = Inventory(Host(tmp_path, tmp_path, tmp_path, [], None, None), [spec])
+    inventory = OfferedDevices(Host(tmp_path, tmp_path, tmp_path, [], None, None), [spec])
     ids = [each.id for each in HostDevices(spec).scan()]
 
     async def slots(**state):

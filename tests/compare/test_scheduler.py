@@ -14,6 +14,10 @@ pytestmark = [pytest.mark.compare, pytest.mark.lab]
 
 PODS_A_CLUSTER = 100
 
+VOLUME_AFFINITY = "node(s) didn't match PersistentVolume's node affinity"
+VOLUME_IN_USE = (
+    "node(s) unavailable due to PersistentVolumeClaim with ReadWriteOncePod access mode already in-use by another pod"
+)
 COMMON = [
     *(f"ranked by {plugin}" for plugin in SCORES),
     "preempted several",
@@ -30,7 +34,7 @@ COMMON = [
     "would not preempt",
     "node(s) didn't have free ports for the requested pod ports",
     "node(s) didn't find available persistent volumes to bind",
-    "node(s) didn't match PersistentVolume's node affinity",
+    VOLUME_AFFINITY,
     "node(s) didn't match pod affinity rules",
     "node(s) didn't match pod anti-affinity rules",
     "node(s) didn't match pod topology spread constraints",
@@ -41,14 +45,14 @@ COMMON = [
     "node(s) did not have enough free storage",
     "node(s) had no available volume zone",
     "node(s) didn't match scheduler-enforced node affinity",
-    "node(s) unavailable due to PersistentVolumeClaim with ReadWriteOncePod access mode already in-use by another pod",
+    VOLUME_IN_USE,
     "pod has unbound immediate PersistentVolumeClaims",
     "persistentvolumeclaim X not found",
     "persistentvolume X not found",
     "persistentvolumeclaim X bound to non-existent persistentvolume X",
 ]
-SINCE = {"scored beside a resize": 33, "scored with pod-level resources": 34}
-"""The minor version from which the API server keeps these fields."""
+SINCE = {"scored beside a resize": 33, "scored with pod-level resources": 34, VOLUME_AFFINITY: 33, VOLUME_IN_USE: 34}
+"""The minor version from which the API server keeps these fields, or kube-scheduler uses these words."""
 RARE = [
     "preempted with a choice of nodes",
     "preempted a terminating pod",

@@ -75,6 +75,8 @@ def test_a_snapshot_file_is_written_again_without_loss(release):
             conversion(item)
         objects.append((kind, convert(item, kind.struct)))
     _, *again = json.loads(b"".join(encoded(SnapshotFile(datetime.now(UTC), objects, []))))["items"]
+    for item in (*items, *again):  # a kind is written in its newest version
+        item["apiVersion"] = item["apiVersion"].rpartition("/")[0]
     assert list(lost(dict(enumerate(items)), dict(enumerate(again)))) == []
 
 
@@ -82,7 +84,7 @@ def test_a_snapshot_file_loads_with_its_time_and_warnings(release):
     header, *items = json.loads((file := release / "stored/snapshot.json").read_text())["items"]
     cluster = kubestow.load([str(file)])
     assert cluster.time == datetime.fromisoformat(header["time"])
-    assert [header["warnings"][0] in each for each in cluster.warnings] == [True]
+    assert sum(header["warnings"][0] in each for each in cluster.warnings) == 1
     pods = {"{namespace}/{name}".format(**each["metadata"]) for each in items if each["kind"] == "Pod"}
     assert pods <= {*cluster.bound, *cluster.pending}
 

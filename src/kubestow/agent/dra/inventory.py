@@ -14,7 +14,7 @@ from kubestow.agent.devices.config import TRUSTED_ENVIRONMENTS, ResourceSpec
 from kubestow.agent.devices.dra_names import device_name
 from kubestow.agent.devices.host import HostDevices
 from kubestow.agent.devices.plugin import Device
-from kubestow.agent.dra.slices import LONGEST_ATTRIBUTE, Attribute, SliceDevice
+from kubestow.agent.dra.slices import LONGEST_ATTRIBUTE, SliceAttribute, SliceDevice
 from kubestow.agent.log_once import LogOnce
 from kubestow.agent.settings import Host
 from kubestow.agent.sysfs import pcie_root_of
@@ -46,7 +46,7 @@ class _PluginUse(NamedTuple):
     held: frozenset[PluginDeviceId]
 
 
-class Inventory:
+class OfferedDevices:
     def __init__(self, host: Host, resources: Sequence[ResourceSpec]) -> None:
         self._host, self._pod_resources = host, PodResources(host.endpoints)
         self._sources = [HostDevices(resource, sys=host.sysfs) for resource in resources]
@@ -104,7 +104,7 @@ class Inventory:
         )
 
     def _described(self) -> Iterator[SliceDevice]:
-        shared: dict[tuple[str, str], dict[str, Attribute]] = {}
+        shared: dict[tuple[str, str], dict[str, SliceAttribute]] = {}
         for name, slot in self.slots.items():
             if slot.state == OFFERED:
                 key = slot.source.resource, slot.source.path_of(slot.device.id)
@@ -125,7 +125,7 @@ def _slots(source: HostDevices, devices: Sequence[Device], use: _PluginUse) -> I
         yield Slot(source, device, everything or own)
 
 
-def _attributes(resource: str, path: str, numa_nodes: Sequence[int], sys: Path) -> dict[str, Attribute]:
+def _attributes(resource: str, path: str, numa_nodes: Sequence[int], sys: Path) -> dict[str, SliceAttribute]:
     """What is unknown is left out, and so is the NUMA node of a device that has several."""
     texts = {
         "resource": resource,
@@ -133,7 +133,7 @@ def _attributes(resource: str, path: str, numa_nodes: Sequence[int], sys: Path) 
         "trustedEnvironment": TRUSTED_ENVIRONMENTS.get(resource),
         "resource.kubernetes.io/pcieRoot": pcie_root_of(Path(path), sys),
     }
-    attributes = {name: Attribute(string=text) for name, text in texts.items() if text}
+    attributes = {name: SliceAttribute(string=text) for name, text in texts.items() if text}
     if len(numa_nodes) == 1:
-        attributes["resource.kubernetes.io/numaNode"] = Attribute(integer=numa_nodes[0])
+        attributes["resource.kubernetes.io/numaNode"] = SliceAttribute(integer=numa_nodes[0])
     return attributes

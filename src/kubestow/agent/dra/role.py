@@ -12,7 +12,7 @@ from kubestow.agent import rpc, sockets
 from kubestow.agent.devices import dra_names
 from kubestow.agent.devices.config import ResourceSpec
 from kubestow.agent.dra.cdi import CdiFiles
-from kubestow.agent.dra.inventory import Inventory
+from kubestow.agent.dra.inventory import OfferedDevices
 from kubestow.agent.dra.service import DraService
 from kubestow.agent.dra.slices import LONGEST_ATTRIBUTE, SlicePublisher
 from kubestow.agent.log_once import LogOnce
@@ -53,7 +53,7 @@ class _Driver:
     ) -> None:
         self._client, self._node, self._host, self._resources, self._files = client, node, host, resources, files
         self._socket = host.kubelet.absolute() / dra_names.REGISTRY / f"{dra_names.DRIVER}-reg.sock"
-        self._inventory, self._slices = Inventory(host, resources), SlicePublisher(client, node)
+        self._inventory, self._slices = OfferedDevices(host, resources), SlicePublisher(client, node)
         self._log_once = LogOnce(logging.getLogger(__name__))
         self._started = time.monotonic()
         self.problem: str | None = "starting"

@@ -13,7 +13,7 @@ from kubestow.agent.devices.dra_names import DRIVER
 from kubestow.agent.devices.host import HostDevices
 from kubestow.agent.devices.plugin import Allocation, Refused
 from kubestow.agent.dra.cdi import CdiFiles
-from kubestow.agent.dra.inventory import Inventory
+from kubestow.agent.dra.inventory import OfferedDevices
 from kubestow.agent.proto import dra_pb2 as wire
 from kubestow.api.meta import Object, Struct
 from kubestow.kube.client import Client
@@ -54,7 +54,12 @@ class _Claim(Object, frozen=True):
 
 class DraService:
     def __init__(
-        self, client: Client, node: str, inventory: Inventory, files: CdiFiles, on_registration: Callable[[], object]
+        self,
+        client: Client,
+        node: str,
+        inventory: OfferedDevices,
+        files: CdiFiles,
+        on_registration: Callable[[], object],
     ) -> None:
         self._client, self._node, self._inventory, self._files = client, node, inventory, files
         self._on_registration = on_registration

@@ -26,14 +26,14 @@ LONGEST_ATTRIBUTE = 64
 _DEVICES_IN_A_SLICE = 128
 
 
-class Attribute(Struct, frozen=True):
+class SliceAttribute(Struct, frozen=True):
     string: str | None = None
     integer: int | None = msgspec.field(default=None, name="int")
 
 
 class SliceDevice(Struct, frozen=True):
     name: str
-    attributes: dict[str, Attribute] = {}
+    attributes: dict[str, SliceAttribute] = {}
 
 
 class _Pool(Struct, frozen=True):

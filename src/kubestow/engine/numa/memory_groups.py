@@ -23,8 +23,8 @@ _MOST_STEPS = 4000
 _MOST_SUMS = 4096
 _ANY_WIDTH = 0
 
-Range = tuple[int, int]
-ChargingRule = Callable[[Counts, Counts, int], Range | None]
+MemoryRange = tuple[int, int]
+ChargingRule = Callable[[Counts, Counts, int], MemoryRange | None]
 """From allocatable and used: the least and most that the blocks of a group add up to. None if it cannot be a group."""
 
 
@@ -96,13 +96,13 @@ def infer_groupings(
     return InferredGroupings(tuple(likeliest[:1]), False)
 
 
-def _in_turn(allocatable: Counts, used: Counts, mask: int) -> Range | None:
+def _in_turn(allocatable: Counts, used: Counts, mask: int) -> MemoryRange | None:
     amount, members = total(used, mask), numa_nodes_of(mask)
     taken = filled(allocatable, members, amount)
     return (amount, amount) if all(taken[each] == used[each] for each in members) else None
 
 
-def _from_each(allocatable: Counts, used: Counts, mask: int) -> Range | None:
+def _from_each(allocatable: Counts, used: Counts, mask: int) -> MemoryRange | None:
     members = numa_nodes_of(mask)
     amount = max(used[each] for each in members)
     if any(used[each] != min(allocatable[each], amount) for each in members):
@@ -134,7 +134,7 @@ class _GroupingSearch:
     def _width_class(self, mask: int) -> int:
         return _ANY_WIDTH if self._lenient else mask.bit_count()
 
-    def partitions(self, rule: ChargingRule, left: int) -> Iterator[dict[int, dict[str, Range]]]:
+    def partitions(self, rule: ChargingRule, left: int) -> Iterator[dict[int, dict[str, MemoryRange]]]:
         """Each way to cut these NUMA nodes into groups, with what each group then has in use."""
         if not left:
             yield {}
@@ -150,7 +150,7 @@ class _GroupingSearch:
                 for rest in self.partitions(rule, left & ~mask):
                     yield {mask: ranges, **rest} if ranges else rest
 
-    def _in_use(self, rule: ChargingRule, mask: int) -> dict[str, Range] | None:
+    def _in_use(self, rule: ChargingRule, mask: int) -> dict[str, MemoryRange] | None:
         ranges = {}
         for name, allocatable, used in self._counts:
             if (found := rule(allocatable, used, mask)) is None:
@@ -162,7 +162,7 @@ class _GroupingSearch:
         sums = self._sums.get(self._width_class(mask), {0})
         return ranges if sums is None or any(least <= each <= most for each in sums) else None
 
-    def grouping(self, partition: dict[int, dict[str, Range]]) -> Grouping | None:
+    def grouping(self, partition: dict[int, dict[str, MemoryRange]]) -> Grouping | None:
         """None unless the groups hold just what the containers request."""
         unplaced = Counter[tuple[int, str]]()
         for amounts, width in self._containers:

@@ -20,12 +20,12 @@ class _TemplateName(Struct, frozen=True):
     name: str = ""
 
 
-class _Channel(Struct, frozen=True):
+class _ImexChannel(Struct, frozen=True):
     resource_claim_template: _TemplateName = _TemplateName()
 
 
 class ComputeDomainSpec(Struct, frozen=True):
-    channel: _Channel = _Channel()
+    channel: _ImexChannel = _ImexChannel()
 
 
 class ComputeDomain(Object, frozen=True):

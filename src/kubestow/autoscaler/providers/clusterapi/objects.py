@@ -67,12 +67,12 @@ class ScalableSpec(Struct, frozen=True):
     failure_domains: tuple[str, ...] = ()
 
 
-class Conditions(Struct, frozen=True):
+class ConditionList(Struct, frozen=True):
     conditions: tuple[Condition, ...] = ()
 
 
-class ScalableStatus(Conditions, frozen=True):
-    v1beta2: Conditions = Conditions()
+class ScalableStatus(ConditionList, frozen=True):
+    v1beta2: ConditionList = ConditionList()
     """Where v1beta1 has the newer conditions."""
 
 
