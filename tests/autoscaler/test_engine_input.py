@@ -5,8 +5,8 @@ import json
 import pytest
 
 from kubestow import Handle, ScalingOptions, from_objects
+from kubestow.autoscaler.decision import decide
 from kubestow.autoscaler.engine_input import node_groups_of
-from kubestow.autoscaler.loop import decide
 from kubestow.engine.scaling.request import ScaleRequest
 from kubestow.engine.scaling.up.template_mismatch import needs_digest
 from kubestow.manifests.scheduler_config import load_scheduler_config

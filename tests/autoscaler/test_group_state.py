@@ -304,3 +304,18 @@ def test_a_new_node_is_upcoming_until_its_topology_is_there_and_its_startup_tain
 )
 def test_signs_of_another_autoscaler(others, member, want):
     assert bool(others.at_work_on("g", [member])) == want
+
+
+def test_the_loss_of_a_possible_member_gives_a_request_more_time_but_only_once():
+    seconds = [0]
+    memory = GroupMemory(Clock(monotonic=lambda: seconds[0]))
+
+    def awaited(minute, *names):
+        seconds[0] = 60 * minute
+        declared = NodeGroup(ObjectMeta("g"), NodeGroupSpec(provider_group="g", scale_up=True))
+        provided = ProviderGroup(id="g", min_size=0, max_size=10, target_size=1)
+        state = GroupState(declared, provided, memory, SETTINGS, NOW)
+        state.reconcile({name: node(name) for name in names})
+        return state.awaited
+
+    assert [awaited(0, "a"), awaited(16, "a"), awaited(17, "b"), awaited(30), awaited(33)] == [1, 0, 1, 1, 0]

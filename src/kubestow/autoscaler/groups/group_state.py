@@ -36,7 +36,10 @@ class GroupMemory:
         self.unregistered, self.requests = Durations(clock), Requests(clock)
         self.observed_template, self.other_zone = Durations(clock), Durations(clock)
         self.registered: set[str] = set()
+        self.possible_members: set[str] = set()
         self.size = 0
+        self.renewed = 0
+        """How many requests have been timed anew, because a possible member went, since the size last changed."""
         self.last_complete: datetime | None = None
         self.upcoming: set[str] = set()
         self.known_failures: set[str] = set()
@@ -114,6 +117,7 @@ class GroupState:
         """Take the provider's word for which group each of these nodes is of."""
         own = {name for name in self.possible_members if groups.get(name) == self.provider_group.id}
         self.possible_members = {name: node for name, node in self.possible_members.items() if name not in groups}
+        self.memory.possible_members -= groups.keys() - own
         if own:
             self.unaccounted |= own
             self._note_facts()
@@ -246,7 +250,8 @@ class GroupState:
         late = sum(bool(each.error) or memory.unregistered[each.id] > timeout for each in starting)
         waiting = max(0, self.size - len(registered) - lost)
         # A request that was taken back must not pass its age on to a node that is lost before the next pass.
-        memory.requests.update(waiting, len(registered - memory.registered) + max(0, memory.size - self.size))
+        answered = len(registered - memory.registered) + max(0, memory.size - self.size)
+        memory.requests.update(waiting, answered + self._count_renewed(waiting))
         memory.registered, memory.size = registered, self.size
         # A cloud may replace its failed machines for ever, each in time. Then only the request grows old.
         overdue = max(0, memory.requests.older_than(timeout) - late)
@@ -255,6 +260,20 @@ class GroupState:
         self.unanswered = unanswered if group.error else min(overdue, unanswered)
         self.stuck = starting[: late + max(0, overdue - without_machine)]
         return max(0, waiting - late - max(overdue, self.unanswered))
+
+    def _count_renewed(self, waiting: int) -> int:
+        """A possible member that is lost may have answered a request, and its replacement then needs time of its own.
+
+        Each request gets that once, or other nodes that come and go would keep it from ever running out of time.
+        """
+        memory = self.memory
+        if not waiting or memory.size != self.size:
+            memory.renewed = 0
+        gone = sum(name not in self.nodes or not is_reporting(self.nodes[name]) for name in memory.possible_members)
+        memory.possible_members = {name for name, node in self.possible_members.items() if is_reporting(node)}
+        count = max(0, min(gone, waiting - memory.renewed))
+        memory.renewed += count
+        return count
 
     def _note_facts(self) -> None:
         group = self.provider_group
