@@ -30,6 +30,11 @@ rules:
   - apiGroups: [storage.k8s.io]
     resources: [csidrivers, csinodes, csistoragecapacities, storageclasses, volumeattachments]
     verbs: *follow
+  # Gangs and network topology.
+  - {apiGroups: [scheduling.k8s.io], resources: [workloads, podgroups, compositepodgroups], verbs: *follow}
+  - {apiGroups: [scheduling.x-k8s.io, scheduling.volcano.sh, scheduling.run.ai], resources: [podgroups], verbs: *follow}
+  - {apiGroups: [kueue.x-k8s.io, kai.scheduler], resources: [topologies], verbs: *follow}
+  - {apiGroups: [topology.volcano.sh], resources: [hypernodes], verbs: *follow}
   - {apiGroups: [kubestow.io], resources: [nodegroups], verbs: [list]}
   # The signs of a Cluster Autoscaler at work.
   - {apiGroups: [""], resources: [configmaps], resourceNames: [cluster-autoscaler-status], verbs: [get]}

@@ -9,6 +9,7 @@ from typing import NamedTuple, NoReturn, TypeVar, cast
 from kubestow.api import kinds
 from kubestow.api.cluster import Cluster
 from kubestow.api.daemons import DaemonSet
+from kubestow.api.gangs.membership import succeeded_members
 from kubestow.api.kind import Kind
 from kubestow.api.kubelet_rejection import is_rejected
 from kubestow.api.meta import Object
@@ -170,6 +171,7 @@ class LiveCache:
                 cluster.bound[key] = pod
             elif not pod.terminating:
                 cluster.pending[key] = pod
+        cluster.succeeded_members = succeeded_members(self.objects(kinds.POD).values(), cluster)
         cluster.daemon_sets = self._daemon_sets(cluster, warnings)
         for subject, why in self.unreadable.items():
             warnings.add(f"cannot be read: {why}", subject)

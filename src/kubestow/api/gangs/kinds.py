@@ -6,7 +6,7 @@ Few clusters have any of them, so their absence gets no warning; a pod that name
 from typing import TypeVar
 
 from kubestow.api.gangs import objects
-from kubestow.api.kind import Kind, ReadBy
+from kubestow.api.kind import Kind
 from kubestow.api.meta import Object
 
 T = TypeVar("T", bound=Object)
@@ -22,7 +22,6 @@ def _kind(group: str, name: str, struct: type[T], versions: str, *, namespaced: 
         struct,
         versions=dict.fromkeys(versions.split()),
         namespaced=namespaced,
-        read_by=ReadBy.PLANNER,
         optional=True,
         alpha=True,
     )

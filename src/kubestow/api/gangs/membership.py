@@ -1,5 +1,8 @@
 """How a pod joins a group."""
 
+from collections import Counter
+from collections.abc import Iterable
+
 from kubestow.api.cluster import Cluster
 from kubestow.api.gang import GangName
 from kubestow.api.gangs import kinds
@@ -41,6 +44,10 @@ def gang_name(pod: Pod, cluster: Cluster) -> GangName | None:
             if (name := values.get(marker, "")) and (not found or found.kind == KUEUE_POD_GROUP):
                 found = GangName(markers[marker], f"{meta.namespace}/{name}")
     return found
+
+
+def succeeded_members(pods: Iterable[Pod], cluster: Cluster) -> Counter[GangName]:
+    return Counter(filter(None, (gang_name(pod, cluster) for pod in pods if pod.status.phase == "Succeeded")))
 
 
 def parent_key(group: PodGroup) -> str:

@@ -1,6 +1,6 @@
 """The gangs that no PodGroup in the input declares: those of workloads, and those that annotations imply."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable
 
 from kubestow.api import kinds
@@ -13,7 +13,7 @@ from kubestow.api.gangs.annotations import (
     with_annotated_topology,
 )
 from kubestow.api.gangs.declarations import KAI_SCHEDULER, KUEUE_QUEUE, MIN_MEMBER, binds_pods_together
-from kubestow.api.gangs.membership import gang_name
+from kubestow.api.gangs.membership import gang_name, succeeded_members
 from kubestow.api.meta import Object
 from kubestow.api.pod import Pod
 from kubestow.api.pod_traits import has_independent_pods
@@ -44,8 +44,7 @@ def declare_gangs(context: ControllerContext, adapters: Adapters, workloads: Ite
                 by_workload[top].append(pod)
         for top, members in by_workload.items():
             _imply(context, adapters, GangName(*top), members)
-    done = (pod for pod in context.store.all(kinds.POD).values() if pod.status.phase == "Succeeded")
-    cluster.succeeded_members = Counter(filter(None, (gang_name(pod, cluster) for pod in done)))
+    cluster.succeeded_members = succeeded_members(context.store.all(kinds.POD).values(), cluster)
 
 
 def _declare(context: ControllerContext, gang: Gang) -> None:
