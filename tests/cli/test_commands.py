@@ -70,7 +70,8 @@ def test_what_is_unverified_is_said_once_and_fails_only_under_strict():
     objects = [node("a", gpus=4), node("b", gpus=4), *pods("ml", 4, gpus=1)]
     result = run("plan", objects=objects)
     assert (result.exit_code, result.stderr.count("warning:")) == (0, 1)
-    assert "4 pods" in result.stderr and "kubestow agent" in result.stderr
+    assert "4 pods" in result.stderr and "kubestow plan --help" in result.stderr
+    assert "kubestow agent" in " ".join(run("plan", "--help").stdout.split())
     assert run("plan", "--strict", objects=objects).exit_code == 1
     assert run("explain", "--strict", objects=objects).exit_code == 1
     assert run("plan", "--strict", objects=[node("a"), pod("web")]).exit_code == 0

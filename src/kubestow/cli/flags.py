@@ -1,5 +1,6 @@
-"""Boolean flags and durations, which every command reads alike, and as Go programs write them."""
+"""Boolean flags, `-f` and durations, which every command reads alike, and as Go programs write them."""
 
+import re
 from collections import deque
 from contextlib import suppress
 from datetime import timedelta
@@ -33,8 +34,17 @@ def boolean_flag(flag: str, *name: str, default: bool = False, separate_value: b
     )
 
 
-def without_boolean_values(command: click.Command, arguments: list[str]) -> list[str]:
-    """Rewrite `--flag=false` as `--no-flag`: an option of click's that may have a value would swallow a PATH."""
+filename_option = click.option(
+    "-f", "--filename", multiple=True, expose_value=False, type=click.Path(), help="The same as a PATH."
+)
+
+
+def rewritten_arguments(command: click.Command, arguments: list[str]) -> list[str]:
+    """Rewrite what click cannot read.
+
+    `--flag=false` becomes `--no-flag`, since an option that may have a value would swallow a PATH. `-f PATH` becomes
+    `PATH`, so that files keep their order however they are given.
+    """
     options = {flag: each for each in command.params if isinstance(each, click.Option) for flag in each.opts}
     has_arguments = any(isinstance(each, click.Argument) for each in command.params)
     rest, rewritten = deque(arguments), []
@@ -42,7 +52,11 @@ def without_boolean_values(command: click.Command, arguments: list[str]) -> list
         rewritten.append(rest.popleft())
         flag, equals, value = rewritten[-1].partition("=")
         option = options.get(flag)
-        if isinstance(option, BooleanFlag):
+        if "--filename" in options and (match := re.fullmatch(r"(?s)(?:--filename(?:=|$)|-f=?)(.*)", rewritten[-1])):
+            if match[1] or rest:
+                path = match[1] or rest.popleft()
+                rewritten[-1] = f"./{path}" if path.startswith("-") and path != "-" else path
+        elif isinstance(option, BooleanFlag):
             if equals:
                 rewritten[-1] = _spelling(option, value)
             elif rest and (option.separate_value or not has_arguments):

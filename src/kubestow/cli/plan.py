@@ -4,7 +4,6 @@ from typing import Any
 
 import click
 
-from kubestow.api.text import printable
 from kubestow.cli import gate
 from kubestow.cli.flags import boolean_flag
 from kubestow.cli.output import show
@@ -28,6 +27,10 @@ def plan(repack: bool, scale_down: bool, max_hourly_cost: float | None, **values
     A PATH is a file or folder of Kubernetes objects, cluster state and new workloads mixed; - is standard input.
     Without a PATH the live cluster is read. Exits with 1 if some pod is unschedulable, and 3 if the cluster cannot be
     reached.
+
+    A verdict is unverified if the pod has pinned CPUs, huge pages or devices and its node's NUMA topology or kubelet
+    policy is unknown, so the kubelet may still reject it. To verify it, run `kubestow agent` or another topology
+    exporter and add `kubectl get noderesourcetopologies -o json` to the input, or give a NodeGroup a topology.
     """
     flags = PlannerFlags.of(values)
     planner = flags.planner()
@@ -47,8 +50,10 @@ def plan(repack: bool, scale_down: bool, max_hourly_cost: float | None, **values
             lambda page: show_plan(page, result, planner.cluster, wide=flags.wide),
             result.warnings,
         )
-    if too_costly := gate.cost_failure(result, max_hourly_cost):
-        click.echo(printable(too_costly), err=True)
     own = gate.own_placements(result, planner.cluster)
-    succeeded = not too_costly and all(each.node for each in own)
-    flags.exit(succeeded, (each.certainty for each in own), gate.plan_findings(result, planner.cluster, own))
+    flags.exit(
+        all(each.node for each in own),
+        (each.certainty for each in own),
+        gate.plan_findings(result, planner.cluster, own),
+        gate.cost_failure(result, max_hourly_cost),
+    )

@@ -16,7 +16,7 @@ from kubestow.api.text import printable
 from kubestow.api.version_messages import version_text
 from kubestow.api.versions import DEFAULT_VERSION, Version
 from kubestow.cli import gate, output
-from kubestow.cli.flags import boolean_flag
+from kubestow.cli.flags import boolean_flag, filename_option
 from kubestow.cli.options import Decorator, handle_options, with_options
 from kubestow.cli.progress import progress_bar
 from kubestow.cli.serving import login_options
@@ -48,13 +48,19 @@ def _namespace(context: click.Context, parameter: click.Parameter, name: str | N
 
 def planner_options_with(*formats: str) -> Decorator:
     return with_options(
-        click.argument("paths", nargs=-1, metavar="[PATH]..."),
+        click.argument("paths", nargs=-1, metavar="[PATH]...", type=click.Path(readable=False)),
+        filename_option,
         boolean_flag("--live", help="Simulate applying the files to the live cluster."),
         login_options,
         click.option(
             "-n", "--namespace", callback=_namespace, metavar="NAME", help="For objects and pods that name none."
         ),
-        click.option("-o", "--output", type=click.Choice(["table", "wide", "json", "yaml", *formats]), default="table"),
+        click.option(
+            "-o",
+            "--output",
+            type=click.Choice(["table", "wide", "json", "yaml", "markdown", *formats]),
+            default="table",
+        ),
         boolean_flag("--strict", help="Fail unless every verdict is exact and all of the input was judged."),
         *(
             click.option(
@@ -98,6 +104,8 @@ class PlannerFlags:
     fail_on: tuple[str, ...] = ()
     cluster: "Cluster" = field(init=False)
     """Once `planner` has read it."""
+    _comment: "tuple[TextPage, list[str]] | None" = None
+    """A Markdown result and its warnings, kept for `exit` because the verdict goes first."""
 
     @classmethod
     def of(cls, values: dict[str, Any]) -> "PlannerFlags":
@@ -153,7 +161,6 @@ class PlannerFlags:
     ) -> None:
         from kubestow.report.documents import encoded
         from kubestow.report.not_judged import ignored_document, show_not_judged
-        from kubestow.report.table import TextPage
 
         version = str(self.kubernetes_version or DEFAULT_VERSION)
         if self.output in ("json", "yaml"):
@@ -165,21 +172,46 @@ class PlannerFlags:
                 warnings,
             )
         else:
-            page = TextPage(max(60, shutil.get_terminal_size((120, 24)).columns))
+            page = self._page()
             page.line(version_text(self.kubernetes_version))
             page.gap()
             show(page)
             show_not_judged(page, self.cluster)
-            output.show(f"{page}\n", warnings)
+            if self.output == "markdown":
+                self._comment = page, warnings
+            else:
+                output.show(f"{page}\n", warnings)
 
-    def exit(self, succeeded: bool, certainties: Iterable[str], findings: Iterable[tuple[str, str]] = ()) -> None:
-        """`findings` are the conditions of `--fail-on` that hold, besides those of `--strict`."""
+    def _page(self) -> "TextPage":
+        if self.output == "markdown":
+            from kubestow.report.markdown import MarkdownPage
+
+            return MarkdownPage()
+        from kubestow.report.table import TextPage
+
+        return TextPage(max(60, shutil.get_terminal_size((120, 24)).columns))
+
+    def exit(
+        self,
+        succeeded: bool,
+        certainties: Iterable[str],
+        findings: Iterable[tuple[str, str]] = (),
+        failure: str | None = None,
+    ) -> None:
+        """`findings` are the conditions of `--fail-on` that hold. `failure` says why another flag fails the command."""
         flags = {each: f"--fail-on {each}" for each in self.fail_on}
         flags |= dict.fromkeys(gate.STRICT if self.strict else (), "--strict")
-        for condition, text in (*gate.strict_findings(self.cluster, certainties), *findings) if flags else ():
-            if condition in flags:
-                click.echo(printable(f"{flags[condition]}: {text}"), err=True)
-                succeeded = False
+        found = (*gate.strict_findings(self.cluster, certainties), *findings) if flags else ()
+        failures = [failure] if failure else []
+        failures += [f"{flags[condition]}: {text}" for condition, text in found if condition in flags]
+        succeeded = succeeded and not failures
+        if self._comment:
+            from kubestow.report.markdown import comment
+
+            command = click.get_current_context().command.name or ""
+            output.show(comment(command, succeeded, failures, *self._comment), self._comment[1])
+        for each in failures:
+            click.echo(printable(each), err=True)
         gc.freeze()  # or the garbage collector would traverse the whole cluster at exit
         sys.exit(0 if succeeded else 1)
 

@@ -289,10 +289,8 @@ def _warning_messages(handle: Handle, verdicts: Iterable[tuple[str, str | None, 
     if pairs:
         pods, nodes = {pod for pod, _ in pairs}, sorted({node for _, node in pairs})
         text = (
-            f"unverified: {counted(len(pods), 'pod')} with pinned CPUs, huge pages or devices, judged by node totals "
-            f"alone, since the NUMA topology or the kubelet's policy is unknown on {some(nodes)}. A kubelet that "
-            "aligns resources may still reject. To verify, run `kubestow agent` or another topology exporter and add "
-            "`kubectl get noderesourcetopologies -o json` to the input, or add a NodeGroup with a topology"
+            f"unverified: {counted(len(pods), 'pod')} judged without the NUMA topology of {some(nodes, 2)}; "
+            "see `kubestow plan --help`"
         )
         warnings[text] = "unverified"
     return warnings
