@@ -18,6 +18,7 @@ from kubestow.api.pod import Pod
 from kubestow.api.policy import Controller, Namespace, PodDisruptionBudget, Service
 from kubestow.api.quota import ResourceQuota
 from kubestow.api.rollout import Rollout
+from kubestow.api.stage import Stage
 from kubestow.api.storage import (
     CSIDriver,
     CSINode,
@@ -50,7 +51,7 @@ class Cluster:
     daemon_sets: dict[str, DaemonSet] = field(default_factory=dict)
     controllers: dict[str, Controller] = field(default_factory=dict)
     workload_owners: dict[str, OwnerReference] = field(default_factory=dict)
-    """For workloads that are not `controllers`, such as Deployments, and keyed alike: the workload that owns each."""
+    """Keyed like `controllers`: the owners of those that are not there, such as Deployments, or that name none."""
     replicating_kinds: frozenset[str] = _REPLICATING
     """The qualified kinds of the controllers that replace an evicted pod."""
     namespaces: dict[str, Namespace] = field(default_factory=dict)
@@ -63,6 +64,8 @@ class Cluster:
     succeeded_members: Mapping[GangName, int] = field(default_factory=dict)
     """How many pods of each group have done their work, and so count towards its minimum."""
 
+    stages: list[Stage] = field(default_factory=list)
+    """Which of the pending pods start only once others have completed."""
     rollouts: list[Rollout] = field(default_factory=list)
     surges: dict[str, Pod] = field(default_factory=dict)
     """By workload: the first pod of a rollout that a manifest would start by changing a field that is not read."""
@@ -127,7 +130,7 @@ class Cluster:
 
     def ownership_of(self, pod: Pod) -> list[tuple[str, str]]:
         """The qualified kinds and keys of the pod, its controller, that one's controller, and so on while known."""
-        chain, owner = [("Pod", pod.key)], pod.metadata.controller
+        chain, owner = [("Pod", pod.key)], pod.metadata.controller or self.workload_owners.get(f"Pod/{pod.key}")
         while owner and (link := (owner.qualified_kind, f"{pod.namespace}/{owner.name}")) not in chain:
             chain.append(link)
             owner = self._controller_of(*link)
@@ -135,4 +138,4 @@ class Cluster:
 
     def _controller_of(self, kind: str, key: str) -> OwnerReference | None:
         found = self.bound.get(key) or self.pending.get(key) if kind == "Pod" else self.controllers.get(f"{kind}/{key}")
-        return found.metadata.controller if found else self.workload_owners.get(f"{kind}/{key}")
+        return (found.metadata.controller if found else None) or self.workload_owners.get(f"{kind}/{key}")

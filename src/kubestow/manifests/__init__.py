@@ -41,6 +41,7 @@ def load(
     feature_gates: Mapping[str, bool] | None = None,
     enable_admission_plugins: Iterable[str] = (),
     disable_admission_plugins: Iterable[str] = (),
+    at_max_replicas: bool = False,
 ) -> Cluster:
     """Read files, folders and standard input (`-`), or raise InputError.
 
@@ -48,6 +49,7 @@ def load(
     The files are applied `over` a live cluster, if one is given. `kinds` are the `reads_kinds` of your own plugins.
     `kubernetes_version`, such as "1.36", overrides that of the live cluster, the snapshot or the newest kubelet.
     The admission plugins are switched on and off beyond what the input shows of the platform.
+    With `at_max_replicas`, each workload has the most replicas that its autoscaler allows.
     """
     paths = [paths] if isinstance(paths, str | PathLike) else list(paths)
     flags = AdmissionFlags(frozenset(enable_admission_plugins), frozenset(disable_admission_plugins))
@@ -61,7 +63,9 @@ def load(
         reader = Reader(store, warnings, registry, namespace, progress)
         reader.read_paths(paths)
         version = _version(kubernetes_version, (over.version if over else None) or reader.version)
-        cluster = assemble(store, warnings, registry, version, feature_gates or {}, flags)
+        cluster = assemble(
+            store, warnings, registry, version, feature_gates or {}, flags, at_max_replicas=at_max_replicas
+        )
     cluster.time = over.time if over else reader.time
     cluster.kept_annotations = _common([*reader.kept_annotations, *([over.kept_annotations] if over else [])])
     if over and paths:
@@ -78,6 +82,7 @@ def from_objects(
     feature_gates: Mapping[str, bool] | None = None,
     enable_admission_plugins: Iterable[str] = (),
     disable_admission_plugins: Iterable[str] = (),
+    at_max_replicas: bool = False,
 ) -> Cluster:
     """As `load`, from objects or lists as `json.load` gives them."""
     flags = AdmissionFlags(frozenset(enable_admission_plugins), frozenset(disable_admission_plugins))
@@ -86,7 +91,13 @@ def from_objects(
         reader = Reader(store, warnings, registry, namespace)
         reader.read_values([objects] if isinstance(objects, dict) else objects)
         cluster = assemble(
-            store, warnings, registry, _version(kubernetes_version, reader.version), feature_gates or {}, flags
+            store,
+            warnings,
+            registry,
+            _version(kubernetes_version, reader.version),
+            feature_gates or {},
+            flags,
+            at_max_replicas=at_max_replicas,
         )
     cluster.time = reader.time
     cluster.kept_annotations = _common(reader.kept_annotations)

@@ -3,6 +3,7 @@
 from operator import is_
 from typing import Any, TypeVar
 
+from kubestow.api import workload_annotations
 from kubestow.api.device_resources import NFD_EXTENDED_RESOURCES
 from kubestow.api.gangs import declarations
 from kubestow.api.meta import Object, ObjectMeta, Struct
@@ -37,7 +38,11 @@ KEPT_BY_FIRST_RELEASE = frozenset(
 """What a snapshot file kept if its header does not say. Never change it: add new keys to KEPT."""
 
 KEPT = KEPT_BY_FIRST_RELEASE.union(
-    [NFD_EXTENDED_RESOURCES], optional_plugins.ANNOTATIONS, plugins.ANNOTATIONS, declarations.ANNOTATIONS
+    [NFD_EXTENDED_RESOURCES],
+    optional_plugins.ANNOTATIONS,
+    plugins.ANNOTATIONS,
+    declarations.ANNOTATIONS,
+    workload_annotations.ANNOTATIONS,
 )
 
 

@@ -29,6 +29,7 @@ from kubestow.manifests.controllers.disruption import Adapters
 from kubestow.manifests.controllers.gangs import declare_gangs
 from kubestow.manifests.controllers.owners import Owner, Owners, SelectorIndex, as_owner
 from kubestow.manifests.later_features import warn_of_later_features
+from kubestow.manifests.operator_kinds import AUTOSCALER_KINDS
 from kubestow.manifests.registry import Registry
 from kubestow.manifests.warnings import Warnings
 
@@ -42,6 +43,8 @@ def assemble(
     version: Version | None,
     gates: Mapping[str, bool],
     flags: AdmissionFlags,
+    *,
+    at_max_replicas: bool = False,
 ) -> Cluster:
     """Raises InputError."""
     cluster = Cluster(replicating_kinds=frozenset(kind.qualified_name for kind in registry.controller_kinds))
@@ -61,12 +64,17 @@ def assemble(
     cluster.replaced += orphans
     queued = _sort_pods(store, cluster, admission)
     adapters = {kind.qualified_name: adapter for kind, adapter in registry.adapters.items()}
-    context = ControllerContext(store, cluster, admission, warnings, registry.adapters)
+    if any(map(store.all, AUTOSCALER_KINDS)):
+        from kubestow.manifests.operators.autoscalers import scale_targets
+
+        scale_targets(store, warnings, adapters, at_maximum=at_max_replicas)
+    context = ControllerContext(store, cluster, admission, warnings, registry.adapters, at_max_replicas=at_max_replicas)
     queued |= {pod.key: pod for pod in pod_gc.replacements(orphans, context.owners)}
     inputs = [
         (kind, found) for kind, key, found in store if (key in queued if kind is POD else kind in registry.adapters)
     ]
     workloads = [as_owner(kind, found) for kind, found in inputs if kind is not POD]
+    _adopt(context, adapters, workloads)
     workloads.sort(key=lambda each: _expansion_order(context.owners, adapters[each[0]].kind, each))
     for workload in workloads:
         _expand(context, adapters, workload)
@@ -83,6 +91,16 @@ def assemble(
     cluster.warnings = version_warnings(cluster.version) + warnings.lines()
     cluster.ignored, cluster.mistakes = warnings.ignored(), warnings.mistakes()
     return cluster
+
+
+def _adopt(context: ControllerContext, adapters: Adapters, workloads: Iterable[Owner]) -> None:
+    """The lowest workloads choose first: a TrainJob's pods have the labels of its JobSet."""
+    owners = context.owners
+    custom = (each for each in workloads if "." in each[0])
+    for name in sorted(custom, key=lambda each: -len(owners.with_ancestors(each))):
+        adapter, workload = adapters[name[0]], owners.workload(name)
+        assert workload
+        context.adopt(adapter.kind, workload, adapter.claimed_pods(owners, workload))
 
 
 def _expansion_order(owners: Owners, kind: Kind[Object], workload: Owner) -> int:

@@ -13,6 +13,7 @@ from kubestow.engine import plugins
 from kubestow.manifests.controllers import daemon_sets, deployments, jobs, stateful_sets
 from kubestow.manifests.controllers.adapter import WorkloadAdapter
 from kubestow.manifests.controllers.compute_domains import COMPUTE_DOMAIN
+from kubestow.manifests.operator_kinds import AUTOSCALER_KINDS, RUNTIME_KINDS, WORKLOAD_KINDS, WorkloadKind
 
 ADAPTERS: tuple[WorkloadAdapter[Any], ...] = (
     deployments.DeploymentAdapter(),
@@ -22,20 +23,26 @@ ADAPTERS: tuple[WorkloadAdapter[Any], ...] = (
     daemon_sets.DaemonSetAdapter(),
     jobs.JobAdapter(),
     jobs.CronJobAdapter(),
+    *(kind.adapter for kind in WORKLOAD_KINDS),
 )
-"""A new workload kind needs a line here, and nothing else outside its own module."""
+"""An operator's workload kind needs a line in WORKLOAD_KINDS, and nothing else outside its own module."""
 
 
 class Registry:
-    """The built-in kinds, those of adapters and built-in plugins, and `further` ones of a user's plugins."""
+    """The built-in kinds, and `further` ones of a user's plugins and declarations."""
 
     def __init__(self, further: Iterable[Kind[Object]] = ()) -> None:
-        self.adapters: dict[Kind[Object], WorkloadAdapter[Any]] = {adapter.kind: adapter for adapter in ADAPTERS}
+        further = tuple(further)
+        declared = (kind.adapter for kind in further if isinstance(kind, WorkloadKind))
+        # A user's declaration takes the place of what comes with kubestow.
+        by_name = {adapter.kind.qualified_name: adapter for adapter in (*ADAPTERS, *declared)}
+        self.adapters: dict[Kind[Object], WorkloadAdapter[Any]] = {each.kind: each for each in by_name.values()}
         self.controller_kinds = tuple(kind for kind, adapter in self.adapters.items() if adapter.replaces_pods)
-        self.plugin_kinds = (*plugins.KINDS, *further)
+        self.plugin_kinds = (*plugins.KINDS, *(kind for kind in further if not isinstance(kind, WorkloadKind)))
         self.kinds: dict[tuple[str, str], Kind[Object]] = {}
         """By API group and kind."""
-        for kind in (*kinds.BUILT_IN, COMPUTE_DOMAIN, *GANG_KINDS, *self.adapters, *self.plugin_kinds):
+        of_workloads = (*self.adapters, *RUNTIME_KINDS, *AUTOSCALER_KINDS)
+        for kind in (*kinds.BUILT_IN, COMPUTE_DOMAIN, *GANG_KINDS, *of_workloads, *self.plugin_kinds):
             if self.kinds.setdefault((kind.group, kind.name), kind) is not kind:
                 raise InputError(f"the kind {kind} is declared twice; use one Kind for it")
         self.by_api_version = {

@@ -40,7 +40,7 @@ class RolloutController:
         if self.rollout.recreate:
             self._remove(len(self.rollout.old))
             self._create(len(self.rollout.new))
-        elif self.rollout.kind == "Deployment":
+        elif self.rollout.kind in ("Deployment", "Rollout"):
             self._scale()
         elif self.rollout.ordered:
             self._swap_in_order()

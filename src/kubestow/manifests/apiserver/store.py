@@ -7,7 +7,7 @@ from typing import TypeVar
 from kubestow.api.daemons import DaemonSet
 from kubestow.api.dra import ResourceClaim
 from kubestow.api.kind import Kind
-from kubestow.api.meta import Object
+from kubestow.api.meta import Object, Struct
 from kubestow.api.node import Node, NodeStatus
 from kubestow.api.quota import ResourceQuota
 from kubestow.api.storage import PersistentVolume, PersistentVolumeClaim
@@ -70,6 +70,6 @@ def _applied(manifest: Object, stored: Object) -> Object:
             return node.replace(status=running.status)
         case ResourceQuota() as quota, ResourceQuota() as counted:
             return quota.replace(status=counted.status)
-        case Replicated() as workload, Replicated() as scaled if workload.spec.written_replicas is None:
-            return workload.replace(spec=workload.spec.replace(written_replicas=scaled.spec.written_replicas))
+        case object(spec=Struct(written_replicas=None) as spec), object(spec=Struct(written_replicas=replicas)):  # type: ignore[misc]
+            return manifest.replace(spec=spec.replace(written_replicas=replicas))
     return manifest

@@ -11,6 +11,7 @@ from kubestow.api.meta import Object
 from kubestow.api.pod import Pod
 from kubestow.api.pod_set import MAIN, PodSet
 from kubestow.manifests.controllers.context import ControllerContext
+from kubestow.manifests.controllers.owners import Owners
 
 W = TypeVar("W", bound=Object)
 
@@ -25,10 +26,22 @@ class WorkloadAdapter(ABC, Generic[W]):
     """Whether a pod that it owns directly is recreated on another node after an eviction."""
     has_scale = False
     """Whether it has a scale subresource, from which a PodDisruptionBudget takes the expected number of pods."""
+    has_replicas = False
+    """Whether its spec has `replicas` and `written_replicas`, which a HorizontalPodAutoscaler may then set."""
+    can_be_one_gang = True
+    """False if its pods are in groups that start apart."""
 
     @abstractmethod
     def pod_sets(self, workload: W) -> Sequence[PodSet]:
-        """The pods that should run now. May raise InvalidWorkload."""
+        """The pods that should run now, or once it is no longer suspended. May raise InvalidWorkload."""
+
+    def resolved_pod_sets(self, context: ControllerContext, workload: W) -> Sequence[PodSet]:
+        """As `pod_sets`, with what other objects add, such as a TrainJob's runtime."""
+        return self.pod_sets(workload)
+
+    def claimed_pods(self, owners: Owners, workload: W) -> Iterable[Pod]:
+        """The pods that are its own by their labels, for when the owners between them are not in the input."""
+        return ()
 
     def gangs(self, context: ControllerContext, workload: W) -> Iterable[Gang]:
         """Those that its controller would declare, of `context.pods_under`. It is asked once all pods are made."""
@@ -36,6 +49,10 @@ class WorkloadAdapter(ABC, Generic[W]):
 
     def pod_set_of(self, pod: Pod) -> str:
         return pod.labels.get(self.pod_set_label, MAIN)
+
+    def pod_set_in(self, workload: W, pod: Pod) -> str:
+        """The name of the pod's set among `resolved_pod_sets`."""
+        return self.pod_set_of(pod)
 
     def missing_pods(self, context: ControllerContext, workload: W) -> Iterator[Pod]:
         """What each pod set lacks. Pods count at any depth of owners, as do those that owned workloads will create."""

@@ -6,6 +6,7 @@ from itertools import count, islice
 from kubestow.api import kinds
 from kubestow.api.cluster import Cluster
 from kubestow.api.daemons import DaemonSet
+from kubestow.api.gangs.declarations import KUEUE_QUEUE
 from kubestow.api.ignored import Ignored
 from kubestow.api.kind import Kind
 from kubestow.api.meta import Object, ObjectMeta, OwnerReference
@@ -33,7 +34,10 @@ class ControllerContext:
         admission: Admission,
         warnings: Warnings,
         workload_kinds: Iterable[Kind[Object]],
+        *,
+        at_max_replicas: bool = False,
     ) -> None:
+        self.at_max_replicas = at_max_replicas
         self.store = store
         self.cluster = cluster
         self.admission = admission
@@ -51,6 +55,19 @@ class ControllerContext:
         """The active and the missing pods of a workload and of all that it owns."""
         family = self.owners.with_dependents(as_owner(kind, workload))
         return [pod for each in family for pod in (*active(self.owners.pods(each)), *self.created.get(each, ()))]
+
+    def adopt(self, kind: Kind[Object], workload: Object, pods: Iterable[Pod]) -> None:
+        for pod in pods:
+            if top := self.owners.adopt(as_owner(kind, workload), pod):
+                self.cluster.workload_owners["/".join(top)] = reference(kind, workload.metadata)
+
+    def stays_suspended(self, kind: Kind[Object], workload: Object) -> bool:
+        """Whether a workload that is written as suspended makes no pods. If so, a manifest is named as not judged."""
+        if not workload.metadata.uid:
+            self.warn(kind, workload, "suspended, so it makes no pods")
+            queued = KUEUE_QUEUE in workload.labels and kind is not kinds.CRON_JOB
+            self.ignore(kind, "suspended until its queue admits it" if queued else "suspended", makes_pods=queued)
+        return True
 
     def register(self, kind: Kind[Object], meta: ObjectMeta, selector: LabelSelector | None) -> OwnerReference:
         controller = Controller(meta, kind.qualified_name, selector)
@@ -116,11 +133,15 @@ class ControllerContext:
     def warn_of_outdated_pods(
         self, kind: Kind[Object], workload: Object, template: PodTemplate, running: list[Pod]
     ) -> None:
-        if running and not workload.metadata.uid:
-            wanted = self.admission.of_template(kind.name, workload, template)
-            if not all(self._revisions.has_same_requests(pod, wanted) for pod in running):
-                message = "asks for other resources than its running pods; this kind has no rollout, so they stay"
-                self.warn(kind, workload, message)
+        if running and not workload.metadata.uid and self.has_other_requests(kind, workload, template, running):
+            message = "asks for other resources than its running pods; this kind has no rollout, so they stay"
+            self.warn(kind, workload, message)
+
+    def has_other_requests(
+        self, kind: Kind[Object], workload: Object, template: PodTemplate, running: list[Pod]
+    ) -> bool:
+        wanted = self.admission.of_template(kind.name, workload, template)
+        return not all(self._revisions.has_same_requests(pod, wanted) for pod in running)
 
     def warn_of_surplus(self, kind: Kind[Object], workload: Object, surplus: int) -> None:
         if surplus > 0 and not workload.metadata.uid:

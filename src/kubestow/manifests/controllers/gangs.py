@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
+from functools import partial
 
 from kubestow.api import kinds
 from kubestow.api.gang import Gang, GangName, TopologyRequest
@@ -21,7 +22,7 @@ from kubestow.manifests.controllers.context import ControllerContext
 from kubestow.manifests.controllers.disruption import Adapters
 from kubestow.manifests.controllers.owners import Owner
 
-_UNREAD = (
+UNREAD_TOPOLOGY = (
     "these workloads ask for a network topology but have neither a queue nor a PodGroup, without which no scheduler "
     "reads the annotations; they are judged as if they had one"
 )
@@ -35,7 +36,7 @@ def declare_gangs(context: ControllerContext, adapters: Adapters, workloads: Ite
         for gang in adapter.gangs(context, workload):
             pods = {key: pod for key in gang.all_members if (pod := cluster.bound.get(key) or cluster.pending.get(key))}
             if len(pods) == len(gang.all_members):
-                _declare(context, with_annotated_topology(gang, pods, adapter.pod_set_of))
+                _declare(context, with_annotated_topology(gang, pods, partial(adapter.pod_set_in, workload)))
     everything = [*cluster.bound.values(), *cluster.pending.values()]
     if marked := {cluster.workload_of(pod) for pod in everything if _may_imply_gang(pod)}:
         by_workload = defaultdict(list)
@@ -60,7 +61,8 @@ def _may_imply_gang(pod: Pod) -> bool:
 def _imply(context: ControllerContext, adapters: Adapters, name: GangName, pods: list[Pod]) -> None:
     """The group that Kueue, KAI or Volcano would make for a workload whose pods are in none."""
     cluster, scheduler = context.cluster, pods[0].spec.scheduler_name
-    if any(gang_name(pod, cluster) for pod in pods):
+    adapter = adapters.get(name.kind)
+    if (adapter and not adapter.can_be_one_gang) or any(gang_name(pod, cluster) for pod in pods):
         return
     namespace, _, own_name = name.key.partition("/")
     workload: Object = context.owners.workload((name.kind, namespace, own_name)) or pods[0]
@@ -92,7 +94,6 @@ def _imply(context: ControllerContext, adapters: Adapters, name: GangName, pods:
         min_count=min_count,
         topology=topology,
         invalid=invalid,
-        warnings=() if is_read else (_UNREAD,),
+        warnings=() if is_read else (UNREAD_TOPOLOGY,),
     )
-    adapter = adapters.get(name.kind)
     _declare(context, with_annotated_topology(gang, members, adapter.pod_set_of if adapter else lambda pod: None))

@@ -18,7 +18,6 @@ from kubestow.manifests.controllers.context import ControllerContext, is_index, 
 from kubestow.manifests.controllers.owners import active, as_owner
 
 _JOB_INDEX = "batch.kubernetes.io/job-completion-index"
-_QUEUE_NAME = "kueue.x-k8s.io/queue-name"
 
 
 class JobAdapter(WorkloadAdapter[Job]):
@@ -26,10 +25,12 @@ class JobAdapter(WorkloadAdapter[Job]):
 
     def pod_sets(self, workload: Job) -> list[PodSet]:
         spec = workload.spec
-        return [PodSet(MAIN, spec.template, 0 if workload.finished else _parallelism(spec, workload.status.succeeded))]
+        return [PodSet(MAIN, spec.template, 0 if workload.finished else parallelism(spec, workload.status.succeeded))]
 
     def missing_pods(self, context: ControllerContext, workload: Job) -> Iterator[Pod]:
-        return _job_pods(context, workload, JOB, workload)
+        pods = context.owners.pods(as_owner(JOB, workload))
+        # A manifest over a Job that has ended stands for a new run.
+        return job_pods(context, workload, JOB, workload, pods if workload.metadata.uid or active(pods) else [])
 
     def gangs(self, context: ControllerContext, workload: Job) -> list[Gang]:
         return _gangs(context, JOB, workload, workload.spec)
@@ -41,7 +42,7 @@ class CronJobAdapter(WorkloadAdapter[CronJob]):
 
     def pod_sets(self, workload: CronJob) -> list[PodSet]:
         spec = workload.spec.job_template.spec
-        count = 0 if workload.spec.suspend else _parallelism(spec, 0)
+        count = 0 if workload.spec.suspend else parallelism(spec)
         return [PodSet(MAIN, spec.template, count, "spec.jobTemplate.spec.template")]
 
     def missing_pods(self, context: ControllerContext, workload: CronJob) -> Iterator[Pod]:
@@ -58,60 +59,49 @@ def _gangs(context: ControllerContext, kind: Kind[Object], workload: Object, spe
     return [kubernetes_gang(GangName(kind.qualified_name, workload.key), spec.scheduling, pods)]
 
 
-def _parallelism(spec: JobSpec, succeeded: int) -> int:
-    """How many pods should run, once this many have succeeded."""
+def parallelism(spec: JobSpec, succeeded: int = 0) -> int:
+    """How many pods should run once this many have succeeded, unless it is suspended."""
     left = (0 if succeeded else spec.parallelism) if spec.completions is None else spec.completions - succeeded
-    return 0 if spec.suspend else max(0, min(spec.parallelism, left))
+    return max(0, min(spec.parallelism, left))
 
 
 def _cron_job_pods(context: ControllerContext, cron_job: CronJob) -> Iterator[Pod]:
-    if cron_job.spec.suspend:
-        _warn_of_suspension(context, CRON_JOB, cron_job)
-    elif not context.owners.is_running(cron_job):
+    if cron_job.spec.suspend and context.stays_suspended(CRON_JOB, cron_job):
+        return
+    if not context.owners.is_running(cron_job):
         owners = (reference(CRON_JOB, cron_job.metadata),)
         meta = ObjectMeta(f"{cron_job.name}-next", namespace=cron_job.namespace, owner_references=owners)
-        yield from _job_pods(context, Job(metadata=meta, spec=cron_job.spec.job_template.spec), CRON_JOB, cron_job)
+        yield from job_pods(context, Job(metadata=meta, spec=cron_job.spec.job_template.spec), CRON_JOB, cron_job, [])
 
 
-def _job_pods(context: ControllerContext, job: Job, kind: Kind[Object], workload: Object) -> Iterator[Pod]:
-    """`workload` is the Job itself, or the CronJob that it is a run of."""
-    spec = job.spec
+def job_pods(
+    context: ControllerContext, job: Job, kind: Kind[Object], workload: Object, pods: list[Pod]
+) -> Iterator[Pod]:
+    """What the Job lacks beside its `pods`. `workload` is the Job itself, or what would make it."""
+    spec, prefix = job.spec, workload.name if kind is CRON_JOB else job.name
     labels: dict[str, str] = {}
     selector = spec.selector
     if not spec.manual_selector:
         uid = job.metadata.uid or f"new-{crc32(job.key.encode()):08x}"
-        for prefix in ("batch.kubernetes.io/", ""):
-            labels |= {f"{prefix}job-name": job.name, f"{prefix}controller-uid": uid}
+        for group in ("batch.kubernetes.io/", ""):
+            labels |= {f"{group}job-name": job.name, f"{group}controller-uid": uid}
         selector = LabelSelector({"batch.kubernetes.io/controller-uid": uid})
     owner = context.register(JOB, job.metadata, spec.selector or selector)
-    if job.finished:
+    if job.finished or (spec.suspend and context.stays_suspended(kind, workload)):
         return
-    if spec.suspend:
-        _warn_of_suspension(context, kind, workload)
-        return
-    pods = context.owners.pods(as_owner(JOB, job))
-    running = active(pods)
-    # A manifest over a Job that has ended stands for a new run.
-    done = [pod for pod in pods if pod.status.phase == "Succeeded" and (job.metadata.uid or running)]
-    missing = _parallelism(spec, max(job.status.succeeded, len(done))) - len(running)
+    running, done = active(pods), [pod for pod in pods if pod.status.phase == "Succeeded"]
+    missing = parallelism(spec, max(job.status.succeeded, len(done))) - len(running)
     context.warn_of_outdated_pods(kind, workload, spec.template, running)
     template = context.template(kind, workload, spec.template, owner, labels)
     if spec.completion_mode == "NonIndexed":
-        yield from context.replicas(kind, workload, template, missing)
+        yield from context.replicas(kind, workload, template, missing, prefix)
         return
     context.count(missing)
     taken = [(pod.labels | pod.metadata.annotations).get(_JOB_INDEX, "") for pod in running + done]
     spans = [job.status.completed_indexes, job.status.failed_indexes, *filter(is_index, taken)]
     for index in islice(_indexes_outside(",".join(spans), spec.completions or spec.parallelism), max(0, missing)):
-        name = next(context.free_names(workload.namespace, f"{workload.name}-{index}", bare=True))
+        name = next(context.free_names(workload.namespace, f"{prefix}-{index}", bare=True))
         yield context.pod(kind, template, name, {_JOB_INDEX: str(index)})
-
-
-def _warn_of_suspension(context: ControllerContext, kind: Kind[Object], workload: Object) -> None:
-    if not workload.metadata.uid:
-        context.warn(kind, workload, "suspended, so it makes no pods")
-        queued = _QUEUE_NAME in workload.labels and kind is JOB
-        context.ignore(kind, "suspended until its queue admits it" if queued else "suspended", makes_pods=queued)
 
 
 def _indexes_outside(spans: str, end: int) -> Iterable[int]:

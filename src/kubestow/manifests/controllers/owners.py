@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
+from functools import cached_property
 from typing import cast
 
 from kubestow.api import kinds
@@ -32,18 +33,22 @@ class SelectorIndex:
 
     def __init__(self, pods: Iterable[Pod]) -> None:
         self._by_namespace: dict[str, list[Pod]] = defaultdict(list)
-        self._by_label: dict[tuple[str, str], dict[str | None, list[Pod]]] = {}
+        self._by_label: dict[tuple[str, str], dict[str, list[Pod]]] = {}
         for pod in pods:
             self._by_namespace[pod.metadata.namespace].append(pod)
+
+    def by_value(self, namespace: str, label: str) -> dict[str, list[Pod]]:
+        if (namespace, label) not in self._by_label:
+            by_value = self._by_label[namespace, label] = {}
+            for pod in self._by_namespace[namespace]:
+                if label in pod.labels:
+                    by_value.setdefault(pod.labels[label], []).append(pod)
+        return self._by_label[namespace, label]
 
     def matching(self, namespace: str, selector: LabelSelector) -> list[Pod]:
         candidates = self._by_namespace[namespace]
         if first := next(iter(selector.match_labels), None):
-            if (namespace, first) not in self._by_label:
-                by_value = self._by_label[namespace, first] = defaultdict(list)
-                for pod in candidates:
-                    by_value[pod.labels.get(first)].append(pod)
-            candidates = self._by_label[namespace, first][selector.match_labels[first]]
+            candidates = self.by_value(namespace, first).get(selector.match_labels[first], [])
         return [pod for pod in candidates if selector.matches(pod.labels)]
 
 
@@ -58,6 +63,7 @@ class Owners:
             else:
                 orphans.append(pod)
         self._orphans = SelectorIndex(orphans)
+        self._adopted: dict[Owner, Owner] = {}
         self._children: dict[Owner, list[Owner]] = defaultdict(list)
         self._workloads = {as_owner(kind, each): each for kind in workload_kinds for each in store.all(kind).values()}
         parents = filter(None, (owner_of(each.metadata) for each in self._workloads.values()))
@@ -65,12 +71,45 @@ class Owners:
             if parent := self.parent(child):
                 self._children[parent].append(child)
 
+    @cached_property
+    def all_pods(self) -> SelectorIndex:
+        return SelectorIndex(self._store.all(kinds.POD).values())
+
+    def adopt(self, workload: Owner, pod: Pod) -> Owner | None:
+        """Put the workload above the pod's first owner that the input lacks, or above its top one, which is returned.
+
+        Nothing changes if the pod is the workload's already, or belongs to another of its kind.
+        """
+        me = as_owner(kinds.POD, pod)
+        chain, above = self.with_ancestors(me), self.with_ancestors(workload)
+        if workload in chain:
+            return None
+        top = next((each for each in chain[1:] if not (self._find(each) or each in self._adopted)), chain[-1])
+        if top in above or any(each[0] == workload[0] for each in chain[: chain.index(top) + 1]):
+            return None
+        if (guessed := self.parent(top)) and top in self.children(guessed):
+            self._children[guessed].remove(top)
+        self._adopted[top] = workload
+        self._children[workload].append(top)
+        if top == me:
+            self._owned[workload].append(pod)
+        return top
+
+    def with_ancestors(self, owner: Owner) -> list[Owner]:
+        chain = [owner]
+        while (parent := self.parent(chain[-1])) and parent not in chain:
+            chain.append(parent)
+        return chain
+
+    def _find(self, owner: Owner) -> Object | None:
+        is_pod = owner[0] == kinds.POD.name
+        return self._store.all(kinds.POD).get(f"{owner[1]}/{owner[2]}") if is_pod else self.workload(owner)
+
     def parent(self, child: Owner) -> Owner | None:
         """The owner's own controller. For a ReplicaSet or Job that is not in the input, it is guessed from the name."""
-        kind, namespace, name = child
-        found = (
-            self._store.all(kinds.POD).get(f"{namespace}/{name}") if kind == kinds.POD.name else self.workload(child)
-        )
+        if child in self._adopted:
+            return self._adopted[child]
+        (kind, namespace, name), found = child, self._find(child)
         prefix, _, suffix = name.rpartition("-")
         if kind == kinds.JOB.name and not found:
             return (kinds.CRON_JOB.name, namespace, prefix) if suffix.isdigit() else None

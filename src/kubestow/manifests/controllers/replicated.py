@@ -11,7 +11,7 @@ from kubestow.manifests.controllers.context import ControllerContext
 
 
 class ReplicatedAdapter(WorkloadAdapter[Replicated]):
-    has_scale = True
+    has_scale = has_replicas = True
 
     def pod_sets(self, workload: Replicated) -> list[PodSet]:
         return [PodSet(MAIN, workload.spec.template, workload.spec.replicas)]

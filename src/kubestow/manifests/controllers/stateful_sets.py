@@ -1,11 +1,11 @@
 """StatefulSets: a pod for each ordinal, with its volume claims. Mirrors `pkg/controller/statefulset`."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from kubestow.api import kinds
 from kubestow.api.pod import PersistentVolumeClaimSource, Pod, PodTemplate, Volume
 from kubestow.api.rollout import Rollout, pods_in
-from kubestow.api.storage import PersistentVolumeClaim
+from kubestow.api.storage import PersistentVolumeClaim, PersistentVolumeClaimTemplate
 from kubestow.api.workloads import Replicated
 from kubestow.manifests.controllers.context import ControllerContext, InvalidWorkload
 from kubestow.manifests.controllers.owners import active, as_owner
@@ -53,14 +53,18 @@ def _pod_with_ordinal(context: ControllerContext, workload: Replicated, template
     name = f"{workload.name}-{ordinal}"
     labels = {"statefulset.kubernetes.io/pod-name": name, "apps.kubernetes.io/pod-index": str(ordinal)}
     pod = context.pod(kinds.STATEFUL_SET, template, name, labels)
-    return _with_claims(context, pod, workload) if workload.spec.volume_claim_templates else pod
+    return with_claims(context, pod, workload.spec.volume_claim_templates, workload.selector.match_labels)
 
 
-def _with_claims(context: ControllerContext, pod: Pod, workload: Replicated) -> Pod:
+def with_claims(
+    context: ControllerContext, pod: Pod, templates: Sequence[PersistentVolumeClaimTemplate], selected: dict[str, str]
+) -> Pod:
+    if not templates:
+        return pod
     volumes = {}
-    for template in workload.spec.volume_claim_templates:
+    for template in templates:
         volume = template.metadata.name
-        labels = template.metadata.labels | workload.selector.match_labels
+        labels = template.metadata.labels | selected
         meta = template.metadata.replace(name=f"{volume}-{pod.name}", namespace=pod.namespace, labels=labels)
         claim = PersistentVolumeClaim(meta, template.spec)
         context.cluster.volume_claims.setdefault(claim.key, claim)

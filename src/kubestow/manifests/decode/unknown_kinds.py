@@ -18,7 +18,6 @@ _SUGGESTS_PODS = re.compile(
     rb'|[\w.]+/gpu)"\s*:',
     re.IGNORECASE,
 )
-_MIN_REPLICAS = re.compile(rb'"minReplicas"\s*:\s*([2-9]|[1-9][0-9]+)\b')
 _MAKES_PODS = re.compile(
     r".*(Job|JobSet|Deployment|Application|Workflow|Rollout|StatefulSet|DaemonSet)|(Ray|Flink).*|InferenceService"
     r"|LeaderWorkerSet|Notebook|PipelineRun|TaskRun|VirtualMachine(Instance)?|Prometheus|Alertmanager|Elasticsearch"
@@ -29,7 +28,7 @@ _SELECTS_PODS_OR_NODES = re.compile(r".*(Policy|Monitor|Rule|Class|Flavor|Filter
 _KUBERNETES_GROUPS = ("", "apps", "batch", "policy", "autoscaling")
 _OTHER_KINDS_OF_THESE_GROUPS = {
     *("Binding", "ComponentStatus", "ConfigMap", "ControllerRevision", "Endpoints", "Event", "Eviction", "List"),
-    *("HorizontalPodAutoscaler", "PodSecurityPolicy", "PodTemplate", "Scale", "Secret", "ServiceAccount"),
+    *("PodSecurityPolicy", "PodTemplate", "Scale", "Secret", "ServiceAccount"),
     *("APIGroup", "APIGroupList", "APIResourceList", "APIVersions", "Config"),
 }
 
@@ -53,11 +52,6 @@ def judge(registry: Registry, api_version: str, name: str, spec: bytes, *, store
     if (api_version, name) in (("v1", "Status"), ("meta.k8s.io/v1", "Table")):
         warning = "this answer of the API server holds no objects; use `kubectl get` with `-o json`"
         return blocking("holds no objects", makes_pods=False), warning
-    if name == "HorizontalPodAutoscaler":
-        if stored or not _MIN_REPLICAS.search(spec):
-            return Ignored(api_version, name), ""
-        warning = "minReplicas is not followed; its workload is planned with its own number of replicas"
-        return blocking("minReplicas is not followed", makes_pods=True), warning
     if _makes_pods(group, name, spec, stored):
         warning = f"{api_version} {name} probably makes pods, but is not understood; only pods in the input are counted"
         return blocking("", makes_pods=True), warning
