@@ -27,9 +27,9 @@ COMMANDS = {
 
 
 class Commands(click.Group):
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
+    def __init__(self, **kwargs: Any) -> None:
         # click takes its suggestions for a mistyped command from these names.
-        super().__init__(*args, commands={name: click.Command(name) for name in COMMANDS}, **kwargs)
+        super().__init__(commands={name: click.Command(name) for name in COMMANDS}, **kwargs)
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(COMMANDS)
