@@ -69,6 +69,22 @@ spec:
                   description: Labels that its nodes have. Without a provider, they decide which nodes are members.
                   type: object
                   additionalProperties: {type: string}
+                instanceTypes:
+                  description: What it launches, in place of a template's resources.
+                  type: array
+                  items: {type: string, minLength: 1}
+                zones:
+                  description: With instanceTypes, where it launches them.
+                  type: array
+                  items: {type: string, minLength: 1}
+                capacityTypes:
+                  description: With instanceTypes, how they are bought.
+                  type: array
+                  items: {type: string, enum: [on-demand, spot, reserved]}
+                kubelet:
+                  description: With instanceTypes, fields of the KubeletConfiguration, such as maxPods and the policies.
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
                 template:
                   description: What a new node will be like. Each part that is given outranks what is learned.
                   type: object

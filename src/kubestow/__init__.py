@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 def __getattr__(name: str) -> Any:
     # `from kubestow import cli` asks here first, and must not load the engine.
-    may_be_public = name[:1].isupper() or name in ("__all__", "load", "from_objects", "load_scheduler_config")
+    may_be_public = name[:1].isupper() or name.startswith(("__all__", "load", "from_objects"))
     if may_be_public and hasattr(public := importlib.import_module("kubestow._public"), name):
         return getattr(public, name)
     raise AttributeError(f"module 'kubestow' has no attribute {name!r}")

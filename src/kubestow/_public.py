@@ -16,6 +16,7 @@ from kubestow.engine.scheduling.handle import Handle
 from kubestow.engine.scheduling.placer import Placement, Placer
 from kubestow.engine.snapshot import Lister, NodeInfo, PodInfo, Snapshot
 from kubestow.manifests import from_objects, load
+from kubestow.manifests.catalog import load_catalog
 from kubestow.manifests.scheduler_config import load_scheduler_config
 from kubestow.planner import Answer, Planner
 
@@ -45,5 +46,6 @@ __all__ = [
     "Unschedulable",
     "from_objects",
     "load",
+    "load_catalog",
     "load_scheduler_config",
 ]

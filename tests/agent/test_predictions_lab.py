@@ -6,7 +6,7 @@ from collections import Counter
 
 from click.testing import CliRunner
 
-from kubestow.agent.cpuset import parse_list
+from kubestow.api.cpuset import parse_list
 from kubestow.api.fingerprint import FINGERPRINT, fingerprint
 from kubestow.cli import main
 from tests.agent.support import GPU, NIC, Published, install, start_agent, wait_until_equal

@@ -15,9 +15,9 @@ from click.testing import CliRunner
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kubestow.agent.cpuset import format_list, parse_list, parse_mask
 from kubestow.agent.machine import NumaNode
 from kubestow.agent.sysfs import numa_node_of, read_machine
+from kubestow.api.cpuset import format_list, parse_list, parse_mask
 from kubestow.api.meta import convert
 from kubestow.api.topology import NodeResourceTopology
 from kubestow.cli import main

@@ -8,10 +8,10 @@ import pytest
 from click.testing import CliRunner
 
 from kubestow import InputError
-from kubestow.agent.cpuset import format_list
 from kubestow.agent.enforcement.enforcer import Enforcer, NewContainer
 from kubestow.agent.enforcement.runtime import RuntimeContainer, RuntimeFailure
 from kubestow.agent.enforcement.state import locked
+from kubestow.api.cpuset import format_list
 from kubestow.api.crane import Policy
 from kubestow.cli import main
 from tests.cpu_policy.support import layout, running

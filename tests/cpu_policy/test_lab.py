@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from kubestow.agent.cpuset import parse_list
 from kubestow.api import crane
+from kubestow.api.cpuset import parse_list
 from tests.agent.support import GUARDED, start_agent, wait_until_equal, wait_until_ready
 from tests.cpu_policy.lab import annotated, events, install, result_of
 from tests.cpu_policy.support import PLUGIN, annotations, result, topology

@@ -5,10 +5,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from kubestow import Placer, Snapshot, from_objects
-from kubestow.agent.cpuset import format_list
 from kubestow.agent.enforcement.pools import Layout, Pools
 from kubestow.agent.sysfs import read_machine
 from kubestow.agent.topology.kubelet_config import parse_config
+from kubestow.api.cpuset import format_list
 from kubestow.api.crane import Policy
 from tests.cpu_policy.support import handle, layout, machine, pod, result, running
 from tests.lab import Hardware

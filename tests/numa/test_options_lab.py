@@ -4,11 +4,11 @@ import dataclasses
 
 import pytest
 
-from kubestow.agent.cpuset import parse_list
 from kubestow.agent.sysfs import read_machine
 from kubestow.agent.topology.formats import node_resource_topology
 from kubestow.agent.topology.holdings import Allocatable
 from kubestow.agent.topology.model import ManagerPolicies, Topology, build_zones
+from kubestow.api.cpuset import parse_list
 from kubestow.api.meta import convert
 from kubestow.api.node import Node
 from kubestow.api.topology import NodeResourceTopology

@@ -8,8 +8,8 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TypeVar
 
-from kubestow.agent.cpuset import format_list, parse_list, parse_mask
 from kubestow.agent.machine import Machine, NumaNode, PciDevice
+from kubestow.api.cpuset import format_list, parse_list, parse_mask
 from kubestow.api.errors import InputError
 from kubestow.api.resources import format_amount
 

@@ -3,9 +3,9 @@
 from rich.text import Text
 from rich.tree import Tree
 
-from kubestow.agent.cpuset import format_list
 from kubestow.agent.machine import NumaNode, PciDevice
 from kubestow.agent.topology.model import Topology
+from kubestow.api.cpuset import format_list
 from kubestow.api.resources import MEMORY, format_amount
 from kubestow.api.text import counted, printable
 

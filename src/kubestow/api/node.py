@@ -9,6 +9,8 @@ from kubestow.api.versions import Version, parse_version
 
 HOSTNAME = "kubernetes.io/hostname"
 ZONE = "topology.kubernetes.io/zone"
+REGION = "topology.kubernetes.io/region"
+INSTANCE_TYPE = "node.kubernetes.io/instance-type"
 
 
 class ContainerImage(Struct, frozen=True):

@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 from msgspec import Meta
 
 from kubestow.api.dra import ResourceSlice
+from kubestow.api.kubelet_config import KubeletConfiguration
 from kubestow.api.meta import Object, Struct, Time, digest
 from kubestow.api.node import Node
 from kubestow.api.pod import Pod
@@ -37,6 +38,10 @@ class NodeGroupSpec(Struct, frozen=True):
     scale_up: bool = False
     scale_down: bool = False
     repack: bool = False
+    instance_types: tuple[str, ...] = ()
+    zones: tuple[str, ...] = ()
+    capacity_types: tuple[Literal["on-demand", "spot", "reserved"], ...] = ()
+    kubelet: KubeletConfiguration = KubeletConfiguration()
 
     def __post_init__(self) -> None:
         if self.max_size is not None and self.max_size < self.min_size:

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Any
 
+from kubestow.api.karpenter import POOL_LABEL
 from kubestow.api.node import Node
 from kubestow.api.pod_traits import AUTOSCALER
 from kubestow.autoscaler.taints import our_taint
-from kubestow.engine.scaling.groups.discovery import KARPENTER_POOL
 from kubestow.engine.scaling.groups.node_readiness import DELETION_CANDIDATE, TO_BE_DELETED
 from kubestow.kube.client import Client
 from kubestow.kube.errors import NotFound
@@ -36,8 +36,8 @@ class OtherAutoscalers:
         if self.sign and (group in self.groups or not self.groups):
             return f"another autoscaler is at work: {self.sign}"
         for node in members:
-            if KARPENTER_POOL in node.labels:
-                return f"another autoscaler is at work: node {node.name} has the label {KARPENTER_POOL}"
+            if POOL_LABEL in node.labels:
+                return f"another autoscaler is at work: node {node.name} has the label {POOL_LABEL}"
             for taint in node.spec.taints:
                 if taint.key in _TAINTS and taint != our_taint(node) and not self._is_old(taint.value):
                     return f"another autoscaler is at work: node {node.name} has its taint {taint.key}"

@@ -92,7 +92,7 @@ def cost_failure(plan: "Plan", limit: float | None) -> str | None:
         return None
     if (cost := added_cost(plan)) is None:
         unpriced = [each.group for each in plan.scale_up if each.hourly_cost is None]
-        return f"--max-hourly-cost: the new nodes of {some(unpriced)} have no price; set the NodeGroup's hourlyCost"
+        return f"--max-hourly-cost: the new nodes of {some(unpriced)} have no price; set hourlyCost, or give --catalog"
     if round(cost, 6) > limit:
         return f"--max-hourly-cost: the added nodes cost {cost:,.6g} an hour, which is more than {limit:,.6g}"
     return None

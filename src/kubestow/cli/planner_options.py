@@ -75,6 +75,8 @@ def planner_options_with(*formats: str) -> Decorator:
         version_option,
         handle_options,
         boolean_flag("--infer-groups", help="Add node groups from node-pool labels."),
+        click.option("--catalog", multiple=True, metavar="PATH", help="Instance types and prices. Repeatable."),
+        click.option("--region", metavar="NAME", help="The cloud's region, if the input does not tell it."),
         click.option("--now", callback=_time, metavar="TIME", help="Set the clock, as in 2026-01-01T12:00:00Z."),
     )
 
@@ -100,6 +102,7 @@ class PlannerFlags:
     strategy: str
     enable_admission_plugins: tuple[str, ...]
     disable_admission_plugins: tuple[str, ...]
+    catalog: tuple[str, ...]
     scaling: dict[str, Any]
     fail_on: tuple[str, ...] = ()
     cluster: "Cluster" = field(init=False)
@@ -123,7 +126,7 @@ class PlannerFlags:
     def planner(self) -> "Planner":
         if self.paths and not self.live and (self.kubeconfig or self.context):
             raise click.UsageError("add --live to simulate applying the files to that cluster")
-        if [*self.paths, self.scheduler_config].count("-") > 1:
+        if [*self.paths, *self.catalog, self.scheduler_config].count("-") > 1:
             raise click.UsageError("standard input can be read only once")
         # The work makes millions of objects and few cycles, and BLAS threads only cost time to start.
         gc.set_threshold(1_000_000)
@@ -134,6 +137,10 @@ class PlannerFlags:
         from kubestow.scheduler.config import SchedulerFlags, simulation_handle
 
         handle = simulation_handle(SchedulerFlags(self.scheduler_config, self.feature_gates, strategy=self.strategy))
+        if self.catalog:
+            from kubestow.manifests.catalog import load_catalog
+
+            self.scaling["catalog"] = load_catalog(self.catalog)
         live, namespace = None, "default"
         if self.live or not self.paths:
             from kubestow.cli.cluster import read_cluster
@@ -218,9 +225,12 @@ class PlannerFlags:
 
 def _incomplete_input_warnings(cluster: "Cluster") -> list[str]:
     """Only files can be incomplete: a live read or a snapshot, which has a time, lists every kind."""
+    from kubestow.api.eksctl import CLUSTER_CONFIG
+    from kubestow.api.karpenter import NODE_POOL
+
     if cluster.time:
         return []
-    if not cluster.nodes and not cluster.node_groups:
+    if not (cluster.nodes or cluster.node_groups or cluster.objects(NODE_POOL) or cluster.objects(CLUSTER_CONFIG)):
         return ["the input has no nodes; add --live, a snapshot, or `kubectl get nodes,pods -A -o json`"]
     if not cluster.bound and not cluster.replaced and any(node.metadata.uid for node in cluster.nodes.values()):
         return ["the input has no running pods, so the nodes count as empty; add `kubectl get pods -A -o json`"]

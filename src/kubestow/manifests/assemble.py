@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from kubestow.api import kinds
 from kubestow.api.cluster import Cluster
+from kubestow.api.eksctl import CLUSTER_CONFIG
 from kubestow.api.errors import InputError
 from kubestow.api.gangs.kinds import GANG_KINDS
 from kubestow.api.kind import Kind
@@ -30,7 +31,7 @@ from kubestow.manifests.controllers.gangs import declare_gangs
 from kubestow.manifests.controllers.owners import Owner, Owners, SelectorIndex, as_owner
 from kubestow.manifests.later_features import warn_of_later_features
 from kubestow.manifests.operator_kinds import AUTOSCALER_KINDS
-from kubestow.manifests.registry import Registry
+from kubestow.manifests.registry import GROUP_KINDS, Registry
 from kubestow.manifests.warnings import Warnings
 
 _NAMESPACE_NAME = "kubernetes.io/metadata.name"
@@ -49,13 +50,14 @@ def assemble(
     """Raises InputError."""
     cluster = Cluster(replicating_kinds=frozenset(kind.qualified_name for kind in registry.controller_kinds))
     for kind in registry.kinds.values():
-        if kind.field or (kind in (*GANG_KINDS, *registry.plugin_kinds) and store.all(kind)):
+        if kind.field or (kind in (*GANG_KINDS, *GROUP_KINDS, *registry.plugin_kinds) and store.all(kind)):
             cluster.objects(kind).update(store.all(kind))
     cluster.claim_templates = channel_templates(store.all(COMPUTE_DOMAIN).values()) | cluster.claim_templates
     _check_nodes(store, warnings)
     cluster.version = version or newest_version(
         node.status.node_info.kubelet_version for node in cluster.nodes.values()
     )
+    cluster.version = cluster.version or newest_version(each.version for each in store.all(CLUSTER_CONFIG).values())
     cluster.feature_gates = dict(gates)
     admission = Admission(store, warnings, cluster, flags)
     if RESOURCE_QUOTA not in admission.enabled:

@@ -5,8 +5,10 @@ from collections.abc import Iterable
 from typing import Any
 
 from kubestow.api import kinds
+from kubestow.api.eksctl import CLUSTER_CONFIG
 from kubestow.api.errors import InputError
 from kubestow.api.gangs.kinds import GANG_KINDS
+from kubestow.api.karpenter import KARPENTER_KINDS
 from kubestow.api.kind import Kind, ReadBy
 from kubestow.api.meta import Object
 from kubestow.engine import plugins
@@ -27,6 +29,9 @@ ADAPTERS: tuple[WorkloadAdapter[Any], ...] = (
 )
 """An operator's workload kind needs a line in WORKLOAD_KINDS, and nothing else outside its own module."""
 
+GROUP_KINDS = (*KARPENTER_KINDS, CLUSTER_CONFIG)
+"""Those of other programs that declare node groups."""
+
 
 class Registry:
     """The built-in kinds, and `further` ones of a user's plugins and declarations."""
@@ -42,7 +47,7 @@ class Registry:
         self.kinds: dict[tuple[str, str], Kind[Object]] = {}
         """By API group and kind."""
         of_workloads = (*self.adapters, *RUNTIME_KINDS, *AUTOSCALER_KINDS)
-        for kind in (*kinds.BUILT_IN, COMPUTE_DOMAIN, *GANG_KINDS, *of_workloads, *self.plugin_kinds):
+        for kind in (*kinds.BUILT_IN, COMPUTE_DOMAIN, *GANG_KINDS, *GROUP_KINDS, *of_workloads, *self.plugin_kinds):
             if self.kinds.setdefault((kind.group, kind.name), kind) is not kind:
                 raise InputError(f"the kind {kind} is declared twice; use one Kind for it")
         self.by_api_version = {

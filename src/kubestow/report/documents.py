@@ -17,6 +17,7 @@ from kubestow.engine.scheduling.capacity import Capacity
 from kubestow.engine.scheduling.diagnosis import Obstacle
 from kubestow.engine.scheduling.explain import Explanation
 from kubestow.engine.scheduling.placer import Placement
+from kubestow.report.order import cost_document, order_document
 from kubestow.report.rejected_pods import rejected_pod_document, rejection_document
 
 if TYPE_CHECKING:
@@ -46,16 +47,8 @@ def plan_document(plan: Plan) -> OutputDocument:
     document: OutputDocument = {
         "pods": [_placement(each, plan) | {"workload": owners.get(each.pod.key)} for each in plan.placements],
         "workloads": list(map(_workload, plan.workloads)),
-        "scaleUp": [
-            {
-                "group": each.group,
-                "count": len(each.nodes),
-                "nodes": each.nodes,
-                "zones": each.zones,
-                "hourlyCost": each.hourly_cost,
-            }
-            for each in plan.scale_up
-        ],
+        "scaleUp": order_document(plan.scale_up),
+        "clusterCost": cost_document(plan.cost) if plan.cost else None,
         "objective": plan.objective,
         "upcomingNodes": sorted(plan.upcoming),
     }

@@ -13,8 +13,10 @@ from kubestow.api.text import counted, printable
 from kubestow.api.version_messages import version_text
 from kubestow.engine.plan.occupancy import NodeOccupancy, ResourceOccupancy
 from kubestow.engine.plan.plan import Plan
+from kubestow.engine.scaling.up.order import ScaleUpOption
 from kubestow.engine.scheduling.placer import Placement
 from kubestow.report import digest, not_judged, phrases
+from kubestow.report.order import cost_lines, line_text
 
 Data = dict[str, Any]
 
@@ -94,17 +96,15 @@ def _entry(title: str, aside: str = "", lines: list[str] | None = None, pods: li
     }
 
 
+def _ordered(option: ScaleUpOption) -> Data:
+    cost = "" if option.hourly_cost is None else f"{phrases.price(option.hourly_cost)} an hour"
+    return _entry(f"{len(option.nodes):,} x {option.group}", cost, list(map(line_text, option.offerings)))
+
+
 def _sections(plan: Plan, cluster: Cluster) -> list[tuple[str, str, list[Data]]]:
     workloads = digest.by_workload(plan.placements, cluster)
     placed = [(name, done) for name, pods in workloads.items() if (done := [each for each in pods if each.node])]
-    scale_up = [
-        _entry(
-            f"{len(each.nodes):,} x {each.group}",
-            "" if each.hourly_cost is None else f"{phrases.price(each.hourly_cost)} an hour",
-            [", ".join(f"{count} in {zone}" for zone, count in each.zones.items())],
-        )
-        for each in plan.scale_up
-    ]
+    totals = cost_lines(plan.cost)
     moves = [move for each in plan.repackings or () for move in each.moves]
     evictions = [
         *(
@@ -122,7 +122,9 @@ def _sections(plan: Plan, cluster: Cluster) -> list[tuple[str, str, list[Data]]]
     return [
         ("Pods that wait", "bad", [_waiting(name, pods, plan) for name, pods in digest.failures(workloads).items()]),
         ("Not judged", "doubt", [_entry("", lines=[text]) for text, colour in not_judged.lines(cluster) if colour]),
-        ("Nodes to add", "plan", scale_up),
+        ("Nodes to add", "plan", list(map(_ordered, plan.scale_up))),
+        ("Nodes that are asked for already", "", list(map(_ordered, plan.cost.awaited if plan.cost else ()))),
+        ("Cost of the cluster", "", [_entry("", lines=totals)] if totals else []),
         ("Rollouts", "", [_entry("", lines=[digest.rollout_text(each)]) for each in plan.rollouts]),
         ("Pods placed", "", [_placed(name, pods) for name, pods in placed]),
         ("Pods evicted", "doubt", evictions),

@@ -6,6 +6,7 @@ from kubestow.engine.plan.plan import Plan
 from kubestow.engine.scheduling.placer import Placement
 from kubestow.report import digest, phrases
 from kubestow.report.digest import Workloads
+from kubestow.report.order import cost_lines, show_order
 from kubestow.report.scale_down import show_moves, show_scale_down
 from kubestow.report.table import Cell, Coloured, TextPage
 
@@ -24,10 +25,14 @@ def show_plan(page: TextPage, plan: Plan, cluster: Cluster, *, wide: bool) -> No
     for each in plan.repackings or ():
         page.heading(f"Repack {each.placement.node} for {each.placement.pod.key}, instead of adding a node")
         show_moves(page, each.moves, wide)
+    if plan.cost and plan.cost.awaited:
+        page.heading("Nodes that are asked for already")
+        show_order(page, plan.cost.awaited)
     _show_scale_up(page, plan, workloads)
     _show_failures(page, plan, workloads, wide)
     if plan.scale_down_candidates is not None:
         show_scale_down(page, plan.scale_down_candidates, wide=wide)
+    _show_cost(page, plan)
     page.heading(digest.summary(plan), "red" if any(each.failure for each in plan.placements) else "green")
     if cluster.applied is not None:
         page.line(digest.verdict_on_files(plan, cluster))
@@ -94,16 +99,14 @@ def _show_scale_up(page: TextPage, plan: Plan, workloads: Workloads) -> None:
             phrases.list_advice(page, cause.advice[:1])
     aim = {"cost": "least cost", "waste": "least waste", "priority": "group priority"}[plan.objective or "waste"]
     page.heading(f"Nodes to add, by {aim}")
-    rows = [
-        [
-            each.group,
-            str(len(each.nodes)),
-            ", ".join(f"{zone} (x{n})" for zone, n in each.zones.items()),
-            phrases.price(each.hourly_cost),
-        ]
-        for each in plan.scale_up
-    ]
-    page.table(["GROUP", "NODES", "ZONES", "COST/HOUR"], rows, indent=2)
+    show_order(page, plan.scale_up)
+
+
+def _show_cost(page: TextPage, plan: Plan) -> None:
+    if plan.cost and (plan.cost.awaited or plan.cost.before != plan.cost.after) and (lines := cost_lines(plan.cost)):
+        page.heading("Cost of the cluster")
+        for line in lines:
+            page.line(line, indent=2)
 
 
 def _show_failures(page: TextPage, plan: Plan, workloads: Workloads, wide: bool) -> None:

@@ -6,11 +6,11 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
-from kubestow.agent.cpuset import format_list
 from kubestow.agent.enforcement.pools import Assignment, Layout, Pools
 from kubestow.agent.enforcement.runtime import Cpuset, Runtime, RuntimeContainer, RuntimeFailure
 from kubestow.agent.enforcement.state import State
 from kubestow.api import crane
+from kubestow.api.cpuset import format_list
 from kubestow.api.crane import Policy
 from kubestow.api.pod import Pod
 

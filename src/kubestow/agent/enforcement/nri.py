@@ -10,12 +10,12 @@ from typing import NoReturn
 from google.protobuf.message import DecodeError
 from prometheus_client import Gauge
 
-from kubestow.agent.cpuset import format_list
 from kubestow.agent.enforcement.enforcer import Adjustment, NewContainer
 from kubestow.agent.enforcement.runtime import Cpuset
 from kubestow.agent.enforcement.ttrpc import Channel, Frame, FrameReader, Type
 from kubestow.agent.log_once import LogOnce
 from kubestow.agent.proto import nri_pb2 as wire
+from kubestow.api.cpuset import format_list
 
 log = logging.getLogger(__name__)
 

@@ -6,8 +6,8 @@ from typing import NamedTuple
 from google.protobuf.message import Message
 
 from kubestow.agent import rpc
-from kubestow.agent.cpuset import format_list
 from kubestow.agent.proto import runtime_pb2 as wire
+from kubestow.api.cpuset import format_list
 
 _TIMEOUT = 10.0
 _POD, _NAME = "io.kubernetes.pod.uid", "io.kubernetes.container.name"

@@ -17,8 +17,8 @@ from typing import TypeVar
 
 import msgspec
 
-from kubestow.agent.cpuset import parse_list
 from kubestow.agent.topology.holdings import Block, Holdings, Locations, MemoryByNode, PluginDeviceId
+from kubestow.api.cpuset import parse_list
 from kubestow.api.meta import Struct
 
 T = TypeVar("T")

@@ -4,10 +4,10 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
-from kubestow.agent.cpuset import format_list
 from kubestow.agent.topology.holdings import PodRef
 from kubestow.agent.topology.model import ManagerPolicies, NumaZone, Topology
 from kubestow.api import nrt_attributes
+from kubestow.api.cpuset import format_list
 from kubestow.api.crane import awareness
 from kubestow.api.fingerprint import FINGERPRINT, FINGERPRINT_METHOD, fingerprint
 from kubestow.api.quantity import quantity

@@ -10,8 +10,8 @@ from typing import Any
 import msgspec
 
 from kubestow.agent import sockets
-from kubestow.agent.cpuset import parse_list
 from kubestow.agent.topology.pod_resources import Unavailable
+from kubestow.api.cpuset import parse_list
 from kubestow.api.meta import Struct, convert
 from kubestow.api.quantity import Quantity
 from kubestow.api.resources import CPU, added, amounts

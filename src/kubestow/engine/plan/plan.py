@@ -1,6 +1,6 @@
 """The whole plan: where each pending pod goes, and which nodes to add, repack or remove."""
 
-from collections import Counter, defaultdict, deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from itertools import islice
@@ -18,11 +18,13 @@ from kubestow.engine.plan.workloads import WorkloadResult, workload_results
 from kubestow.engine.scaling.down.repacking import Repacking, repack
 from kubestow.engine.scaling.down.scale_down import ScaleDownCandidate, scale_down
 from kubestow.engine.scaling.groups.limits import Limits, LimitUsage
-from kubestow.engine.scaling.groups.node_groups import NodeGroupInfo, NodeGroups
+from kubestow.engine.scaling.groups.node_groups import NodeGroups
 from kubestow.engine.scaling.options import Objective
 from kubestow.engine.scaling.request import ScaleRequest
+from kubestow.engine.scaling.up.karpenter_launches import warn_of_karpenter
 from kubestow.engine.scaling.up.no_scale_up_reasons import reasons_by_group
 from kubestow.engine.scaling.up.offerings import Offering
+from kubestow.engine.scaling.up.order import ClusterCost, ScaleUpOption, cluster_cost, order_of, warn_of_order
 from kubestow.engine.scaling.up.scale_up import ScaleUp
 from kubestow.engine.scaling.up.template_mismatch import with_template_filters
 from kubestow.engine.scheduling.handle import Handle
@@ -37,15 +39,6 @@ if TYPE_CHECKING:
     from kubestow.engine.scaling.up.gangs import GangScaleUp
 
 _MOST_DIAGNOSES = 50
-
-
-@dataclass(frozen=True)
-class ScaleUpOption:
-    group: str
-    nodes: list[str]
-    zones: dict[str, int]
-    hourly_cost: float | None
-    """Of all these nodes."""
 
 
 @dataclass
@@ -72,6 +65,8 @@ class Plan:
     warnings: list[str] = field(default_factory=list)
     warning_messages: dict[str, str] = field(default_factory=dict)
     """For each warning, its message without the pods and nodes that it names."""
+    cost: ClusterCost | None = None
+    """Of the whole cluster, if there are node groups or a catalogue."""
 
 
 def plan(
@@ -109,6 +104,8 @@ def plan(
             steps.measure_occupancy()
         if with_scale_down:
             steps.scale_down()
+        if predicting and (node_groups.groups or node_groups.options.catalog):
+            steps.add_up_cost()
         return steps.finish()
 
 
@@ -185,12 +182,13 @@ class _PlanBuilder:
         if not (node_groups.groups and (before := {each.pod.key: each for each in self._unschedulable()})):
             return
         limits = Limits(node_groups, (offering.usage for offering in self._added.values()))
-        search = ScaleUp(node_groups, limits, self._request.closed, handle)
         pods = [each.pod for each in before.values()]
+        search = ScaleUp(node_groups, limits, self._request.closed, handle, pods)
         samples = islice({handle.equivalence_key(pod): pod for pod in pods}.items(), _MOST_DIAGNOSES)
         causes = {key: fit_error(handle.filter(snapshot.pod_info(pod))) for key, pod in samples}
 
         helped = [pod for pod in pods if not _no_scale_up_reason(pod, node_groups, handle)]
+        warn_of_karpenter(helped, node_groups, handle)
         for_gangs = _gang_scale_up(search, helped, handle) if any(each.gang for each in before.values()) else None
         result = for_gangs.run() if for_gangs else search.run(helped)
         retried = [each for each in result.placements if each.node]
@@ -204,12 +202,8 @@ class _PlanBuilder:
         self._update(retried)
 
         self._added |= result.nodes
-        self._plan.scale_up, self._plan.objective = _scale_up_options(self._added), search.pricing.objective
-        for option in self._plan.scale_up:
-            if len(node_groups.groups[option.group].templates) > 1:
-                snapshot.warn(
-                    "the provider chooses the zone or instance type of new nodes in these groups", option.group
-                )
+        self._plan.scale_up, self._plan.objective = order_of(self._added), search.pricing.objective
+        warn_of_order(result.nodes.values(), snapshot)
         left = [pod for pod in pods if pod.key not in snapshot.pod_rows]
         self._plan.group_reasons = self._group_reasons(left, search.offerings, search.headroom(result.counts))
         if for_gangs:
@@ -233,6 +227,10 @@ class _PlanBuilder:
     def scale_down(self) -> None:
         needed = {each.node for each in self._with_moves() if each.node and needs_rescheduling(each.pod)}
         self._plan.scale_down_candidates = scale_down(self._node_groups, self._request, self._handle, needed=needed)
+
+    def add_up_cost(self) -> None:
+        removed = [each.node for each in self._plan.scale_down_candidates or () if not each.holds]
+        self._plan.cost = cluster_cost(self._node_groups, self._added.values(), removed, self._handle.snapshot)
 
     def finish(self) -> Plan:
         result = self._plan
@@ -265,7 +263,9 @@ class _PlanBuilder:
         node_groups, handle = self._node_groups, self._handle
         skipped = {pod.key: reason for pod in pods if (reason := _no_scale_up_reason(pod, node_groups, handle))}
         tried = [pod for pod in pods if pod.key not in skipped]
-        reasons = reasons_by_group(tried, node_groups, offerings, headroom, self._request.closed, handle)
+        reasons = reasons_by_group(
+            tried, node_groups, offerings, headroom, {**node_groups.closed, **self._request.closed}, handle
+        )
         return reasons | {key: {name: [reason] for name in node_groups.groups} for key, reason in skipped.items()}
 
 
@@ -320,18 +320,3 @@ def _no_scale_up_reason(pod: Pod, node_groups: NodeGroups, handle: Handle) -> st
         return "the pod is meant for one particular node"
     info = PodInfo(pod)
     return handle.framework(info).pre_enqueue(info)
-
-
-def _scale_up_options(nodes: dict[str, Offering]) -> list[ScaleUpOption]:
-    by_group: dict[NodeGroupInfo, list[str]] = {}
-    for name, offering in nodes.items():
-        by_group.setdefault(offering.group, []).append(name)
-    return [
-        ScaleUpOption(
-            group.name,
-            names,
-            dict(Counter(zone for name in names if (zone := nodes[name].zone))),
-            None if group.spec.hourly_cost is None else round(group.spec.hourly_cost * len(names), 6),
-        )
-        for group, names in by_group.items()
-    ]

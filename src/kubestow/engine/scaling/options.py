@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import Literal, NamedTuple
 
+from kubestow.api.catalog import Catalog
 from kubestow.api.node import Node
 
 Objective = Literal["cost", "waste", "priority"]
@@ -19,6 +20,10 @@ class Range(NamedTuple):
 class ScalingOptions:
     now: datetime
     infer_groups: bool = False
+    catalog: Catalog | None = None
+    """Instance types and prices, over the built-in ones."""
+    region: str = ""
+    """For the groups whose zones and nodes do not tell it."""
     provision_time: timedelta = timedelta(minutes=15)
     startup_taints: tuple[str, ...] = ()
     """Keys of taints that a node has while it starts."""

@@ -19,6 +19,8 @@ _LONGEST = {"CronJob": 52, "StatefulSet": 52, "Job": 63, "Namespace": 63, "Servi
 
 def in_metadata(kind: str, meta: ObjectMeta) -> Iterator[str]:
     """`kind` is qualified. The server cuts a generated name to length."""
+    if kind == "ClusterConfig.eksctl.io":  # no API server sees it
+        return
     longest = len(meta.name) if meta.generate_name else _LONGEST.get(kind, 253)
     if fault := _fault(meta.name, longest, dots=kind not in _WITHOUT_DOTS):
         yield f"metadata.name {fault}"

@@ -40,7 +40,7 @@ _SPECS = {
         iscsi local mountOptions nfs nodeAffinity persistentVolumeReclaimPolicy photonPersistentDisk quobyte rbd scaleIO
         storageClassName storageos volumeAttributesClassName volumeMode""",
     "NodeGroup": """minSize maxSize hourlyCost priority nodeSelector template:NodeTemplate providerGroup scaleUp
-        scaleDown repack""",
+        scaleDown repack instanceTypes zones capacityTypes kubelet""",
 }
 ALWAYS_CHECKED = frozenset(BY_NAME[name] for name in _SPECS)
 """Stored objects too: a newer server's fields in these may bear on placement."""

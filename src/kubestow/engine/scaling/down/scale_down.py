@@ -121,10 +121,8 @@ def _candidate(name: str, node_groups: NodeGroups, rules: DrainRules, snapshot: 
         for key in [pod.key for pod in snapshot.node(name).pods if rules.is_expendable(pod.pod)]:
             snapshot.remove_pod(key)
         share, _ = utilization(name, snapshot)
-    return (
-        ScaleDownCandidate(name, group.name, group.spec.hourly_cost, share)
-        if group
-        else ScaleDownCandidate(name, utilization=share)
+    return ScaleDownCandidate(
+        name, group.name if group else None, node_groups.price_of(snapshot.node(name)).hourly_cost, share
     )
 
 

@@ -2,11 +2,10 @@
 
 from collections.abc import Callable, Iterable, Sequence
 
+from kubestow.api.karpenter import POOL_LABEL
 from kubestow.api.meta import ObjectMeta
 from kubestow.api.node import Node
 from kubestow.api.node_group import NodeGroup, NodeGroupSpec
-
-KARPENTER_POOL = "karpenter.sh/nodepool"
 
 POOL_LABELS = (
     "cloud.google.com/gke-nodepool",
@@ -14,7 +13,7 @@ POOL_LABELS = (
     "alpha.eksctl.io/nodegroup-name",
     "kubernetes.azure.com/agentpool",
     "agentpool",
-    KARPENTER_POOL,
+    POOL_LABEL,
     "kops.k8s.io/instancegroup",
     "doks.digitalocean.com/node-pool",
     "lke.linode.com/pool-id",
@@ -49,7 +48,7 @@ def with_inferred_groups(
         while name in groups:
             name += "-inferred"
         groups[name] = NodeGroup(ObjectMeta(name), NodeGroupSpec(node_selector={key: pool}))
-        warn("node groups were inferred from labels, and have no size limit and no price", name)
+        warn("node groups were inferred from labels, and have no size limit and no price of their own", name)
     if not groups:
         warn("no node has a known node-pool label, so no groups were inferred", "")
     return list(groups.values())

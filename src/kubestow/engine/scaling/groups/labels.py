@@ -5,10 +5,9 @@ from collections.abc import Mapping
 from functools import lru_cache
 from typing import NamedTuple
 
-from kubestow.api.node import ZONE
+from kubestow.api.node import INSTANCE_TYPE, ZONE
 from kubestow.api.node_group import ARCH, OS
 
-INSTANCE_TYPE = "node.kubernetes.io/instance-type"
 CAPACITY_TYPES = (
     "karpenter.sh/capacity-type",
     "eks.amazonaws.com/capacityType",
@@ -17,6 +16,7 @@ CAPACITY_TYPES = (
     "cloud.google.com/gke-preemptible",
     "kubernetes.azure.com/scalesetpriority",
     "node.kubernetes.io/lifecycle",
+    "node-lifecycle",
 )
 
 _LOCATION = re.compile(

@@ -4,8 +4,9 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from kubestow.api.gpus import gpu_type
-from kubestow.api.resources import CPU, MEMORY
+from kubestow.api.gpus import gpu_type, is_gpu
+from kubestow.api.karpenter import POOL_LABEL
+from kubestow.api.resources import CPU, MEMORY, amounts
 from kubestow.engine.scaling.custom_resources import UnknownTarget
 from kubestow.engine.scaling.groups.node_groups import NodeGroupInfo, NodeGroups
 from kubestow.engine.scaling.options import Range
@@ -15,15 +16,20 @@ from kubestow.engine.snapshot import NodeInfo
 class Limit(NamedTuple):
     kind: str
     name: str = ""
+    pool: str = ""
 
     def __str__(self) -> str:
+        if self.pool:
+            return f"{self.name} of the NodePool {self.pool}"
         return "size of its group" if self.kind == "group" else f"cluster's {self.name} {self.kind}".replace("  ", " ")
 
 
 LimitUsage = dict[Limit, int]
 """What one node counts for, against the limits that are set."""
 
-_NODES, _CORES, _MEMORY = Limit("nodes"), Limit("cores"), Limit("memory")
+NODES = "nodes"
+
+_NODES, _CORES, _MEMORY = Limit(NODES), Limit("cores"), Limit("memory")
 
 
 class Limits:
@@ -38,6 +44,13 @@ class Limits:
             **{Limit("GPUs", kind): limit for kind, limit in options.gpus.items()},
             **{Limit("group", name): Range(g.spec.min_size, g.spec.max_size) for name, g in node_groups.groups.items()},
         }
+        self._pool_limits = {
+            name: amounts(group.launchables.options.limits)
+            for name, group in node_groups.groups.items()
+            if group.launchables
+        }
+        for pool, limits in self._pool_limits.items():
+            ranges |= {Limit("resource", name, pool): Range(0, amount) for name, amount in limits.items()}
         self._node_groups = node_groups
         self._ranges = {limit: each for limit, each in ranges.items() if each != Range()}
         self._unknown: set[Limit] = set()
@@ -56,11 +69,24 @@ class Limits:
         size = node.node.capacity
         usage = {_NODES: 1, Limit("group", group.name if group else ""): 1}
         usage |= {limit: size[name].value for limit, name in ((_CORES, CPU), (_MEMORY, MEMORY)) if name in size}
+        if limited := self._pool_limits.get(pool := node.node.labels.get(POOL_LABEL, "")):
+            # A node that is starting may not show its devices yet.
+            have = amounts(template.node.capacity if template else {}) | {NODES: 1}
+            have |= {name: amount for name, amount in amounts(size).items() if amount}
+            usage |= {Limit("resource", name, pool): have.get(name, 0) for name in limited}
         try:
             usage |= {Limit("GPUs", kind): count for kind, count in self._node_groups.resources.targets(node, template)}
         except UnknownTarget:
             self._unknown.add(Limit("GPUs", gpu_type(node.node) or ""))
         return {limit: amount for limit, amount in usage.items() if limit in self._ranges}
+
+    def limited_resources(self, group: NodeGroupInfo, offered: Iterable[str]) -> list[str]:
+        """Those of the offered resources, and NODES, of which the group may add only so much."""
+        limited = {each for each, (_, most) in self._ranges.items() if most is not None}
+        names = {name for limit, name in ((_NODES, NODES), (_CORES, CPU), (_MEMORY, MEMORY)) if limit in limited}
+        names |= {NODES} if Limit("group", group.name) in limited else set()
+        names |= set(filter(is_gpu, offered)) if any(each.kind == "GPUs" for each in limited) else set()
+        return sorted(names.union(self._pool_limits.get(group.name, ())))
 
     def headroom(self, added: Iterable[tuple[LimitUsage, int]] = ()) -> LimitUsage:
         """What is left under each upper limit, after adding these numbers of nodes."""

@@ -8,7 +8,7 @@ from kubestow.api.cluster import Cluster
 from kubestow.api.dra import ResourceSlice
 from kubestow.api.fingerprint import FINGERPRINT
 from kubestow.api.meta import ObjectMeta, signature
-from kubestow.api.node import HOSTNAME, Node, NodeSpec, NodeStatus
+from kubestow.api.node import HOSTNAME, INSTANCE_TYPE, Node, NodeSpec, NodeStatus
 from kubestow.api.node_group import LearnedTemplate
 from kubestow.api.nrt_attributes import MEMORY_GROUP, POD_HOLDINGS
 from kubestow.api.pod import Pod
@@ -19,7 +19,6 @@ from kubestow.api.taints import Taint
 from kubestow.api.topology import NodeResourceTopology
 from kubestow.engine.dra.pools import gather
 from kubestow.engine.scaling.groups.kubelets import with_newest_kubelet
-from kubestow.engine.scaling.groups.labels import INSTANCE_TYPE
 from kubestow.engine.scaling.groups.node_readiness import lasting_taints
 from kubestow.engine.scaling.options import ScalingOptions
 from kubestow.engine.snapshot import NodeInfo

@@ -12,21 +12,30 @@ from operator import eq
 
 from kubestow.api.cluster import Cluster
 from kubestow.api.dra import ResourceSlice
+from kubestow.api.karpenter import POOL_LABEL, NodeClaim
+from kubestow.api.meta import ObjectMeta
 from kubestow.api.node import Node
-from kubestow.api.node_group import LearnedTemplate, NodeGroup, NodeGroupSpec
+from kubestow.api.node_group import LearnedTemplate, NodeGroup, NodeGroupSpec, NodeTemplate
 from kubestow.api.pod import Pod
 from kubestow.api.resources import is_extended
 from kubestow.api.selectors import only_node
 from kubestow.api.taints import Taint, blocking
 from kubestow.api.topology import NodeResourceTopology
 from kubestow.engine.dra import complete_pools
+from kubestow.engine.scaling.catalog.lookup import Price
 from kubestow.engine.scaling.custom_resources import default_custom_resources
 from kubestow.engine.scaling.groups.autoscaler_state import AutoscalerState
+from kubestow.engine.scaling.groups.declarations import declared_groups, with_startup_taints
 from kubestow.engine.scaling.groups.discovery import with_inferred_groups
 from kubestow.engine.scaling.groups.labels import Variant, variant_of
+from kubestow.engine.scaling.groups.launch_options import LaunchOptions
+from kubestow.engine.scaling.groups.launchables import Launchables
 from kubestow.engine.scaling.groups.members import Observed, observe, passing_taints
+from kubestow.engine.scaling.groups.node_claims import awaited_claims, template_of_claim
+from kubestow.engine.scaling.groups.node_pools import of_claim_spec
 from kubestow.engine.scaling.groups.node_readiness import is_leaving, is_ready, lasting_taints
 from kubestow.engine.scaling.groups.other_nodes import OtherNodes
+from kubestow.engine.scaling.groups.prices import Labels, Prices, Product, only_product
 from kubestow.engine.scaling.groups.templates import Template, make_template
 from kubestow.engine.scaling.options import ScalingOptions
 from kubestow.engine.snapshot import NodeInfo, Snapshot
@@ -48,9 +57,15 @@ class NodeGroupInfo:
     settled_taints: frozenset[str] | None = None
     """The keys of the taints of its healthy members that are past their provisioning time, if it has any."""
     publishes_topology: bool = False
+    launchables: Launchables | None = None
+    """If it names or selects instance types: all that it can launch, of which `templates` has only a few."""
+    priced_product: Product | None = None
+    """What its hourlyCost is the price of. None if it has several instance types or capacity types."""
 
     def template_for(self, node: Node) -> Template | None:
         """The template that is most like the node, among those that are not of another instance type."""
+        if self.launchables and (found := self.launchables.like(node.labels)):
+            return self.launchables.template(found)
         own = variant_of(node.labels)
         if own in self.templates:
             return self.templates[own]
@@ -66,21 +81,30 @@ class NodeGroups:
     def __init__(self, cluster: Cluster, options: ScalingOptions, state: AutoscalerState | None = None) -> None:
         self._given, self._state = cluster, state or AutoscalerState()
         self.cluster = self._state.assume(cluster)
-        self.options = options
         self.resources = default_custom_resources()
         self.groups: dict[str, NodeGroupInfo] = {}
         self.group_of: dict[str, NodeGroupInfo] = {}
         self.awaited: set[str] = set()
         """Made-up nodes that stand for machines that have been asked for and have not registered."""
-        self.warnings: list[tuple[str, str]] = []
+        self.warnings: list[tuple[str, str]] = list(options.catalog.warnings) if options.catalog else []
         self.other_nodes = OtherNodes(self.cluster)
-        groups = list(cluster.node_groups.values())
+        self.prices = Prices(self.cluster, options)
+        self._claimed: dict[str, Template] = {}
+        self._declared, launches = declared_groups(cluster, self._warn)
+        self.options = with_startup_taints(options, launches.values())
+        groups = list(self._declared.values())
         for each in (
             with_inferred_groups(groups, cluster.nodes.values(), self._warn) if options.infer_groups else groups
         ):
-            self._add(each)
-        for declared in cluster.node_groups.values():
-            self._await(self.groups[declared.name], declared.provider.awaited if declared.provider else 0)
+            self._add(each, launches.get(each.name))
+        for claim in awaited_claims(cluster, options, self._warn):
+            self._await_claim(claim)
+        for name, declared in self._declared.items():
+            group, launch = self.groups[name], launches.get(name)
+            if declared.provider:
+                self._await(group, declared.provider.awaited)
+            elif launch and launch.desired_size and not (group.members and not launch.by_karpenter):
+                self._await(group, launch.desired_size - sum(each is group for each in self.group_of.values()))
 
     @cached_property
     def nodes(self) -> dict[str, NodeInfo]:
@@ -104,7 +128,20 @@ class NodeGroups:
 
     def template_of(self, node: NodeInfo) -> Template | None:
         group = self.group_of.get(node.name)
-        return group.template_for(node.node) if group else None
+        return self._claimed.get(node.name) or (group.template_for(node.node) if group else None)
+
+    @property
+    def closed(self) -> dict[str, str]:
+        """The groups that have nothing to launch, each with the reason."""
+        found = ((name, group.launchables) for name, group in self.groups.items())
+        return {name: each.closed for name, each in found if each and each.closed}
+
+    def price_of(self, node: NodeInfo) -> Price:
+        return self.price_in(self.group_of.get(node.name), node.node.labels)
+
+    def price_in(self, group: NodeGroupInfo | None, labels: Labels) -> Price:
+        """Of a node of that group with these labels."""
+        return self.prices.of(labels, group.spec.hourly_cost, group.priced_product) if group else self.prices.of(labels)
 
     def options_for(self, node: str) -> ScalingOptions:
         group = self.group_of.get(node)
@@ -182,7 +219,7 @@ class NodeGroups:
     def _warn(self, message: str, subject: str = "") -> None:
         self.warnings.append((message, subject))
 
-    def _add(self, declared: NodeGroup) -> None:
+    def _add(self, declared: NodeGroup, launch: LaunchOptions | None) -> None:
         spec = declared.bounded_spec
         spec = spec.replace(max_size=self._state.max_sizes.get(declared.name, spec.max_size))
         group = self.groups[declared.name] = NodeGroupInfo(declared.name, spec)
@@ -190,9 +227,12 @@ class NodeGroups:
             if node.name not in self.group_of:
                 self.group_of[node.name] = group
                 group.members.append(node)
-            elif declared.name in self.cluster.node_groups:
+            elif declared.name in self._declared:
                 self._warn("nodes match several node groups, and count for the first", node.name)
         healthy = list(filter(self._is_healthy, group.members))
+        whole = declared
+        if launch:  # a declared node is then only a part of each of its nodes
+            declared = declared.replace(spec=declared.spec.replace(template=NodeTemplate()))
         expected = make_template(declared, None, self.other_nodes, self.cluster, self.options)
         complete = [
             each for each in healthy if declared.is_current(each.node) and self._has_all_devices(each, expected)
@@ -201,17 +241,46 @@ class NodeGroups:
         models = complete if expected else healthy
         if settled := [each.node for each in models if not self.is_younger(each.node, self.options.provision_time)]:
             group.settled_taints = frozenset(taint.key for node in settled for taint in node.spec.taints)
+        variants = []
         for members in _by_variant(declared, models):
             passing = passing_taints(members, models, self.options)
             observed = observe(members, self._pods_by_node, self.cluster, self.options, passing)
+            variants.append(observed)
             if template := make_template(declared, observed, self.other_nodes, self.cluster, self.options):
                 group.templates.setdefault(variant_of(template.empty.node.labels), template)
             if not group.observed and observed.members[0] in complete:
                 group.observed = observed
         if expected and not models:
             group.templates[variant_of(expected.empty.node.labels)] = expected
-        if not group.templates:
+        labels: list[Labels] = [each.empty.node.labels for each in group.templates.values()]
+        if launch:
+            launchables = group.launchables = self._launchables(whole, launch, variants)
+            first = map(launchables.template, launchables.first_in_each_zone())
+            group.templates = group.templates or {variant_of(each.empty.node.labels): each for each in first}
+            labels = labels or launchables.usual_labels()
+            if launchables.closed:
+                self._warn(f"{group.name} cannot grow: {launchables.closed}")
+        elif not group.templates:
             self._warn("node groups have neither a template nor a healthy member, so they cannot grow", group.name)
+        group.priced_product = only_product(labels) if spec.hourly_cost is not None else None
+
+    def _launchables(self, group: NodeGroup, launch: LaunchOptions, observed: list[Observed]) -> Launchables:
+        return Launchables(
+            group, launch, observed, (self.cluster, self.options, self.other_nodes, self.prices), self._warn
+        )
+
+    def _await_claim(self, claim: NodeClaim) -> None:
+        group = self.groups.get(pool := claim.labels.get(POOL_LABEL, ""))
+        launchables = (group.launchables if group else None) or self._launchables(
+            NodeGroup(ObjectMeta(pool)), of_claim_spec(claim.spec, claim.labels, self.cluster), []
+        )
+        if not (template := template_of_claim(claim, launchables, self.prices)):
+            self._warn("the instance types of these NodeClaims are not known, so they are not counted on", claim.name)
+            return
+        self._claimed[claim.name], self.nodes[claim.name] = template, NodeInfo(template.node(claim.name).node)
+        self.awaited.add(claim.name)
+        if group:
+            self.group_of[claim.name] = group
 
     def _await(self, group: NodeGroupInfo, count: int) -> None:
         for number, template in zip(range(1, count + 1), cycle(group.templates.values())):

@@ -5,11 +5,11 @@ from collections.abc import Iterable, Mapping
 from functools import cached_property
 
 from kubestow.api.cluster import Cluster
-from kubestow.api.node import ZONE, Node
+from kubestow.api.node import INSTANCE_TYPE, ZONE, Node
 from kubestow.api.quantity import Quantity
 from kubestow.api.resources import STORAGE
 from kubestow.api.storage import CSINode, CSINodeDriver, CSINodeSpec
-from kubestow.engine.scaling.groups.labels import INSTANCE_TYPE, follows_zone, is_location
+from kubestow.engine.scaling.groups.labels import follows_zone, is_location
 
 _ZONE_ALIASES = (
     "topology.ebs.csi.aws.com/zone",

@@ -8,14 +8,14 @@ from kubestow.api.dra import ResourceSlice
 from kubestow.api.kind import Kind
 from kubestow.api.kinds import CSI_NODE
 from kubestow.api.meta import Object, ObjectMeta
-from kubestow.api.node import HOSTNAME, ZONE, Node, NodeSpec, NodeStatus
+from kubestow.api.node import HOSTNAME, INSTANCE_TYPE, ZONE, Node, NodeSpec, NodeStatus
 from kubestow.api.node_group import ARCH, DEFAULT_PLATFORM, OS, LearnedTemplate, NodeGroup, NodeTemplate
 from kubestow.api.pod import Pod
 from kubestow.api.quantity import quantity
 from kubestow.api.resources import PODS, STORAGE
 from kubestow.engine.dra.pools import pool_id
 from kubestow.engine.scaling.groups.kubelets import with_expected_kubelet
-from kubestow.engine.scaling.groups.labels import CAPACITY_TYPES, INSTANCE_TYPE, follows_zone, is_location
+from kubestow.engine.scaling.groups.labels import CAPACITY_TYPES, follows_zone, is_location
 from kubestow.engine.scaling.groups.members import Observed, is_own_name, unused
 from kubestow.engine.scaling.groups.node_readiness import lasting_taints
 from kubestow.engine.scaling.groups.other_nodes import OtherNodes, lowest_limits

@@ -163,6 +163,7 @@ def _without_unpinned(offering: Offering, levels: set[str]) -> Offering:
     template, node = offering.template, offering.template.empty.node
     spec = offering.group.spec
     pinned = {HOSTNAME, *template.name_labels, *spec.node_selector, *(spec.template.node or Node()).labels}
+    pinned.update(offering.group.launchables.options.labels if offering.group.launchables else ())
     # A template has a zone, or a label that is known to name a place, only if that is certain.
     unknown = {key for key in levels - pinned if not (follows_zone(key) or is_location(key))} & node.labels.keys()
     if not (unknown and template.members):

@@ -2,24 +2,31 @@
 
 import contextlib
 from collections import Counter
-from collections.abc import Container, Mapping
-from dataclasses import dataclass
-from itertools import count
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import chain, count
+
+import numpy as np
 
 from kubestow.api.gpus import dra_gpu_count, gpu_count
 from kubestow.api.node import ZONE
-from kubestow.api.resources import CPU, MEMORY, PODS, Amounts, amounts
+from kubestow.api.pod import Pod
+from kubestow.api.resources import CPU, MEMORY, PODS, Amounts, amounts, quantities
 from kubestow.engine.dra.extended_resources import served_resources
 from kubestow.engine.framework.interface import PluginFailure, Unschedulable
-from kubestow.engine.scaling.groups.limits import Limits, LimitUsage
+from kubestow.engine.scaling.catalog.lookup import Price
+from kubestow.engine.scaling.groups.launchables import Launchables
+from kubestow.engine.scaling.groups.limits import NODES, Limits, LimitUsage
 from kubestow.engine.scaling.groups.node_groups import NodeGroupInfo, NodeGroups
 from kubestow.engine.scaling.groups.templates import Template
+from kubestow.engine.scaling.up.shortlist import Demand
 from kubestow.engine.scheduling.handle import Handle
 from kubestow.engine.snapshot import NodeInfo, PodInfo
 
 # Without prices a node is weighed in cores, at about the ratios at which clouds rent the parts.
 _CORES_PER_GIB = 1 / 8
 _CORES_PER_GPU = 32
+_UNPRICED_MARGIN = 4
 _NEW = "-new-"
 
 
@@ -28,6 +35,7 @@ class Offering:
     group: NodeGroupInfo
     template: Template
     usage: LimitUsage
+    price: Price = field(default_factory=Price)
 
     @property
     def zone(self) -> str | None:
@@ -38,19 +46,58 @@ NodeCounts = Counter[Offering]
 """How many nodes of each kind."""
 
 
-def offerings_of(node_groups: NodeGroups, limits: Limits, closed: Container[str]) -> list[Offering]:
+def offerings_of(
+    node_groups: NodeGroups, limits: Limits, closed: Container[str], pods: Iterable[Pod] | None = None
+) -> list[Offering]:
+    """Of a group's many instance types, only those that may be best for the pods, by default the cluster's."""
+    cluster = node_groups.cluster
+    demand = Demand(chain(cluster.pending.values(), cluster.bound.values()) if pods is None else pods, cluster)
     return [
-        Offering(group, template, limits.usage(template.empty, group, template.empty))
+        Offering(
+            group,
+            template,
+            limits.usage(template.empty, group, template.empty),
+            node_groups.price_in(group, template.empty.node.labels),
+        )
         for _, group in sorted(node_groups.groups.items())
         if group.name not in closed
-        for template in group.templates.values()
+        for template in (
+            _shortlisted(group, group.launchables, demand, node_groups, limits)
+            if group.launchables
+            else group.templates.values()
+        )
     ]
+
+
+def _shortlisted(
+    group: NodeGroupInfo, launchables: Launchables, demand: Demand, node_groups: NodeGroups, limits: Limits
+) -> Iterator[Template]:
+    if launchables.closed:
+        return
+    machines = dict.fromkeys(each.machine for each in launchables.all)
+    sizes = {each: _cores(each.capacity, gpu_count(quantities(each.capacity))) for each in machines}
+    weights = [sizes[each.machine] for each in launchables.all]
+    if node_groups.options.objective != "waste":
+        weights = comparable_costs([node_groups.price_in(group, each.labels) for each in launchables.all], weights)
+    limited = limits.limited_resources(group, {name for each in machines for name in each.capacity})
+    usages = [[each.machine.capacity.get(name, name == NODES) for each in launchables.all] for name in limited]
+    for index in demand.shortlist(launchables.all, launchables.options.taints, np.array([weights, *usages], float).T):
+        yield launchables.template(launchables.all[index])
+
+
+def comparable_costs(prices: Sequence[Price], sizes: Sequence[float]) -> list[float]:
+    """An unpriced node counts as much dearer for its size than any other, so it is chosen only for want of one."""
+    guides = list(zip((each.guide for each in prices), sizes, strict=True))
+    dearest = max((guide / size for guide, size in guides if guide and size), default=1)
+    return [size * dearest * _UNPRICED_MARGIN if guide is None else guide for guide, size in guides]
 
 
 def size_in_cores(node: NodeInfo) -> float:
     """The pods' requests are fixed, so the smallest scale-up by this measure wastes least."""
-    have = amounts(node.node.capacity)
-    gpus = gpu_count(node.node.allocatable) or dra_gpu_count(node.slices)
+    return _cores(amounts(node.node.capacity), gpu_count(node.node.allocatable) or dra_gpu_count(node.slices))
+
+
+def _cores(have: Amounts, gpus: int) -> float:
     return have.get(CPU, 0) / 1000 + have.get(MEMORY, 0) / 2**30 * _CORES_PER_GIB + gpus * _CORES_PER_GPU
 
 

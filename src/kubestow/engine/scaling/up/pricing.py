@@ -8,7 +8,7 @@ from kubestow.api.errors import InputError
 from kubestow.api.resources import CPU, MEMORY, Amounts, amounts
 from kubestow.api.text import some
 from kubestow.engine.scaling.options import Objective
-from kubestow.engine.scaling.up.offerings import Offering, size_in_cores
+from kubestow.engine.scaling.up.offerings import Offering, comparable_costs, size_in_cores
 
 # At equal cost fewer nodes are better, and a node that costs nothing is still added only if it is needed.
 _PER_NODE = 1e-5
@@ -22,19 +22,21 @@ class Pricing:
     def __init__(
         self, offerings: Sequence[Offering], objective: Objective | None, warn: Callable[[str, str], None]
     ) -> None:
-        unpriced = list(dict.fromkeys(each.group.name for each in offerings if each.group.spec.hourly_cost is None))
-        if objective == "cost" and unpriced:
+        unpriced = list(dict.fromkeys(each.group.name for each in offerings if each.price.guide is None))
+        any_priced = any(each.price.guide is not None for each in offerings)
+        # Among a catalogue's many types some always lack a price, which is no reason to disregard the others'.
+        by_cost = not unpriced or (any_priced and any(each.group.launchables for each in offerings))
+        if objective == "cost" and not by_cost:
             raise InputError(f"the objective is cost, but these NodeGroups have no spec.hourlyCost: {some(unpriced)}")
-        by_cost = objective != "waste" and not unpriced
-        if objective != "waste" and any(each.group.spec.hourly_cost is not None for each in offerings):
+        if objective != "waste" and any_priced and not by_cost:
             for name in unpriced:
                 warn("nodes are chosen by least waste, not cost, since these groups have no hourlyCost", name)
+        by_cost &= objective != "waste"
         ranked = objective in (None, "priority")
         levels = sorted({each.group.spec.priority * ranked for each in offerings}, reverse=True)
-        base = {
-            each: (each.group.spec.hourly_cost or 0 if by_cost else size_in_cores(each.template.empty))
-            for each in offerings
-        }
+        sizes = [size_in_cores(each.template.empty) for each in offerings]
+        weights = comparable_costs([each.price for each in offerings], sizes) if by_cost else sizes
+        base = dict(zip(offerings, weights, strict=True))
         least = _PER_NODE * (min(filter(None, base.values()), default=1))
 
         self.objective: Objective = "priority" if len(levels) > 1 else "cost" if by_cost else "waste"

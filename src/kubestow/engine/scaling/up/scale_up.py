@@ -64,7 +64,15 @@ class ScaleUpResult:
 class ScaleUp:
     """`run` opens one fork and closes it. In between, the fork has the last replay, which the next wave builds on."""
 
-    def __init__(self, node_groups: NodeGroups, limits: Limits, closed: Container[str], handle: Handle) -> None:
+    def __init__(
+        self,
+        node_groups: NodeGroups,
+        limits: Limits,
+        closed: Container[str],
+        handle: Handle,
+        pods: Sequence[Pod] | None = None,
+    ) -> None:
+        """`pods` are all that it will be run for, if that is known."""
         self._node_groups = node_groups
         self._limits = limits
         self._handle = handle
@@ -73,7 +81,7 @@ class ScaleUp:
         self._place: Place = lambda pods: Placer(handle, preempt=False, diagnose=False).place_all(pods)
         self._applied: ScaleUpResult | None = None
         """The result that the fork has, if it has exactly one."""
-        self.offerings = offerings_of(node_groups, limits, closed)
+        self.offerings = offerings_of(node_groups, limits, closed, pods)
         self.pricing = Pricing(self.offerings, node_groups.options.objective, handle.snapshot.warn)
 
     def narrowed(self, offerings: list[Offering], added: NodeCounts, place: Place | None = None) -> "ScaleUp":

@@ -55,7 +55,7 @@ class UnknownLabelsFilter(Plugin):
 
     def _unknown_of(self, node: NodeInfo) -> UnknownLabels:
         node_groups = self._node_groups
-        if node.name in node_groups.awaited:
+        if node.name in node_groups.awaited and node.name in node_groups.group_of:
             group = node_groups.group_of[node.name].name
         elif node.name in node_groups.nodes:
             return {}
