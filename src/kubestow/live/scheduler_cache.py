@@ -59,7 +59,7 @@ class ClusterEvent(Flag):
 _READ: dict[Kind[Object], Callable[[Any], object]] = {
     kinds.NAMESPACE: lambda namespace: namespace.labels,
     kinds.SERVICE: lambda service: service.spec,
-    kinds.POD_DISRUPTION_BUDGET: lambda budget: True,
+    kinds.POD_DISRUPTION_BUDGET: lambda budget: budget.spec.selector,
     **dict.fromkeys(CONTROLLER_KINDS, lambda controller: controller.selector),
 }
 

@@ -44,7 +44,7 @@ class FilterResult:
             self._filters_with_nominated = [
                 prepared for prepared in filters if not prepared.filter.overlooks_nominated_pods()
             ]
-            for row in self._nominated_pods:
+            for row in self.nominated_pods:
                 self.feasible[row] = self.feasible[row] and self._passes_with_nominated_pods(row)
 
     @classmethod
@@ -74,7 +74,7 @@ class FilterResult:
         candidates = self._candidates()
         outside = (alive > candidates).nonzero()[0]
         found: list[Rejection] = []
-        for row in self._nominated_pods:
+        for row in self.nominated_pods:
             if candidates[row] and not self._passes_with_nominated_pods(row):
                 candidates[row] = False
                 with self.snapshot.trial():
@@ -140,7 +140,7 @@ class FilterResult:
     # with it and without it, as in RunFilterPluginsWithNominatedPods.
 
     @cached_property
-    def _nominated_pods(self) -> dict[int, list[PodInfo]]:
+    def nominated_pods(self) -> dict[int, list[PodInfo]]:
         nominated_pods: dict[int, list[PodInfo]] = {}
         for nominated in self.snapshot.nominated.values():
             row = self.snapshot.rows.get(nominated.pod.status.nominated_node_name)
@@ -149,7 +149,7 @@ class FilterResult:
         return nominated_pods
 
     def _add_nominated_pods(self, row: int) -> None:
-        for nominated in self._nominated_pods[row]:
+        for nominated in self.nominated_pods[row]:
             self.snapshot.add_pod(nominated, self.snapshot.at(row).name)
             self._suppose(nominated, row, 1)
 
@@ -158,7 +158,7 @@ class FilterResult:
             prepared.filter.suppose(pod, row, sign)
 
     def _passes_with_nominated_pods(self, row: int) -> bool:
-        if row not in self._nominated_pods:
+        if row not in self.nominated_pods:
             return True
         with self.snapshot.trial():
             self._add_nominated_pods(row)

@@ -1,6 +1,6 @@
 """What a plugin's `pre_filter` and `pre_score` return: objects that judge many nodes in one array operation."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Any, NamedTuple
@@ -64,6 +64,17 @@ class Filter:
     def unresolvable(self, rows: Integers) -> Mask:
         """Of nodes that it rejects for a resolvable reason: those that it would reject even if they were empty."""
         return np.zeros(len(rows), bool)
+
+    def lacking(self) -> Mapping[str, Integers] | None:
+        """If it only compares totals: how much of each resource victims would have to free on each node."""
+        return None
+
+    def swayed_by_victims(self, priority: int) -> Mask | bool:
+        """The nodes whose verdict may change, or be in doubt, when some of their own pods of lower priority leave.
+
+        Preemption needs a dry run on these. True stands for all nodes, and False for none.
+        """
+        return self.costly or self.invalidates is not Invalidates.NOTHING
 
     def overlooks_nominated_pods(self) -> bool:
         """Whether kube-scheduler would skip the filter as things stand, and so not run it with those pods either."""

@@ -14,7 +14,7 @@ from kubestow.engine.framework.interface import MAX_SCORE, BuiltIn, Filter, Plug
 from kubestow.engine.plugins.arguments import Arguments
 from kubestow.engine.snapshot import PodInfo, Snapshot
 from kubestow.engine.snapshot.node_index import NodeIndex
-from kubestow.engine.snapshot.pod_index import AffinityTerm, PodCounts, PodIndex, terms_of
+from kubestow.engine.snapshot.pod_index import AffinityTerm, PodCounts, PodIndex, terms_of, with_victims
 
 _AFFINITY = "node(s) didn't match pod affinity rules"
 _ANTI_AFFINITY = "node(s) didn't match pod anti-affinity rules"
@@ -70,6 +70,12 @@ class _Required(Filter):
 
     def max_pods(self) -> float | None:
         return None if self._attracted or self._repelled else np.inf
+
+    def swayed_by_victims(self, priority: int) -> Mask:
+        read = [counts for term, counts in self._repelled + self._selected_by if term.kind == "anti-affinity"]
+        return with_victims(
+            [*read, self._companions] if self._attracted else read, priority, self._node_index.snapshot.size
+        )
 
     def overlooks_nominated_pods(self) -> bool:
         return not (self._attracted or self._repelled or any(nodes.any() for _, _, nodes in self._broken()))

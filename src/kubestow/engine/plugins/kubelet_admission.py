@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from kubestow.engine.arrays import Rows
+from kubestow.engine.arrays import Mask, Rows
 from kubestow.engine.framework.filter_result import FilterResult
 from kubestow.engine.framework.interface import BuiltIn, Filter, Invalidates, Status
 from kubestow.engine.numa import Certainty, NumaState, PodRequest, admit, explain_rejection
@@ -66,6 +66,9 @@ class _Admits(Filter):
         outcomes = self._outcomes.of(self._numa_states.states, self._numa_states.numbers[rows])
         for index, reason in enumerate(self._reasons[1:], 1):
             yield Status(reason, outcomes == index)
+
+    def swayed_by_victims(self, priority: int) -> Mask:
+        return self._numa_states.numbers > 0
 
     def doubts(self, row: int) -> bool:
         """On an assumed topology nothing is certain, and the prediction is all there is to go by."""

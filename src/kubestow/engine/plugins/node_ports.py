@@ -6,10 +6,10 @@ Upstream: pkg/scheduler/framework/plugins/nodeports.
 from collections import defaultdict
 from collections.abc import Iterator
 
-from kubestow.engine.arrays import Rows
+from kubestow.engine.arrays import Mask, Rows
 from kubestow.engine.framework.interface import BuiltIn, Filter, Status
 from kubestow.engine.snapshot import PodInfo, Snapshot, Tracker
-from kubestow.engine.snapshot.pod_index import PodCounts
+from kubestow.engine.snapshot.pod_index import PodCounts, with_victims
 from kubestow.engine.snapshot.pod_resources import ANY_ADDRESS, HostPort
 
 
@@ -36,7 +36,7 @@ class _Listeners(Tracker):
 
     def on_pod(self, row: int, pod: PodInfo, sign: int) -> None:
         for protocol, port, address in pod.resources.host_ports and _ports_of(pod, self.snapshot):
-            self._by_port[protocol, port][address].add(row, sign)
+            self._by_port[protocol, port][address].add(row, sign, pod.priority)
 
     def in_the_way_of(self, wanted: HostPort) -> Iterator[PodCounts]:
         for address, counts in self._by_port[wanted.protocol, wanted.port].items():
@@ -53,6 +53,10 @@ class _FreePorts(Filter):
         for port in self._ports:
             for counts in self._listeners.in_the_way_of(port):
                 yield Status("node(s) didn't have free ports for the requested pod ports", counts.counts[rows] > 0)
+
+    def swayed_by_victims(self, priority: int) -> Mask:
+        read = (counts for port in self._ports for counts in self._listeners.in_the_way_of(port))
+        return with_victims(read, priority, self._listeners.snapshot.size)
 
     def detail(self, row: int) -> str:
         return f"host port {self._taken(row)} is in use"

@@ -1,20 +1,20 @@
 """DefaultPreemption: the node where evicting pods of lower priority does least harm.
 
 The dry run uses every filter, the kubelet's included, so the victims are ones whose leaving gets the pod admitted.
+On most nodes only the totals of resources stand in the way, and there it is array work over all of them at once.
 
 Upstream: pkg/scheduler/framework/plugins/defaultpreemption.
 """
 
-from collections import Counter
-from collections.abc import Iterator, Sequence
-from typing import Annotated
+from collections.abc import Iterator
+from typing import Annotated, NamedTuple
 
 import numpy as np
 from msgspec import Meta
 
 from kubestow.api.errors import InputError
 from kubestow.api.pod import Pod
-from kubestow.engine.arrays import ALL_ROWS
+from kubestow.engine.arrays import Integers, Mask
 from kubestow.engine.framework.filter_result import FilterResult
 from kubestow.engine.framework.interface import BuiltIn, Invalidates, Nomination, PluginSettings
 from kubestow.engine.framework.runtime import Framework
@@ -22,6 +22,7 @@ from kubestow.engine.plugins.arguments import Arguments
 from kubestow.engine.snapshot import PodInfo, Snapshot, Tracker
 from kubestow.engine.snapshot.disruption_budgets import DisruptionBudgets
 from kubestow.engine.snapshot.gang_index import GangIndex
+from kubestow.engine.snapshot.victims import Harm, PotentialVictims, harm, most_important_first, potential_victims
 
 _UNKNOWN_NUMA_NODES = (
     "preemption assumed the worst about which NUMA nodes its victims hold, since these nodes do not publish podHoldings"
@@ -45,34 +46,24 @@ class DefaultPreemption(BuiltIn):
         pod, snapshot = filtered.pod, filtered.snapshot
         if pod.spec.preemption_policy == "Never" or pod.priority <= lowest_priority(snapshot):
             return None
-        rows = _resolvable_rows(filtered)
         if leaving := _awaited(filtered):
             row = snapshot.pod_rows[leaving[0].key]
             return _nomination(filtered, row, leaving, 0) if _fits_without(filtered, row, leaving) else None
 
         # kube-scheduler stops at this many candidates, counted from a random node. This counts from the first.
-        share = len(rows) * self._arguments.min_candidate_nodes_percentage // 100
-        enough = max(share, self._arguments.min_candidate_nodes_absolute)
-        candidates: list[Nomination] = []
-        harmless = False
-        for candidate in nominations(filtered, rows):
-            candidates.append(candidate)
-            harmless = harmless or not candidate.budget_violations
-            if harmless and len(candidates) >= enough:
-                break
-        return min(candidates, key=lambda each: harm(each.victims, each.budget_violations), default=None)
+        nodes = _resolvable(filtered)
+        share = np.count_nonzero(nodes) * self._arguments.min_candidate_nodes_percentage // 100
+        return _least_harmful(filtered, nodes, max(int(share), self._arguments.min_candidate_nodes_absolute, 1))
 
 
-def nominations(filtered: FilterResult, rows: list[int] | None = None) -> Iterator[Nomination]:
-    """Each node where preemption would let the pod fit, with its victims."""
-    return filtered.snapshot.tracker(_History).nominations(
-        filtered, _resolvable_rows(filtered) if rows is None else rows
-    )
+def nominations(filtered: FilterResult) -> Iterator[Nomination]:
+    """Each node where preemption would let the pod fit, with its victims, by a dry run on each."""
+    return filter(None, (nomination_on(filtered, row) for row in _resolvable(filtered).nonzero()[0].tolist()))
 
 
 def lowest_priority(snapshot: Snapshot) -> float:
     """Of all the pods on nodes."""
-    return snapshot.tracker(_History).lowest_priority()
+    return snapshot.tracker(PotentialVictims).lowest_priority()
 
 
 def displaced(pod: PodInfo, node: str, snapshot: Snapshot) -> list[PodInfo]:
@@ -94,22 +85,20 @@ def loses_nomination(filtered: FilterResult, framework: Framework) -> bool:
 def _awaited(filtered: FilterResult) -> list[PodInfo]:
     """The victims that are still terminating on the pod's nominated node. It may not preempt again until they go."""
     row = filtered.snapshot.rows.get(filtered.pod.pod.status.nominated_node_name)
-    if row is None or row not in _resolvable_rows(filtered):
+    if row is None or not _resolvable(filtered)[row]:
         return []
     return [each for each in _potential_victims(filtered, row) if is_being_preempted(each.pod)]
 
 
-def _resolvable_rows(filtered: FilterResult) -> list[int]:
+def _resolvable(filtered: FilterResult) -> Mask:
     resolvable = filtered.snapshot.alive.copy()
     for _, rejected, may_help, prepared in filtered.rejections:
         resolvable[rejected] &= ~prepared.filter.unresolvable(rejected) if prepared and may_help else False
-    rows: list[int] = np.flatnonzero(resolvable).tolist()
-    return rows
+    return resolvable
 
 
 def _potential_victims(filtered: FilterResult, row: int) -> list[PodInfo]:
-    pods = filtered.snapshot.at(row).by_key.values()
-    return sorted((each for each in pods if each.priority < filtered.pod.priority), key=most_important_first)
+    return potential_victims(filtered.snapshot.at(row), filtered.pod.priority)
 
 
 def is_being_preempted(pod: Pod) -> bool:
@@ -117,22 +106,6 @@ def is_being_preempted(pod: Pod) -> bool:
         (each.type, each.status, each.reason) == ("DisruptionTarget", "True", "PreemptionByScheduler")
         for each in pod.status.conditions
     )
-
-
-def _started(pod: PodInfo) -> float:
-    started = pod.pod.status.start_time
-    return started.timestamp() if started else float("inf")
-
-
-def most_important_first(pod: PodInfo) -> tuple[int, float, str]:
-    return -pod.priority, _started(pod), pod.key
-
-
-def harm(victims: Sequence[PodInfo], budget_violations: int) -> tuple[float, ...]:
-    """Less is better. The most important victim comes first."""
-    # The offset makes every victim add to the sum, even one of negative priority.
-    total = sum(each.priority + 2**31 for each in victims)
-    return budget_violations, victims[0].priority, total, len(victims), -_started(victims[0])
 
 
 def _nomination(filtered: FilterResult, row: int, victims: list[PodInfo], violations: int) -> Nomination:
@@ -186,41 +159,112 @@ def nomination_on(filtered: FilterResult, row: int) -> Nomination | None:
     return _nomination(filtered, row, victims, sum(each.key in protected for each in victims)) if victims else None
 
 
-class _History(Tracker):
-    """Dry runs that still hold, so that a workload's replicas need not each repeat them on every node."""
+class _Candidate(NamedTuple):
+    harm: Harm
+    row: int
+    nomination: Nomination
+
+
+def _least_harmful(filtered: FilterResult, nodes: Mask, enough: int) -> Nomination | None:
+    """Of the candidates up to the one that makes them `enough`, and one of them free of budget violations."""
+    search = _Search(filtered, nodes)
+    by_totals = search.by_totals[:enough]
+    best, harmless_at = search.best_by_totals(by_totals)
+    if harmless_at is None and len(search.by_totals) > enough:
+        by_totals = search.by_totals
+        best, harmless_at = search.best_by_totals(by_totals)
+
+    tried: list[_Candidate] = []
+    last = filtered.snapshot.size if harmless_at is None else harmless_at
+    earlier = np.searchsorted(search.by_totals, search.by_dry_run).tolist()
+    for row, counted in zip(search.by_dry_run.tolist(), earlier, strict=True):
+        if last < row and counted + len(tried) >= enough:
+            break
+        if candidate := search.dry_run(row):
+            tried.append(candidate)
+            last = last if candidate.nomination.budget_violations else min(last, row)
+
+    rows = np.sort(np.concatenate([by_totals, np.array([each.row for each in tried], np.int64)]))
+    if len(rows) > enough and len(considered := by_totals[by_totals <= max(last, rows[enough - 1])]) < len(by_totals):
+        best, _ = search.best_by_totals(considered)
+    candidates = [*tried, best] if best else tried
+    return min(candidates).nomination if candidates else None
+
+
+class _Search:
+    """Sorts the nodes into those where the totals tell the victims, those that need a dry run, and hopeless ones."""
+
+    def __init__(self, filtered: FilterResult, nodes: Mask) -> None:
+        pod, snapshot = filtered.pod, filtered.snapshot
+        self._filtered = filtered
+        self._table = table = snapshot.tracker(PotentialVictims).table(pod.priority)
+        table.refresh(nodes)
+        self._lacking: dict[str, Integers] = {}
+        hopeful, swayed = nodes & (table.count > 0), table.huge.copy()
+        self._unrepeatable = table.in_gang.copy()
+        """Where a dry run depends on more than the node's own pods and their budgets."""
+        question: list[object] = [table, snapshot.epoch]
+        for prepared in filtered.filters:
+            if not self._lacking and (lacking := prepared.filter.lacking()):
+                self._lacking = dict(lacking)
+                hopeful &= table.can_free(lacking) | table.huge
+                question.append(prepared)
+                continue
+            own = prepared.filter.swayed_by_victims(pod.priority)
+            if own is not True and (rejected := prepared.rejected(hopeful > own)) is not None:
+                hopeful &= ~(rejected > own)
+            if np.any(own):
+                swayed |= own
+                if prepared.filter.invalidates is Invalidates.CLUSTER:
+                    self._unrepeatable |= own
+                else:
+                    question.append(prepared)
+        self._unrepeatable[list(filtered.nominated_pods)] = True
+        hopeful |= nodes & table.in_gang  # what stands in the way may be a member on another node
+        self._hopeful = hopeful
+        warned_of = nodes & table.unknown_zones & bool(pod.resources.pod_request)
+        by_dry_run = warned_of | (hopeful & (swayed | self._unrepeatable))
+        short = np.any([each > 0 for each in self._lacking.values()], axis=0)
+        self.by_totals: Integers = ((hopeful & short) > by_dry_run).nonzero()[0]
+        self.by_dry_run: Integers = by_dry_run.nonzero()[0]
+        self._known = snapshot.tracker(_DryRuns).answers(question) if len(self.by_dry_run) else {}
+
+    def best_by_totals(self, rows: Integers) -> tuple[_Candidate | None, int | None]:
+        """The best of these rows, and the first one where no budget is violated."""
+        if not len(rows):
+            return None, None
+        victims = self._table.victims(rows, self._lacking)
+        harms = self._table.harms(rows, victims)
+        best, fewest = int(np.lexsort(harms[::-1])[0]), harms[0].argmin()
+        row, least = rows.item(best), tuple(harms[:, best].tolist())
+        nomination = _nomination(self._filtered, row, list(self._table.pods(row, victims[:, best])), int(least[0]))
+        return _Candidate(least, row, nomination), None if least[0] else rows.item(fewest)
+
+    def dry_run(self, row: int) -> _Candidate | None:
+        if not self._hopeful[row]:
+            self._filtered.snapshot.warn(_UNKNOWN_NUMA_NODES, self._filtered.snapshot.at(row).name)
+            return None
+        revision, repeatable = self._table.revision.item(row), not self._unrepeatable[row]
+        if repeatable and (known := self._known.get(row)) and known[0] == revision:
+            return known[1]
+        found = nomination_on(self._filtered, row)
+        self._table.stale[row] = False  # its pods are back as they were
+        candidate = _Candidate(harm(found.victims, found.budget_violations), row, found) if found else None
+        if repeatable:
+            self._known[row] = revision, candidate
+        return candidate
+
+
+class _DryRuns(Tracker):
+    """The latest dry runs, so that a workload's replicas need not each repeat them on every node."""
 
     def __init__(self, snapshot: Snapshot) -> None:
         super().__init__(snapshot)
-        self._priorities = Counter[int]()
         self._question: object = None
-        self._answers: dict[int, Nomination | None] = {}
+        self._answers: dict[int, tuple[int, _Candidate | None]] = {}
 
-    def on_pod(self, row: int, pod: PodInfo, sign: int) -> None:
-        self._priorities[pod.priority] += sign
-        self._answers.pop(row, None)
-
-    def on_numa_state(self, row: int) -> None:
-        self._answers.pop(row, None)
-
-    def lowest_priority(self) -> float:
-        return min(+self._priorities, default=float("inf"))
-
-    def nominations(self, filtered: FilterResult, rows: list[int]) -> Iterator[Nomination]:
-        budgets = tuple(self.snapshot.cluster.pdbs.values())
-        question = filtered.pod.priority, filtered.filters, budgets, self.snapshot.epoch
-        if question != self._question or not _is_local(filtered):
-            self._question, self._answers = question if _is_local(filtered) else None, {}
-        for row in rows:
-            if row not in self._answers:
-                self._answers[row] = nomination_on(filtered, row)
-            if nomination := self._answers[row]:
-                yield nomination
-
-
-def _is_local(filtered: FilterResult) -> bool:
-    """Whether each node's verdict depends on that node's pods alone."""
-    far_reaching = [
-        prepared.filter for prepared in filtered.filters if prepared.filter.invalidates is Invalidates.CLUSTER
-    ]
-    idle = not any(each.costly or list(each.statuses(ALL_ROWS)) for each in far_reaching)
-    return idle and not filtered.snapshot.nominated and not filtered.snapshot.tracker(GangIndex)
+    def answers(self, question: object) -> dict[int, tuple[int, _Candidate | None]]:
+        """By row, each with the row's revision."""
+        if question != self._question:
+            self._question, self._answers = question, {}
+        return self._answers

@@ -122,6 +122,9 @@ class _Fits(Filter):
         room: Integers = np.min([free[ALL_ROWS] // amount for _, free, amount in self._tests], axis=0)
         return room
 
+    def lacking(self) -> dict[str, Integers]:
+        return {name: amount - np.minimum(self._free[name][ALL_ROWS], amount) for name, amount in self._needs.items()}
+
     def unresolvable(self, rows: Integers) -> Mask:
         too_small = np.zeros(len(rows), bool)
         for name in self._needs.keys() - {PODS}:

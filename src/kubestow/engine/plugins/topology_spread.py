@@ -21,7 +21,7 @@ from kubestow.engine.framework.interface import MAX_SCORE, BuiltIn, Filter, Plug
 from kubestow.engine.plugins.arguments import Arguments
 from kubestow.engine.snapshot import PodInfo, Snapshot, Tracker
 from kubestow.engine.snapshot.node_index import NodeIndex
-from kubestow.engine.snapshot.pod_index import PodCounts, PodIndex, PodQuery
+from kubestow.engine.snapshot.pod_index import PodCounts, PodIndex, PodQuery, with_victims
 
 _SKEWED = "node(s) didn't match pod topology spread constraints"
 _SYSTEM_DEFAULTS = (
@@ -156,6 +156,10 @@ class _Spread:
             return False
         return pod.namespace == self._namespace and satisfies(pod.labels, self._selector)
 
+    def matching(self, pod_index: PodIndex) -> PodCounts:
+        """The pods that match, counted or not."""
+        return pod_index.matching(PodQuery(self._selector, (self._namespace,)))
+
     def by_domain(self) -> Integers:
         counts = self.counts.counts
         return self.attribute.by_domain(counts if self._eligible is None else counts * self._eligible)
@@ -169,13 +173,17 @@ class _Spread:
 
 class _WithinSkew(Filter):
     def __init__(self, spreads: list[_Spread], snapshot: Snapshot) -> None:
-        self._spreads, self._journal = spreads, snapshot.journal
+        self._spreads, self._snapshot = spreads, snapshot
 
     def suppose(self, pod: PodInfo, row: int, sign: int) -> None:
         """In a what-if kube-scheduler adds or subtracts every pod that matches, even one that it never counts."""
         for counts in {spread.counts for spread in self._spreads if spread.matches_uncounted(pod)}:
-            self._journal.record(counts.add, row, -sign)
-            counts.add(row, sign)
+            self._snapshot.journal.record(counts.add, row, -sign, pod.priority)
+            counts.add(row, sign, pod.priority)
+
+    def swayed_by_victims(self, priority: int) -> Mask:
+        pod_index = self._snapshot.tracker(PodIndex)
+        return with_victims((each.matching(pod_index) for each in self._spreads), priority, self._snapshot.size)
 
     def statuses(self, rows: Rows) -> Iterator[Status]:
         for spread in self._spreads:

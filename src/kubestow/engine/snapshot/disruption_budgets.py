@@ -7,6 +7,7 @@ from kubestow.api.kinds import POD_DISRUPTION_BUDGET
 from kubestow.api.pod import Pod
 from kubestow.api.policy import PodDisruptionBudget
 from kubestow.engine.snapshot import PodInfo, Snapshot, Tracker
+from kubestow.engine.snapshot.label_index import ByLabel
 
 
 def allowed(budget: PodDisruptionBudget) -> int:
@@ -31,13 +32,26 @@ class DisruptionBudgets(Tracker):
 
     def __init__(self, snapshot: Snapshot) -> None:
         super().__init__(snapshot)
-        self._keys: defaultdict[str, list[str]] = defaultdict(list)
-        for key, budget in snapshot.cluster.pdbs.items():
-            self._keys[budget.namespace].append(key)
+        self._keys = list(snapshot.cluster.pdbs)
+        self._by_namespace = defaultdict[str, ByLabel[int]](ByLabel)
+        self._selecting: dict[tuple[str, ...], list[str]] = {}
+        for index, budget in enumerate(snapshot.cluster.pdbs.values()):
+            if budget.spec.selector:
+                self._by_namespace[budget.namespace].add(budget.spec.selector.requirements, index)
+
+    def keys_selecting(self, pod: PodInfo) -> list[str]:
+        if pod.namespace not in self._by_namespace:
+            return []
+        labels, budgets = (pod.namespace, *pod.labels, *pod.labels.values()), self.snapshot.cluster.pdbs
+        if labels not in self._selecting:
+            keys = (self._keys[index] for index in sorted(self._by_namespace[pod.namespace].candidates(pod.labels)))
+            self._selecting[labels] = [
+                key for key in keys if (selector := budgets[key].spec.selector) and selector.matches(pod.labels)
+            ]
+        return self._selecting[labels]
 
     def selecting(self, pod: PodInfo) -> list[PodDisruptionBudget]:
-        budgets = (self.snapshot.cluster.pdbs[key] for key in self._keys.get(pod.namespace, ()))
-        return [each for each in budgets if each.spec.selector and each.spec.selector.matches(pod.labels)]
+        return [self.snapshot.cluster.pdbs[key] for key in self.keys_selecting(pod)]
 
     def covering(self, pod: PodInfo) -> list[PodDisruptionBudget]:
         """The PDBs that the pod's loss would count against. One that has counted its eviction already is left out."""
@@ -54,7 +68,7 @@ class DisruptionBudgets(Tracker):
         beyond = set()
         for pod in pods:
             for budget in self.covering(pod) if pod.labels else ():
-                if budget.spec.selector and budget.spec.selector.requirements:
+                if (selector := budget.spec.selector) and (selector.match_labels or selector.match_expressions):
                     spent[budget.key] += 1
                     if spent[budget.key] > allowed(budget):
                         beyond.add(pod.key)

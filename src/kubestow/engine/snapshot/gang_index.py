@@ -34,6 +34,9 @@ class GangIndex(Tracker):
     def __bool__(self) -> bool:
         return bool(self._members)
 
+    def is_member(self, pod: PodInfo) -> bool:
+        return pod.key in self._names
+
     def members(self, name: GangName) -> list[PodInfo]:
         return list(self._members.get(name, {}).values())
 

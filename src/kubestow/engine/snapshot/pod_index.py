@@ -4,23 +4,25 @@ Pods with the same namespace and labels form a label group, and selectors are ma
 directions are kept: the pods that a query selects, and the affinity terms of running pods that select a group.
 """
 
-from collections import defaultdict
-from collections.abc import Iterable, Iterator
+import math
+from collections import defaultdict, deque
+from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Generic, Literal, NamedTuple, TypeVar
+from itertools import chain
+from typing import Literal, NamedTuple
 
 import numpy as np
 
 from kubestow.api.kinds import NAMESPACE
 from kubestow.api.pod import PodAffinityTerm
-from kubestow.api.selectors import Requirements, satisfies
-from kubestow.engine.arrays import Integers
+from kubestow.api.selectors import Requirement, Requirements, satisfies
+from kubestow.engine.arrays import Integers, Mask
 from kubestow.engine.snapshot.infos import PodInfo
+from kubestow.engine.snapshot.label_index import ByLabel, demands
 from kubestow.engine.snapshot.snapshot import Snapshot, Tracker
 
-T = TypeVar("T")
-
 NAMESPACE_NAME = "kubernetes.io/metadata.name"
+_DENSE_ROWS = 1 << 21
 
 
 class PodQuery(NamedTuple):
@@ -62,16 +64,24 @@ def terms_of(pod: PodInfo) -> list[AffinityTerm]:
 
 
 class PodCounts:
-    """A count for each row. It stays sparse until someone reads it, as most never are."""
+    """A count for each row. It is sparse, except for those that were read last."""
 
-    def __init__(self, size: int) -> None:
+    __slots__ = ("_dense", "_recent", "_size", "_sparse", "lowest_priority", "total")
+
+    def __init__(self, size: int, recent: "deque[PodCounts] | None" = None) -> None:
+        """`recent` are the dense ones among those that share a bound on their memory."""
         self._size = size
+        self._recent = recent
         self._sparse: dict[int, int] = {}
         self._dense: Integers | None = None
         self.total = 0
+        self.lowest_priority = math.inf
+        """No pod that is counted has a lower one."""
 
-    def add(self, row: int, count: int) -> None:
+    def add(self, row: int, count: int, priority: float) -> None:
         self.total += count
+        if priority < self.lowest_priority:
+            self.lowest_priority = priority
         if self._dense is None:
             self._sparse[row] = self._sparse.get(row, 0) + count
         else:
@@ -79,11 +89,30 @@ class PodCounts:
 
     @property
     def counts(self) -> Integers:
+        """Do not keep the array: it may stop following the pods."""
         if self._dense is None:
             self._dense = np.zeros(self._size, np.int64)
-            self._dense[list(self._sparse)] = list(self._sparse.values())
-            self._sparse.clear()
+            if self._sparse:
+                self._dense[list(self._sparse)] = list(self._sparse.values())
+                self._sparse.clear()
+            if self._recent is not None:
+                self._recent.append(self)
+                if len(self._recent) > max(1, _DENSE_ROWS // self._size):
+                    self._recent.popleft()._make_sparse()
         return self._dense
+
+    def _make_sparse(self) -> None:
+        rows = (self.counts != 0).nonzero()[0]
+        self._sparse, self._dense = dict(zip(rows.tolist(), self.counts[rows].tolist(), strict=True)), None
+
+
+def with_victims(read: Iterable[PodCounts], priority: int, size: int) -> Mask:
+    """The rows where any of these may count a pod of lower priority."""
+    rows = np.zeros(size, bool)
+    for each in read:
+        if each.lowest_priority < priority:
+            rows |= each.counts != 0
+    return rows
 
 
 @dataclass(slots=True, eq=False)
@@ -91,31 +120,11 @@ class LabelGroup:
     namespace: str
     labels: dict[str, str]
     terminating: bool
+    lowest_priority: float = math.inf
     rows: dict[int, int] = field(default_factory=dict)
     counted_in: list[PodCounts] = field(default_factory=list)
     selected_by: list[tuple[AffinityTerm, PodCounts]] = field(default_factory=list)
     """Other pods' terms, each with the count of the pods that carry it. The list grows as they arrive."""
-
-
-class _ByLabel(Generic[T]):
-    """Files each item under a label that its query demands, so that a pod meets only those that may select it."""
-
-    def __init__(self) -> None:
-        self._filed: defaultdict[tuple[str, str] | None, list[T]] = defaultdict(list)
-
-    def add(self, query: PodQuery, item: T) -> None:
-        for label in _demanded_labels(query) or [None]:
-            self._filed[label].append(item)
-
-    def candidates(self, labels: dict[str, str]) -> Iterator[T]:
-        for label in (None, *labels.items()):
-            yield from self._filed.get(label, ())
-
-
-def _demanded_labels(query: PodQuery) -> set[tuple[str, str]]:
-    """Labels of which every selected pod has one; empty if there are none such."""
-    pod_request = next((each for each in query.labels or () if each.operator == "In"), None)
-    return {(pod_request.key, value) for value in pod_request.values} if pod_request else set()
 
 
 class PodIndex(Tracker):
@@ -127,17 +136,20 @@ class PodIndex(Tracker):
         self._cohorts_by_label: dict[str, defaultdict[str | None, list[LabelGroup]]] = {}
         self._matching: dict[tuple[PodQuery, ...], PodCounts] = {}
         self._carrying: dict[AffinityTerm, PodCounts] = {}
-        self._queries = _ByLabel[tuple[PodQuery, ...]]()
-        self._terms = _ByLabel[AffinityTerm]()
+        self._queries = ByLabel[tuple[PodQuery, ...]]()
+        self._terms = ByLabel[AffinityTerm]()
+        self._recent = deque[PodCounts]()
 
     def on_pod(self, row: int, pod: PodInfo, sign: int) -> None:
         group = self.group(pod)
         group.rows[row] = group.rows.get(row, 0) + sign
+        if pod.priority < group.lowest_priority:
+            group.lowest_priority = pod.priority
         for counts in group.counted_in:
-            counts.add(row, sign)
+            counts.add(row, sign, pod.priority)
         if has_terms(pod):
             for term in terms_of(pod):
-                self._carriers(term).add(row, sign)
+                self._carriers(term).add(row, sign, pod.priority)
 
     def group(self, pod: PodInfo) -> LabelGroup:
         terminating = pod.pod.terminating
@@ -157,12 +169,12 @@ class PodIndex(Tracker):
     def matching(self, *queries: PodQuery) -> PodCounts:
         """The pods that all of the queries select."""
         if queries not in self._matching:
-            counts = self._matching[queries] = PodCounts(self.snapshot.size)
-            self._queries.add(queries[0], queries)
+            counts = self._matching[queries] = PodCounts(self.snapshot.size, self._recent)
+            self._queries.add(queries[0].labels, queries)
             for group in self._selected(queries):
                 group.counted_in.append(counts)
                 for row, count in group.rows.items():
-                    counts.add(row, count)
+                    counts.add(row, count, group.lowest_priority)
         return self._matching[queries]
 
     def selects(self, queries: Iterable[PodQuery], group: LabelGroup) -> bool:
@@ -176,17 +188,21 @@ class PodIndex(Tracker):
 
     def _carriers(self, term: AffinityTerm) -> PodCounts:
         if (counts := self._carrying.get(term)) is None:
-            counts = self._carrying[term] = PodCounts(self.snapshot.size)
-            self._terms.add(term.query, term)
+            counts = self._carrying[term] = PodCounts(self.snapshot.size, self._recent)
+            self._terms.add(term.query.labels, term)
             for group in self._selected((term.query,)):
                 group.selected_by.append((term, counts))
         return counts
 
     def _selected(self, queries: tuple[PodQuery, ...]) -> list[LabelGroup]:
         candidates: Iterable[LabelGroup] = self._groups.values()
-        if labels := _demanded_labels(queries[0]):
-            candidates = [group for key, value in labels for group in self._with_label(key).get(value, ())]
+        if demanded := [self._meeting(each) for each in demands(queries[0].labels)]:
+            candidates = chain.from_iterable(min(demanded, key=lambda lists: sum(map(len, lists))))
         return [group for group in candidates if self.selects(queries, group)]
+
+    def _meeting(self, requirement: Requirement) -> list[list[LabelGroup]]:
+        by_value = self._with_label(requirement.key)
+        return [by_value[value] for value in dict.fromkeys(requirement.values) if value in by_value]
 
     def _with_label(self, key: str) -> dict[str | None, list[LabelGroup]]:
         if key not in self._cohorts_by_label:

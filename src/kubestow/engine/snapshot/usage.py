@@ -9,7 +9,7 @@ from kubestow.engine.arrays import Integers
 from kubestow.engine.snapshot.infos import NodeInfo, PodInfo
 from kubestow.engine.snapshot.snapshot import Snapshot, Tracker
 
-_HUGE = 1 << 44
+HUGE = 1 << 44
 
 
 class Usage(Tracker):
@@ -37,10 +37,10 @@ class Usage(Tracker):
         free, scored = self.free, pod.resources.scored_usage
         free[PODS][row] -= sign
         for name, amount in pod.resources.requests.items():
-            free[name][row] -= sign * amount if amount < _HUGE else self._capped(("free", name, row), sign * amount)
+            free[name][row] -= sign * amount if amount < HUGE else self._capped(("free", name, row), sign * amount)
         for name in (CPU, MEMORY):
             amount = scored.get(name, 0)
-            change = sign * amount if amount < _HUGE else self._capped(("scored", name, row), sign * amount)
+            change = sign * amount if amount < HUGE else self._capped(("scored", name, row), sign * amount)
             self.free_for_scoring[name][row] -= change
 
     def _capped(self, cell: tuple[str, str, int], change: int) -> int:

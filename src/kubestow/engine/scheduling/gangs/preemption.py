@@ -5,12 +5,13 @@ from typing import NamedTuple
 
 from kubestow.api.gangs.declarations import VOLCANO_SCHEDULER
 from kubestow.engine.arrays import Mask
-from kubestow.engine.plugins.preemption import DefaultPreemption, harm, lowest_priority, most_important_first
+from kubestow.engine.plugins.preemption import DefaultPreemption, lowest_priority
 from kubestow.engine.scheduling.gangs.evictions import Eviction, EvictionSearch
 from kubestow.engine.scheduling.gangs.search import GangSearch
 from kubestow.engine.snapshot import PodInfo
 from kubestow.engine.snapshot.disruption_budgets import DisruptionBudgets
 from kubestow.engine.snapshot.gang_index import GangIndex
+from kubestow.engine.snapshot.victims import harm, most_important_first
 
 _ENOUGH_CANDIDATES = 8
 
