@@ -68,3 +68,107 @@ def _rules(app, r):
             objects.spread(app, ZONE, "ScheduleAnyway"),
         ]
     )
+
+
+def crowded_cluster(seed):
+    """Full nodes, budgets and pods of many priorities, so that most pending pods preempt."""
+    r = random.Random(seed)
+    found = [objects.budget(f"a{n}", r.randrange(3)) for n in range(6) if r.random() < 0.7]
+    nodes, with_gang = [f"n{index}" for index in range(12)], r.random() < 0.3
+    found.append(_object("scheduling.x-k8s.io/v1alpha1", "PodGroup", "g", spec={"minMember": 2}))
+    for index, name in enumerate(nodes):
+        found.append(objects.node(name, labels={ZONE: f"z{index % 3}"}, memory="12Gi", gpus=2))
+        if r.random() < 0.15:
+            found.append(objects.topology(name, [(r.randrange(3), 1), (0, 1)], cpus=4, gpus=1))
+        for number in range(r.randint(3, 5)):
+            app, size = f"a{r.randrange(6)}", (r.choice(["1", "1500m", "2"]), r.choice(["1Gi", "3Gi"]))
+            rules = r.choice([{}, {}, {}, objects.apart(f"a{r.randrange(9)}")])
+            pod = objects.pod(f"{name}-{number}", *size, on=name, app=app, priority=r.choice([-1, 0, 0, 5]), **rules)
+            pod["status"] |= {"startTime": objects.ago(hours=r.randrange(3))}
+            if with_gang and r.random() < 0.1:
+                pod["metadata"]["labels"]["scheduling.x-k8s.io/pod-group"] = "g"
+            elif r.random() < 0.05:
+                pod["metadata"]["deletionTimestamp"] = objects.ago(seconds=1)
+            found.append(_with_port(pod) if r.random() < 0.05 else pod)
+    for app in r.sample([f"a{n}" for n in range(9)], 5):
+        size = r.choice(["1", "2500m", "3", "5"]), r.choice(["1Gi", "6Gi"]), r.choice([0, 0, 1])
+        rules, port = _rules(app, r) | {"priority": r.choice([1, 3, 9]), "volumes": []}, r.random() < 0.15
+        for pod in objects.pods(app, r.randint(1, 5), *size, **rules):
+            if r.random() < 0.08:
+                pod["status"] = {"phase": "Pending", "nominatedNodeName": r.choice(nodes)}
+            found.append(_with_port(pod) if port else pod)
+    return found
+
+
+def _with_port(pod):
+    pod["spec"]["containers"][0]["ports"] = [{"containerPort": 80, "hostPort": 80}]
+    return pod
+
+
+def _object(api_version, kind, name, **body):
+    return {"apiVersion": api_version, "kind": kind, "metadata": {"name": name}} | body
+
+
+def device_cluster(seed):
+    """Devices with a UUID each, and claims that come to read more and more of their attributes."""
+    r = random.Random(seed)
+    found = [_object(DRA, "DeviceClass", "gpu")]
+
+    def devices(node, count):
+        for index in range(count):
+            parent = f"{r.choice([node, node, 'n0'])}-{r.randrange(2)}"
+            strings = {"uuid": f"{node}-{index}", "model": r.choice("aab"), r.choice(["parent", "d/parent"]): parent}
+            attributes = {name: {"string": value} for name, value in strings.items()}
+            yield {"name": f"d{index}", "attributes": attributes | {"index": {"int": index}}}
+
+    for name in [f"n{index}" for index in range(8)]:
+        spec = {"driver": "d", "nodeName": name, "pool": {"name": name}, "devices": list(devices(name, 4))}
+        found += objects.node(name), _object(DRA, "ResourceSlice", name, spec=spec)
+    if r.random() < 0.3:
+        spec = {"driver": "d", "allNodes": True, "pool": {"name": "shared"}, "devices": list(devices("n1", 3))}
+        found.append(_object(DRA, "ResourceSlice", "shared", spec=spec))
+    expressions = [
+        *["true"] * 4,
+        'device.attributes["d"].model == "a"',
+        'device.attributes["d"].index > 1',
+        'device.attributes["d"].uuid.startsWith("n3")',
+        'device.attributes["d"].parent.endsWith("1")',
+        'cel.bind(all, device.attributes["d"], all.model == "b")',
+    ]
+    constraints = [[], [], [{"matchAttribute": "d/parent"}], [{"matchAttribute": "d/model"}]]
+    for app in ("a", "b", "c", "d"):
+        selectors = [{"cel": {"expression": r.choice(expressions)}}]
+        request = {"name": "r", "exactly": {"deviceClassName": "gpu", "count": r.randint(1, 3), "selectors": selectors}}
+        claim = {"devices": {"requests": [request], "constraints": r.choice(constraints)}}
+        found.append(_object(DRA, "ResourceClaimTemplate", app, spec={"spec": claim}))
+        found += objects.pods(app, r.randint(2, 5), resourceClaims=[{"name": "c", "resourceClaimTemplateName": app}])
+    return found
+
+
+def volume_cluster(seed):
+    """Static volumes that reach a node, a zone or all nodes, and pods with several claims."""
+    r = random.Random(seed)
+    found = [objects.node(f"n{index}", labels={ZONE: f"z{index % 2}"}, cpu=3) for index in range(5)]
+    for name, mode in {"late": "WaitForFirstConsumer", "now": "Immediate"}.items():
+        body = {"provisioner": "kubernetes.io/no-provisioner", "volumeBindingMode": mode}
+        found.append(_object("storage.k8s.io/v1", "StorageClass", name, **body))
+
+    def storage():
+        return {"storageClassName": r.choice(["late"] * 5 + ["now"]), "accessModes": [r.choice(modes)]}
+
+    modes = ["ReadWriteOnce"] * 5 + ["ReadWriteMany"]
+    for index in range(30):
+        spec = storage() | {"capacity": {"storage": f"{r.randint(1, 4)}Gi"}}
+        key, value = r.choice([(HOST, f"n{r.randrange(5)}"), (ZONE, f"z{r.randrange(2)}")])
+        term = {"matchExpressions": [{"key": key, "operator": "In", "values": [value]}]}
+        spec |= {"nodeAffinity": {"required": {"nodeSelectorTerms": [term]}}} if r.random() < 0.9 else {}
+        spec |= {"claimRef": {"namespace": "default", "name": f"p{r.randrange(12)}-0"}} if r.random() < 0.15 else {}
+        found.append(_object("v1", "PersistentVolume", f"v{index}", spec=spec, status={"phase": "Available"}))
+    for index in range(12):
+        names = [f"p{index}-{number}" for number in range(r.randint(1, 3))]
+        for name in names:
+            spec = storage() | {"resources": {"requests": {"storage": f"{r.randint(1, 3)}Gi"}}}
+            found.append(_object("v1", "PersistentVolumeClaim", name, spec=spec))
+        volumes = [{"name": name, "persistentVolumeClaim": {"claimName": name}} for name in names]
+        found.append(objects.pod(f"p{index}", volumes=volumes))
+    return found

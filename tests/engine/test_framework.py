@@ -1,6 +1,4 @@
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from kubestow import Handle, Invalidates, NodePlugin, Placer, Planner, Plugin, PodInfo, Unschedulable, from_objects
 from kubestow.api.meta import convert
@@ -9,7 +7,6 @@ from kubestow.engine.framework.interface import Nomination
 from kubestow.engine.scheduling.explain import explain
 from kubestow.testing import make_handle, make_node, make_node_info, make_pod
 from tests import objects
-from tests.engine.mixes import mixed_cluster
 
 
 class Racks(NodePlugin):
@@ -146,18 +143,6 @@ def test_a_pod_that_names_its_node_meets_only_the_kubelet():
     deployment = {"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": "x"}, "spec": spec}
     plan = objects.planner(cordoned, objects.node("other"), deployment).plan()
     assert [each.node for each in plan.placements] == ["n", None]
-
-
-@settings(max_examples=25)
-@given(st.integers(0, 10_000))
-def test_cached_answers_equal_uncached_ones(seed):
-    cluster = from_objects(mixed_cluster(seed, nodes=24, pods=120))
-
-    def outcome(handle):
-        placements = Planner(cluster, handle).plan().placements
-        return [(each.node, each.numa, each.devices, each.victims, each.message) for each in placements]
-
-    assert outcome(Handle()) == outcome(Handle(cached=False))
 
 
 def test_a_device_that_the_exporter_could_not_locate_leaves_the_node_unverified():

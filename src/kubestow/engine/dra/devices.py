@@ -7,6 +7,7 @@ from typing import NamedTuple
 from kubestow.api.dra import Device, DeviceTaint, DeviceTaintRule, ResourceSlice
 from kubestow.api.meta import signature
 from kubestow.engine.dra.allocated import UNUSED, Use
+from kubestow.engine.dra.attributes import Aliases, AttributesRead
 from kubestow.engine.dra.cel.errors import SelectorError
 from kubestow.engine.dra.pools import DeviceId, Pool, PoolId
 from kubestow.engine.dra.selectors import selects
@@ -40,7 +41,7 @@ class PoolRules(NamedTuple):
 
 @dataclass(eq=False, slots=True)
 class DeviceType:
-    """Devices that differ only in their names. Interned, so it compares by identity."""
+    """Devices that differ in nothing that is read. Interned, so it compares by identity."""
 
     driver: str
     device: Device
@@ -82,14 +83,20 @@ class DeviceLocation(NamedTuple):
 class DeviceInterner:
     """Returns the same object for equal device types, and for equal device states."""
 
-    def __init__(self, snapshot: Snapshot, rules: PoolRules) -> None:
+    def __init__(self, snapshot: Snapshot, rules: PoolRules, read: AttributesRead) -> None:
         self._snapshot = snapshot
+        self._read = read
         self._taint_rules = snapshot.cluster.device_taint_rules if rules.taint_rules else {}
         self._device_types: dict[tuple[str, bytes, bool, bool], DeviceType] = {}
         self._device_states: dict[tuple[DeviceType, Use], DeviceState] = {}
 
-    def device_type(self, entry: DeviceLocation, reachable: bool, offered: bool) -> DeviceType:
-        device = entry.device.replace(name="", node_name="", node_selector=None, all_nodes=False)
+    def aliases(self) -> Aliases | None:
+        """For one node's devices. None if constraints may also compare them with network-attached ones."""
+        return None if self._snapshot.shared_slices else {}
+
+    def device_type(self, entry: DeviceLocation, reachable: bool, offered: bool, aliases: Aliases | None) -> DeviceType:
+        attributes = self._read.of(entry.device.attributes, aliases)
+        device = entry.device.replace(name="", attributes=attributes, node_name="", node_selector=None, all_nodes=False)
         if rules := self._taint_rules:
             device = device.replace(taints=(*device.taints, *self._taints(rules.values(), entry)))
         key = entry.id[0], signature(device), reachable, offered
@@ -138,7 +145,7 @@ class DeviceSet:
         """What is wrong with each invalid pool."""
         self.entries: list[DeviceLocation] = []
         self.device_types: list[DeviceType] = []
-        layout = []
+        layout, aliases = [], interner.aliases()
         for pool in self.pools:
             usable = not rules.validates or (pool.complete and (pool.driver, pool.name) not in self.invalid)
             shapes = []
@@ -152,7 +159,7 @@ class DeviceSet:
                         entry := DeviceLocation((pool.driver, pool.name, device.name), device, each, pool)
                     )
                     self.device_types.append(
-                        interner.device_type(entry, offered and entry.id not in unreachable, offered)
+                        interner.device_type(entry, offered and entry.id not in unreachable, offered, aliases)
                     )
                 shapes.append((len(devices), each.spec.shared_counters))
             layout.append((shapes, pool.complete, (pool.driver, pool.name) in self.invalid))

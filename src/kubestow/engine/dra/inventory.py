@@ -11,8 +11,10 @@ from kubestow.api.dra import ResourceClaim, ResourceSlice
 from kubestow.api.kinds import DEVICE_CLASS, DEVICE_TAINT_RULE, RESOURCE_SLICE
 from kubestow.engine.arrays import Integers
 from kubestow.engine.dra.allocated import AllocatedState, held_by
+from kubestow.engine.dra.attributes import AttributesRead
 from kubestow.engine.dra.devices import DeviceInterner, DeviceSet, DeviceState, NodeDevices, PoolRules
 from kubestow.engine.dra.pools import DeviceId, Pool, PoolId, gather, pool_id
+from kubestow.engine.dra.requests import alternatives
 from kubestow.engine.dra.selectors import reaches
 from kubestow.engine.snapshot import NodeInfo, Snapshot, Tracker
 from kubestow.engine.snapshot.claims import are_allocated
@@ -47,7 +49,8 @@ class Inventory(Tracker):
         """State numbers."""
         self.verdicts: dict[Any, Any] = {}
         """For callers' caches that are keyed by state number. Cleared on renumbering."""
-        self._interner = DeviceInterner(snapshot, self.rules)
+        self._read = AttributesRead()
+        self._interner = DeviceInterner(snapshot, self.rules, self._read)
         self._numbers = np.zeros(snapshot.size, np.int64)
         self._number_of: dict[object, int] = {}
         self._device_sets: dict[int, _NodeSets] = {}
@@ -79,6 +82,20 @@ class Inventory(Tracker):
     def on_claim(self, claim: ResourceClaim, sign: int) -> None:
         for held in held_by(claim):
             self._changed.update(self._listing.get((held.driver, held.pool), ()))
+
+    def prepare_for(self, claims: Iterable[ResourceClaim]) -> None:
+        """Tell devices apart by what these claims read, before their requests meet any. It may renumber the states."""
+        classes, specs = self.snapshot.cluster.device_classes, [claim.spec.devices for claim in claims]
+        asked = [each for spec in specs for request in spec.requests for _, each in alternatives(request)]
+        used = filter(None, (classes.get(each.device_class_name) for each in asked))
+        selectors = [selector for each in (*asked, *(each.spec for each in used)) for selector in each.selectors]
+        compared = [each.match_attribute or each.distinct_attribute for spec in specs for each in spec.constraints]
+        if self._read.add(selectors, compared) and self._device_sets:
+            self._arrived.update(self._device_sets)
+            self._device_sets, self._common = {}, {}
+            self._listing.clear()
+            self._changed.clear()
+            self._renumber()
 
     def numbers(self) -> Integers:
         """The number of each row's state."""
@@ -132,9 +149,7 @@ class Inventory(Tracker):
             rows |= device_set.rows
         self._changed.clear()
         if len(self.states) > 4 * len(self._numbers) + _SPARE_STATES:
-            self.states, self._number_of, self._interner = [()], {}, DeviceInterner(self.snapshot, self.rules)
-            self.verdicts.clear()
-            self.with_invalid_pools.clear()
+            self._renumber()
             rows = set(self._device_sets)
         for row in rows:
             own, common, order = self._device_sets[row]
@@ -145,6 +160,12 @@ class Inventory(Tracker):
                     self.with_invalid_pools.add(number)
                 self.states.append(None if invalid and not self.rules.validates else self._device_states(row))
             self._numbers[row] = number
+
+    def _renumber(self) -> None:
+        self.states, self._number_of = [()], {}
+        self._interner = DeviceInterner(self.snapshot, self.rules, self._read)
+        self.verdicts.clear()
+        self.with_invalid_pools.clear()
 
     def _rows_of_changed_pools(self) -> set[int]:
         """A slice that comes or goes with its node changes the pool for the other nodes that see it."""

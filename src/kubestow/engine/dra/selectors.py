@@ -17,6 +17,11 @@ def selects(expression: str, driver: str, device: Device) -> bool:
     return _selector(expression)(driver, device)
 
 
+def names_read_by(expression: str) -> set[str] | None:
+    """The attributes and capacities that it can see, without domains. None if that may be any."""
+    return _selector(expression).names
+
+
 def reaches(listed: Device | ResourceSliceSpec, node: Node) -> bool:
     if listed.node_name:
         return listed.node_name == node.name
@@ -28,12 +33,13 @@ class _Selector:
         from kubestow.engine.dra.cel.program import CompiledSelector  # slow to import, and rarely needed
 
         self._program = CompiledSelector(expression)
+        self.names = self._program.names
         self._verdicts: dict[bytes, bool | SelectorError] = {}
 
     def __call__(self, driver: str, device: Device) -> bool:
         attributes, capacity = device.attributes, device.capacity
         # Real devices have serial numbers, and would all differ if those were not left out.
-        if (names := self._program.names) is not None:
+        if (names := self.names) is not None:
             attributes = {name: each for name, each in attributes.items() if name.rpartition("/")[2] in names}
             capacity = {name: each for name, each in capacity.items() if name.rpartition("/")[2] in names}
         key = signature((driver, attributes, capacity, device.allow_multiple_allocations))

@@ -3,7 +3,7 @@
 Upstream: pkg/scheduler/framework/plugins/dynamicresources.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from itertools import compress
 from typing import TypeVar
@@ -19,7 +19,12 @@ from kubestow.engine.arrays import Integers, Mask
 from kubestow.engine.dra.allocator import Allocator
 from kubestow.engine.dra.binding_conditions import failed_conditions
 from kubestow.engine.dra.doubts import Doubts
-from kubestow.engine.dra.extended_resources import ExtendedResources, extended_resource_claim, requested_classes
+from kubestow.engine.dra.extended_resources import (
+    ExtendedResources,
+    extended_resource_claim,
+    requested_classes,
+    served_resources,
+)
 from kubestow.engine.dra.inventory import Inventory, inventory_of
 from kubestow.engine.dra.requests import BINDING_GATES, RequestContext, alternatives, resolve
 from kubestow.engine.dra.search import AllocationError, DeviceOrder, Pick, listed_order
@@ -134,8 +139,15 @@ class DynamicResources(BuiltIn):
             for claim in devices.allocated_on(snapshot.rows[node], self._order(snapshot)):
                 snapshot.set_claim(claim)
 
-    def inventory(self, snapshot: Snapshot) -> Inventory:
-        return inventory_of(snapshot, self.settings.gates)
+    def inventory(self, snapshot: Snapshot, pods: Iterable[PodInfo] = ()) -> Inventory:
+        """It tells devices apart by all that these pods' claims read."""
+        gates = self.settings.gates
+        inventory = inventory_of(snapshot, gates)
+        for pod in pods:
+            classes = requested_classes(pod, served_resources(snapshot, gates))
+            made = [extended_resource_claim(pod.pod, classes, gates)] if classes else []
+            inventory.prepare_for([*pod.claims, *made])
+        return inventory
 
     def picker(self, pod: PodInfo, snapshot: Snapshot) -> Callable[[int], list[Pick]] | None:
         """The devices that `reserve` would take on a row's node. Equal for pods whose claims differ only by name."""
@@ -225,6 +237,7 @@ class DynamicResources(BuiltIn):
             context = self._context(inventory.snapshot)
             _check_requests(pending, context)
             _note_skipped(inventory.snapshot, context)
+            inventory.prepare_for(pending.values())
             return Allocator(resolve(list(pending.values()), context), inventory, context.gates)
 
         return _remembered(inventory, (self, signature([(name, claim.spec) for name, claim in pending.items()])), make)

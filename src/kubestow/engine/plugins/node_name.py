@@ -5,6 +5,7 @@ Upstream: pkg/scheduler/framework/plugins/nodename.
 
 from kubestow.engine.framework.interface import BuiltIn, Filter
 from kubestow.engine.plugins.fixed import Fixed
+from kubestow.engine.plugins.volumes.static import StaticVolumes
 from kubestow.engine.plugins.volumes.supply import VolumeSupply
 from kubestow.engine.snapshot import PodInfo, Snapshot
 from kubestow.engine.snapshot.claims import are_allocated
@@ -41,6 +42,6 @@ def _has_volumes(pod: PodInfo, row: int, snapshot: Snapshot) -> bool:
         if not claim:
             return False
         supply, volume = snapshot.tracker(VolumeSupply), snapshot.cluster.volumes.get(claim.spec.volume_name)
-        if row not in supply.reach(volume) if volume else supply.waits_for_consumer(claim):
+        if row not in snapshot.tracker(StaticVolumes).reach(volume) if volume else supply.waits_for_consumer(claim):
             return False
     return True

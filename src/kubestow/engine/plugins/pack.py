@@ -55,7 +55,7 @@ class Pack(Plugin):
         sample = snapshot.tracker(WorkloadMix).sample()
         if not (self._cached and self._model and self._model.is_current(snapshot, sample)):
             classes = snapshot.cluster.device_classes
-            inventory = self.devices.inventory(snapshot) if classes else None
+            inventory = self.devices.inventory(snapshot, (pod for pod, _ in sample)) if classes else None
             # A pod's claims get their warnings when that pod is placed.
             context = RequestContext(classes, self._gates, lambda message, subject: None)
             self._model, self._costs = CostModel(snapshot, sample, inventory, context), {}

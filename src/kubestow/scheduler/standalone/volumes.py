@@ -9,7 +9,7 @@ from kubestow.api.pod import Pod
 from kubestow.api.storage import PersistentVolume, PersistentVolumeClaim
 from kubestow.engine.framework.interface import Unschedulable
 from kubestow.engine.plugins.volumes.binding import SELECTED_NODE, is_bound
-from kubestow.engine.plugins.volumes.supply import is_reserved_for
+from kubestow.engine.plugins.volumes.static import is_reserved_for
 from kubestow.scheduler.live_cluster import LiveCluster
 
 BIND_SECONDS = 600

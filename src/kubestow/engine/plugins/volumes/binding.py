@@ -4,12 +4,13 @@ Upstream: pkg/scheduler/framework/plugins/volumebinding.
 """
 
 from collections.abc import Iterator
+from itertools import chain
 from typing import Annotated
 
 import numpy as np
 from msgspec import Meta
 
-from kubestow.api.storage import ClaimReference, PersistentVolume, PersistentVolumeClaim, Phase
+from kubestow.api.storage import PersistentVolume, PersistentVolumeClaim, Phase
 from kubestow.engine.arrays import Integers, Mask, Rows
 from kubestow.engine.framework.interface import (
     BuiltIn,
@@ -25,7 +26,8 @@ from kubestow.engine.plugins.arguments import Arguments
 from kubestow.engine.plugins.shape import ShapePoint, tabulate
 from kubestow.engine.plugins.volumes.capacity_score import CapacityScorer, StorageUse
 from kubestow.engine.plugins.volumes.restrictions import missing_claim
-from kubestow.engine.plugins.volumes.supply import VolumeSupply, capacity_of, is_reserved_for, size_of
+from kubestow.engine.plugins.volumes.static import NO_VOLUME, StaticVolumes, size_of
+from kubestow.engine.plugins.volumes.supply import VolumeSupply
 from kubestow.engine.snapshot import PodInfo, Snapshot
 from kubestow.engine.snapshot.claims import is_owned_by
 from kubestow.engine.snapshot.volumes import claims_of, class_name
@@ -83,16 +85,14 @@ class VolumeBinding(BuiltIn):
     def reserve(self, pod: PodInfo, node: str, snapshot: Snapshot) -> None:
         if not pod.spec.volumes or not (claims := _usable_claims(pod, snapshot)):
             return
-        put, cluster = snapshot.journal.put, snapshot.cluster
         for claim, volume in _Bindings(claims, snapshot).on(snapshot.rows[node]):
             if volume:
-                reference = ClaimReference(claim.namespace, claim.name, claim.metadata.uid)
-                put(cluster.volumes, volume.key, volume.replace(spec=volume.spec.replace(claim_ref=reference)))
+                snapshot.tracker(StaticVolumes).bind(volume, claim)
                 claim = claim.replace(spec=claim.spec.replace(volume_name=volume.name), status=Phase("Bound"))
             else:
                 annotations = claim.metadata.annotations | {SELECTED_NODE: node}
                 claim = claim.replace(metadata=claim.metadata.replace(annotations=annotations))
-            put(cluster.volume_claims, claim.key, claim)
+            snapshot.journal.put(snapshot.cluster.volume_claims, claim.key, claim)
 
 
 def _usable_claims(pod: PodInfo, snapshot: Snapshot) -> list[PersistentVolumeClaim]:
@@ -132,9 +132,10 @@ class _Bindings(Filter):
     def __init__(self, claims: list[PersistentVolumeClaim], snapshot: Snapshot) -> None:
         self._snapshot = snapshot
         self._supply = snapshot.tracker(VolumeSupply)
+        self._static = snapshot.tracker(StaticVolumes)
         self._faults: list[tuple[str, str, Mask]] = []
-        self._choices: list[tuple[PersistentVolumeClaim, list[PersistentVolume], Integers]] = []
-        """For each claim to be bound: the candidates, and for each node the index of one, or -1 to provision."""
+        self._choices: list[tuple[PersistentVolumeClaim, Integers]] = []
+        """For each claim to be bound: each node's static volume, or none if one is to be made."""
         self._to_provision: list[tuple[PersistentVolumeClaim, Mask]] = []
         waiting = []
         unhurt = snapshot.alive.copy()
@@ -168,16 +169,16 @@ class _Bindings(Filter):
 
     def on(self, row: int) -> Iterator[tuple[PersistentVolumeClaim, PersistentVolume | None]]:
         """What binding the pod here binds; None for a volume that is to be made."""
-        for claim, volumes, chosen in self._choices:
-            yield claim, volumes[chosen[row]] if chosen[row] >= 0 else None
+        for claim, chosen in self._choices:
+            yield claim, self._static[chosen[row]] if chosen[row] >= 0 else None
 
     def storage_use(self) -> tuple[StorageUse, StorageUse]:
         """What the claims that wait for the pod take of static volumes, and of the capacity that drivers report."""
         snapshot, supply = self._snapshot, self._supply
         static, provisioned = StorageUse(snapshot.size), StorageUse(snapshot.size)
-        for claim, volumes, chosen in self._choices:
-            if volumes and supply.waits_for_consumer(claim):
-                sizes = np.array([capacity_of(each) for each in volumes], float)[chosen]
+        for claim, chosen in self._choices:
+            if chosen.max(initial=NO_VOLUME) >= 0 and supply.waits_for_consumer(claim):
+                sizes = self._static.capacities[chosen]
                 static.add(class_name(claim, snapshot.cluster), chosen >= 0, size_of(claim), sizes, shared=False)
         for claim, nodes in self._to_provision:
             if (capacity := supply.reported_capacity(claim)) is not None:
@@ -192,15 +193,16 @@ class _Bindings(Filter):
     def _check_bound(self, claim: PersistentVolumeClaim, volume: PersistentVolume | None, unhurt: Mask) -> None:
         rejected = np.ones(self._snapshot.size, bool)
         if volume:
-            rejected[self._supply.reach(volume)] = False
+            rejected[self._static.reach(volume)] = False
         self._fault(_OUT_OF_REACH if volume else _VOLUME_GONE, claim, rejected, unhurt)
 
     def _bind_at_once(self, claim: PersistentVolumeClaim, unhurt: Mask) -> bool:
         """Do what the volume controller will do for a new claim, before the scheduler sees its pod."""
-        taken = {volumes[0].name for _, volumes, _ in self._choices}
-        if volumes := [each for each in self._supply.candidates(claim) if each.name not in taken]:
-            self._choices.append((claim, volumes, np.zeros(self._snapshot.size, np.int64)))
-            self._check_bound(claim, volumes[0], unhurt)
+        taken = {chosen[0] for _, chosen in self._choices}
+        candidates = chain(self._static.reserved(claim), self._static.free(claim))
+        if (first := next((each for each in candidates if each not in taken), None)) is not None:
+            self._choices.append((claim, np.full(max(self._snapshot.size, 1), first)))
+            self._check_bound(claim, self._static[first], unhurt)
             return True
         if not self._snapshot.cluster.storage_classes and claim.spec.storage_class_name != "":
             self._snapshot.warn("the input has no StorageClasses, so these claims are taken to fit any node", claim.key)
@@ -227,16 +229,8 @@ class _Bindings(Filter):
             self._fault(_NO_STORAGE, claim, unmatched & ~supply.has_room(claim), unhurt)
 
     def _match(self, claim: PersistentVolumeClaim) -> Integers:
-        volumes = self._supply.candidates(claim)
-        if volumes and is_reserved_for(volumes[0], claim):
-            volumes = volumes[:1]
-        rivals = [({each.name: index for index, each in enumerate(known)}, taken) for _, known, taken in self._choices]
-        chosen = np.full(self._snapshot.size, -1)
-        for index, volume in reversed(list(enumerate(volumes))):
-            rows = self._supply.reach(volume)
-            for indexes, taken in rivals:
-                if volume.name in indexes:
-                    rows = rows[taken[rows] != indexes[volume.name]]
-            chosen[rows] = index
-        self._choices.append((claim, volumes, chosen))
+        reserved = self._static.reserved(claim)
+        volumes = np.array(reserved[:1]) if reserved else self._static.free(claim)
+        chosen = self._static.first_by_node(volumes, [taken for _, taken in self._choices])
+        self._choices.append((claim, chosen))
         return chosen

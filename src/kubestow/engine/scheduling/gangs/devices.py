@@ -24,7 +24,7 @@ class DeviceRoom:
 
     def limit(self, room: Integers) -> Integers:
         """The room that is left once the devices are counted."""
-        inventory, rows = self._plugin.inventory(self._snapshot), room.nonzero()[0]
+        inventory, rows = self._plugin.inventory(self._snapshot, self._pods[:1]), room.nonzero()[0]
         numbers, first, inverse = np.unique(inventory.numbers()[rows], return_index=True, return_inverse=True)
         if self._states is not (states := inventory.states):
             self._states, self._counts = states, {}

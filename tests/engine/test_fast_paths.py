@@ -1,0 +1,73 @@
+"""Every cache and shortcut against a run without them."""
+
+from functools import partial
+from unittest.mock import patch
+
+import pytest
+from hypothesis import Phase, given, settings
+from hypothesis import strategies as st
+
+from kubestow import Handle, Placer, Planner, from_objects
+from kubestow.api.meta import convert
+from kubestow.api.scheduler_config import SchedulerConfig
+from kubestow.engine.snapshot import Snapshot, pod_index
+from tests.engine import mixes
+from tests.engine.plain import plain_engine
+from tests.lab import size
+
+SEEDS = st.integers(0, 100_000)
+seeded = partial(settings, phases=[Phase.generate])  # a smaller seed gives no smaller cluster
+
+
+def assert_same(outcome, **options):
+    with patch.object(pod_index, "_DENSE_ROWS", 100):  # so that counts turn sparse again in a small cluster
+        fast = outcome(Handle(**options))
+    with plain_engine():
+        assert fast == outcome(Handle(cached=False, **options))
+
+
+def assert_same_plan(objects, **options):
+    def outcome(handle):
+        plan = Planner(from_objects(objects), handle).plan()
+        told = [(p.node, p.numa, p.devices, p.victims, p.message, p.certainty) for p in plan.placements]
+        return told, plan.warnings
+
+    assert_same(outcome, **options)
+
+
+@seeded(max_examples=size(20, 200))
+@given(SEEDS)
+def test_pods_that_reach_every_plugin(seed):
+    assert_same_plan(mixes.mixed_cluster(seed, nodes=24, pods=120))
+
+
+@seeded(max_examples=size(30, 400))
+@given(SEEDS, st.sampled_from([1, 2, 4, 100]))
+def test_preemption(seed, candidates):
+    arguments = {"name": "DefaultPreemption", "args": {"minCandidateNodesAbsolute": candidates}}
+    config = convert({"profiles": [{"pluginConfig": [arguments]}]}, SchedulerConfig)
+    assert_same_plan(mixes.crowded_cluster(seed), config=config)
+
+
+@seeded(max_examples=size(25, 300))
+@given(SEEDS, st.sampled_from(["default", "pack"]))
+def test_devices_that_differ_in_attributes(seed, strategy):
+    assert_same_plan(mixes.device_cluster(seed), strategy=strategy)
+
+
+@pytest.mark.parametrize("make", [mixes.volume_cluster, mixes.crowded_cluster])
+@seeded(max_examples=size(15, 200))
+@given(SEEDS)
+def test_volumes_and_budgets_come_back_with_a_revert(make, seed):
+    cluster = from_objects(make(seed))
+
+    def outcome(handle):
+        snapshot, told = Snapshot(cluster), []
+        with handle.using(snapshot):
+            for pods in list(cluster.pending.values())[::-2], cluster.pending.values():
+                with snapshot.trial():
+                    told += [(each.node, each.victims, each.message) for each in Placer(handle).place_all(pods)]
+                    told += snapshot.cluster.volumes.values()
+        return told
+
+    assert_same(outcome, gates={"StorageCapacityScoring": True})
