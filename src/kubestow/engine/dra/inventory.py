@@ -88,7 +88,8 @@ class Inventory(Tracker):
         classes, specs = self.snapshot.cluster.device_classes, [claim.spec.devices for claim in claims]
         asked = [each for spec in specs for request in spec.requests for _, each in alternatives(request)]
         used = filter(None, (classes.get(each.device_class_name) for each in asked))
-        selectors = [selector for each in (*asked, *(each.spec for each in used)) for selector in each.selectors]
+        selectors = [selector for each in asked for selector in each.selectors]
+        selectors += [selector for each in used for selector in each.spec.selectors]
         compared = [each.match_attribute or each.distinct_attribute for spec in specs for each in spec.constraints]
         if self._read.add(selectors, compared) and self._device_sets:
             self._arrived.update(self._device_sets)

@@ -98,9 +98,8 @@ class VictimTable:
 
     def harms(self, rows: Integers, victims: Mask) -> Floats:
         """`harm` with a line for each of its parts."""
-        protected, priorities, started = (
-            each[: len(victims)].take(rows, axis=1) for each in (self._protected, self._priorities, self._started)
-        )
+        protected = self._protected[: len(victims)].take(rows, axis=1)
+        priorities, started = (each[: len(victims)].take(rows, axis=1) for each in (self._priorities, self._started))
         highest = np.where(victims, priorities, -np.inf).max(axis=0)
         earliest = np.where(victims & (priorities == highest), started, np.inf).min(axis=0)
         total = ((priorities + _PRIORITY_OFFSET) * victims).sum(axis=0)
