@@ -26,6 +26,10 @@ bench: $(READY)
 bench-autoscaler: $(READY)
 	$(BIN)/python -m benchmarks.autoscaler $(ARGS)
 
+bench-catalog: $(READY)
+	$(COMPILE)
+	$(BIN)/python -m benchmarks.catalog $(ARGS)
+
 bench-gangs: $(READY)
 	$(COMPILE)
 	$(BIN)/python -m benchmarks.gangs $(ARGS)

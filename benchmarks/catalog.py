@@ -1,0 +1,90 @@
+"""Times a plan over a NodePool with a large catalogue, against two of its types: python -m benchmarks.catalog"""
+
+import json
+import random
+import resource
+import tempfile
+from itertools import islice, product
+from pathlib import Path
+
+import click
+
+from benchmarks import workload
+from benchmarks.measure import measure
+from tests.catalog.builders import CAPACITY, TYPE, A, B, C, aws_type, node_class, node_pool, require, table
+from tests.lab import KUBESTOW
+
+CPUS = (2, 4, 8, 16, 32, 48, 64, 96)
+FAMILIES = {"c": (2, 0), "m": (4, 0), "r": (8, 0), "x": (16, 0), "g": (8, 12)}
+"""GiB for each CPU, and CPUs for each GPU."""
+TWO_TYPES = ("m1.16xlarge", "g1.12xlarge")
+
+
+def catalog(count, r):
+    """The types as EC2 describes them, and a price for each in each zone, on demand and as spot."""
+    types, rows = [], []
+    for generation, (family, (gib, per_gpu)), cpus in islice(product(range(1, count), FAMILIES.items(), CPUS), count):
+        name, gpus = f"{family}{generation}.{cpus // 4}xlarge", -(-cpus // per_gpu) if per_gpu else 0
+        cards, addresses = (3, 10) if cpus < 4 else (4, 15) if cpus < 16 else (8, 30)
+        types.append(aws_type(name, cpus, cpus * gib, gpus, (cards,), addresses))
+        price = (0.03 * cpus + 0.004 * cpus * gib + 0.8 * gpus) * r.uniform(0.85, 1.3)
+        rows += [f"{name},,,,,us-east-1,{zone},{price:.4f},{price * r.uniform(0.25, 0.7):.4f}" for zone in (A, B, C)]
+    return {"InstanceTypes": types}, table(*rows)
+
+
+def pods(count, r):
+    """50 workloads. Some need on-demand nodes, a zone or a GPU, and some spread over the zones."""
+    kinds = []
+    for number in range(50):
+        app = f"app-{number}"
+        spread = {"maxSkew": 1, "topologyKey": workload.ZONE, "whenUnsatisfiable": "DoNotSchedule"}
+        rules = [
+            {"nodeSelector": {CAPACITY: "on-demand"}},
+            {"nodeSelector": {workload.ZONE: r.choice([A, B, C])}},
+            {"topologySpreadConstraints": [spread | {"labelSelector": {"matchLabels": {"app": app}}}]},
+        ]
+        size = r.choice([250, 500, 1000, 2000, 4000]), r.choice([256, 1024, 2048, 8192]), number % 10 == 0
+        kinds.append(((app, *map(int, size)), r.choice([*rules, {}, {}, {}])))
+    for index in range(count):
+        size, rules = kinds[index * len(kinds) // count]
+        yield workload.pod(index, *size, **rules)
+
+
+def plan(folder, name, items):
+    source, output = folder / f"{name}.json", folder / "plan.json"
+    source.write_text(json.dumps(items))
+    catalogs = [f"--catalog={folder / each}" for each in ("types.json", "prices.csv")]
+    before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+    run = measure([*KUBESTOW, "plan", source, *catalogs, "-o", "json"], output)
+    cpu_seconds = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before
+    if run.status or not output.stat().st_size:
+        raise click.ClickException(f"kubestow plan ended with status {run.status}")
+    [order] = json.loads(output.read_text())["scaleUp"]
+    click.echo(
+        f"{name}: {run.seconds:.2f} s, {cpu_seconds:.2f} s of CPU time, {run.peak_bytes >> 20} MiB; "
+        f"{order['count']:,} nodes of {len(order['offerings'])} offerings, {order['hourlyCost']:,.2f} an hour"
+    )
+    return cpu_seconds
+
+
+@click.command()
+@click.option("--pods", "count", type=click.IntRange(50), default=5000, show_default=True)
+@click.option("--types", type=click.IntRange(40), default=800, show_default=True)
+@click.option("--seed", default=0, show_default=True)
+@click.option("--keep", type=click.Path(exists=True, path_type=Path), help="A folder to leave the input in.")
+def main(count, types, seed, keep):
+    """Plan pods on an empty NodePool in 3 zones with 2 capacity types. Every pod must get a node."""
+    r = random.Random(seed)
+    described, prices = catalog(types, r)
+    common = [node_class((A, B, C)), *pods(count, r)]
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = keep or Path(scratch)
+        (folder / "types.json").write_text(json.dumps(described))
+        (folder / "prices.csv").write_text(prices)
+        few = plan(folder, "two-types", [node_pool("default", require(TYPE, *TWO_TYPES)), *common])
+        many = plan(folder, "all-types", [node_pool("default"), *common])
+    click.echo(f"ratio of CPU times: {many / few:.2f}")
+
+
+if __name__ == "__main__":
+    main()
