@@ -97,7 +97,7 @@ class PodCounts:
                 self._sparse.clear()
             if self._recent is not None:
                 self._recent.append(self)
-                if len(self._recent) > max(1, _DENSE_ROWS // self._size):
+                if len(self._recent) > max(1, _DENSE_ROWS // max(1, self._size)):
                     self._recent.popleft()._make_sparse()
         return self._dense
 
