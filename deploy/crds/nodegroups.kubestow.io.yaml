@@ -97,6 +97,10 @@ spec:
                       description: The attributes and zones of a NodeResourceTopology.
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
+                    csiNode:
+                      description: A CSINode, of which the drivers and their attach limits are read.
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
                     resourceSlices:
                       description: ResourceSlices, whose node name and pool are filled in.
                       type: array
