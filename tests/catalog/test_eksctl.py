@@ -63,6 +63,23 @@ def test_max_pods_efa_and_the_kubelets_policy(tmp_path):
     assert left == [1, 0, 1]
 
 
+def test_the_type_of_a_launch_template_is_a_members_or_unknown(tmp_path):
+    config = cluster_config(EMPTY | {"launchTemplate": {"id": "lt-1"}, "desiredCapacity": 1})
+    answer = plan(tmp_path, config, pod("a"))
+    assert (waiting(answer), answer["clusterCost"]["after"]["nodes"]) == (1, 0) and "start with" in said(answer)
+    running = node("old", cpu=2, labels={"eks.amazonaws.com/nodegroup": "a", TYPE: "c5.large", ZONE: A})
+    assert order(plan(tmp_path, config, running, pods("a", 2, "1500m"))) == [("c5.large", A, "on-demand", 1, 0.085)]
+
+
+@pytest.mark.parametrize(
+    "group",
+    [{"amiFamily": "WindowsServer2022CoreContainer"}, {"availabilityZones": ["us-east-1-bos-1a"]}, {"spot": True}],
+)
+def test_starting_nodes_do_not_get_the_price_of_plain_ones(tmp_path, group):
+    answer = plan(tmp_path, cluster_config({"name": "a"} | group))
+    assert answer["clusterCost"]["after"]["unpricedNodes"] == 2 and "offerings are unpriced" in said(answer)
+
+
 def test_what_is_missing_is_named(tmp_path):
     assert "launch template" in said(
         plan(tmp_path, cluster_config(EMPTY | {"launchTemplate": {"id": "lt-1"}}), pod("a"))

@@ -123,6 +123,11 @@ def test_a_static_pool_has_its_replicas_and_no_more(tmp_path):
     assert (waiting(answer), len(answer["upcomingNodes"]), order(answer)) == (1, 2, [])
 
 
+def test_a_static_pool_starts_with_its_cheapest_type(tmp_path):
+    answer = plan(tmp_path, node_pool("a", require(TYPE, "m5.xlarge", "c5.large"), replicas=2))
+    assert answer["clusterCost"]["after"]["hourlyCost"] == 0.17
+
+
 def test_the_node_class_gives_pods_and_disk(tmp_path):
     small = pods("a", 6, "10m", "10Mi")
     assert order(plan(tmp_path, node_pool("a", LARGE), node_class(kubelet={"maxPods": 2}), small))[0][3] == 3

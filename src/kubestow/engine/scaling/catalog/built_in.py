@@ -1,7 +1,7 @@
 """The built-in catalogue: common accelerator machines, and a few plain ones to go with them.
 
 AWS's shapes are those of EC2's DescribeInstanceTypes. Prices are on-demand list prices for Linux in US dollars, as
-Karpenter's providers recorded them. A layout is here only where a source shows it.
+Karpenter's providers recorded them in pkg/providers/pricing. A layout is here only where a source shows it.
 """
 
 from functools import cache
@@ -106,14 +106,20 @@ t3.medium            2     4   0  -                 0   0   17      0  intel  0.
 t3.large             2     8   0  -                 0   0   35      0  intel  0.0832
 t3.xlarge            4    16   0  -                 0   0   58      0  intel  0.1664
 """
-# Name, vCPUs, threads a core, GiB, the model of its 8 GPUs, and the price. Google prices only a machine's parts.
+# Name, vCPUs, threads a core, GiB, GPUs, their GKE label, and the price. Google prices only a machine's parts.
 _OTHERS = (
-    ("a2-highgpu-8g", 96, 2, 680, "nvidia-tesla-a100", None),
-    ("a3-highgpu-8g", 208, 2, 1872, "nvidia-h100-80gb", None),
-    ("a3-megagpu-8g", 208, 2, 1872, "nvidia-h100-mega-80gb", None),
-    ("a4-highgpu-8g", 224, 2, 3968, "nvidia-b200", None),
-    ("Standard_ND96asr_v4", 96, 1, 900, "", 27.2),
-    ("Standard_ND96isr_H100_v5", 96, 1, 1900, "", 98.32),
+    ("a2-highgpu-8g", 96, 2, 680, 8, "nvidia-tesla-a100", None),
+    ("a3-highgpu-8g", 208, 2, 1872, 8, "nvidia-h100-80gb", None),
+    ("a3-megagpu-8g", 208, 2, 1872, 8, "nvidia-h100-mega-80gb", None),
+    ("a4-highgpu-8g", 224, 2, 3968, 8, "nvidia-b200", None),
+    ("Standard_NC16as_T4_v3", 16, 1, 110, 1, "", 1.204),
+    ("Standard_NC24ads_A100_v4", 24, 1, 220, 1, "", 3.673),
+    ("Standard_ND96asr_v4", 96, 1, 900, 8, "", 27.197),
+    ("Standard_ND96isr_H100_v5", 96, 1, 1900, 8, "", 98.32),
+    ("Standard_D2s_v3", 2, 2, 8, 0, "", 0.096),
+    ("Standard_D4s_v3", 4, 2, 16, 0, "", 0.192),
+    ("Standard_D64s_v3", 64, 2, 256, 0, "", 3.072),
+    ("Standard_F16s_v2", 16, 2, 32, 0, "", 0.677),
 )
 
 _HWLOC = "hwloc dumps in ai-dynamo/nixl"
@@ -156,9 +162,10 @@ def built_in() -> Catalog:
 
     for *columns, written in map(str.split, _AWS.strip().splitlines()):
         add(_aws_type(*columns), None if written == "-" else float(written), _AWS_PRICES)
-    for name, cpus, threads, gib, model, price in _OTHERS:
-        details = {"gke-accelerator": model} if model else {"gpu-manufacturer": "nvidia"}
-        kind = InstanceType(name, cpus, gib * 1024, "amd64", threads, {NVIDIA_GPU: 8}, details, numa=_LAYOUTS.get(name))
+    for name, cpus, threads, gib, gpus, model, price in _OTHERS:
+        details = {"gke-accelerator": model} if model else {"gpu-manufacturer": "nvidia" if gpus else ""}
+        devices = {NVIDIA_GPU: gpus} if gpus else {}
+        kind = InstanceType(name, cpus, gib * 1024, "amd64", threads, devices, details, numa=_LAYOUTS.get(name))
         add(kind, price, _AZURE_PRICES)
     return catalog
 

@@ -10,6 +10,8 @@ from kubestow.api.catalog import ON_DEMAND, Catalog, Cloud, InstanceType, Locati
 from kubestow.engine.scaling.catalog.built_in import built_in
 
 _ZONE_ID = re.compile(r"[a-z]+\d(-[a-z0-9]+)*-az\d+")
+_LOCAL_ZONE = re.compile(r"[a-z]{2}(-[a-z]+)+-\d-.+")
+"""AWS's Local Zones, such as us-east-1-bos-1a, do not have their region's prices."""
 
 
 class Price(NamedTuple):
@@ -78,10 +80,12 @@ class CatalogLookup:
     def _rate_at(self, rates: list[tuple[Location, Rate]], place: Location) -> Rate | None:
         rates = [each for each in rates if not place.region or each[0].region in ("", place.region)]
         names = self._names_of(place)
-        found = [each for each in rates if each[0].zone in names] or [each for each in rates if not each[0].zone]
-        # The zone is one of these, and nothing tells which.
-        if not found and (not place.zone or place.zone not in self._zone_ids):
-            found = [each for each in rates if not place.zone or _ZONE_ID.fullmatch(each[0].zone)]
+        found = [each for each in rates if each[0].zone in names]
+        if not (found or _LOCAL_ZONE.fullmatch(place.zone)):
+            found = [each for each in rates if not each[0].zone]
+            # The zone is one of these, and nothing tells which.
+            if not found and place.zone not in self._zone_ids:
+                found = [each for each in rates if not place.zone or _ZONE_ID.fullmatch(each[0].zone)]
         costs = {rate.hourly_cost for _, rate in found} - {None}
         if not costs or (len(costs) > 1 and len({where.region for where, _ in found}) > 1):
             return None

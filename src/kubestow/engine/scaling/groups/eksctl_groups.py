@@ -10,6 +10,7 @@ from kubestow.api.eksctl import ClusterConfig, EksctlGroup, InstanceSelector
 from kubestow.api.errors import InputError
 from kubestow.api.kubelet_config import KubeletConfiguration
 from kubestow.api.meta import ObjectMeta
+from kubestow.api.node import INSTANCE_TYPE
 from kubestow.api.node_group import NodeGroup, NodeGroupSpec
 from kubestow.api.text import printable
 from kubestow.engine.scaling.catalog.allocatable import GIB, NodeSetup
@@ -59,6 +60,9 @@ def _launch_options(
     named = group.instance_types or (mix.instance_types if mix else ())
     if not named and group.instance_type not in ("", "mixed"):
         named = (group.instance_type,)
+    if group.launch_template and not (named or group.instance_selector):
+        members = (each.labels for each in cluster.nodes.values() if selector.items() <= each.labels.items())
+        named = tuple(sorted({each[INSTANCE_TYPE] for each in members if INSTANCE_TYPE in each}))
     open_ended = group.instance_selector or group.launch_template
     on_demand_share = mix.on_demand_percentage_above_base_capacity if mix else 100
     all_spot = group.spot or (mix is not None and not (on_demand_share or mix.on_demand_base_capacity))

@@ -1,5 +1,6 @@
 """All that a group can launch, as labels and numbers. There may be thousands, so a template is made only on request."""
 
+import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -93,8 +94,13 @@ class Launchables:
         return not (self.options.zones or ZONE in self.options.labels) and zone not in self._zones_of_nodes
 
     def first_in_each_zone(self) -> list[Launchable]:
-        """What the group starts with."""
-        alike = (each for each in reversed(self.all) if each.machine is self.all[0].machine)
+        """What the group starts with: the first type that it names, or the cheapest where Karpenter chooses."""
+        if self.closed:
+            return []
+        found = self.all
+        if self.options.by_karpenter and self.options.desired_size:
+            found = sorted(found, key=lambda each: self._prices.of(each.labels).guide or math.inf)
+        alike = (each for each in reversed(found) if each.machine is found[0].machine)
         return sorted(
             {each.labels.get(ZONE): each for each in alike}.values(), key=lambda each: each.labels.get(ZONE, "")
         )

@@ -104,6 +104,8 @@ class NodeGroups:
             if declared.provider:
                 self._await(group, declared.provider.awaited)
             elif launch and launch.desired_size and not (group.members and not launch.by_karpenter):
+                if not group.templates:
+                    self._warn("the nodes that these groups start with are not known, and are left out", name)
                 self._await(group, launch.desired_size - sum(each is group for each in self.group_of.values()))
 
     @cached_property

@@ -7,6 +7,7 @@ from kubestow.api.catalog import ON_DEMAND, Location, region_of
 from kubestow.api.cluster import Cluster
 from kubestow.api.karpenter import EC2_NODE_CLASS
 from kubestow.api.node import INSTANCE_TYPE, REGION, ZONE
+from kubestow.api.node_group import OS
 from kubestow.engine.scaling.catalog.lookup import CatalogLookup, Price
 from kubestow.engine.scaling.catalog.type_labels import capacity_type_of
 from kubestow.engine.scaling.options import ScalingOptions
@@ -68,6 +69,8 @@ class Prices:
         if key not in self._known:
             self._known[key] = self.catalog.price(kind, key[1], capacity_type or ON_DEMAND)
         price = self._known[key]
+        if labels.get(OS) == "windows":  # catalogues have the price without its licence
+            price = Price(estimate=price.guide)
         return Price(estimate=hourly_cost) if price == Price() else price
 
 

@@ -82,9 +82,15 @@ def cluster_cost(
 ) -> ClusterCost:
     prices = {name: node_groups.price_of(node) for name, node in node_groups.nodes.items()}
     awaited: defaultdict[str, dict[str, PricedNode]] = defaultdict(dict)
+    starting = {}
     for name in (name for name in node_groups.nodes if name in node_groups.awaited):
         group = node_groups.group_of.get(name)
-        awaited[group.name if group else ""][name] = node_groups.nodes[name].node.labels, prices[name]
+        node = node_groups.nodes[name]
+        awaited[group.name if group else ""][name] = node.node.labels, prices[name]
+        starts = group and group.launchables and group.launchables.options.desired_size
+        if group and starts and (template := node_groups.template_of(node)):
+            starting[template] = Offering(group, template, {}, prices[name])
+    warn_of_order(starting.values(), snapshot)
     gone = set(removed)
     after = [*(price for name, price in prices.items() if name not in gone), *(each.price for each in added)]
     for source in sorted({each.source for each in (*prices.values(), *after) if each.is_list_price}):
