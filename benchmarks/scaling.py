@@ -1,8 +1,9 @@
-"""How good and how quick scale-up is: python -m benchmarks.scaling [quality|speed|mix]"""
+"""How good and how quick scale-up is: python -m benchmarks.scaling [quality|speed|mix|consolidation]"""
 
 import heapq
 import itertools
 import json
+import os
 import random
 import subprocess
 import sys
@@ -190,20 +191,60 @@ def large_problem(seed: int = 0) -> list[dict]:
     return objects
 
 
-def speed() -> None:
+def _run(objects: list[dict], *flags: str) -> tuple[dict, str]:
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "cluster.json")
-        path.write_text(json.dumps({"apiVersion": "v1", "kind": "List", "items": large_problem()}))
-        start = time.perf_counter()
+        path.write_text(json.dumps({"apiVersion": "v1", "kind": "List", "items": objects}))
+        start, cpu = time.perf_counter(), os.times().children_user
         output = subprocess.run(
-            [sys.executable, "-m", "kubestow", "plan", path, "-o", "json"], capture_output=True
+            [sys.executable, "-m", "kubestow", "plan", path, "-o", "json", *flags], capture_output=True
         ).stdout
-        seconds = time.perf_counter() - start
-    plan = json.loads(output)
+        seconds, cpu = time.perf_counter() - start, os.times().children_user - cpu
+    return json.loads(output), f"the whole process took {seconds:.2f} s, and {cpu:.2f} s of CPU"
+
+
+def speed() -> None:
+    plan, took = _run(large_problem())
     placed, added = sum(1 for each in plan["pods"] if each["node"]), sum(each["count"] for each in plan["scaleUp"])
     cost = sum(each["hourlyCost"] for each in plan["scaleUp"])
     print(f"400 groups, 1,000 nodes, 30,000 pods: {placed:,} of {len(plan['pods']):,} pending pods placed")
-    print(f"  on {added} new nodes at {cost:.2f} an hour; the whole process took {seconds:.2f} s")
+    print(f"  on {added} new nodes at {cost:.2f} an hour; {took}")
+
+
+def wasteful_cluster(seed: int = 0, count: int = 1000) -> list[dict]:
+    """Nodes of 60 groups that are 5 to 90% full, with up to 30 pods each, of 300 workloads."""
+    r = random.Random(seed)
+    objects, sizes = [], []
+    for index in range(60):
+        cores = r.choice([4, 8, 16, 32, 48, 64, 96])
+        sizes.append(size := (cores * 1000, cores * r.choice([2048, 4096, 8192]), 0))
+        cost = (cores * 0.03 + size[1] / 250_000) * r.uniform(0.8, 1.3)
+        objects.append(_group(f"group-{index}", size, round(cost, 4), {ZONE: f"zone-{index % 3}"}))
+    apps = [(r.choice([250, 500, 750, 1500, 3500]), r.choice([256, 1024, 2048, 4096]), 0) for _ in range(300)]
+    for index in range(count):
+        name, size, share = f"node-{index}", sizes[index % 60], r.uniform(0.05, 0.9)
+        objects.append(_node(name, size, {HOST: name, ZONE: f"zone-{index % 3}", "pool": f"group-{index % 60}"}))
+        cpu, memory = size[0] * share, size[1] * share
+        for app in r.sample(range(300), 30):
+            if apps[app][0] <= cpu and apps[app][1] <= memory:
+                cpu, memory = cpu - apps[app][0], memory - apps[app][1]
+                own = {"labelSelector": {"matchLabels": {"app": f"app-{app}"}}, "topologyKey": HOST}
+                apart = {"affinity": {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [own]}}}
+                pod = _pod(f"app-{app}-{index}", apps[app], f"app-{app}", nodeName=name, **({} if app % 10 else apart))
+                owner = {"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": f"app-{app}", "controller": True}
+                pod["metadata"]["ownerReferences"] = [owner]
+                objects.append(pod)
+    return objects
+
+
+def consolidation() -> None:
+    objects = wasteful_cluster()
+    print(f"1,000 nodes, {sum(each['kind'] == 'Pod' for each in objects):,} pods")
+    for flag in ("--scale-down", "--consolidate"):
+        plan, took = _run(objects, flag)
+        before, after = (plan["clusterCost"][each] for each in ("before", "after"))
+        costs = f"{before['hourlyCost']:.0f} to {after['hourlyCost']:.0f} an hour"
+        print(f"  {flag}: {after['nodes']} nodes remain, from {costs}; {took}")
 
 
 def surcharge(seed: int) -> float:
@@ -227,5 +268,5 @@ def mix(count: int = 6) -> None:
 
 
 if __name__ == "__main__":
-    for part in sys.argv[1:] or ("quality", "speed", "mix"):
-        {"quality": quality, "speed": speed, "mix": mix}[part]()
+    for part in sys.argv[1:] or ("quality", "speed", "mix", "consolidation"):
+        {"quality": quality, "speed": speed, "mix": mix, "consolidation": consolidation}[part]()

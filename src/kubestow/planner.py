@@ -50,7 +50,13 @@ class Planner:
         self._node_groups = NodeGroups(cluster, options)
 
     def plan(
-        self, *, repack: bool = False, scale_down: bool = False, nodes: bool = False, progress: Progress | None = None
+        self,
+        *,
+        repack: bool = False,
+        scale_down: bool = False,
+        consolidate: bool = False,
+        nodes: bool = False,
+        progress: Progress | None = None,
     ) -> Plan:
         """Where does each pending pod go, and which nodes must be added? With `nodes`: how full is each one then?"""
         return plan.plan(
@@ -58,6 +64,7 @@ class Planner:
             self._handle,
             with_repacking=repack,
             with_scale_down=scale_down,
+            with_consolidation=consolidate,
             with_nodes=nodes,
             progress=progress,
         )

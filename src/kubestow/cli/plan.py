@@ -16,12 +16,13 @@ from kubestow.cli.scaling_options import eviction_options, limit_options, scale_
 @planner_options_with("html")
 @boolean_flag("--repack", help="Before adding nodes, move pods off fragmented NUMA nodes.")
 @boolean_flag("--scale-down", help="Also find the nodes that can be removed.")
+@boolean_flag("--consolidate", help="As --scale-down, and also replace nodes by cheaper ones.")
 @gate.gate_options
 @scale_up_options
 @limit_options
 @scale_down_options
 @eviction_options
-def plan(repack: bool, scale_down: bool, max_hourly_cost: float | None, **values: Any) -> None:
+def plan(repack: bool, scale_down: bool, consolidate: bool, max_hourly_cost: float | None, **values: Any) -> None:
     """Show where each pending or new pod goes, and which nodes to add.
 
     A PATH is a file or folder of Kubernetes objects, cluster state and new workloads mixed; - is standard input.
@@ -32,13 +33,20 @@ def plan(repack: bool, scale_down: bool, max_hourly_cost: float | None, **values
     policy is unknown, so the kubelet may still reject it. To verify it, run `kubestow agent` or another topology
     exporter and add `kubectl get noderesourcetopologies -o json` to the input, or give a NodeGroup a topology.
     """
+    values["replace_full_nodes"] = values["utilization_threshold"] is values["gpu_utilization_threshold"] is None
     flags = PlannerFlags.of(values)
     planner = flags.planner()
     from kubestow.report.documents import plan_document
     from kubestow.report.plan_table import show_plan
 
     with progress_bar("Placing", len(planner.cluster.pending)) as progress:
-        result = planner.plan(repack=repack, scale_down=scale_down, nodes=flags.output == "html", progress=progress)
+        result = planner.plan(
+            repack=repack,
+            scale_down=scale_down,
+            consolidate=consolidate,
+            nodes=flags.output == "html",
+            progress=progress,
+        )
     planner.cluster.ignored += result.ignored
     if flags.output == "html":
         from kubestow.report.html import plan_page

@@ -63,6 +63,12 @@ def plan_document(plan: Plan) -> OutputDocument:
         ]
     if plan.scale_down_candidates is not None:
         document["scaleDown"] = _scale_down(plan.scale_down_candidates)
+    if plan.replacements is not None:
+        document["replacements"] = [
+            {"remove": each.remove, "add": order_document(each.add), "hourlySaving": each.hourly_saving}
+            | {"moves": list(map(_move, each.moves))}
+            for each in plan.replacements
+        ]
     return document | {"warnings": plan.warnings}
 
 

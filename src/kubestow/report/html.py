@@ -40,6 +40,7 @@ def _data(plan: Plan, cluster: Cluster) -> Data:
     labels: dict[str, int] = {}
     states = dict.fromkeys(plan.upcoming, "starting")
     states |= {each.node: "can go" for each in plan.scale_down_candidates or () if not each.holds}
+    states |= {name: "can go" for each in plan.replacements or () for name in each.remove}
     states |= {name: "new" for each in plan.scale_up for name in each.nodes}
     nodes = [_node(each, states.get(each.info.name), labels) for each in plan.nodes or ()]
     return {
@@ -119,6 +120,15 @@ def _sections(plan: Plan, cluster: Cluster) -> list[tuple[str, str, list[Data]]]
         for each in plan.scale_down_candidates or ()
         if not each.holds
     ]
+    replacements = [
+        _entry(
+            ", ".join(each.remove),
+            f"saves {phrases.price(each.hourly_saving)} an hour",
+            [f"Add to {option.group}: {line_text(line)}" for option in each.add for line in option.offerings]
+            + [f"{counted(len(each.moves), 'pod')} to move"],
+        )
+        for each in plan.replacements or ()
+    ]
     return [
         ("Pods that wait", "bad", [_waiting(name, pods, plan) for name, pods in digest.failures(workloads).items()]),
         ("Not judged", "doubt", [_entry("", lines=[text]) for text, colour in not_judged.lines(cluster) if colour]),
@@ -129,6 +139,7 @@ def _sections(plan: Plan, cluster: Cluster) -> list[tuple[str, str, list[Data]]]
         ("Pods placed", "", [_placed(name, pods) for name, pods in placed]),
         ("Pods evicted", "doubt", evictions),
         ("Nodes that can go", "", removable),
+        ("Nodes that can be replaced", "", replacements),
         ("Warnings", "doubt", [_entry("", lines=[each]) for each in plan.warnings]),
     ]
 

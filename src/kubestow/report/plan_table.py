@@ -31,7 +31,9 @@ def show_plan(page: TextPage, plan: Plan, cluster: Cluster, *, wide: bool) -> No
     _show_scale_up(page, plan, workloads)
     _show_failures(page, plan, workloads, wide)
     if plan.scale_down_candidates is not None:
-        show_scale_down(page, plan.scale_down_candidates, wide=wide)
+        replaced = {name for each in plan.replacements or () for name in each.remove}
+        show_scale_down(page, [each for each in plan.scale_down_candidates if each.node not in replaced], wide=wide)
+    _show_replacements(page, plan, wide)
     _show_cost(page, plan)
     page.heading(digest.summary(plan), "red" if any(each.failure for each in plan.placements) else "green")
     if cluster.applied is not None:
@@ -100,6 +102,35 @@ def _show_scale_up(page: TextPage, plan: Plan, workloads: Workloads) -> None:
     aim = {"cost": "least cost", "waste": "least waste", "priority": "group priority"}[plan.objective or "waste"]
     page.heading(f"Nodes to add, by {aim}")
     show_order(page, plan.scale_up)
+
+
+def _show_replacements(page: TextPage, plan: Plan, wide: bool) -> None:
+    if not plan.replacements:
+        if plan.replacements is not None:
+            page.heading("No cheaper replacement was found")
+        return
+    count, saving = (
+        sum(len(each.remove) for each in plan.replacements),
+        sum(each.hourly_saving for each in plan.replacements),
+    )
+    page.heading(f"{counted(count, 'node')} can be replaced, saving {phrases.price(saving)} an hour", "green")
+    rows: list[list[Cell]] = [
+        [
+            ", ".join(each.remove) if wide else some(each.remove),
+            phrases.tally(option.group for option in each.add for _ in option.nodes) or "no new node",
+            phrases.price(each.hourly_saving),
+            str(len(each.moves)),
+        ]
+        for each in plan.replacements[: phrases.most_rows(wide)]
+    ]
+    page.table(["REMOVE", "ADD", "SAVING/HOUR", "PODS TO MOVE"], rows, indent=2)
+    phrases.note_cut(page, len(plan.replacements), "replacement", wide)
+    if plan.replacement_order:
+        page.heading("Nodes to add before those are drained")
+        show_order(page, plan.replacement_order)
+    if moves := [move for each in plan.replacements for move in each.moves]:
+        page.heading("Where the pods of the replaced nodes would land")
+        show_moves(page, moves, wide)
 
 
 def _show_cost(page: TextPage, plan: Plan) -> None:

@@ -36,6 +36,7 @@ if TYPE_CHECKING:
     from kubestow.engine.controllers.manager import ControllerManager
     from kubestow.engine.controllers.rollouts import RolloutResult
     from kubestow.engine.plan.occupancy import NodeOccupancy
+    from kubestow.engine.scaling.down.consolidation import Replacement
     from kubestow.engine.scaling.up.gangs import GangScaleUp
 
 _MOST_DIAGNOSES = 50
@@ -67,6 +68,10 @@ class Plan:
     """For each warning, its message without the pods and nodes that it names."""
     cost: ClusterCost | None = None
     """Of the whole cluster, if there are node groups or a catalogue."""
+    replacements: "list[Replacement] | None" = None
+    """With consolidation. Their nodes are not among `scale_up`, nor among the unneeded ones."""
+    replacement_order: list[ScaleUpOption] = field(default_factory=list)
+    """What all replacements add."""
 
 
 def plan(
@@ -76,12 +81,14 @@ def plan(
     *,
     with_repacking: bool = False,
     with_scale_down: bool = False,
+    with_consolidation: bool = False,
     with_nodes: bool = False,
     progress: Callable[[int], None] | None = None,
 ) -> Plan:
     predicting = request is None  # the autoscaler acts only on pods that exist
     request = request or ScaleRequest()
-    handle = with_template_filters(handle, request.template_mismatches, node_groups)
+    running = node_groups.cluster.bound.values() if with_consolidation else ()
+    handle = with_template_filters(handle, request.template_mismatches, node_groups, running)
     with handle.simulating(node_groups.snapshot_with_upcoming()):
         steps = _PlanBuilder(node_groups, handle, request)
         # 1. Pods take what is free on the nodes that exist, as the scheduler does not wait for new ones.
@@ -102,8 +109,10 @@ def plan(
         # 5. Look at the cluster as the plan leaves it.
         if with_nodes:
             steps.measure_occupancy()
-        if with_scale_down:
+        if with_scale_down or with_consolidation:
             steps.scale_down()
+        if with_consolidation:
+            steps.consolidate()
         if predicting and (node_groups.groups or node_groups.options.catalog):
             steps.add_up_cost()
         return steps.finish()
@@ -117,6 +126,7 @@ class _PlanBuilder:
         self._controllers = _controller_manager(node_groups, handle)
         self._plan = Plan([], upcoming=node_groups.upcoming)
         self._added: dict[str, Offering] = {}
+        self._replacing: dict[str, Offering] = {}
 
     def schedule(self, progress: Callable[[int], None] | None) -> None:
         pending = self._controllers.admitted if self._controllers else self._node_groups.cluster.pending.values()
@@ -228,9 +238,20 @@ class _PlanBuilder:
         needed = {each.node for each in self._with_moves() if each.node and needs_rescheduling(each.pod)}
         self._plan.scale_down_candidates = scale_down(self._node_groups, self._request, self._handle, needed=needed)
 
+    def consolidate(self) -> None:
+        from kubestow.engine.scaling.down.consolidation import Consolidation
+
+        candidates, planned = self._plan.scale_down_candidates or [], [each.usage for each in self._added.values()]
+        search = Consolidation(candidates, planned, self._node_groups, self._request, self._handle)
+        self._plan.replacements = search.run()
+        self._replacing = search.added
+        self._plan.replacement_order = order_of(search.added)
+
     def add_up_cost(self) -> None:
         removed = [each.node for each in self._plan.scale_down_candidates or () if not each.holds]
-        self._plan.cost = cluster_cost(self._node_groups, self._added.values(), removed, self._handle.snapshot)
+        removed += [name for each in self._plan.replacements or () for name in each.remove]
+        added = [*self._added.values(), *self._replacing.values()]
+        self._plan.cost = cluster_cost(self._node_groups, added, removed, self._handle.snapshot)
 
     def finish(self) -> Plan:
         result = self._plan

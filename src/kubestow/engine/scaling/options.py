@@ -44,6 +44,8 @@ class ScalingOptions:
 
     utilization_threshold: float = 0.5
     gpu_utilization_threshold: float = 0.5
+    replace_full_nodes: bool = True
+    """Consolidation disregards the two thresholds, as Karpenter has none."""
     delay_after_add: timedelta = timedelta(minutes=10)
     skip_system_pods: bool = True
     skip_local_storage: bool = True

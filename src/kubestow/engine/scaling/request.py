@@ -16,5 +16,8 @@ class ScaleRequest:
     """The only nodes that scale-down considers."""
     max_drains: int | None = None
     """For how many nodes with pods to move scale-down simulates a drain."""
+    replaceable: frozenset[str] | None = None
+    """The only nodes that consolidation replaces."""
+    max_replaced: int | None = None
     repackable: frozenset[str] | None = None
     """The only nodes that repacking takes pods from."""

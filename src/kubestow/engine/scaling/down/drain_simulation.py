@@ -60,14 +60,8 @@ def evict(pod: PodInfo, snapshot: Snapshot) -> Pod:
     return replacement_pod(pod.pod)
 
 
-def simulate_removal(
-    names: Collection[str], rules: DrainRules, handle: Handle, *, diagnose: bool = False
-) -> list[Move]:
-    """Drain the nodes, place their pods on the others in queue order, and remove the nodes.
-
-    The scheduler sees the replacements while the nodes are still there, each a spread domain with its DaemonSet pods.
-    """
-    snapshot = handle.snapshot
+def start_drain(names: Collection[str], rules: DrainRules, snapshot: Snapshot) -> tuple[list[Pod], dict[str, str]]:
+    """Evict the pods and close the nodes. Returns the replacements, and by key the node that each is moved for."""
     origins, replacements = {}, []
     for name in names:
         for pod in snapshot.node(name).pods:
@@ -78,6 +72,18 @@ def simulate_removal(
                     replacements.append(evict(member, snapshot))
     for name in names if replacements else ():
         snapshot.set_node(without_room(_draining(snapshot.node(name).node, rules)))
+    return replacements, origins
+
+
+def simulate_removal(
+    names: Collection[str], rules: DrainRules, handle: Handle, *, diagnose: bool = False
+) -> list[Move]:
+    """Drain the nodes, place their pods on the others in queue order, and remove the nodes.
+
+    The scheduler sees the replacements while the nodes are still there, each a spread domain with its DaemonSet pods.
+    """
+    snapshot = handle.snapshot
+    replacements, origins = start_drain(names, rules, snapshot)
     placements = _place([pod for pod in replacements if not rules.is_expendable(pod)], rules, handle, diagnose)
     for name in names:
         snapshot.remove_node(name)

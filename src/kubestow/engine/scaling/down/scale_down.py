@@ -53,14 +53,14 @@ def drain(names: Sequence[str], node_groups: NodeGroups, handle: Handle) -> list
     for name, candidate in candidates.items():
         candidate.holds += _annotation_blockers(snapshot.node(name))
     node_of = {pod.key: name for name in candidates for pod in snapshot.node(name).pods}
-    for blocker in rules.blockers(_own_pods(candidates, snapshot), sequentially=True):
+    for blocker in rules.blockers(own_pods(candidates, snapshot), sequentially=True):
         candidates[node_of[blocker.pod or ""]].holds.append(blocker)
     with snapshot.trial():
         for move in simulate_removal(candidates, rules, handle, diagnose=True):
             candidates[move.origin].moves.append(move)
             candidates[move.origin].holds += filter(None, [move.unremovable_reason(node_groups.options)])
-    if not any(each.holds for each in candidates.values()) and (stall := _stall(list(candidates), rules, handle)):
-        candidates[node_of[stall.pod or ""]].holds.append(stall)
+    if not any(each.holds for each in candidates.values()) and (why := stall(list(candidates), rules, handle)):
+        candidates[node_of[why.pod or ""]].holds.append(why)
     warn_of_moves((move for each in candidates.values() for move in each.moves), rules, snapshot)
     return list(candidates.values())
 
@@ -91,7 +91,7 @@ def scale_down(
     for node in absent:
         limits.totals.subtract(limits.usage_of_member(node))
     with snapshot.trial():
-        _cordon_unusable_nodes(node_groups, snapshot)
+        cordon_unusable_nodes(node_groups, snapshot)
         with snapshot.trial():
             leaving = _simulate_one_by_one(eligible, node_groups, limits, rules, request.max_drains, handle)
         for node in absent + [node_groups.nodes[each.node] for each in leaving]:
@@ -167,7 +167,7 @@ def _ineligible(
     return blockers
 
 
-def _cordon_unusable_nodes(node_groups: NodeGroups, snapshot: Snapshot) -> None:
+def cordon_unusable_nodes(node_groups: NodeGroups, snapshot: Snapshot) -> None:
     """No pod may count on a node that is only planned, still coming up or on its way out."""
     for info in snapshot.nodes:
         if info.name not in node_groups.nodes or info.name in node_groups.upcoming or is_leaving(info.node):
@@ -192,26 +192,26 @@ def _simulate_one_by_one(
         elif occupied and tried == max_drains:
             each.holds.append(UnremovableReason("NotExamined", "other nodes are tried first"))
         else:  # earlier drains have used up some of the budgets
-            each.holds += rules.blockers(_own_pods([each.node], snapshot), sequentially=True)
+            each.holds += rules.blockers(own_pods([each.node], snapshot), sequentially=True)
         if each.holds:
             continue
         tried += occupied
-        if blocker := _stall([each.node], rules, handle) or _remove_if_possible(each.node, node_groups, rules, handle):
+        if blocker := stall([each.node], rules, handle) or _remove_if_possible(each.node, node_groups, rules, handle):
             each.holds.append(blocker)
         else:
             limits.totals.subtract(usage)
     return [each for each in candidates if not each.holds]
 
 
-def _own_pods(names: Iterable[str], snapshot: Snapshot) -> list[PodInfo]:
+def own_pods(names: Iterable[str], snapshot: Snapshot) -> list[PodInfo]:
     """Without those that this plan has put there."""
     return [pod for name in names for pod in snapshot.node(name).pods if pod.spec.node_name]
 
 
-def _stall(names: list[str], rules: DrainRules, handle: Handle) -> UnremovableReason | None:
+def stall(names: list[str], rules: DrainRules, handle: Handle) -> UnremovableReason | None:
     """Why the drain would stall, where budgets allow the pods to be evicted only one after another."""
     snapshot = handle.snapshot
-    pods = {pod.key: pod for pod in _own_pods(names, snapshot)}
+    pods = {pod.key: pod for pod in own_pods(names, snapshot)}
     if not (late := [pods[blocker.pod] for blocker in rules.blockers(pods.values()) if blocker.pod]):
         return None
     if not (blocker := stalled_drain(names, late, rules, handle)):

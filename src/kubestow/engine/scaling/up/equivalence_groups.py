@@ -4,7 +4,7 @@ The filters are run on one sample node of each offering. The numbers may be opti
 """
 
 from collections import defaultdict
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,8 +12,8 @@ import numpy as np
 from kubestow.api import kinds
 from kubestow.api.meta import signature
 from kubestow.api.pod_traits import without_pod_affinity
-from kubestow.api.resources import PODS
-from kubestow.engine.arrays import Floats, Mask
+from kubestow.api.resources import CPU, MEMORY, PODS
+from kubestow.engine.arrays import Floats, Integers, Mask
 from kubestow.engine.dra.extended_resources import free_amounts, requested_classes, served_resources
 from kubestow.engine.framework.interface import PluginFailure, Unschedulable
 from kubestow.engine.scaling.up.offerings import NodeCounts, Offering, add_nodes, needs_of
@@ -25,6 +25,7 @@ _MAX_GROUPS = 100
 _COARSENINGS = (1.05, 1.2, 1.5, 2.0)
 _FEW_OFFERINGS = 16
 _BEST_PER_GROUP = 3
+_MOST_ADMISSION_CHECKS = 64
 
 
 @dataclass
@@ -43,15 +44,15 @@ class EquivalenceGroup:
 @dataclass
 class EquivalenceGroups:
     offerings: list[Offering]
+    resources: list[str]
     free: Floats
     """By offering and resource: what is free once the DaemonSets run."""
     groups: list[EquivalenceGroup]
 
     def narrowed(self, kept: Mask) -> "EquivalenceGroups":
         groups = [EquivalenceGroup(each.pods, each.needs, each.per_node[kept], each.contention) for each in self.groups]
-        return EquivalenceGroups(
-            [offering for offering, keep in zip(self.offerings, kept, strict=True) if keep], self.free[kept], groups
-        )
+        offerings = [offering for offering, keep in zip(self.offerings, kept, strict=True) if keep]
+        return EquivalenceGroups(offerings, self.resources, self.free[kept], groups)
 
 
 def build_equivalence_groups(
@@ -70,20 +71,53 @@ def build_equivalence_groups(
         names = {offering: name for name, offering in samples.items()}
         rows = np.array([snapshot.rows[name] for name in samples])
         price = np.array([prices[offering] for offering in names])
-        free = np.array([free_amounts(name, snapshot, handle.gates)[rows] for name in resources], float).T.clip(0)
+        free = _free(resources, rows, handle)
         with snapshot.trial():
             allowed = TopologyDomains(handle, rows, price).allowed(
                 pods if zoned else list(map(_without_affinity, pods))
             )
-        found = EquivalenceGroups(list(names), free, _make_groups(pods, allowed, table, free))
+        found = EquivalenceGroups(list(names), resources, free, _make_groups(pods, allowed, table, free))
         found = found.narrowed(_shortlist(found, price))
-        for group in found.groups:
-            for index in np.flatnonzero(group.per_node > 1):
-                offering = found.offerings[index]
-                if handle.assigns_numa_nodes(group.pods[0]) or _totals_may_mislead(group.pods[0], offering, handle):
-                    some = group.pods[: int(group.per_node[index])]
-                    group.per_node[index] = max(1, _count_admitted(some, names[offering], handle))
+        _limit_to_admitted(found, names, handle)
     return found
+
+
+def as_given(sets: Sequence[list[PodInfo]], offerings: Iterable[Offering], handle: Handle) -> EquivalenceGroups:
+    """A group for each set of pods, over all of the offerings. Pod affinity and spreading rule no offering out."""
+    snapshot = handle.snapshot
+    needs = [needs_of(pods[0]) for pods in sets]
+    resources = sorted({PODS, CPU, MEMORY}.union(*needs))
+    with snapshot.trial():
+        samples = add_nodes(NodeCounts(offerings), handle)
+        rows = np.array([snapshot.rows[name] for name in samples])
+        free = _free(resources, rows, handle)
+        groups = [
+            _make_group(
+                pods,
+                np.array([[own.get(name, 0) for name in resources]], float),
+                handle.filter(_without_affinity(pods[0])).feasible[rows],
+                free,
+            )
+            for pods, own in zip(sets, needs, strict=True)
+        ]
+        found = EquivalenceGroups(list(samples.values()), resources, free, groups)
+        if len(samples) <= _MOST_ADMISSION_CHECKS:
+            _limit_to_admitted(found, {offering: name for name, offering in samples.items()}, handle)
+    return found
+
+
+def _free(resources: list[str], rows: Integers, handle: Handle) -> Floats:
+    return np.array([free_amounts(name, handle.snapshot, handle.gates)[rows] for name in resources], float).T.clip(0)
+
+
+def _limit_to_admitted(found: EquivalenceGroups, samples: Mapping[Offering, str], handle: Handle) -> None:
+    for group in found.groups:
+        pinned = handle.assigns_numa_nodes(group.pods[0])
+        for index in np.flatnonzero(group.per_node > 1).tolist():
+            offering = found.offerings[index]
+            if pinned or _totals_may_mislead(group.pods[0], offering, handle):
+                some = group.pods[: int(group.per_node[index])]
+                group.per_node[index] = max(1, _count_admitted(some, samples[offering], handle))
 
 
 def _make_groups(pods: Sequence[PodInfo], allowed: list[Mask], table: Floats, free: Floats) -> list[EquivalenceGroup]:

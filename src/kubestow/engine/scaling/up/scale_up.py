@@ -71,8 +71,9 @@ class ScaleUp:
         closed: Container[str],
         handle: Handle,
         pods: Sequence[Pod] | None = None,
+        only: Callable[[Offering], bool] | None = None,
     ) -> None:
-        """`pods` are all that it will be run for, if that is known."""
+        """`pods` are all that it will be run for, if that is known. `only` says which offerings it may use."""
         self._node_groups = node_groups
         self._limits = limits
         self._handle = handle
@@ -81,7 +82,9 @@ class ScaleUp:
         self._place: Place = lambda pods: Placer(handle, preempt=False, diagnose=False).place_all(pods)
         self._applied: ScaleUpResult | None = None
         """The result that the fork has, if it has exactly one."""
-        self.offerings = offerings_of(node_groups, limits, closed, pods)
+        self._unschedulable: Sequence[Pod] | None = None
+        """Where only some of the pods need new nodes: those."""
+        self.offerings = list(filter(only, offerings_of(node_groups, limits, closed, pods)))
         self.pricing = Pricing(self.offerings, node_groups.options.objective, handle.snapshot.warn)
 
     def narrowed(self, offerings: list[Offering], added: NodeCounts, place: Place | None = None) -> "ScaleUp":
@@ -103,7 +106,15 @@ class ScaleUp:
         warn_of_assumptions({name: offering.template for name, offering in best.nodes.items()}, snapshot)
         return best
 
-    def _decide(self, pods: Sequence[Pod]) -> ScaleUpResult | None:
+    def counts_for_evicted(self, pods: Sequence[Pod], unschedulable: Sequence[Pod]) -> NodeCounts:
+        """The new nodes are there before the pods are evicted, so they also draw those that would fit elsewhere."""
+        self._unschedulable = unschedulable if len(unschedulable) < len(pods) else None
+        with self._handle.snapshot.trial():
+            best = self._decide(pods, advise=False) if self.offerings else None
+        self._applied = self._unschedulable = None
+        return best.counts if best else NodeCounts()
+
+    def _decide(self, pods: Sequence[Pod], *, advise: bool = True) -> ScaleUpResult | None:
         prices = self.pricing.prices
         sizes = [needs_of(self._handle.snapshot.pod_info(pod)) for pod in pods]
         tries = [self.pricing.tiers_with_fragmentation(sizes)]
@@ -116,7 +127,7 @@ class ScaleUp:
         while best.left and len(pods) <= _FEW_PODS and (more := self._place_more(pods, best)):
             best = self._reduce_cost(pods, more)
         staged = min((counts for _, counts in found), key=lambda each: cost_of(each, prices))
-        if cost_of(best.counts, prices) > 1.5 * cost_of(staged, prices):
+        if advise and cost_of(best.counts, prices) > 1.5 * cost_of(staged, prices):
             self._handle.snapshot.warn(
                 f"{staged.total()} new nodes would hold the pods if they came one after another, but the scheduler "
                 "spreads small pods over them first; a higher priority for the large pods, or MostAllocated scoring, "
@@ -151,11 +162,11 @@ class ScaleUp:
         """A result with all nodes added at once, and the counts that would do in waves."""
         self._start_over()
         waves: list[ScaleUpResult] = []
-        staged, left = NodeCounts(), pods
+        staged, left = NodeCounts(), self._add(NodeCounts(), pods).left if self._unschedulable else pods
         while left and (wave := self._next_wave(left, staged, tiers)):
             waves.append(wave)
             staged, left = staged + wave.used, wave.left
-        if len(waves) == 1 and waves[0].counts == staged:
+        if len(waves) == 1 and waves[0].counts == staged and not self._unschedulable:
             self._applied = waves[0]
             return waves[0], staged
         if not waves:
@@ -264,8 +275,8 @@ class ScaleUp:
 
         if may_go_on():
             self._start_over()
-            placed = [snapshot.pod_info(each.pod) for each in best.placements if each.node]
-            found = build_equivalence_groups(placed, prices, self._handle, zoned=False)
+            placed = self._unschedulable or [each.pod for each in best.placements if each.node]
+            found = build_equivalence_groups(list(map(snapshot.pod_info, placed)), prices, self._handle, zoned=False)
             if found.groups:
                 LocalSearch(found, prices, works, may_go_on).improve(best.counts)
         while best.used != best.counts:

@@ -16,6 +16,7 @@ from kubestow.engine.scaling.up.equivalence_groups import EquivalenceGroups
 from kubestow.engine.scaling.up.offerings import NodeCounts, Offering
 
 _EXACT_UP_TO_PODS = 200
+_BOUND_SECONDS = 0.5
 
 
 class Cover(NamedTuple):
@@ -81,6 +82,18 @@ def cover(found: EquivalenceGroups, prices: Mapping[Offering, float], headroom: 
     assert values is not None, "adding nothing is always possible"
     wanted = {offering: values[column] for offering, column in zip(found.offerings, nodes, strict=True)}
     return Cover(_rounded(wanted, headroom), timed_out)
+
+
+def cheapest_supply(prices: Floats, shares: Iterable[Floats], *, whole: bool) -> float:
+    """The least cost of node counts that meet some requirements. One node meets so much of each as `shares` says."""
+    program = _Program()
+    nodes = [program.unknown(price, np.inf, whole=True) for price in prices.tolist()]
+    for each in shares:
+        program.require(((nodes[at], each[at]) for at in np.flatnonzero(each).tolist()), 1 - 1e-9, np.inf)
+    values, timed_out = program.solve(_BOUND_SECONDS) if whole else (None, False)
+    if values is None or timed_out:
+        values, _ = program.solve(np.inf, relaxed=True)
+    return round(float(prices @ np.round(values, 8)), 6) if values else 0.0
 
 
 def _rounded(wanted: Mapping[Offering, float], headroom: LimitUsage) -> NodeCounts:

@@ -2,7 +2,7 @@
 
 import copy
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain
 
 import numpy as np
@@ -49,12 +49,14 @@ class TemplateMismatchFilter(Plugin):
         return group.name if group and node in self._node_groups.upcoming else None
 
 
-def with_template_filters(handle: Handle, mismatches: Mapping[str, Sequence[str]], node_groups: NodeGroups) -> Handle:
-    """With the filters for templates that are wrong or incomplete, where some pod needs them."""
+def with_template_filters(
+    handle: Handle, mismatches: Mapping[str, Sequence[str]], node_groups: NodeGroups, running: Iterable[Pod] = ()
+) -> Handle:
+    """With the filters for wrong or incomplete templates, where a pending pod or one of `running` needs them."""
     if mismatches:
         handle = _with_filter(handle, TemplateMismatchFilter(mismatches, node_groups))
     cluster, unknown = node_groups.cluster, UnknownLabelsFilter(node_groups)
-    if unknown.concerns(chain(cluster.pending.values(), *(each.new for each in cluster.rollouts))):
+    if unknown.concerns(chain(cluster.pending.values(), running, *(each.new for each in cluster.rollouts))):
         handle = _with_filter(handle, unknown)
     return handle
 
