@@ -319,3 +319,11 @@ def test_the_loss_of_a_possible_member_gives_a_request_more_time_but_only_once()
         return state.awaited
 
     assert [awaited(0, "a"), awaited(16, "a"), awaited(17, "b"), awaited(30), awaited(33)] == [1, 0, 1, 1, 0]
+
+
+@pytest.mark.parametrize(("member", "want"), [(None, TOPOLOGY), (8, TOPOLOGY), (16, None)])
+def test_a_providers_topology_holds_for_nodes_of_its_size(member, want):
+    nodes = [node("a", {"cpu": member})] if member else []
+    group = state_of_group(len(nodes), nodes, template=hint(cpu=8).replace(topology=TOPOLOGY))
+    [template] = node_groups_of(group, nodes).groups["g"].templates.values()
+    assert template.empty.topology == want

@@ -120,7 +120,7 @@ def test_another_package_can_add_a_provider(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("flags", "want"),
     [
-        (["--cloud-provider=aws"], "there is no provider 'aws'; installed are clusterapi, externalgrpc"),
+        (["--cloud-provider=gce"], "there is no provider 'gce'; installed are aws, clusterapi, externalgrpc"),
         (["--cloud-provider=clusterapi", "--scan-interval=0"], "at least 100ms"),
         (["--cloud-provider=clusterapi", "--scale-down-unneeded-time=10"], "write a duration"),
     ],

@@ -250,3 +250,18 @@ async def test_cluster_autoscalers_metrics_follow_a_scale_up_a_failure_and_a_sca
     simulation.world.scale(LARGE, 0)
     await asyncio.sleep(400)
     assert [now - then for now, then in zip(totals(), before, strict=True)] == [2, 1, 1, 1]
+
+
+@in_virtual_time
+async def test_a_machine_that_the_provider_must_keep_is_not_drained_and_the_others_go(monkeypatch):
+    def keeping_the_first(self, group, nodes, listed=Unreliable._group):
+        found = listed(self, group, nodes)
+        first = dataclasses.replace(found.machines[0], no_removal="another would go")
+        return dataclasses.replace(found, machines=(first, *found.machines[1:]))
+
+    monkeypatch.setattr(Unreliable, "_group", keeping_the_first)
+    simulation = begin(group(), nodes=[2], pods={SMALL: 2})
+    first = min(simulation.world.nodes)
+    await asyncio.sleep(900)
+    assert [(name, node.spec.taints) for name, node in simulation.world.nodes.items()] == [(first, ())]
+    assert simulation.world.node_groups["g"]["status"]["message"] == f"{first} is not deleted, as another would go"

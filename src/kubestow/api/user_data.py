@@ -23,7 +23,8 @@ _FIELDS = _MAPS | {
     "cpu-manager-policy": "cpuManagerPolicy",
     "memory-manager-policy": "memoryManagerPolicy",
 }
-_FLAG = re.compile(rf"""--({"|".join(_FIELDS)})(?:=| +)\\?["']?([^\s"'\\]+)""")
+_VALUE = r"""(?:=| +)\\?["']?([^\s"'\\]+)"""
+_FLAG = re.compile(f"--({'|'.join(_FIELDS)}){_VALUE}")
 _JSON_FIELD = re.compile(r"""((?:topology|cpu|memory)Manager(?:Policy|Scope))\\?"? *[:=] *\\?["']?([-\w]+)""")
 """As a script writes it into the kubelet's file, with jq or sed."""
 _PARTS = re.compile(r"^(?:--\S*|Content-Type:.*|MIME-Version:.*)[ \r]*$", re.MULTILINE)
@@ -48,6 +49,12 @@ def kubelet_settings(user_data: str) -> JsonObject:
         number = int(value) if re.fullmatch("[0-9]{1,9}", value) else value
         settings[_FIELDS[flag]] = {pair[0]: pair[-1] for pair in pairs} if flag in _MAPS else number
     return settings
+
+
+def flag_entries(user_data: str, flag: str) -> list[str]:
+    """Of a kubelet's flag that takes a list."""
+    values = re.findall(f"--{flag}{_VALUE}", _COMMENT.sub("", user_data))
+    return [entry for value in values for entry in value.split(",")]
 
 
 def bottlerocket_settings(settings: object) -> JsonObject:

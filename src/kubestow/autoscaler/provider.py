@@ -29,6 +29,7 @@ __all__ = [
 
 _ENTRY_POINTS = "kubestow.providers"
 _BUILT_IN = {
+    "aws": "kubestow.autoscaler.providers.aws:connect",
     "clusterapi": "kubestow.autoscaler.providers.clusterapi:connect",
     "externalgrpc": "kubestow.autoscaler.providers.externalgrpc:connect",
 }
@@ -82,6 +83,8 @@ class Machine:
     """Why it will never start."""
     marked: bool = False
     """It bears the traces of a `delete` that may not have been finished."""
+    no_removal: str = ""
+    """Why deleting this one could cost another machine or node. It is then never deleted."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -59,6 +59,8 @@ def _unaccounted(group: GroupState) -> str:
 def _machine_refusal(group: GroupState, machine: Machine) -> str:
     if machine not in group.staying:
         return f"machine {machine.id} is being deleted already"
+    if machine.no_removal:
+        return machine.no_removal
     if not machine.node:
         if machine not in group.stuck:
             return f"machine {machine.id} still has time to register"

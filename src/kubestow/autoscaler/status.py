@@ -68,6 +68,10 @@ def state_of(group: GroupState, closed: str, node_groups: NodeGroups) -> tuple[s
         return "Ready", f"nothing is deleted, as {why}"
     if (group.stuck or group.unanswered) and (why := shrink_rule.withdrawal_refusal(group)):
         return "Ready", f"a failed scale-up has not been taken back, as {why}"
+    if kept := next(
+        (each for each in (group.staying if group.may_scale_down else group.stuck) if each.no_removal), None
+    ):
+        return "Ready", f"{kept.node or kept.id} is not deleted, as {kept.no_removal}"
     return "Ready", ""
 
 

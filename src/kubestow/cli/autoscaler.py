@@ -30,7 +30,9 @@ def _count(flag: str, name: str, default: int, text: str, least: int = 1) -> Dec
 
 
 _provider_options = with_options(
-    click.option("--cloud-provider", required=True, metavar="NAME", help="clusterapi, externalgrpc, or a plug-in."),
+    click.option(
+        "--cloud-provider", required=True, metavar="NAME", help="aws, clusterapi, externalgrpc, or a plug-in."
+    ),
     click.option(
         "--cloud-config", metavar="FILE", help="externalgrpc: its settings. clusterapi: the management kubeconfig."
     ),
@@ -39,7 +41,7 @@ _provider_options = with_options(
         "discovery",
         multiple=True,
         metavar="FILTER",
-        help="Such as clusterapi:namespace=a,clusterName=b. Repeatable.",
+        help="Such as asg:tag=KEY,KEY=VALUE or clusterapi:namespace=a,clusterName=b. Repeatable.",
     ),
     boolean_flag(
         "--clusterapi-cloud-config-authoritative",

@@ -77,8 +77,8 @@ class Removals:
             name: group
             for group in groups
             if group.may_scale_down and not shrink_rule.group_refusal(group)
-            for name in group.members
-            if name not in group.leaving and ids[nodes[name].spec.provider_id] <= 1
+            for name, machine in group.members.items()
+            if name not in group.leaving and not machine.no_removal and ids[nodes[name].spec.provider_id] <= 1
         }
 
     def due_for_scan(self, eligible: Iterable[str], bound: Mapping[str, Pod]) -> frozenset[str]:

@@ -1,12 +1,10 @@
 """What Cluster Autoscaler's annotations and flags say of a Cluster API group."""
 
-import dataclasses
 import os
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 from kubestow.api.dra import Device, DeviceAttribute, ResourceSlice, ResourceSliceSpec
-from kubestow.api.duration import parse_duration
 from kubestow.api.errors import InputError
 from kubestow.api.meta import ObjectMeta, convert
 from kubestow.api.node import Node, NodeSpec, NodeStatus
@@ -17,6 +15,7 @@ from kubestow.api.storage import AttachLimit, CSINode, CSINodeDriver, CSINodeSpe
 from kubestow.api.taints import Taint
 from kubestow.autoscaler.provider import GroupOptions
 from kubestow.autoscaler.providers.clusterapi.objects import InfrastructureStatus, Scalable
+from kubestow.autoscaler.providers.options import group_options
 
 T = TypeVar("T")
 
@@ -75,15 +74,7 @@ class Annotations:
 
     def options(self, defaults: GroupOptions) -> GroupOptions:
         key = f"{self._prefix}autoscaling-options-"
-        found: dict[str, Any] = {
-            "utilization_threshold": self._read(f"{key}scaledownutilizationthreshold", _share),
-            "gpu_utilization_threshold": self._read(f"{key}scaledowngpuutilizationthreshold", _share),
-            "unneeded_time": self._read(f"{key}scaledownunneededtime", parse_duration),
-            "unready_time": self._read(f"{key}scaledownunreadytime", parse_duration),
-            "provision_time": self._read(f"{key}maxnodeprovisiontime", parse_duration),
-            "startup_time": self._read(f"{key}maxnodestartuptime", parse_duration),
-        }
-        return dataclasses.replace(defaults, **{name: value for name, value in found.items() if value is not None})
+        return group_options(defaults, lambda name, parse: self._read(key + name, parse))
 
     def template(self, infrastructure: InfrastructureStatus) -> NodeTemplate:
         told = {name: self._read(_CAPACITY + key, quantity) for key, name in _RESOURCES.items()}
@@ -130,12 +121,6 @@ def _count(text: str) -> int:
     if not (text.isascii() and text.isdecimal() and len(text) < 10):
         raise ValueError(f"{text!r} is not a whole number")
     return int(text)
-
-
-def _share(text: str) -> float:
-    if not 0 <= float(text) <= 1:
-        raise ValueError(f"{text!r} is not between 0 and 1")
-    return float(text)
 
 
 def _entries(text: str) -> list[str]:

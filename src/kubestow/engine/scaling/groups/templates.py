@@ -12,7 +12,7 @@ from kubestow.api.node import HOSTNAME, INSTANCE_TYPE, ZONE, Node, NodeSpec, Nod
 from kubestow.api.node_group import ARCH, DEFAULT_PLATFORM, OS, LearnedTemplate, NodeGroup, NodeTemplate
 from kubestow.api.pod import Pod
 from kubestow.api.quantity import quantity
-from kubestow.api.resources import PODS, STORAGE
+from kubestow.api.resources import CPU, PODS, STORAGE
 from kubestow.engine.dra.pools import pool_id
 from kubestow.engine.scaling.groups.kubelets import with_expected_kubelet
 from kubestow.engine.scaling.groups.labels import CAPACITY_TYPES, follows_zone, is_location
@@ -113,6 +113,9 @@ def make_template(
         ),
     )
     topology = declared.topology or seen.topology or learned.topology
+    # The provider's follows from its instance type, so it holds only for a node with as many CPUs.
+    if not topology and hinted.node and hinted.node.capacity.get(CPU) == node.capacity.get(CPU):
+        topology = hinted.topology
     slices = declared.resource_slices or seen.resource_slices or hinted.resource_slices
     locations = {key for key in (*real.labels, *observed.varying_labels) if is_location(key)}
     unknown = {
