@@ -1,6 +1,5 @@
 """The planner's four questions, each asked of a cluster. The command line and the Python API both come here."""
 
-import difflib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -8,10 +7,9 @@ from datetime import UTC, datetime
 from typing import Generic, TypeVar
 
 from kubestow.api.cluster import Cluster
-from kubestow.api.errors import InputError
+from kubestow.api.lookup import Lookup, NamedPods, waiting_pods
 from kubestow.api.pod import Pod
-from kubestow.api.pod_traits import replacement_pod
-from kubestow.api.text import some
+from kubestow.api.pod_traits import has_one_template, replacement_pod
 from kubestow.engine.controllers.resource_quota import is_stored, warn_of_quotas
 from kubestow.engine.plan import plan
 from kubestow.engine.plan.pending_rejections import after_pending_rejections
@@ -21,9 +19,11 @@ from kubestow.engine.scaling.groups.node_groups import NodeGroups
 from kubestow.engine.scaling.options import ScalingOptions
 from kubestow.engine.scheduling import capacity, explain
 from kubestow.engine.scheduling.explain import Explanation
+from kubestow.engine.scheduling.explain_workloads import judge_gangs, one_of_each_shape
 from kubestow.engine.scheduling.handle import Handle
 from kubestow.engine.scheduling.placer import queue_order
 from kubestow.engine.scheduling.rejected_pod import kubelet_rejection, newest_first, rejected_pod_of
+from kubestow.engine.scheduling.workload_copies import pods_of_one_copy, workload_capacity
 from kubestow.engine.snapshot import Snapshot
 
 T = TypeVar("T")
@@ -69,13 +69,16 @@ class Planner:
             progress=progress,
         )
 
-    def explain(self, *pods: str, progress: Progress | None = None) -> Answer[list[Explanation]]:
+    def explain(
+        self, *pods: str, namespace: str = "default", progress: Progress | None = None
+    ) -> Answer[list[Explanation]]:
         """Judge each pod, or else every pending one, alone. A running pod is judged as its replacement would be.
 
-        So is a pod that a kubelet has rejected, which also stands for its workload.
+        So is a pod that a kubelet has rejected, which also stands for its workload. Any other workload stands for
+        one pod of each shape. `namespace` is for names written as `kind/name`.
         """
-        chosen = [rejected_pod_of(self.cluster, key) or self.find_pod(key) for key in pods]
-        chosen = chosen or queue_order(filter(self.cluster.is_applied, self._waiting()))
+        chosen = [pod for name in pods for pod in self._explained(name, namespace)]
+        chosen = chosen or queue_order(filter(self.cluster.is_applied, waiting_pods(self.cluster)))
         found: list[Explanation] = []
         with self._simulating() as handle:
             snapshot = handle.snapshot
@@ -89,6 +92,7 @@ class Planner:
                 found[-1].kubelet_rejection = rejection
                 if progress:
                     progress(len(found))
+            judge_gangs(handle, found, list(self.cluster.pending.values()))
             warn_of_quotas(snapshot, [pod for pod in chosen if not is_stored(pod) and pod.key in self.cluster.pending])
             return Answer(found, all_warnings(handle, ((each.pod.key, each.best, each.certainty) for each in found)))
 
@@ -96,10 +100,15 @@ class Planner:
         """The pods that kubelets have rejected, newest first."""
         return newest_first(self.cluster)
 
-    def capacity(self, pod: str, *, progress: Progress | None = None) -> Answer[capacity.Capacity]:
-        """How many copies of the pod fit beside what is running?"""
+    def capacity(
+        self, pod: str, *, namespace: str = "default", progress: Progress | None = None
+    ) -> Answer[capacity.Capacity]:
+        """How many copies of the pod, job or gang fit beside what is running?"""
         with self._simulating() as handle:
-            found = capacity.capacity(self.find_pod(pod), handle, progress)
+            named = self._find(pod, namespace)
+            first, *others = pods = pods_of_one_copy(named, handle.snapshot)
+            found = workload_capacity(pods, handle, progress) if others else capacity.capacity(first, handle, progress)
+            found.workload = None if named.kind == "Pod" else (named.kind, named.key)
             warn_of_quotas(handle.snapshot, [found.pod], found.copies.total())
             return Answer(found, all_warnings(handle, ((pod, *each) for each in found.certainties.items())))
 
@@ -112,26 +121,21 @@ class Planner:
 
     def find_pod(self, key: str) -> Pod:
         """By `namespace/name`. The name of a workload stands for its first pod."""
-        pods = {pod.key: pod for pod in self._waiting()}
-        pods |= {key: pod for key, pod in self.cluster.bound.items() if key not in pods}
-        if key in pods:
-            return pods[key]
-        firsts = {self.cluster.workload_of(pod): pod for pod in reversed(pods.values())}
-        named = {kind: pod for (kind, workload), pod in firsts.items() if workload == key}
-        if len(named) > 1:
-            choices = " or ".join(f"{pod.key} ({kind})" for kind, pod in sorted(named.items()))
-            raise InputError(f"several workloads are named {key}; name a pod, such as {choices}")
-        if named:
-            return named.popitem()[1]
-        if rejected := rejected_pod_of(self.cluster, key):
-            return replacement_pod(rejected)
-        known = list(dict.fromkeys([*(workload for _, workload in firsts), *pods, *self.cluster.rejected]))
-        elsewhere = [each for each in known if each.endswith(f"/{key.rpartition('/')[2]}")]
-        close = elsewhere or difflib.get_close_matches(key, known[:5000])
-        raise InputError(f"there is no pod {key} in the input" + (f"; did you mean {some(close)}?" if close else ""))
+        return self._find(key, "default").pods[0]
 
-    def _waiting(self) -> list[Pod]:
-        return [*(pod for each in self.cluster.rollouts for pod in each.new), *self.cluster.pending.values()]
+    def _find(self, name: str, namespace: str) -> NamedPods:
+        lookup = Lookup(self.cluster)
+        if named := lookup.find(name, namespace):
+            return named
+        if rejected := rejected_pod_of(self.cluster, name):
+            return NamedPods("Pod", name, [replacement_pod(rejected)])
+        raise lookup.not_found(name)
+
+    def _explained(self, name: str, namespace: str) -> list[Pod]:
+        if rejected := rejected_pod_of(self.cluster, name):
+            return [rejected]
+        named = self._find(name, namespace)
+        return named.pods[:1] if has_one_template(named.kind) else one_of_each_shape(named.pods)
 
     @contextmanager
     def _simulating(self) -> Iterator[Handle]:

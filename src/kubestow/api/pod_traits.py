@@ -21,6 +21,11 @@ def has_independent_pods(kind: str) -> bool:
     return kind in _SERVING_KINDS
 
 
+def has_one_template(kind: str) -> bool:
+    """Whether any pod of a workload of this qualified kind stands for all."""
+    return "." not in kind or kind == "Rollout.argoproj.io"
+
+
 def is_mirror(pod: Pod) -> bool:
     owner = pod.metadata.controller
     return MIRRORED_UID in pod.metadata.annotations or bool(owner and owner.kind == "Node")

@@ -44,6 +44,8 @@ class Rollout(Struct, frozen=True, kw_only=True):
     recreate: bool = False
     ordered: bool = False
     """`max_unavailable` pods are deleted at once, and each successor is created only when the one before it runs."""
+    keeps_old: bool = False
+    """No old pod is deleted until all new ones run, as where traffic is switched between them."""
 
     @property
     def workload(self) -> str:

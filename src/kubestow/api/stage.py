@@ -11,8 +11,8 @@ class Stage(NamedTuple):
     """Its qualified kind and key."""
     number: int
     """From 1. Those with the same number start together."""
-    pods: frozenset[str]
-    after: frozenset[str]
+    pods: tuple[str, ...]
+    after: tuple[str, ...]
     """The pods that have completed by then, and so need no room."""
 
 

@@ -16,6 +16,7 @@ from kubestow.api.text import printable
 from kubestow.api.version_messages import version_text
 from kubestow.api.versions import DEFAULT_VERSION, Version
 from kubestow.cli import gate, output
+from kubestow.cli.cluster import read_cluster, read_kinds, workload_kinds_option
 from kubestow.cli.flags import boolean_flag, filename_option
 from kubestow.cli.options import Decorator, handle_options, with_options
 from kubestow.cli.progress import progress_bar
@@ -72,6 +73,8 @@ def planner_options_with(*formats: str) -> Decorator:
             )
             for switch in ("enable", "disable")
         ),
+        workload_kinds_option,
+        boolean_flag("--max-replicas", help="Give each workload the most replicas that its autoscaler allows."),
         version_option,
         handle_options,
         boolean_flag("--infer-groups", help="Add node groups from node-pool labels."),
@@ -103,6 +106,8 @@ class PlannerFlags:
     enable_admission_plugins: tuple[str, ...]
     disable_admission_plugins: tuple[str, ...]
     catalog: tuple[str, ...]
+    workload_kinds: tuple[str, ...]
+    max_replicas: bool
     scaling: dict[str, Any]
     fail_on: tuple[str, ...] = ()
     cluster: "Cluster" = field(init=False)
@@ -126,7 +131,7 @@ class PlannerFlags:
     def planner(self) -> "Planner":
         if self.paths and not self.live and (self.kubeconfig or self.context):
             raise click.UsageError("add --live to simulate applying the files to that cluster")
-        if [*self.paths, *self.catalog, self.scheduler_config].count("-") > 1:
+        if [*self.paths, *self.catalog, *self.workload_kinds, self.scheduler_config].count("-") > 1:
             raise click.UsageError("standard input can be read only once")
         # The work makes millions of objects and few cycles, and BLAS threads only cost time to start.
         gc.set_threshold(1_000_000)
@@ -141,11 +146,9 @@ class PlannerFlags:
             from kubestow.manifests.catalog import load_catalog
 
             self.scaling["catalog"] = load_catalog(self.catalog)
-        live, namespace = None, "default"
+        live, namespace, kinds = None, "default", read_kinds(self.workload_kinds)
         if self.live or not self.paths:
-            from kubestow.cli.cluster import read_cluster
-
-            live, namespace = read_cluster(self.kubeconfig, self.context, handle.annotations)
+            live, namespace = read_cluster(self.kubeconfig, self.context, handle.annotations, kinds)
         self.namespace = self.namespace or namespace
         with progress_bar("Reading", unit="bytes") as progress:
             cluster = load(
@@ -153,6 +156,8 @@ class PlannerFlags:
                 namespace=self.namespace,
                 progress=progress,
                 over=live,
+                kinds=kinds,
+                at_max_replicas=self.max_replicas,
                 kubernetes_version=str(self.kubernetes_version or ""),
                 feature_gates=handle.feature_gates,
                 enable_admission_plugins=self.enable_admission_plugins,

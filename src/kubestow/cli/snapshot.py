@@ -11,7 +11,7 @@ from typing import IO
 import click
 
 from kubestow.api.text import counted, printable
-from kubestow.cli.cluster import read_cluster
+from kubestow.cli.cluster import read_cluster, read_kinds, workload_kinds_option
 from kubestow.cli.flags import boolean_flag
 from kubestow.cli.output import show_warnings, writing
 from kubestow.cli.serving import login_options
@@ -35,10 +35,16 @@ def _annotation_keys(context: click.Context, parameter: click.Parameter, keys: t
     callback=_annotation_keys,
     help="Keep this annotation too, for a plugin. Repeatable.",
 )
+@workload_kinds_option
 @boolean_flag("--print-rbac", help="Print the ClusterRole that reading a cluster needs, and exit.")
 @login_options
 def snapshot(
-    file: str, keep_annotation: tuple[str, ...], print_rbac: bool, kubeconfig: str | None, context: str | None
+    file: str,
+    keep_annotation: tuple[str, ...],
+    workload_kinds: tuple[str, ...],
+    print_rbac: bool,
+    kubeconfig: str | None,
+    context: str | None,
 ) -> None:
     """Save what planning needs of the live cluster to one file.
 
@@ -48,7 +54,7 @@ def snapshot(
     if print_rbac:
         if file != "-":
             raise click.UsageError("--print-rbac writes to standard output, and takes no FILE")
-        _print_rbac()
+        _print_rbac(workload_kinds)
         return
     if file == "-" and sys.stdout and sys.stdout.isatty():
         raise click.UsageError("name a FILE to write, or redirect standard output")
@@ -57,7 +63,7 @@ def snapshot(
     from kubestow.manifests.snapshot_file import encoded
 
     with writing(file), _replacing(file) as output:
-        snapshot, _ = read_cluster(kubeconfig, context, keep_annotation)
+        snapshot, _ = read_cluster(kubeconfig, context, keep_annotation, read_kinds(workload_kinds))
         if file.endswith(".gz"):
             with gzip.GzipFile("", "wb", 6, output) as packed:
                 packed.writelines(encoded(snapshot))
@@ -68,13 +74,14 @@ def snapshot(
         click.echo(f"Saved {counted(len(snapshot.objects), 'object')} to {printable(file)}", err=True)
 
 
-def _print_rbac() -> None:
+def _print_rbac(workload_kinds: tuple[str, ...]) -> None:
     import yaml
 
     from kubestow.manifests.registry import planner_role
 
+    role = planner_role(read_kinds(workload_kinds))
     with writing("-"):
-        click.echo(yaml.safe_dump(planner_role(), sort_keys=False, default_flow_style=None), nl=False)
+        click.echo(yaml.safe_dump(role, sort_keys=False, default_flow_style=None), nl=False)
 
 
 @contextmanager

@@ -126,7 +126,10 @@ def _expand(context: ControllerContext, adapters: Adapters, name: Owner) -> None
     except InvalidWorkload as error:
         raise _input_error(context.store, kind, workload.key, str(error)) from None
     except InvalidObject as error:
-        cause = next(_template_errors(context.admission, kind, workload, adapter.pod_sets(workload)), str(error))
+        cause = next(
+            _template_errors(context.admission, kind, workload, adapter.resolved_pod_sets(context, workload)),
+            str(error),
+        )
         if not meta.uid:
             raise _input_error(context.store, kind, workload.key, cause) from None
         # The API server has accepted the workload, and its controller fails in the same way.

@@ -57,15 +57,15 @@ class Registry:
         }
 
 
-def read_by(role: ReadBy) -> list[Kind[Object]]:
+def read_by(role: ReadBy, further: Iterable[Kind[Object]] = ()) -> list[Kind[Object]]:
     """The kinds that a role reads live, whichever plugins it runs."""
-    return [kind for kind in Registry().kinds.values() if role in kind.read_by]
+    return [kind for kind in Registry(further).kinds.values() if role in kind.read_by]
 
 
-def planner_role() -> dict[str, Any]:
+def planner_role(further: Iterable[Kind[Object]] = ()) -> dict[str, Any]:
     """The ClusterRole with which the planner can list all that it reads."""
     resources = defaultdict(list)
-    for kind in read_by(ReadBy.PLANNER):
+    for kind in read_by(ReadBy.PLANNER, further):
         resources[kind.group].append(kind.plural)
     return {
         "apiVersion": "rbac.authorization.k8s.io/v1",

@@ -103,7 +103,8 @@ def capacity_document(found: Capacity, warnings: list[str]) -> OutputDocument:
         {"name": name, "count": found.copies[name], "limitedBy": reasons} for name, reasons in found.stopped_by.items()
     ]
     return _name(found.pod) | {
-        "count": found.copies.total(),
+        "count": found.count,
+        "podsPerCopy": found.size,
         "certainty": found.certainty,
         "limitedBy": found.first_to_run_out,
         "message": found.message,

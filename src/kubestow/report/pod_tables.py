@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 
+from kubestow.api.gang import GangName
 from kubestow.api.pod import Pod
 from kubestow.api.pod_traits import equivalence_key
 from kubestow.api.text import counted, some
@@ -25,9 +26,10 @@ def show_explanations(page: TextPage, explanations: list[Explanation], rejected:
             show_rejection(page, first.kubelet_rejection)
             name = f"Now a pod like {first.pod.key}"
         if first.failure:
-            page.heading(f"{name} fits no node", "red")
+            verdict = "fits alone, but its gang does not start" if first.feasible else "fits no node"
+            page.heading(f"{name} {verdict}", "red")
             page.line(first.failure.message, indent=2)
-            phrases.list_obstacles(page, first.obstacles)
+            phrases.list_obstacles(page, first.failure.obstacles)
             phrases.list_advice(page, first.failure.advice)
             if first.nominated_node:
                 victims = some([victim.key for victim in first.victims], 10)
@@ -78,7 +80,9 @@ def show_capacity(page: TextPage, found: Capacity, *, wide: bool) -> None:
         ]
         for node in nodes[: phrases.most_rows(wide)]
     ]
-    page.table(["NODE", "COPIES", "CERTAINTY", "THEN"], rows)
+    page.table(["NODE", "COPIES" if found.size == 1 else "PODS", "CERTAINTY", "THEN"], rows)
     phrases.note_cut(page, len(nodes), "node", wide)
-    total, limit = found.copies.total(), found.first_to_run_out or found.message
-    page.heading(f"Room for {total:,} more of {found.pod.key}. First limit: {limit}", "green" if total else "red")
+    total, what, limit = found.count, found.pod.key, found.first_to_run_out or found.message
+    if found.size > 1 and found.workload:
+        what, limit = f"{GangName(*found.workload)}, of {found.size:,} pods each", found.message
+    page.heading(f"Room for {total:,} more of {what}. First limit: {limit}", "green" if total else "red")

@@ -4,7 +4,7 @@ import re
 from typing import Literal
 
 from kubestow.api.meta import Object, Struct
-from kubestow.api.pod import Present
+from kubestow.api.pod import Present, Priority
 from kubestow.api.quantity import Quantity
 from kubestow.api.scheduling_policy import GroupScheduling, SchedulingPolicy
 from kubestow.api.selectors import LabelSelector
@@ -16,6 +16,8 @@ from kubestow.api.workloads import Count
 class PodGroupSpec(GroupScheduling, frozen=True):
     parent_composite_pod_group_name: str = ""
     resource_claims: tuple[Present, ...] = ()
+    priority_class_name: str = ""
+    priority: Priority | None = None
 
 
 class PodGroup(Object, frozen=True):
@@ -74,6 +76,8 @@ class VolcanoSpec(Struct, frozen=True):
     min_task_member: dict[str, Count] = {}
     sub_group_policy: tuple[SubGroupPolicy, ...] = ()
     network_topology: NetworkTopology | None = None
+    min_resources: dict[str, Quantity] = {}
+    priority_class_name: str = ""
 
 
 class VolcanoPodGroup(Object, frozen=True):
@@ -134,6 +138,7 @@ class KaiSubGroup(Struct, frozen=True):
 
 class KaiSpec(KaiSubGroup, frozen=True):
     sub_groups: tuple[KaiSubGroup, ...] = ()
+    priority_class_name: str = ""
 
 
 class KaiPodGroup(Object, frozen=True):

@@ -8,6 +8,7 @@ from kubestow.api.pod import Pod
 from kubestow.api.text import some
 from kubestow.engine.controllers.resource_quota import Quotas, is_stored
 from kubestow.engine.controllers.rollouts import RolloutController, RolloutResult
+from kubestow.engine.controllers.stages import StageController
 from kubestow.engine.scheduling.handle import Handle
 from kubestow.engine.scheduling.placer import FitError, Placement, Placer, unplan_victims, with_gangs
 
@@ -21,7 +22,9 @@ class ControllerManager:
         self._quotas = Quotas(cluster)
         self._rejected: list[tuple[Pod, str]] = []
         stored = [pod for pod in cluster.pending.values() if is_stored(pod)]
-        self.admitted = stored + self._create([pod for pod in cluster.pending.values() if not is_stored(pod)])
+        self.stages = StageController(handle.snapshot)
+        wanted = [pod for key, pod in cluster.pending.items() if not is_stored(pod) and key not in self.stages.waiting]
+        self.admitted = [pod for pod in stored if pod.key not in self.stages.waiting] + self._create(wanted)
         self._controllers = [RolloutController(each, self._runs) for each in cluster.rollouts]
 
     def advance(self, placements: list[Placement]) -> bool:
@@ -35,9 +38,17 @@ class ControllerManager:
             self._diagnose(placements)
         return moved
 
+    def next_stage(self) -> list[Pod]:
+        """The pods that are created once those before them have completed."""
+        completed, wanted = self.stages.step()
+        for pod in completed:
+            self._quotas.release(pod)
+        return [pod for pod in wanted if is_stored(pod)] + self._create([pod for pod in wanted if not is_stored(pod)])
+
     def conclude(self, placements: list[Placement]) -> list[RolloutResult]:
         """Add the pods that never come to exist."""
-        placements += [Placement(pod, failure=FitError(rejection)) for pod, rejection in self._rejected]
+        refused = (*self._rejected, *self.stages.never_created)
+        placements += [Placement(pod, failure=FitError(reason)) for pod, reason in refused]
         results = [each.result() for each in self._controllers]
         for controller, result in zip(self._controllers, results, strict=True):
             rollout = controller.rollout

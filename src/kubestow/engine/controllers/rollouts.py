@@ -40,6 +40,9 @@ class RolloutController:
         if self.rollout.recreate:
             self._remove(len(self.rollout.old))
             self._create(len(self.rollout.new))
+        elif self.rollout.keeps_old:
+            self._create(len(self.rollout.new))
+            self._remove(0 if self._unavailable else len(self.rollout.old))
         elif self.rollout.kind in ("Deployment", "Rollout"):
             self._scale()
         elif self.rollout.ordered:

@@ -1,7 +1,7 @@
 """The whole plan: where each pending pod goes, and which nodes to add, repack or remove."""
 
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import TYPE_CHECKING
@@ -100,7 +100,7 @@ def plan(
             steps.repack()
         # 3. Add nodes for the pods that are still unschedulable.
         steps.scale_up()
-        # 4. Rollouts create further pods as the earlier ones get a node.
+        # 4. Rollouts and later stages create further pods as the earlier ones get a node.
         steps.finish_rollouts()
         if predicting:
             if steps.replace_victims():
@@ -187,9 +187,10 @@ class _PlanBuilder:
         self._plan.repackings = [*(self._plan.repackings or ()), Repacking(placements[0], moves)]
         return placements
 
-    def scale_up(self) -> None:
+    def scale_up(self, only: Container[str] | None = None) -> None:
         node_groups, handle, snapshot = self._node_groups, self._handle, self._handle.snapshot
-        if not (node_groups.groups and (before := {each.pod.key: each for each in self._unschedulable()})):
+        waiting = (each for each in self._unschedulable() if only is None or each.pod.key in only)
+        if not (node_groups.groups and (before := {each.pod.key: each for each in waiting})):
             return
         limits = Limits(node_groups, (offering.usage for offering in self._added.values()))
         pods = [each.pod for each in before.values()]
@@ -215,7 +216,7 @@ class _PlanBuilder:
         self._plan.scale_up, self._plan.objective = order_of(self._added), search.pricing.objective
         warn_of_order(result.nodes.values(), snapshot)
         left = [pod for pod in pods if pod.key not in snapshot.pod_rows]
-        self._plan.group_reasons = self._group_reasons(left, search.offerings, search.headroom(result.counts))
+        self._plan.group_reasons |= self._group_reasons(left, search.offerings, search.headroom(result.counts))
         if for_gangs:
             for_gangs.reword(self._plan.group_reasons)
 
@@ -224,6 +225,10 @@ class _PlanBuilder:
             return
         while self._controllers.advance(self._plan.placements):
             self.scale_up()
+        while self._controllers.stages:
+            pods, placer = self._controllers.next_stage(), Placer(self._handle, diagnose=not self._node_groups.groups)
+            self._plan.placements += placer.place_all(pods)
+            self.scale_up(only={pod.key for pod in pods})
         for each in self._plan.placements:
             if each.node in self._added:
                 each.group = self._added[each.node].group.name
@@ -232,10 +237,13 @@ class _PlanBuilder:
     def measure_occupancy(self) -> None:
         from kubestow.engine.plan.occupancy import occupancy
 
-        self._plan.nodes = occupancy(self._handle.snapshot, self._with_moves())
+        completed = self._controllers.stages.completed if self._controllers else {}
+        present = (each for each in self._with_moves() if each.pod.key not in completed)
+        self._plan.nodes = occupancy(self._handle.snapshot, present)
 
     def scale_down(self) -> None:
         needed = {each.node for each in self._with_moves() if each.node and needs_rescheduling(each.pod)}
+        needed.update(self._controllers.stages.completed.values() if self._controllers else ())
         self._plan.scale_down_candidates = scale_down(self._node_groups, self._request, self._handle, needed=needed)
 
     def consolidate(self) -> None:
@@ -319,7 +327,7 @@ def _warning_messages(handle: Handle, verdicts: Iterable[tuple[str, str | None, 
 
 def _controller_manager(node_groups: NodeGroups, handle: Handle) -> "ControllerManager | None":
     cluster = node_groups.cluster
-    if not (cluster.rollouts or cluster.quotas or cluster.surges):
+    if not (cluster.rollouts or cluster.quotas or cluster.surges or cluster.stages):
         return None
     from kubestow.engine.controllers.manager import ControllerManager
 

@@ -17,20 +17,36 @@ from kubestow.engine.numa import Certainty
 from kubestow.engine.plugins.kubelet_admission import admission
 from kubestow.engine.plugins.resource_fit import NodeResourcesFit
 from kubestow.engine.scheduling.handle import Handle
-from kubestow.engine.scheduling.placer import Placer
-from kubestow.engine.snapshot import PodInfo
+from kubestow.engine.scheduling.placer import Placement, Placer
+from kubestow.engine.snapshot import PodInfo, Snapshot
 
 
 @dataclass
 class Capacity:
     pod: Pod
     copies: Counter[str] = field(default_factory=Counter)
-    """By node."""
+    """The pods of all copies, by node."""
     certainties: dict[str, Certainty] = field(default_factory=dict)
     """By node that takes any: that of its least certain copy."""
     stopped_by: dict[str, list[str]] = field(default_factory=dict)
     """By node: why it takes no more."""
     message: str = ""
+    size: int = 1
+    """The pods of one copy."""
+    workload: tuple[str, str] | None = None
+    """Its qualified kind and key, if a workload was named."""
+    end_certainty: Certainty = Certainty.EXACT
+    """That no further copy of a workload fits."""
+
+    @property
+    def count(self) -> int:
+        return self.copies.total() // self.size
+
+    def add(self, placement: Placement) -> None:
+        assert placement.node
+        self.copies[placement.node] += 1
+        if placement.certainty is not Certainty.EXACT or placement.node not in self.certainties:
+            self.certainties[placement.node] = placement.certainty
 
     @property
     def first_to_run_out(self) -> str | None:
@@ -40,16 +56,13 @@ class Capacity:
 
     @property
     def certainty(self) -> Certainty:
-        return max(self.certainties.values(), key=list(Certainty).index, default=Certainty.EXACT)
+        return max([*self.certainties.values(), self.end_certainty], key=list(Certainty).index)
 
 
 def capacity(pod: Pod, handle: Handle, progress: Callable[[int], None] | None = None) -> Capacity:
     """Place copies, without preempting, until one is unschedulable. The snapshot is left as it was."""
     snapshot, result = handle.snapshot, Capacity(pod)
-    if any(each.resource_claim_name for each in pod.spec.resource_claims) or any(
-        each.persistent_volume_claim for each in pod.spec.volumes
-    ):
-        snapshot.warn("the copies share the claims that the pod names, and get none of their own", pod.key)
+    warn_of_shared_claims([pod], snapshot)
     placer, model = Placer(handle, preempt=False, diagnose=False), replacement_pod(pod)
     with snapshot.trial():
         _fill_at_once(snapshot.pod_info(replacement_pod(model, f"{pod.name}:")), handle, result)
@@ -60,12 +73,24 @@ def capacity(pod: Pod, handle: Handle, progress: Callable[[int], None] | None = 
                 result.message = placement.message or ""
                 result.stopped_by = handle.filter(copy).reasons_by_node()
                 break
-            result.copies[placement.node] += 1
-            if placement.certainty is not Certainty.EXACT or placement.node not in result.certainties:
-                result.certainties[placement.node] = placement.certainty
+            result.add(placement)
             if progress and number % 256 == 0:
                 progress(number)
     return result
+
+
+def warn_of_shared_claims(pods: list[Pod], snapshot: Snapshot) -> None:
+    for pod in pods:
+        if any(each.resource_claim_name for each in pod.spec.resource_claims) or any(
+            each.persistent_volume_claim for each in pod.spec.volumes
+        ):
+            snapshot.warn("the copies share the claims that the pod names, and get none of their own", pod.key)
+
+
+def require_bound(pod: PodInfo, handle: Handle) -> None:
+    filters = handle.framework(pod).points["filter"]
+    if all(each.name != NodeResourcesFit.name for each in filters) and handle.filter(pod).feasible.any():
+        raise InputError("capacity has no bound, as the scheduler configuration switches NodeResourcesFit off")
 
 
 def _fill_at_once(pod: PodInfo, handle: Handle, result: Capacity) -> None:
@@ -73,8 +98,7 @@ def _fill_at_once(pod: PodInfo, handle: Handle, result: Capacity) -> None:
     snapshot, framework = handle.snapshot, handle.framework(pod)
     filtered = framework.filter(pod, snapshot)
     rooms = [room for prepared in filtered.filters if (room := prepared.filter.max_pods()) is not None]
-    if filtered.feasible.any() and all(each.name != NodeResourcesFit.name for each in framework.points["filter"]):
-        raise InputError("capacity has no bound, as the scheduler configuration switches NodeResourcesFit off")
+    require_bound(pod, handle)
     if (
         len(rooms) < len(filtered.filters)
         or snapshot.nominated

@@ -9,7 +9,7 @@ from kubestow.engine.numa import Certainty
 from kubestow.engine.scheduling.cycle import SchedulingCycle, assignment
 from kubestow.engine.scheduling.diagnosis import Obstacle, obstacles
 from kubestow.engine.scheduling.handle import Handle
-from kubestow.engine.scheduling.placer import FitError, fit_error, with_gangs
+from kubestow.engine.scheduling.placer import FitError, fit_error
 from kubestow.engine.scheduling.rejected_pod import KubeletRejection
 from kubestow.engine.snapshot import PodInfo
 
@@ -27,6 +27,7 @@ class Explanation:
     rejected: dict[str, list[str]] = field(default_factory=dict)
     obstacles: list[Obstacle] = field(default_factory=list)
     failure: FitError | None = None
+    """With feasible nodes: why its gang does not start."""
     nominated_node: str | None = None
     """With no feasible node: the one that preemption would clear, of its `victims`."""
     victims: tuple[Pod, ...] = ()
@@ -55,8 +56,6 @@ class Explanation:
 
 def explain(handle: Handle, pod: PodInfo) -> Explanation:
     snapshot, result = handle.snapshot, SchedulingCycle(handle).select(pod)
-    if not isinstance(with_gangs([pod.pod], snapshot)[0], Pod):
-        snapshot.warn("these pods are judged alone, but start only with their gangs, which `plan` judges", pod.key)
     if result.reason:
         return Explanation(pod.pod, failure=FitError(result.reason))
     filtered, framework = result.filtered, result.framework

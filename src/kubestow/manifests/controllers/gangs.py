@@ -18,9 +18,11 @@ from kubestow.api.gangs.membership import gang_name, succeeded_members
 from kubestow.api.meta import Object
 from kubestow.api.pod import Pod
 from kubestow.api.pod_traits import has_independent_pods
+from kubestow.api.stage import stage_numbers
 from kubestow.manifests.controllers.context import ControllerContext
 from kubestow.manifests.controllers.disruption import Adapters
 from kubestow.manifests.controllers.owners import Owner
+from kubestow.manifests.controllers.pod_groups import warn_of_pod_groups
 
 UNREAD_TOPOLOGY = (
     "these workloads ask for a network topology but have neither a queue nor a PodGroup, without which no scheduler "
@@ -37,14 +39,15 @@ def declare_gangs(context: ControllerContext, adapters: Adapters, workloads: Ite
             pods = {key: pod for key in gang.all_members if (pod := cluster.bound.get(key) or cluster.pending.get(key))}
             if len(pods) == len(gang.all_members):
                 _declare(context, with_annotated_topology(gang, pods, partial(adapter.pod_set_in, workload)))
+    warn_of_pod_groups(context)
     everything = [*cluster.bound.values(), *cluster.pending.values()]
     if marked := {cluster.workload_of(pod) for pod in everything if _may_imply_gang(pod)}:
-        by_workload = defaultdict(list)
+        by_workload, numbers = defaultdict(list), stage_numbers(cluster.stages)
         for pod in everything:
             if (top := cluster.workload_of(pod)) in marked and not pod.terminating:
-                by_workload[top].append(pod)
-        for top, members in by_workload.items():
-            _imply(context, adapters, GangName(*top), members)
+                by_workload[top, numbers.get(pod.key, 0)].append(pod)
+        for (top, stage), members in by_workload.items():
+            _imply(context, adapters, GangName(*top), members, stage)
     cluster.succeeded_members = succeeded_members(context.store.all(kinds.POD).values(), cluster)
 
 
@@ -58,7 +61,7 @@ def _may_imply_gang(pod: Pod) -> bool:
     return pod.spec.scheduler_name in MIN_MEMBER or bool(annotations and not LEVEL_ANNOTATIONS.isdisjoint(annotations))
 
 
-def _imply(context: ControllerContext, adapters: Adapters, name: GangName, pods: list[Pod]) -> None:
+def _imply(context: ControllerContext, adapters: Adapters, name: GangName, pods: list[Pod], stage: int) -> None:
     """The group that Kueue, KAI or Volcano would make for a workload whose pods are in none."""
     cluster, scheduler = context.cluster, pods[0].spec.scheduler_name
     adapter = adapters.get(name.kind)
@@ -89,7 +92,7 @@ def _imply(context: ControllerContext, adapters: Adapters, name: GangName, pods:
     )
     members = {pod.key: pod for pod in pods}
     gang = Gang(
-        name=name,
+        name=GangName(name.kind, f"{name.key}/stage-{stage}") if stage else name,
         members=tuple(members),
         min_count=min_count,
         topology=topology,

@@ -19,7 +19,7 @@ from kubestow.manifests.controllers.adapter import WorkloadAdapter
 from kubestow.manifests.controllers.context import ControllerContext, is_index, reference
 from kubestow.manifests.controllers.owners import Owners, active, as_owner
 from kubestow.manifests.controllers.revisions import same_template
-from kubestow.manifests.operators.templates import with_labels
+from kubestow.manifests.operators.templates import with_labels, with_spec
 
 W = TypeVar("W", bound=Object)
 
@@ -131,7 +131,14 @@ class OperatorAdapter(WorkloadAdapter[W]):
         for each in self.resolved_pod_sets(context, before) if before else ():
             if each.name == pod_set.name and same_template(each.template, pod_set.template):
                 return False
-        return context.has_other_requests(self.kind, workload, pod_set.template, running)
+        # The operator's own containers, which have no image here, may be configured otherwise.
+        spec = pod_set.template.spec
+        written = with_spec(
+            pod_set.template,
+            containers=tuple(each for each in spec.containers if each.image) or spec.containers,
+            init_containers=tuple(each for each in spec.init_containers if each.image),
+        )
+        return context.has_other_requests(self.kind, workload, written, running)
 
     def warn_of_change(self, context: ControllerContext, workload: W, pod_set: PodSet, running: list[Pod]) -> None:
         if self.has_changed(context, workload, pod_set, running):

@@ -32,10 +32,13 @@ class Strategy(Struct, frozen=True):
     blue_green: Present | None = None
 
     @property
+    def keeps_old(self) -> bool:
+        return bool(self.blue_green or (self.canary.traffic_routing and not self.canary.dynamic_stable_scale))
+
+    @property
     def as_rolling_update(self) -> UpdateStrategy:
-        """Where traffic is switched, all old pods stay until all new ones run."""
         canary = self.canary
-        if self.blue_green or (canary.traffic_routing and not canary.dynamic_stable_scale):
+        if self.keeps_old:
             return UpdateStrategy(rolling_update=RollingUpdate("100%", 0))
         return UpdateStrategy(rolling_update=RollingUpdate(canary.max_surge, canary.max_unavailable))
 
@@ -104,7 +107,13 @@ class RolloutAdapter(OperatorAdapter[ArgoRollout]):
             strategy=spec.strategy.as_rolling_update,
             paused=spec.paused,
         )
-        return deployment_pods(context, Replicated(metadata=meta, spec=as_deployment), self.kind, _TEMPLATE_HASH)
+        rollouts, known = context.cluster.rollouts, len(context.cluster.rollouts)
+        try:
+            pods = deployment_pods(context, Replicated(metadata=meta, spec=as_deployment), self.kind, _TEMPLATE_HASH)
+        except InvalidWorkload as error:
+            raise InvalidWorkload(str(error).replace("rollingUpdate", "canary")) from None
+        rollouts[known:] = [each.replace(keeps_old=spec.strategy.keeps_old) for each in rollouts[known:]]
+        return pods
 
 
 def _source(context: ControllerContext, rollout: ArgoRollout) -> RolloutSpec | ReplicatedSpec | None:

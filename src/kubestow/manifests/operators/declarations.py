@@ -48,7 +48,8 @@ class PodSetDeclaration(Struct, frozen=True, forbid_unknown_fields=True):
     pod_metadata: str = ""
     labels: dict[str, str] = {}
     containers: tuple[Container, ...] = ()
-    resources: str = ""
+    resources: dict[str, str] = {}
+    """By container."""
     volume_claim_template: str = ""
     count: Paths | Count = 1
     times: Paths = ()
@@ -57,20 +58,19 @@ class PodSetDeclaration(Struct, frozen=True, forbid_unknown_fields=True):
     optional: bool = False
 
     def __post_init__(self) -> None:
-        if not (self.template or self.pod_spec or self.containers):
-            raise ValueError("needs template, podSpec or containers")
-        if self.resources and not self.containers:
-            raise ValueError("resources are for the first of containers, which is missing")
+        if not (self.template or self.pod_spec or self.containers or self.resources):
+            raise ValueError("needs template, podSpec, containers or resources")
 
     def read(self, workload: dict[str, Any]) -> Iterator[DeclaredPodSet]:
         """Raises msgspec.ValidationError."""
         root = _Place(workload, "")
+        if self.for_each and not self.optional:
+            root.require(self.for_each)
         for name, place in root.entries(self.for_each) if self.for_each else [("", root)]:
             source = self.template or self.pod_spec
-            if source and place.at(source).value is None:
-                if self.optional:
-                    continue
-                raise msgspec.ValidationError(f"{place.at(source).path}: is missing, though its declaration names it")
+            if self.optional and place.at(source).value is None:
+                continue
+            place.require(source)
             times = place.count(self.times, 1)
             count = self.count if isinstance(self.count, int) else place.count(self.count, 1)
             yield DeclaredPodSet(
@@ -86,11 +86,15 @@ class PodSetDeclaration(Struct, frozen=True, forbid_unknown_fields=True):
         template = place.get(self.template, PodTemplate) or PodTemplate()
         meta = place.get(self.pod_metadata, ObjectMeta) or template.metadata
         spec = place.get(self.pod_spec, PodSpec) or template.spec
-        added = self.containers
-        if own := place.get(self.resources, Resources):
-            added, spec = (patched(added[0], Container(resources=own)), *added[1:]), spec.replace(resources=None)
-        named = (each.replace(name=each.name or f"container-{index}") for index, each in enumerate(spec.containers))
-        spec = spec.replace(containers=patched(PodSpec(added), PodSpec(tuple(named))).containers)
+        given = ((name, place.get(path, Resources)) for name, path in self.resources.items())
+        sized = tuple(Container(name, resources=own) for name, own in given if own is not None)
+        if f"{self.pod_spec}.resources" in self.resources.values():  # they are a container's, and not the pod's
+            spec = spec.replace(resources=None)
+        added = patched(PodSpec(self.containers), PodSpec(sized))
+        spec = spec.replace(
+            containers=patched(added, PodSpec(_named(spec.containers, "container"))).containers,
+            init_containers=_named(spec.init_containers, "init-container"),
+        )
         if claim := place.get(self.volume_claim_template, PersistentVolumeClaimTemplate):
             spec = spec.replace(volumes=(*spec.volumes, Volume("storage", ephemeral=EphemeralSource(claim))))
         return PodTemplate(meta, spec)
@@ -109,6 +113,10 @@ class KindDeclaration(Struct, frozen=True, forbid_unknown_fields=True):
 
     def is_suspended(self, workload: dict[str, Any]) -> bool:
         return bool(_Place(workload, "").get(self.suspend, bool))
+
+
+def _named(containers: tuple[Container, ...], prefix: str) -> tuple[Container, ...]:
+    return tuple(each.replace(name=each.name or f"{prefix}-{index}") for index, each in enumerate(containers))
 
 
 def labels_for(labels: dict[str, str], name: str) -> dict[str, str]:
@@ -149,6 +157,10 @@ class _Place:
                 value = dict(zip(map(str, range(len(value))), value, strict=True))
             value = value.get(step) if isinstance(value, dict) else None
         return _Place(value, f"{self.path}.{path}".strip("."))
+
+    def require(self, path: str) -> None:
+        if (place := self.at(path)).value is None:
+            raise msgspec.ValidationError(f"{place.path}: is missing, though its declaration names it")
 
     def get(self, path: str, kind: type[T]) -> T | None:
         place = self.at(path)

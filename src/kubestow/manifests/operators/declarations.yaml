@@ -14,7 +14,7 @@ podSets:
       - name: prometheus
       - name: config-reloader
         resources: {requests: {cpu: 10m, memory: 50Mi}, limits: {cpu: 10m, memory: 50Mi}}
-    resources: spec.resources
+    resources: {prometheus: spec.resources, thanos-sidecar: spec.thanos.resources}
     volumeClaimTemplate: spec.storage.volumeClaimTemplate
     count: spec.replicas
     times: spec.shards
@@ -34,7 +34,7 @@ podSets:
         resources: {requests: {memory: 200Mi}}
       - name: config-reloader
         resources: {requests: {cpu: 10m, memory: 50Mi}, limits: {cpu: 10m, memory: 50Mi}}
-    resources: spec.resources
+    resources: {alertmanager: spec.resources}
     volumeClaimTemplate: spec.storage.volumeClaimTemplate
     count: spec.replicas
 ---

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, TypeVar
 from msgspec import Meta
 
 from kubestow.api.gang import Gang, GangName
-from kubestow.api.gangs.declarations import kubernetes_gang
+from kubestow.api.gangs.declarations import MIN_MEMBER, VOLCANO_SCHEDULER, kubernetes_gang
 from kubestow.api.kinds import JOB
 from kubestow.api.meta import Object, ObjectMeta, Struct
 from kubestow.api.pod import Pod, PodTemplate, Present
@@ -17,7 +17,7 @@ from kubestow.api.stage import Stage
 from kubestow.api.taints import Toleration
 from kubestow.api.workload_annotations import JOB_SET_EXCLUSIVE, JOB_SET_NODE_SELECTOR
 from kubestow.api.workloads import Count, Job, JobSpec
-from kubestow.manifests.controllers.context import ControllerContext, InvalidWorkload, reference
+from kubestow.manifests.controllers.context import ControllerContext, InvalidWorkload, is_index, reference
 from kubestow.manifests.controllers.jobs import job_pods, parallelism
 from kubestow.manifests.controllers.owners import active
 from kubestow.manifests.operator_kinds import JOB_SET
@@ -28,6 +28,7 @@ W = TypeVar("W", bound=Object)
 
 _PREFIX = "jobset.sigs.k8s.io/"
 _JOB_INDEX, _JOB_KEY, _PRIORITY = f"{_PREFIX}job-index", f"{_PREFIX}job-key", f"{_PREFIX}priority"
+_SLICE_LEVEL, _SLICE_SIZE = "kueue.x-k8s.io/podset-slice-required-topology", "kueue.x-k8s.io/podset-slice-size"
 
 
 class IndexedJobSpec(JobSpec, frozen=True):
@@ -49,6 +50,16 @@ class ReplicatedJob(Struct, frozen=True):
     template: IndexedJobTemplate
     replicas: Annotated[int, Meta(ge=0, le=1_000_000)] = 1
     depends_on: tuple[Dependency, ...] = ()
+
+    @property
+    def pod_template(self) -> PodTemplate:
+        """To Kueue, a slice without a size is one Job."""
+        template = self.template.spec.template
+        given = template.metadata.annotations
+        if _SLICE_LEVEL not in given:
+            return template
+        annotations = {_SLICE_SIZE: str(parallelism(self.template.spec))} | given
+        return template.replace(metadata=template.metadata.replace(annotations=annotations))
 
 
 class JobSetSpec(Struct, frozen=True):
@@ -80,6 +91,8 @@ class JobSetBasedAdapter(OperatorAdapter[W]):
     def job_set_pods(self, context: ControllerContext, workload: W, job_set: JobSet) -> Iterator[Pod]:
         if job_set.spec.volume_claim_policies:
             context.warn(self.kind, workload, "the claims of volumeClaimPolicies are not modelled")
+        if len({each.name for each in job_set.spec.replicated_jobs}) < len(job_set.spec.replicated_jobs):
+            raise InvalidWorkload("spec.replicatedJobs: each needs a name of its own")
         existing = self._by_job(job_set, self.counted_pods(context, workload) + self.succeeded_pods(context, workload))
         completed = _completed(job_set, existing)
         # A manifest over a JobSet that has ended stands for a new run.
@@ -88,12 +101,15 @@ class JobSetBasedAdapter(OperatorAdapter[W]):
         for replicated in job_set.spec.replicated_jobs:
             own = pods[replicated.name] = []
             for index in range(0 if replicated.name in completed else replicated.replicas):
+                context.count(int(not parallelism(replicated.template.spec)))  # bounds the empty Jobs too
                 job = self._job(context, workload, job_set, replicated, index)
                 had, child = existing.get((replicated.name, index), []), stored.get(job.key)
                 own += active(had)
                 if not child or (child.spec.suspend and not child.finished):
                     own += (missing := list(job_pods(context, job, self.kind, workload, had)))
                     yield from missing
+        for pod_set in pod_sets_of(job_set.spec):
+            self.warn_of_change(context, workload, pod_set, [pod for pod in pods[pod_set.name] if pod.metadata.uid])
         context.cluster.stages += _stages((self.kind.qualified_name, workload.key), job_set.spec.replicated_jobs, pods)
 
     def _by_job(self, job_set: JobSet, pods: list[Pod]) -> dict[tuple[str, int], list[Pod]]:
@@ -103,7 +119,7 @@ class JobSetBasedAdapter(OperatorAdapter[W]):
             job = owner.name if (owner := pod.metadata.controller) else ""
             name, _, index = job.removeprefix(f"{job_set.name}-").rpartition("-")
             name, index = pod.labels.get(self.pod_set_label, name), pod.labels.get(_JOB_INDEX, index)
-            found[name, int(index) if index.isdecimal() else 0].append(pod)
+            found[name, int(index) if is_index(index) else 0].append(pod)
         return found
 
     def _job(
@@ -111,7 +127,7 @@ class JobSetBasedAdapter(OperatorAdapter[W]):
     ) -> Job:
         name, namespace = f"{job_set.name}-{replicated.name}-{index}", job_set.namespace
         labels = {self.pod_set_label: replicated.name, _JOB_INDEX: str(index), _JOB_KEY: unique_key(namespace, name)}
-        template = with_labels(replicated.template.spec.template, self.own_labels(workload) | labels)
+        template = with_labels(replicated.pod_template, self.own_labels(workload) | labels)
         annotations = job_set.metadata.annotations | replicated.template.metadata.annotations
         if (level := annotations.get(JOB_SET_EXCLUSIVE)) and JOB_SET_NODE_SELECTOR in annotations:
             template = _on_labelled_nodes(template, f"{namespace}_{name}")
@@ -144,19 +160,24 @@ class JobSetAdapter(JobSetBasedAdapter[JobSet]):
         return self.job_set_pods(context, workload, workload)
 
     def gangs(self, context: ControllerContext, workload: JobSet) -> Iterator[Gang]:
-        """Those of Jobs with `spec.scheduling`."""
-        policies = {each.name: each.template.spec.scheduling for each in workload.spec.replicated_jobs}
-        by_job = self._by_job(workload, context.pods_under(self.kind, workload)) if any(policies.values()) else {}
-        for (name, index), pods in by_job.items():
-            if (policy := policies.get(name)) and policy.binds_pods_together:
-                yield kubernetes_gang(GangName(JOB.name, f"{workload.key}-{name}-{index}"), policy, pods)
+        """Those of single Jobs: with `spec.scheduling`, or with the annotation from which Volcano makes a group."""
+        templates = {each.name: each.template for each in workload.spec.replicated_jobs}
+        for (name, index), pods in self._by_job(workload, context.pods_under(self.kind, workload)).items():
+            if not (template := templates.get(name)):
+                continue
+            job = GangName(JOB.name, f"{workload.key}-{name}-{index}")
+            minimum = template.metadata.annotations.get(MIN_MEMBER[VOLCANO_SCHEDULER], "")
+            if (policy := template.spec.scheduling) and policy.binds_pods_together:
+                yield kubernetes_gang(job, policy, pods)
+            elif is_index(minimum) and pods[0].spec.scheduler_name == VOLCANO_SCHEDULER:
+                yield from self.one_gang(context, workload, pods, int(minimum), part=f"{name}-{index}")
 
 
 def pod_sets_of(spec: JobSetSpec) -> list[PodSet]:
     return [
         PodSet(
             each.name,
-            each.template.spec.template,
+            each.pod_template,
             each.replicas * parallelism(each.template.spec),
             f"spec.replicatedJobs[{index}].template.spec.template",
         )
@@ -182,11 +203,11 @@ def _stages(workload: tuple[str, str], jobs: Sequence[ReplicatedJob], pods: dict
         for each in job.depends_on:
             if each.name not in numbers:
                 raise InvalidWorkload(f"spec.replicatedJobs[{index}].dependsOn: {each.name} is no earlier entry")
-        awaited = {each.name for each in job.depends_on if each.status == "Complete" and pods[each.name]}
+        awaited = [each.name for each in job.depends_on if each.status == "Complete" and pods[each.name]]
         numbers[job.name] = max((numbers[each.name] + (each.name in awaited) for each in job.depends_on), default=0)
         if numbers[job.name] and pods[job.name]:
-            completed = frozenset(pod.key for name in awaited for pod in pods[name])
-            yield Stage(workload, numbers[job.name], frozenset(pod.key for pod in pods[job.name]), completed)
+            completed = tuple(pod.key for name in awaited for pod in pods[name])
+            yield Stage(workload, numbers[job.name], tuple(pod.key for pod in pods[job.name]), completed)
 
 
 def _on_labelled_nodes(template: PodTemplate, job: str) -> PodTemplate:

@@ -4,11 +4,15 @@ from collections.abc import Iterator
 
 from kubestow.api.gang import Gang
 from kubestow.api.gangs.declarations import KAI_SCHEDULER
+from kubestow.api.gangs.membership import gang_name
 from kubestow.api.meta import Object, Struct
 from kubestow.api.pod import Container, Pod, PodTemplate
 from kubestow.api.pod_set import MAIN, PodSet
+from kubestow.api.quantity import Quantity
+from kubestow.api.resources import amounts
 from kubestow.api.workloads import Count
 from kubestow.manifests.controllers.context import ControllerContext, InvalidWorkload
+from kubestow.manifests.controllers.pod_groups import unmodelled
 from kubestow.manifests.operators.adapter import GANG_SCHEDULERS, ConditionStatus, OperatorAdapter, annotated_topology
 from kubestow.manifests.operators.templates import resources, with_container
 
@@ -22,6 +26,7 @@ _FIELDS = {
     "JAXJob": "jax",
     "MPIJob": "mpi",
 }
+_NEEDS_FLAG = "taken to be a gang, but its schedulingPolicy counts only if the operator has a gang scheduler set"
 # Its requests are below its limits, so the workers are not Guaranteed and get no CPUs of their own.
 _WAIT_FOR_MASTER = Container("init-pytorch", resources=resources(("50m", "10Mi"), ("100m", "20Mi")))
 
@@ -33,6 +38,8 @@ class ReplicaSpec(Struct, frozen=True):
 
 class RunSchedulingPolicy(Struct, frozen=True):
     min_available: Count | None = None
+    min_resources: dict[str, Quantity] = {}
+    priority_class: str = ""
 
 
 class RunPolicy(Struct, frozen=True):
@@ -93,8 +100,14 @@ class KubeflowJobAdapter(OperatorAdapter[KubeflowJob]):
     def gangs(self, context: ControllerContext, workload: KubeflowJob) -> Iterator[Gang]:
         policy, pods = workload.spec.run_policy.scheduling_policy, context.pods_under(self.kind, workload)
         schedulers = {pod.spec.scheduler_name for pod in pods}
-        if not policy and schedulers.isdisjoint(GANG_SCHEDULERS):
-            return
+        if schedulers.isdisjoint(GANG_SCHEDULERS):
+            # The operator would have sent the pods that it has made to its gang scheduler, or put them in a group.
+            if not policy or any(pod.metadata.uid and not gang_name(pod, context.cluster) for pod in pods):
+                return
+            if not workload.metadata.uid:
+                context.warn(self.kind, workload, _NEEDS_FLAG)
+        for message in unmodelled(pods, policy.priority_class, None, amounts(policy.min_resources)) if policy else ():
+            context.warn(self.kind, workload, message)
         if policy and policy.min_available is not None:
             needed = policy.min_available - len(self.succeeded_pods(context, workload))
         else:

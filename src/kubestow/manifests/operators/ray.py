@@ -7,28 +7,24 @@ from dataclasses import replace
 from typing import TypeVar
 
 from kubestow.api.gang import Gang
-from kubestow.api.gangs.declarations import KAI_SCHEDULER
+from kubestow.api.gangs.declarations import KAI_SCHEDULER, VOLCANO_SCHEDULER
 from kubestow.api.kinds import JOB
 from kubestow.api.meta import Object, Struct
 from kubestow.api.pod import Container, Pod, PodSpec, PodTemplate, Resources
 from kubestow.api.pod_set import MAIN, PodSet
 from kubestow.api.workloads import Count
-from kubestow.manifests.controllers.context import ControllerContext
+from kubestow.manifests.controllers.context import ControllerContext, InvalidWorkload
 from kubestow.manifests.controllers.owners import Owners, as_owner
 from kubestow.manifests.operator_kinds import RAY_CLUSTER
 from kubestow.manifests.operators.adapter import GANG_SCHEDULERS, OperatorAdapter, annotated_topology
-from kubestow.manifests.operators.templates import resources, with_container
+from kubestow.manifests.operators.templates import resources, with_container, with_labels, with_spec
 
 W = TypeVar("W", bound=Object)
 
 _CLUSTER, _GROUP, _NODE_TYPE = "ray.io/cluster", "ray.io/group", "ray.io/node-type"
 _HEAD, _SUBMITTER = "head", "submitter"
-_GANG_LABELS = (
-    "ray.io/gang-scheduling-enabled",
-    "ray.io/scheduler-name",
-    "volcano.sh/queue-name",
-    "kai.scheduler/queue",
-)
+_GANG_ENABLED = "ray.io/gang-scheduling-enabled"
+_QUEUE_LABELS = {"volcano.sh/queue-name": VOLCANO_SCHEDULER, "kai.scheduler/queue": KAI_SCHEDULER}
 _UNBOUNDED = 2**31 - 1
 
 _AUTOSCALER_RESOURCES = resources(("500m", "512Mi"), ("500m", "512Mi"))
@@ -111,6 +107,9 @@ class _RayAdapter(OperatorAdapter[W]):
     def pod_sets(self, workload: W) -> list[PodSet]:
         if not (spec := self.cluster_spec(workload)):
             return []
+        names = [_HEAD, *(group.group_name.lower() for group in spec.worker_group_specs)]
+        if len(set(names)) < len(names):
+            raise InvalidWorkload(f"{self.path}.workerGroupSpecs: each needs a groupName of its own, other than head")
         head = spec.head_group_spec.template
         if spec.enable_in_tree_autoscaling:
             given = spec.autoscaler_options.resources
@@ -118,13 +117,19 @@ class _RayAdapter(OperatorAdapter[W]):
         workers = (
             PodSet(
                 group.group_name.lower(),
-                with_container(group.template, _WAIT_FOR_HEAD, "init_containers"),
+                with_labels(
+                    with_container(group.template, _WAIT_FOR_HEAD, "init_containers"), {_GROUP: group.group_name}
+                ),
                 group.pods(group.replicas),
                 f"{self.path}.workerGroupSpecs[{index}].template",
             )
             for index, group in enumerate(spec.worker_group_specs)
         )
-        return [PodSet(_HEAD, head, 1, f"{self.path}.headGroupSpec.template"), *workers]
+        head = with_labels(head, {_GROUP: "headgroup"})
+        pod_sets = [PodSet(_HEAD, head, 1, f"{self.path}.headGroupSpec.template"), *workers]
+        if scheduler := _batch_scheduler(workload):
+            return [replace(each, template=with_spec(each.template, scheduler_name=scheduler)) for each in pod_sets]
+        return pod_sets
 
     def resolved_pod_sets(self, context: ControllerContext, workload: W) -> Sequence[PodSet]:
         pod_sets, spec = self.pod_sets(workload), self.cluster_spec(workload)
@@ -146,22 +151,27 @@ class _RayAdapter(OperatorAdapter[W]):
     def pod_labels(self, workload: W, pod_set: PodSet, index: int) -> dict[str, str]:
         if pod_set.name == _SUBMITTER:
             return {"batch.kubernetes.io/job-name": workload.name}
-        group, node_type = ("headgroup", "head") if pod_set.name == _HEAD else (pod_set.name, "worker")
-        return {_CLUSTER: workload.name, _GROUP: group, _NODE_TYPE: node_type, "ray.io/is-ray-node": "yes"}
+        node_type = "head" if pod_set.name == _HEAD else "worker"
+        return {_CLUSTER: workload.name, _NODE_TYPE: node_type, "ray.io/is-ray-node": "yes"}
 
     def gangs(self, context: ControllerContext, workload: W) -> list[Gang]:
         if not (spec := self.cluster_spec(workload)):
             return []
-        scheduler = spec.head_group_spec.template.spec.scheduler_name
-        if scheduler not in GANG_SCHEDULERS and workload.labels.keys().isdisjoint(_GANG_LABELS):
+        scheduler = _batch_scheduler(workload) or spec.head_group_spec.template.spec.scheduler_name
+        if scheduler not in GANG_SCHEDULERS and _GANG_ENABLED not in workload.labels:
             return []
         pods = [pod for pod in context.pods_under(self.kind, workload) if self.pod_set_of(pod) != _SUBMITTER]
         workers = (
             each.pods(0 if spec.enable_in_tree_autoscaling else each.replicas) for each in spec.worker_group_specs
         )
         gangs = self.one_gang(context, workload, pods, min(len(pods), 1 + sum(workers)))
-        is_kai = scheduler == KAI_SCHEDULER or "kai.scheduler/queue" in workload.labels
-        return [annotated_topology(gang, workload) for gang in gangs] if is_kai else gangs
+        return [annotated_topology(gang, workload) for gang in gangs] if scheduler == KAI_SCHEDULER else gangs
+
+
+def _batch_scheduler(workload: Object) -> str:
+    """The one that KubeRay would send the pods to, as far as the labels tell."""
+    by_queue = (scheduler for label, scheduler in _QUEUE_LABELS.items() if label in workload.labels)
+    return workload.labels.get("ray.io/scheduler-name") or next(by_queue, "")
 
 
 class RayClusterAdapter(_RayAdapter[RayCluster]):

@@ -10,7 +10,8 @@ from kubestow.api.pod import DEFAULT_SCHEDULER, Pod, PodTemplate, Positive
 from kubestow.api.pod_set import MAIN, PodSet
 from kubestow.api.selectors import LabelSelector
 from kubestow.api.workloads import Count
-from kubestow.manifests.controllers.context import ControllerContext
+from kubestow.manifests.controllers.context import ControllerContext, InvalidWorkload
+from kubestow.manifests.controllers.pod_groups import unmodelled
 from kubestow.manifests.operators.adapter import OperatorAdapter
 from kubestow.manifests.operators.templates import with_spec
 
@@ -74,6 +75,8 @@ class VolcanoJobAdapter(OperatorAdapter[VolcanoJob]):
 
     def pod_sets(self, workload: VolcanoJob) -> list[PodSet]:
         spec, pod_sets = workload.spec, []
+        if len(spec.named_tasks) < len(spec.tasks):
+            raise InvalidWorkload("spec.tasks: each needs a name of its own")
         for index, (name, task) in enumerate(spec.named_tasks.items()):
             own = task.template.spec
             scheduler = spec.scheduler_name if own.scheduler_name == DEFAULT_SCHEDULER else own.scheduler_name
@@ -100,6 +103,8 @@ class VolcanoJobAdapter(OperatorAdapter[VolcanoJob]):
         spec, tasks = workload.spec, workload.spec.named_tasks
         if not (pods := context.pods_under(self.kind, workload)):
             return []
+        for message in unmodelled(pods, spec.priority_class_name, None, {}):
+            context.warn(self.kind, workload, message)
         done = Counter(map(self.pod_set_of, self.succeeded_pods(context, workload)))
         group = VolcanoSpec(
             min_member=max(0, (spec.min_available or sum(task.minimum for task in spec.tasks)) - done.total()),
