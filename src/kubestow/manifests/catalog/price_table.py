@@ -31,6 +31,8 @@ _COLUMNS = {
 _MISSING = {"", "-", "nan", "na", "n/a", "#n/a", "null", "none"}
 _DECORATION = re.compile(r"[\s'’$€£]|^[A-Z]{3}|[A-Z]{3}$")  # noqa: RUF001
 _WITH_POINT = re.compile(r"(\d+|[1-9]\d{0,2}(,\d{3})+)(\.\d*)?([eE][-+]?\d{1,2})?|\.\d+", re.ASCII)
+_PLAIN = re.compile(r"\d+\.(\d{1,2}|\d{4,})", re.ASCII)
+"""Most numbers: their point cannot mark thousands."""
 _SWAPPED = str.maketrans(",.", ".,")
 _RESOURCES = {
     "radeon|mi\\d": AMD_GPU,
@@ -96,7 +98,8 @@ def _lines(text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
 class _Table:
     def __init__(self, text: str, delimiter: str, source: str) -> None:
         self._source, self._delimiter, lines = source, delimiter, _lines(text, delimiter)
-        line, header = next((n, found) for n, cells in lines if "InstanceType" in (found := _header(cells)))
+        line, written = next((n, cells) for n, cells in lines if "InstanceType" in _header(cells))
+        header = _header(written)
         if twice := [each for each in header if each and header.count(each) > 1]:
             raise Unreadable(f"line {line}: the column {twice[0]} is there twice")
         if {*header}.isdisjoint(_PRICES.values()):
@@ -105,7 +108,7 @@ class _Table:
         for line, cells in lines:
             if any(cells[len(header) :]):
                 raise Unreadable(f"line {line}: more cells than the header has; quote a number that has a comma")
-            if any(cells) and not cells[0].startswith("#") and _header(cells) != header:
+            if any(cells) and not cells[0].startswith("#") and cells != written:
                 self._rows.append(_Row(line, dict(zip(header, cells, strict=False))))
         self._lists_accelerators = "AcceleratorName" in header
         self._accelerators = {
@@ -192,6 +195,8 @@ class _Table:
 
 def _readings(written: str) -> tuple[float | None, float | None]:
     """With a decimal point, and with a decimal comma."""
+    if _PLAIN.fullmatch(written):
+        return float(written), None
     text = _DECORATION.sub("", written)
     point, comma = (
         float(each.replace(",", "")) if _WITH_POINT.fullmatch(each) else None
