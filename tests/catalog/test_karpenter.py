@@ -198,6 +198,11 @@ def test_user_data_is_not_kept():
     assert "secret" not in str(to_builtins(found)) and found.spec.user_data_kubelet.cpu_manager_policy == "static"
 
 
+def test_a_misspelt_field_is_a_mistake(tmp_path):
+    result = run(tmp_path, node_pool("a", LARGE, limit={"cpu": 0}), pod("a"), flags=["--strict"])
+    assert result.exit_code == 1 and "spec.limit is ignored; did you mean limits?" in result.stderr
+
+
 def test_a_bad_requirement_is_named(tmp_path):
     result = run(tmp_path, node_pool("a", require(f"{AWS}cpu", "many", operator="Gt")))
     assert result.exit_code == 2 and "NodePool a" in result.stderr and "requirements[0]" in result.stderr

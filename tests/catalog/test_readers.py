@@ -130,6 +130,7 @@ SPREADSHEETS = {
     "other spelling": lambda text: text.replace("InstanceType", " Instance Type ").replace("SpotPrice", "spot_price"),
     "currency and thousands": lambda text: text.replace("13.35", "$13.35 ").replace("1152.0", '"1,152"'),
     "index column": lambda text: "".join(f"{n or ''},{line}\n" for n, line in enumerate(text.splitlines())),
+    "fenced": lambda text: f"```csv\n{text}```\n",
     "old Mac": lambda text: text.replace("\n", "\r"),
 }  # fmt: skip
 
@@ -152,6 +153,9 @@ def test_spreadsheets(read, save):
         ({"InstanceTypes": [{"InstanceType": "m9.large"}]}, "m9.large is not a whole instance type"),
         ([aws_type("m9.large", "two", 8)], r"m9.large: Expected `int`.*VCpuInfo.DefaultVCpus"),
         ([AZURE[1] | {"capabilities": []}], "the capability vCPUs is missing"),
+        ([{"resourceType": "disks", "name": "Premium_LRS"}], "lists no instance types"),
+        ([aws_type("m9 large", 2, 8)], "'m9 large' is not the name of an instance type"),
+        ("InstanceType,Price\nm9 large,1\n", "line 2: 'm9 large' is not the name of an instance type"),
         (json.dumps(AWS)[:200], "file-0"),
     ],
 )

@@ -61,7 +61,7 @@ class EksctlGroup(Struct, frozen=True):
     def __post_init__(self) -> None:
         sizes = [each for each in (self.min_size, self.desired_capacity, self.max_size) if each is not None]
         if sizes != sorted(sizes):
-            raise ValueError("minSize, desiredCapacity and maxSize must not fall in that order")
+            raise ValueError("minSize may not exceed desiredCapacity, and neither may exceed maxSize")
 
 
 class Subnet(Struct, frozen=True):

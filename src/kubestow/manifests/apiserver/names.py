@@ -10,7 +10,7 @@ from kubestow.api.pod import Container, PodSpec, Volume
 _PART = r"[a-z0-9](?:[-a-z0-9]*[a-z0-9])?"
 _DNS_LABEL = re.compile(_PART)
 _SUBDOMAIN = re.compile(rf"{_PART}(?:\.{_PART})*")
-_LABEL_VALUE = re.compile(r"[A-Za-z0-9](?:[-\w.]{0,61}[A-Za-z0-9])?", re.ASCII)
+LABEL_VALUE = re.compile(r"[A-Za-z0-9](?:[-\w.]{0,61}[A-Za-z0-9])?", re.ASCII)
 
 _WITHOUT_DOTS = {"Namespace", "Service", "StatefulSet"}
 # A controller appends to these names, or puts them in a label.
@@ -54,7 +54,7 @@ def _is_label(key: str, value: str) -> bool:
     prefix, slash, name = key.rpartition("/")
     if slash and _fault(prefix, 253, dots=True):
         return False
-    return bool(_LABEL_VALUE.fullmatch(name) and (not value or _LABEL_VALUE.fullmatch(value)))
+    return bool(LABEL_VALUE.fullmatch(name) and (not value or LABEL_VALUE.fullmatch(value)))
 
 
 @lru_cache(maxsize=4096)

@@ -10,6 +10,7 @@ import msgspec
 from kubestow.api.catalog import Catalog
 from kubestow.api.errors import InputError
 from kubestow.api.text import printable
+from kubestow.manifests.apiserver.names import LABEL_VALUE
 from kubestow.manifests.catalog import aws, azure, gcp, price_table
 from kubestow.manifests.decode.decoder import without_nulls
 from kubestow.manifests.read import sources
@@ -66,17 +67,17 @@ def _read(data: bytes, name: str, catalog: Catalog, from_tables: Catalog) -> Non
         raise Unreadable("is empty; did the command that writes it fail?")
     if price_table.read(data, name, from_tables):
         return
-    count = 0
+    count = added = 0
     try:
         for document, _, _ in documents_of(iter([data])):
             for entry in _entries(msgspec.json.decode(bytes(document).decode(errors="replace"))):
                 count += 1
-                _add(entry, count, catalog, name)
+                added += _add(entry, count, catalog)
     except (msgspec.DecodeError, RecursionError) as error:
         raise Unreadable(str(error)) from None
     except Unreadable as error:
         raise (error if count else Unreadable(f"{error}; {_EXPECTED}")) from None
-    if not count:
+    if not added:
         raise Unreadable(f"lists no instance types; {_EXPECTED}")
 
 
@@ -91,12 +92,18 @@ def _entries(value: object) -> Iterator[object]:
         yield value
 
 
-def _add(entry: object, number: int, catalog: Catalog, source: str) -> None:
+def _add(entry: object, number: int, catalog: Catalog) -> bool:
+    """False for an entry that is no machine."""
     fields = entry if isinstance(entry, dict) else {}
     subject = str(fields.get("InstanceType") or fields.get("name") or f"entry {number}")[:80]
     if not (reader := next((reader for key, reader in _READERS.items() if key in fields), None)):
         raise Unreadable(f"{subject} is not a whole instance type; {_EXPECTED}")
+    if fields.get("resourceType", "virtualMachines") != "virtualMachines":
+        return False
+    if not LABEL_VALUE.fullmatch(subject):
+        raise Unreadable(f"{subject!r} is not the name of an instance type")
     try:
         reader(without_nulls(fields), catalog)
     except ValueError as error:
         raise Unreadable(f"{subject}: {str(error).replace('`$.', '`')}") from None
+    return True

@@ -35,8 +35,6 @@ class _Sku(Struct, frozen=True):
 
 
 def add_sku(entry: Any, catalog: Catalog) -> None:
-    if entry.get("resourceType") != "virtualMachines":
-        return
     found = msgspec.convert(entry, _Sku)
     has = {each.name: str(each.value) for each in found.capabilities}
     gpus, amd = int(_number(has, "GPUs", 0)), _AMD.fullmatch(found.name)

@@ -20,6 +20,7 @@ from kubestow.api.catalog import (
     Rate,
     region_of,
 )
+from kubestow.manifests.apiserver.names import LABEL_VALUE
 from kubestow.manifests.catalog.aws import GPU_RESOURCES, label_value
 from kubestow.manifests.read.documents import Unreadable
 
@@ -122,8 +123,12 @@ class _Table:
         described: dict[str, InstanceType] = {}
         for row in self._rows:
             name, place = row.text("InstanceType"), row.place
-            if not name or name.lower() == "total" or sum(map(bool, row.cells.values())) == 1 < len(name.split()):
-                continue  # an accelerator, a sum or a note
+            if not name or name.lower() == "total":
+                continue  # an accelerator or a sum
+            if not LABEL_VALUE.fullmatch(name):
+                if not any(map(row.text, _PRICES.values())):
+                    continue  # a note
+                raise Unreadable(f"line {row.line}: {name[:80]!r} is not the name of an instance type")
             if name not in described and (kind := self._instance_type(name, row)):
                 described[name] = catalog.types[name] = kind.over(catalog.types.get(name))
             catalog.locations.setdefault(name, set()).add(place)

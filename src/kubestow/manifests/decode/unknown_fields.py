@@ -8,6 +8,8 @@ from typing import Any
 import msgspec
 from msgspec import Raw
 
+from kubestow.api.eksctl import CLUSTER_CONFIG
+from kubestow.api.karpenter import NODE_POOL
 from kubestow.api.kind import Kind
 from kubestow.api.kinds import BY_NAME
 from kubestow.api.meta import Object
@@ -66,7 +68,7 @@ _TYPES = {
     "JobTemplate": "metadata:Meta spec:JobSpec",
     "Strategy": "type rollingUpdate:RollingUpdate",
     "RollingUpdate": "maxSurge maxUnavailable partition",
-    "NodeTemplate": "node:Node topology:Topology resourceSlices",
+    "NodeTemplate": "node:Node topology:Topology resourceSlices csiNode",
     "Topology": "apiVersion kind metadata:Meta attributes topologyPolicies zones",
     "Taint": "effect key timeAdded value",
     "PriorityClass": "apiVersion kind metadata:Meta description globalDefault preemptionPolicy value",
@@ -99,6 +101,26 @@ _TYPES = {
     "Volume": """azureFile cephfs configMap csi downwardAPI emptyDir ephemeral fc flexVolume flocker gitRepo glusterfs
         hostPath image name nfs persistentVolumeClaim photonPersistentDisk projected quobyte scaleIO secret
         storageos""",
+    # Karpenter 1.14, and eksctl as of 2026-08.
+    "NodePool": "apiVersion kind metadata:Meta spec:NodePoolSpec status",
+    "NodePoolSpec": "disruption limits replicas template:ClaimTemplate weight",
+    "ClaimTemplate": "metadata:Meta spec:ClaimSpec",
+    "ClaimSpec": """expireAfter kubelet nodeClassRef requirements:[PoolRequirement resources startupTaints:[Taint
+        taints:[Taint terminationGracePeriod""",
+    "PoolRequirement": "key minValues operator values",
+    "ClusterConfig": """accessConfig addons addonsConfig apiVersion autoModeConfig availabilityZones capabilities
+        cloudWatch controlPlaneScalingConfig fargateProfiles gitops iam iamIdentityMappings identityProviders karpenter
+        kind kubeAPIServerConfig kubeControllerManagerConfig kubeSchedulerConfig kubernetesNetworkConfig localZones
+        managedNodeGroups:[EksctlGroup metadata nodeGroups:[EksctlGroup outpost privateCluster remoteNetworkConfig
+        secretsEncryption upgradePolicy vpc zonalShiftConfig""",
+    "EksctlGroup": """additionalVolumes ami amiFamily asgMetricsCollection asgSuspendProcesses availabilityZones
+        bottlerocket capacityReservation classicLoadBalancerNames clusterDNS containerRuntime cpuCredits desiredCapacity
+        disableIMDSv1 disablePodIMDS ebsOptimized efaEnabled enableDetailedMonitoring enclaveEnabled iam
+        instanceMarketOptions instanceName instancePrefix instanceSelector instanceType instanceTypes
+        instancesDistribution kubeletExtraConfig labels launchTemplate localZones maxInstanceLifetime maxPodsPerNode
+        maxSize minSize name nodeRepairConfig outpostARN overrideBootstrapCommand placement preBootstrapCommands
+        privateNetworking propagateASGTags releaseVersion securityGroups spot ssh subnets tags taints targetGroupARNs
+        updateConfig volumeEncrypted volumeIOPS volumeKmsKeyID volumeName volumeSize volumeThroughput volumeType""",
 }
 # Left out of the types above, so that they are found as unknown fields are.
 _DISKS = {
@@ -120,8 +142,8 @@ _AROUND_PODS = {"Template", "JobTemplate", "Meta", "Container", "Resources", "Af
     *((kind.name, f"{kind.name}Spec") for kind in ALWAYS_CHECKED if kind.namespaced)
 )
 
-CHECKED_KINDS = frozenset(BY_NAME[name] for name in (*_SPECS, "PriorityClass"))
-"""The built-in kinds whose whole schema is above. Of any other workload kind, the pod templates are checked."""
+CHECKED_KINDS = frozenset(BY_NAME[name] for name in (*_SPECS, "PriorityClass")) | {NODE_POOL, CLUSTER_CONFIG}
+"""The kinds whose schema is above. Of any other workload kind, the pod templates are checked."""
 
 
 def in_object(kind: Kind[Object], data: Raw) -> list[str]:
