@@ -1,4 +1,4 @@
-"""Times a plan over a NodePool with a large catalogue, against two of its types: python -m benchmarks.catalog"""
+"""Times a plan over a NodePool with a large catalogue, against the `mixed` workload: python -m benchmarks.catalog"""
 
 import json
 import random
@@ -9,15 +9,15 @@ from pathlib import Path
 
 import click
 
-from benchmarks import workload
+from benchmarks import plan, workload
 from benchmarks.measure import measure
-from tests.catalog.builders import CAPACITY, TYPE, A, B, C, aws_type, node_class, node_pool, require, table
+from tests.catalog.builders import CAPACITY, A, B, C, aws_type, node_class, node_pool, table
 from tests.lab import KUBESTOW
 
 CPUS = (2, 4, 8, 16, 32, 48, 64, 96)
 FAMILIES = {"c": (2, 0), "m": (4, 0), "r": (8, 0), "x": (16, 0), "g": (8, 12)}
 """GiB for each CPU, and CPUs for each GPU."""
-TWO_TYPES = ("m1.16xlarge", "g1.12xlarge")
+FILES = "cluster.json", "types.json", "prices.csv", "plan.json"
 
 
 def catalog(count, r):
@@ -50,21 +50,9 @@ def pods(count, r):
         yield workload.pod(index, *size, **rules)
 
 
-def plan(folder, name, items):
-    source, output = folder / f"{name}.json", folder / "plan.json"
-    source.write_text(json.dumps(items))
-    catalogs = [f"--catalog={folder / each}" for each in ("types.json", "prices.csv")]
-    before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
-    run = measure([*KUBESTOW, "plan", source, *catalogs, "-o", "json"], output)
-    cpu_seconds = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before
-    if run.status or not output.stat().st_size:
-        raise click.ClickException(f"kubestow plan ended with status {run.status}")
-    [order] = json.loads(output.read_text())["scaleUp"]
-    click.echo(
-        f"{name}: {run.seconds:.2f} s, {cpu_seconds:.2f} s of CPU time, {run.peak_bytes >> 20} MiB; "
-        f"{order['count']:,} nodes of {len(order['offerings'])} offerings, {order['hourlyCost']:,.2f} an hour"
-    )
-    return cpu_seconds
+def cpu_seconds():
+    """Of all processes that have ended."""
+    return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
 
 
 @click.command()
@@ -76,14 +64,22 @@ def main(count, types, seed, keep):
     """Plan pods on an empty NodePool in 3 zones with 2 capacity types. Every pod must get a node."""
     r = random.Random(seed)
     described, prices = catalog(types, r)
-    common = [node_class((A, B, C)), *pods(count, r)]
     with tempfile.TemporaryDirectory() as scratch:
-        folder = keep or Path(scratch)
-        (folder / "types.json").write_text(json.dumps(described))
-        (folder / "prices.csv").write_text(prices)
-        few = plan(folder, "two-types", [node_pool("default", require(TYPE, *TWO_TYPES)), *common])
-        many = plan(folder, "all-types", [node_pool("default"), *common])
-    click.echo(f"ratio of CPU times: {many / few:.2f}")
+        source, shapes, table_file, output = (Path(keep or scratch, name) for name in FILES)
+        source.write_text(json.dumps([node_pool("default"), node_class((A, B, C)), *pods(count, r)]))
+        shapes.write_text(json.dumps(described))
+        table_file.write_text(prices)
+        run = measure([*KUBESTOW, "plan", source, "--catalog", shapes, "--catalog", table_file, "-o", "json"], output)
+        if run.status:
+            raise click.ClickException(f"kubestow plan ended with status {run.status}")
+        [order] = json.loads(output.read_text())["scaleUp"]
+    used = cpu_seconds()
+    mixed = plan.kubestow(workload.objects("mixed", 5000, 10_000, random.Random(0)))
+    peer = cpu_seconds() - used
+    click.echo(f"catalog: {run.seconds:.2f} s, {used:.2f} s of CPU time, {run.peak_bytes >> 20} MiB")
+    click.echo(f"order: {order['count']:,} nodes of {len(order['offerings'])} offerings at {order['hourlyCost']:,.2f}")
+    click.echo(f"mixed: {mixed.seconds:.2f} s, {peer:.2f} s of CPU time")
+    click.echo(f"ratio of CPU times: {used / peer:.2f}")
 
 
 if __name__ == "__main__":

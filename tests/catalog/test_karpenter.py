@@ -182,6 +182,13 @@ def test_karpenter_would_launch_a_type_whose_kubelet_rejects_the_pod(tmp_path, u
     assert "would launch" not in said(plan(tmp_path, node_pool("a", names, requirement), *given))
 
 
+def test_a_type_of_unknown_layout_is_not_offered_as_safe(tmp_path):
+    pool = node_pool("a", require(TYPE, "g6.48xlarge", "g6e.48xlarge"))
+    answer = plan(tmp_path, pool, node_class(userData=NODE_CONFIG), pod("train", gpus=6))
+    assert answer["pods"][0]["certainty"] == "unverified"
+    assert "the NUMA layout of g6e.48xlarge is not known" in said(answer)
+
+
 def test_a_member_of_another_type_tells_the_policy(tmp_path):
     given = [
         node_pool("a", require(TYPE, "p5.48xlarge")),

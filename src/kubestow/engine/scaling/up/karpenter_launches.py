@@ -83,6 +83,8 @@ def _rejected(
     requirement = json.dumps({"key": INSTANCE_TYPE, "operator": "NotIn", "values": names})
     others = sorted({each.machine.kind.name for each in fitting} - causes.keys())
     outcome = f"That leaves {some(others)}" if others else "No other type of the NodePool fits"
+    if unknown := [each for each in others if each not in aligned]:
+        outcome += f", but the NUMA layout of {some(unknown)} is not known, so it may reject the pod too"
     yield (
         f"Karpenter {verb} launch {shown} in the NodePool {group.name}, whose kubelet rejects the pod "
         f"({causes[shown]}). To prevent it, add the requirement {requirement} to the NodePool or to the pod's node "
