@@ -30,7 +30,7 @@ from kubestow.engine.scaling.catalog.type_labels import (
 from kubestow.engine.scaling.groups.custom_labels import label_choices
 from kubestow.engine.scaling.groups.labels import CAPACITY_TYPES, follows_zone, is_location
 from kubestow.engine.scaling.groups.launch_options import LaunchOptions
-from kubestow.engine.scaling.groups.members import Observed
+from kubestow.engine.scaling.groups.members import ObservedMembers
 from kubestow.engine.scaling.groups.other_nodes import OtherNodes
 from kubestow.engine.scaling.groups.prices import ZONE_ID, Labels, Prices
 from kubestow.engine.scaling.groups.templates import Template, make_template
@@ -49,7 +49,7 @@ class NodeShape:
     capacity: Amounts
     allocatable: Amounts
     topology: NodeResourceTopology | None
-    observed: Observed | None
+    observed: ObservedMembers | None
     """The group's members of this type."""
     assumptions: tuple[str, ...] = ()
 
@@ -64,7 +64,7 @@ class Launchables:
         self,
         group: NodeGroup,
         launch: LaunchOptions,
-        observed: Sequence[Observed],
+        observed: Sequence[ObservedMembers],
         context: tuple[Cluster, ScalingOptions, OtherNodes, Prices],
         warn: Callable[[str, str], None],
     ) -> None:
@@ -290,10 +290,10 @@ class Launchables:
         declared = self._group.spec.template.replace(node=node, topology=machine.topology)
         group = self._group.replace(spec=self._group.spec.replace(template=declared), status=NodeGroupStatus())
         pods = max((each.common.pods for each in self._observed), key=len, default=())
-        observed = machine.observed or Observed(LearnedTemplate(pods=pods))
+        observed = machine.observed or ObservedMembers(LearnedTemplate(pods=pods))
         if self.options.by_karpenter and (member := observed.common.node):  # the NodePool has all of its taints
             common = observed.common.replace(node=member.replace(spec=NodeSpec()))
-            observed = Observed(common, observed.members, observed.varying_labels)
+            observed = ObservedMembers(common, observed.members, observed.varying_labels)
         template = make_template(group, observed, self._others, self._cluster, self._scaling)
         assert template, "its node is declared"
         return template

@@ -27,7 +27,7 @@ _ABOUT_PODS = (POD_HOLDINGS, MEMORY_GROUP, FINGERPRINT)
 
 
 @dataclass(frozen=True)
-class Observed:
+class ObservedMembers:
     """Some members as they were when new, without what changes as they run."""
 
     common: LearnedTemplate
@@ -43,7 +43,7 @@ def observe(
     cluster: Cluster,
     options: ScalingOptions,
     passing: frozenset[str] = frozenset(),
-) -> Observed:
+) -> ObservedMembers:
     """`passing` are the keys of taints that the rest of the group shows not to last."""
     ranks = {each.name: _rank(each) for each in members}
     best = min(ranks.values())
@@ -64,7 +64,7 @@ def observe(
         tuple(ResourceSlice(spec=each.spec) for pool in gather(model.slices) for each in pool.slices),
         pods=_node_pods(peers, pods_by_node, cluster),
     )
-    return Observed(common, peers, varying)
+    return ObservedMembers(common, peers, varying)
 
 
 def common_taints(members: Sequence[NodeInfo], options: ScalingOptions) -> list[Taint]:

@@ -30,7 +30,7 @@ from kubestow.engine.scaling.groups.discovery import with_inferred_groups
 from kubestow.engine.scaling.groups.labels import Variant, variant_of
 from kubestow.engine.scaling.groups.launch_options import LaunchOptions
 from kubestow.engine.scaling.groups.launchables import Launchables
-from kubestow.engine.scaling.groups.members import Observed, observe, passing_taints
+from kubestow.engine.scaling.groups.members import ObservedMembers, observe, passing_taints
 from kubestow.engine.scaling.groups.node_claims import awaited_claims, template_of_claim
 from kubestow.engine.scaling.groups.node_pools import of_claim_spec
 from kubestow.engine.scaling.groups.node_readiness import is_leaving, is_ready, lasting_taints
@@ -52,7 +52,7 @@ class NodeGroupInfo:
     members: list[NodeInfo] = field(default_factory=list)
     templates: dict[Variant, Template] = field(default_factory=dict)
     """One for each zone, instance type and capacity type that its members come in and its declaration leaves open."""
-    observed: Observed | None = None
+    observed: ObservedMembers | None = None
     """The members to learn from: those with all their devices, made under the present declaration."""
     settled_taints: frozenset[str] | None = None
     """The keys of the taints of its healthy members that are past their provisioning time, if it has any."""
@@ -266,7 +266,7 @@ class NodeGroups:
             self._warn("node groups have neither a template nor a healthy member, so they cannot grow", group.name)
         group.priced_product = only_product(labels) if spec.hourly_cost is not None else None
 
-    def _launchables(self, group: NodeGroup, launch: LaunchOptions, observed: list[Observed]) -> Launchables:
+    def _launchables(self, group: NodeGroup, launch: LaunchOptions, observed: list[ObservedMembers]) -> Launchables:
         return Launchables(
             group, launch, observed, (self.cluster, self.options, self.other_nodes, self.prices), self._warn
         )

@@ -16,7 +16,7 @@ from kubestow.api.resources import CPU, PODS, STORAGE
 from kubestow.engine.dra.pools import pool_id
 from kubestow.engine.scaling.groups.kubelets import with_expected_kubelet
 from kubestow.engine.scaling.groups.labels import CAPACITY_TYPES, follows_zone, is_location
-from kubestow.engine.scaling.groups.members import Observed, is_own_name, unused
+from kubestow.engine.scaling.groups.members import ObservedMembers, is_own_name, unused
 from kubestow.engine.scaling.groups.node_readiness import lasting_taints
 from kubestow.engine.scaling.groups.other_nodes import OtherNodes, lowest_limits
 from kubestow.engine.scaling.options import ScalingOptions
@@ -76,11 +76,11 @@ class Template:
 
 
 def make_template(
-    group: NodeGroup, observed: Observed | None, others: OtherNodes, cluster: Cluster, options: ScalingOptions
+    group: NodeGroup, observed: ObservedMembers | None, others: OtherNodes, cluster: Cluster, options: ScalingOptions
 ) -> Template | None:
     """Each fact from the first that has it: the declaration, members or what was learned, the provider, other nodes."""
     declared, learned = group.spec.template, group.learned or LearnedTemplate()
-    observed = observed or Observed(learned)
+    observed = observed or ObservedMembers(learned)
     seen, hinted = observed.common, group.provider.template if group.provider else NodeTemplate()
     if not (declared.node or seen.node or hinted.node):
         return None
