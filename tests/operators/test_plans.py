@@ -62,6 +62,12 @@ def test_the_node_of_a_running_stage_is_not_scaled_down():
     assert not unplaced(plan) and removable == {"r1-2", "r1-3"} - {plan["pods"][0]["node"]}
 
 
+@pytest.mark.parametrize(("nodes", "held"), [(4, None), (5, "8 GPUs")])
+def test_only_an_incomplete_group_holds_gpus_idle(nodes, held):
+    warnings = planned(racks(r1=nodes), leader_worker_set(3, 2))["warnings"]
+    assert [held in each for each in warnings if "GPUs idle" in each] == ([True] if held else [])
+
+
 def test_the_page_shows_a_plan_with_stages():
     result = run("plan", "-o", "html", objects=[*racks(r1=2), staged(2, 2)])
     assert result.exit_code == 0 and "w-b-0-0" in result.stdout

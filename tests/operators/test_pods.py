@@ -309,6 +309,11 @@ def test_a_bad_workload_is_an_error_that_names_the_field(found, cause):
         from_objects(found)
 
 
+def test_a_stored_workload_that_its_operator_refuses_does_not_stop_the_answer():
+    cluster = from_objects([job_set(replicated_job("a", after="b"), meta=STORED), rollout(1, name="other")])
+    assert names(cluster.pending) == ["other-0"] and [each.blocking for each in cluster.ignored] == [True]
+
+
 def places(value):
     for key, inner in value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, list) else ():
         yield value, key

@@ -6,6 +6,7 @@ from kubestow.api.meta import signature
 from kubestow.api.pod import MIRRORED_UID, Affinity, Pod
 
 AUTOSCALER = "cluster-autoscaler.kubernetes.io/"
+LEADER_WORKER_GROUP = "leaderworkerset.sigs.k8s.io/group-index"
 
 _SERVING_KINDS = frozenset(
     {

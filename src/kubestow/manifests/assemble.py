@@ -78,8 +78,7 @@ def assemble(
     workloads = [as_owner(kind, found) for kind, found in inputs if kind is not POD]
     _adopt(context, adapters, workloads)
     workloads.sort(key=lambda each: _expansion_order(context.owners, adapters[each[0]].kind, each))
-    for workload in workloads:
-        _expand(context, adapters, workload)
+    workloads = [each for each in workloads if _expand(context, adapters, each)]
     for kind, found in inputs:
         for pod in [queued[found.key]] if kind is POD else context.created.get(as_owner(kind, found), ()):
             cluster.pending[pod.key] = pod
@@ -110,8 +109,8 @@ def _expansion_order(owners: Owners, kind: Kind[Object], workload: Owner) -> int
     return 0 if kind in kinds.BUILT_IN else len(owners.with_dependents(workload))
 
 
-def _expand(context: ControllerContext, adapters: Adapters, name: Owner) -> None:
-    """Record a workload's owner and its missing pods."""
+def _expand(context: ControllerContext, adapters: Adapters, name: Owner) -> bool:
+    """Record a workload's owner and its missing pods. Returns whether its spec could be used."""
     adapter, workload = adapters[name[0]], context.owners.workload(name)
     assert workload
     kind, meta = adapter.kind, workload.metadata
@@ -124,7 +123,12 @@ def _expand(context: ControllerContext, adapters: Adapters, name: Owner) -> None
         else:
             context.created[name] = list(pods)
     except InvalidWorkload as error:
-        raise _input_error(context.store, kind, workload.key, str(error)) from None
+        if not meta.uid or kind in kinds.BUILT_IN:
+            raise _input_error(context.store, kind, workload.key, str(error)) from None
+        # An API server stores custom resources that their operator refuses, and one must not stop every answer.
+        context.warn(kind, workload, f"only its existing pods are counted: {error}")
+        context.ignore(kind, "cannot be read", makes_pods=True)
+        return False
     except InvalidObject as error:
         cause = next(
             _template_errors(context.admission, kind, workload, adapter.resolved_pod_sets(context, workload)),
@@ -134,6 +138,7 @@ def _expand(context: ControllerContext, adapters: Adapters, name: Owner) -> None
             raise _input_error(context.store, kind, workload.key, cause) from None
         # The API server has accepted the workload, and its controller fails in the same way.
         context.warn(kind, workload, f"makes no pods, as the API server would reject them: {cause}")
+    return True
 
 
 def _template_errors(

@@ -8,7 +8,7 @@ from kubestow.api.gang import Gang, GangName
 from kubestow.api.gpus import is_gpu, is_gpu_driver
 from kubestow.api.kinds import STATEFUL_SET
 from kubestow.api.meta import OwnerReference
-from kubestow.api.pod_traits import has_independent_pods
+from kubestow.api.pod_traits import LEADER_WORKER_GROUP, has_independent_pods
 from kubestow.api.text import counted
 from kubestow.engine.scheduling.placer import Placement
 from kubestow.engine.snapshot import Snapshot
@@ -65,10 +65,16 @@ def _result(kind: str, key: str, placements: list[Placement], snapshot: Snapshot
             for level, domains in _domains(gang, snapshot).items():
                 result.domains[level] = sorted(domains.union(result.domains.get(level, ())))
     is_job = not has_independent_pods(kind) and kind != STATEFUL_SET.name
-    if result.message and is_job and not result.gang and (held := _gpus(placements, snapshot)):
+    if result.message and is_job and not result.gang and (held := _gpus(_incomplete(placements), snapshot)):
         share = f"{result.placed:,} of {counted(len(placements), 'pod')}, {counted(held, 'GPU')}"
         snapshot.warn(_PARTIAL_START, f"{GangName(kind, key)} ({share})")
     return result
+
+
+def _incomplete(placements: list[Placement]) -> list[Placement]:
+    """A whole group of a LeaderWorkerSet works without the others."""
+    waiting = {each.pod.labels.get(LEADER_WORKER_GROUP) for each in placements if not each.node}
+    return [each for each in placements if each.pod.labels.get(LEADER_WORKER_GROUP) in waiting]
 
 
 def _domains(gang: Gang, snapshot: Snapshot) -> dict[str, set[str]]:

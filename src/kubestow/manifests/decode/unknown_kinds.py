@@ -77,7 +77,9 @@ def _meant(registry: Registry, api_version: str, name: str) -> Kind[Object] | No
     alike = [
         (likeness, kind)
         for kind in registry.kinds.values()
-        if (likeness := _likeness(name, kind.name)) > 0.85 and ("." not in group or _likeness(group, kind.group) > 0.85)
+        if abs(len(name.strip()) - len(kind.name)) < 3  # LLMInferenceService is a kind of its own
+        and (likeness := _likeness(name, kind.name)) > 0.85
+        and ("." not in group or _likeness(group, kind.group) > 0.85)
     ]
     return max(alike, key=lambda each: each[0])[1] if alike else None
 
