@@ -22,13 +22,15 @@ from kubestow.autoscaler.provider import ProviderError
 from kubestow.autoscaler.scale_down.removal import Removals
 from kubestow.autoscaler.scale_down.repacking import Repacker
 from kubestow.autoscaler.status import StatusReport, waits_of
+from kubestow.engine.plan.cluster_usage import cluster_usage
 from kubestow.engine.plan.plan import Plan
+from kubestow.engine.scaling.groups.node_groups import NodeGroups
 from kubestow.engine.scaling.options import ScalingOptions
 from kubestow.engine.scaling.request import ScaleRequest
 from kubestow.engine.scheduling.handle import Handle
 from kubestow.kube.errors import KubeError
 from kubestow.kube.waiting import within
-from kubestow.live import LiveCache
+from kubestow.live import LiveCache, usage_metrics
 
 # A workload's pods become unschedulable one by one, and one scale-up for all of them is cheaper.
 _QUIET_SECONDS, _LONGEST_BATCH_SECONDS = 0.3, 1.0
@@ -57,6 +59,7 @@ class Loop:
         self._woken, self._last_unschedulable, self._new_unschedulable = asyncio.Event(), float("-inf"), False
         self._removals, self._repacker = Removals(context, self._woken.set), Repacker(context)
         self._last_scan = self._clock.monotonic()
+        self._last_usage = float("-inf")
         self._halted: Stopwatch | None = None
         self._observer = Observer(context, cache, self._removals)
         self._scale_downs: list[dict[str, Any]] = []
@@ -152,8 +155,14 @@ class Loop:
         self.report.pods(model.waits | waits_of(result, model.node_groups, request), observed.cluster.pending)
         self.report.decided(decisions + _repairs(observed.groups) + self._scale_downs, result.warning_messages)
         self.report.passed(observed.groups, model.node_groups, self._removals, cooldown)
+        await self._export_usage(model.node_groups)
         # A provider that is busy, or throttles, is not asked again every second.
         return acting and (_progress(observed.groups) != before or self._removals.is_about_to_advance())
+
+    async def _export_usage(self, node_groups: NodeGroups) -> None:
+        if self._clock.monotonic() - self._last_usage >= usage_metrics.INTERVAL_SECONDS:
+            self._last_usage = self._clock.monotonic()
+            usage_metrics.show_cluster(await asyncio.to_thread(cluster_usage, node_groups))
 
     async def _scope_scale_down(self, observed: Observed, urgent: bool) -> _ScaleDownScope:
         """`urgent`: pods have just become unschedulable, and should not wait for a scan of all nodes."""

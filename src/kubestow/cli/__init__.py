@@ -14,6 +14,7 @@ COMMANDS = {
     "explain": "cluster.json --pod ml/chat",
     "capacity": "cluster.json --pod ml/chat",
     "drain": "cluster.json --node gpu-1",
+    "usage": "cluster.json",
     "snapshot": "cluster.json",
     "topology": "-o json",
     "agent": "--topology --node-name gpu-1",

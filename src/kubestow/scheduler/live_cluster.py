@@ -19,7 +19,7 @@ from kubestow.engine.snapshot import PodInfo
 from kubestow.kube.client import Client
 from kubestow.live import Change, LiveCache, SchedulerCache
 from kubestow.live.node_topology import BlockReason, TopologyRules
-from kubestow.scheduler import metrics
+from kubestow.scheduler import metrics, usage
 from kubestow.scheduler.kubelet_rejections import KubeletRejections
 from kubestow.scheduler.lock import CacheLock
 
@@ -84,6 +84,7 @@ class LiveCluster:
             handler.on_change(changes)
             self.spawn(self._follow())
             self.spawn(self._tick(handler))
+            self.spawn(usage.export(self.snapshot, self.lock))
             log.info("In sync", extra={"nodes": len(self.snapshot.rows), "pods": len(self.pods)})
             yield
 

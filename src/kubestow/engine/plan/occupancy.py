@@ -14,6 +14,7 @@ from kubestow.engine.numa.state import unit
 from kubestow.engine.plan.stranding import Stranded, Stranding
 from kubestow.engine.scheduling.placer import Placement
 from kubestow.engine.snapshot import NodeInfo, PodInfo, Snapshot
+from kubestow.engine.snapshot.usage import Usage
 
 
 class ResourceOccupancy(NamedTuple):
@@ -43,21 +44,23 @@ def occupancy(snapshot: Snapshot, placements: Iterable[Placement]) -> list[NodeO
     for each in placements:
         planned[each.node].append(each)
     pods = [pod for node in snapshot.nodes for pod in node.pods] + [PodInfo(each.pod) for each in planned[None]]
-    needs = {pod.key: _needs(pod) for pod in pods}
+    needs = {pod.key: node_needs(pod) for pod in pods}
     stranding = Stranding((needs[pod.key], pod.resources.pod_request) for pod in pods if needs_rescheduling(pod.pod))
     return [_measure(snapshot, node, planned[node.name], needs, stranding) for node in snapshot.nodes]
 
 
-def _is_gpu(name: str) -> bool:
+def is_accelerator(name: str) -> bool:
     """A resource, or a DRA driver, whose name has no slash."""
     return is_gpu(name) or ("/" not in name and is_gpu_driver(name))
 
 
 def _has_gpus(needs: Amounts) -> bool:
-    return any(amount and name not in (CPU, MEMORY, PODS) and _is_gpu(name) for name, amount in needs.items())
+    return any(amount and name not in (CPU, MEMORY, PODS) and is_accelerator(name) for name, amount in needs.items())
 
 
-def _needs(pod: PodInfo) -> Amounts:
+def node_needs(pod: PodInfo) -> Amounts:
+    if not pod.claims:
+        return pod.resources.requests | {PODS: 1}
     drivers = Counter(held.driver for claim in pod.claims for held in held_by(claim))
     return pod.resources.requests | drivers | {PODS: 1}
 
@@ -69,21 +72,28 @@ def _total(needs: Iterable[Amounts]) -> Counter[str]:
     return total
 
 
+def allocatable_and_free(snapshot: Snapshot, row: int) -> tuple[Amounts, Amounts]:
+    """A DRA device that is partly taken is not free."""
+    node, columns = snapshot.at(row), snapshot.tracker(Usage).free
+    have = amounts(node.node.allocatable)
+    free = {name: max(0, columns[name].item(row)) for name in have}
+    pools = device_use(snapshot, row) if node.slices else []
+    for driver in dict.fromkeys(pool.driver for pool in pools):
+        have[driver] = sum(pool.total for pool in pools if pool.driver == driver)
+        free[driver] = max(0, int(have[driver] - sum(pool.allocated for pool in pools if pool.driver == driver)))
+    return have, free
+
+
 def _measure(
     snapshot: Snapshot, node: NodeInfo, planned: list[Placement], needs: dict[str, Amounts], stranding: Stranding
 ) -> NodeOccupancy:
     row, new = snapshot.rows[node.name], {each.pod.key for each in planned} & node.by_key.keys()
-    have = amounts(node.node.allocatable)
-    taken, added = _total(needs[key] for key in node.by_key), _total(needs[key] for key in new)
-    pools = device_use(snapshot, row) if node.slices else []
-    for driver in {pool.driver for pool in pools}:
-        have[driver] = sum(pool.total for pool in pools if pool.driver == driver)
-        taken[driver] = -int(-sum(pool.allocated for pool in pools if pool.driver == driver) // 1)
-    free = {name: max(0, amount - taken[name]) for name, amount in have.items()}
+    have, free = allocatable_and_free(snapshot, row)
+    added = _total(needs[key] for key in new)
     numa_state = snapshot.numa_states[row]
-    gpus = [name for name, amount in have.items() if amount and _is_gpu(name)]
+    gpus = [name for name, amount in have.items() if amount and is_accelerator(name)]
     stranded = {name: stranding.stranded(name, free, numa_state) for name in gpus}
-    if free.get(CPU) and stranding.strands_cpus(free, numa_state):
+    if free.get(CPU) and stranding.why_unusable(CPU, free, numa_state):
         stranded[CPU] = Stranded(free[CPU], (have[CPU],) * (numa_state.layout.size if numa_state else 0))
     totals = {
         name: _split(have[name], free[name], added[name], stranded[name].total if name in stranded else 0)

@@ -1,13 +1,12 @@
 """Stranded GPUs and CPUs: those that pods like the cluster's own cannot get. Only hardware counts, not taints.
 
 A GPU is stranded when it stays free however its node is filled up: the CPUs or the memory beside it run out, or too
-few are left on its NUMA node for any pod. CPUs are stranded when their node takes no further pod that asks for any.
-What no pod asks for is not stranded.
+few are left on its NUMA node for any pod. CPUs or memory are stranded when their node takes no further pod that
+asks for any. What no pod asks for is not stranded.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable
-from functools import cached_property
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from kubestow.api.resources import CPU, MEMORY, Amounts
@@ -17,10 +16,13 @@ from kubestow.engine.scaling.up.offerings import fits_totals
 RequestShape = tuple[Amounts, PodRequest | None]
 """What a pod asks of a node's totals, and of its kubelet."""
 
+MISALIGNED = "NUMA alignment"
+
 
 class Stranded(NamedTuple):
     total: int
     by_zone: tuple[int, ...]
+    reason: str = ""
 
 
 class Stranding:
@@ -29,37 +31,41 @@ class Stranding:
             {(tuple(needs.items()), pod_request): (needs, pod_request) for needs, pod_request in shapes}.values()
         )
         self._smallest_by_gpu: dict[str, list[RequestShape]] = {}
+        self._smallest_with: dict[str, list[RequestShape]] = {}
 
     def stranded(self, gpu: str, free: Amounts, numa_state: NumaState | None) -> Stranded:
         """Each shape in turn fills the node first, and the others fill what it leaves. The best filling counts."""
-        shapes = self._shapes(gpu)
+        shapes = self.shapes(gpu)
         best = None
         for first in shapes if free[gpu] else ():
             left, state = free, numa_state
             for shape in (first, *shapes):
-                left, state = _filled(shape, left, state)
-            if best is None or left[gpu] < best[0]:
-                best = left[gpu], state
+                left, state = filled(shape, left, state)
+            if best is None or left[gpu] < best[0][gpu]:
+                best = left, state
             if not left[gpu]:
                 break
-        total, state = best or (0, numa_state)
+        left, state = best or ({gpu: 0}, numa_state)
+        total = left[gpu]
         zones = [zone.resources[gpu].free if gpu in zone.resources else 0 for zone in state.zones] if state else []
-        return Stranded(total, tuple(min(each, total) for each in zones))
+        return Stranded(total, tuple(min(each, total) for each in zones), _reason(shapes, left) if total else "")
 
-    def strands_cpus(self, free: Amounts, numa_state: NumaState | None) -> bool:
-        return bool(self._smallest) and not any(_fits(shape, free, numa_state) for shape in self._smallest)
+    def why_unusable(self, name: str, free: Amounts, numa_state: NumaState | None) -> str:
+        """Why no pod can get any of a node's free CPUs, or of its memory. Empty if one can."""
+        shapes = self._smallest(name)
+        return "" if not shapes or any(_fits(each, free, numa_state) for each in shapes) else _reason(shapes, free)
 
-    @cached_property
-    def _smallest(self) -> list[RequestShape]:
-        """The pods with CPUs, less each that needs at least as much as another, unless only that other is pinned."""
-        kept: list[RequestShape] = []
-        for needs, pod_request in sorted(self._all, key=lambda shape: sum(shape[0].values())):
-            smaller = (other for other, asked in kept if _is_pinned(pod_request) or not _is_pinned(asked))
-            if needs.get(CPU) and not any(_fits((other, None), needs, None) for other in smaller):
-                kept.append((needs, pod_request))
-        return kept
+    def _smallest(self, name: str) -> list[RequestShape]:
+        """The pods that ask for it, less each that needs at least as much as another, unless only that is pinned."""
+        if name not in self._smallest_with:
+            kept = self._smallest_with[name] = []
+            for needs, pod_request in sorted(self._all, key=lambda shape: sum(shape[0].values())):
+                smaller = (other for other, asked in kept if _is_pinned(pod_request) or not _is_pinned(asked))
+                if needs.get(name) and not any(_fits((other, None), needs, None) for other in smaller):
+                    kept.append((needs, pod_request))
+        return self._smallest_with[name]
 
-    def _shapes(self, gpu: str) -> list[RequestShape]:
+    def shapes(self, gpu: str) -> list[RequestShape]:
         """For each number of GPUs: the pods that ask for least CPU and least memory, pinned or not."""
         if gpu not in self._smallest_by_gpu:
             alike: defaultdict[tuple[int, bool], list[RequestShape]] = defaultdict(list)
@@ -75,6 +81,13 @@ class Stranding:
         return self._smallest_by_gpu[gpu]
 
 
+def _reason(shapes: Sequence[RequestShape], free: Amounts) -> str:
+    """What the pod that comes closest lacks."""
+    lacking = ([name for name, amount in needs.items() if amount > free.get(name, 0)] for needs, _ in shapes)
+    fewest = min(lacking, key=lambda names: (sum(name not in free for name in names), len(names)))
+    return f"Insufficient {fewest[0]}" if fewest else MISALIGNED
+
+
 def _is_pinned(pod_request: PodRequest | None) -> bool:
     return pod_request is not None and CPU in pod_request.peak()
 
@@ -84,7 +97,7 @@ def _fits(shape: RequestShape, free: Amounts, numa_state: NumaState | None) -> b
     return fits_totals(needs, free) and not (numa_state and pod_request and not admit(numa_state, pod_request).admitted)
 
 
-def _filled(shape: RequestShape, free: Amounts, numa_state: NumaState | None) -> tuple[Amounts, NumaState | None]:
+def filled(shape: RequestShape, free: Amounts, numa_state: NumaState | None) -> tuple[Amounts, NumaState | None]:
     needs, pod_request = shape
     copies = min(free.get(name, 0) // amount for name, amount in needs.items() if amount)
     for done in range(copies if numa_state and pod_request else 0):

@@ -81,6 +81,20 @@ class Levels(Tracker):
             found.insert(sum(each.domain_count <= level.domain_count for each in found), level)
         return found
 
+    def network(self) -> list[Level]:
+        """Those that Topology objects, HyperNodes and clouds give the nodes, and any label named `rack`."""
+        cluster = self.snapshot.cluster
+        topologies = [*cluster.objects(KUEUE_TOPOLOGY).values(), *cluster.objects(KAI_TOPOLOGY).values()]
+        orders = [*(tuple(each.levels) for each in topologies), self._known([HYPER_NODE_TIER], ""), *_PUBLISHED]
+        labels = {key for node in self.snapshot.nodes for key in node.node.labels}
+        orders += [(key,) for key in sorted(labels) if key.rpartition("/")[2] == "rack"]
+        paths: dict[str, tuple[str, ...]] = {}
+        for order in orders:
+            for index, key in enumerate(order):
+                if key != HOSTNAME and (key in labels or key.startswith(HYPER_NODE_TIER)):
+                    paths.setdefault(key, order[: index + 1])
+        return [level for level in map(self._level, paths.values()) if level.domain_count]
+
     def _known(self, named: Sequence[str], topology_name: str) -> tuple[str, ...]:
         cluster = self.snapshot.cluster
         if any(key.startswith(HYPER_NODE_TIER) for key in named):

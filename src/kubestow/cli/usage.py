@@ -1,0 +1,32 @@
+"""`kubestow usage`."""
+
+from typing import Any
+
+import click
+
+from kubestow.cli.planner_options import PlannerFlags, planner_options
+
+
+@click.command()
+@planner_options
+def usage(**values: Any) -> None:
+    """Show what is requested, free and stranded, and what that costs.
+
+    Stranded is the part of what is free that no pod like the cluster's own can get. Pending pods take nothing.
+    """
+    flags = PlannerFlags.of(values)
+    answer = flags.planner().usage()
+    from kubestow.report.usage import show_usage, usage_document
+
+    source = [
+        *flags.paths,
+        *(["--live"] if flags.live else []),
+        *(["--context", flags.context] if flags.context else []),
+    ]
+    source += ["--kubeconfig", flags.kubeconfig] if flags.kubeconfig else []
+    flags.print_result(
+        lambda: usage_document(answer.result, answer.warnings, source),
+        lambda page: show_usage(page, answer.result, source, wide=flags.wide),
+        answer.warnings,
+    )
+    flags.exit(True, [answer.result.certainty, *(each.certainty for each in answer.result.largest_pods)])
