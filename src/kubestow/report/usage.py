@@ -80,7 +80,7 @@ def _plan(source: Sequence[str], *flags: str) -> str:
 
 def usage_document(usage: ClusterUsage, warnings: list[str], source: Sequence[str] = ()) -> OutputDocument:
     def totals(nodes: list[NodeUsage]) -> OutputDocument:
-        resources = {name: _base_units(name, each) for name, each in total_usage(nodes).items()}
+        resources = resources_document(total_usage(nodes))
         return {"resources": resources, "hourlyCost": cost._asdict() if (cost := usage.cost(nodes)) else None}
 
     def unpriced(nodes: list[NodeUsage]) -> OutputDocument:
@@ -111,8 +111,11 @@ def usage_document(usage: ClusterUsage, warnings: list[str], source: Sequence[st
     }
 
 
-def _base_units(name: str, usage: ResourceUsage) -> dict[str, float]:
-    return {key: in_base_units(name, amount) for key, amount in usage._asdict().items()}
+def resources_document(resources: dict[str, ResourceUsage]) -> OutputDocument:
+    return {
+        name: {part: in_base_units(name, amount) for part, amount in usage._asdict().items()}
+        for name, usage in resources.items()
+    }
 
 
 def _requests(requests: Amounts) -> dict[str, float]:

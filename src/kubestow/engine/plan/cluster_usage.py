@@ -47,7 +47,7 @@ def cluster_usage(node_groups: NodeGroups, snapshot: Snapshot | None = None) -> 
     for name, row in sorted(snapshot.rows.items()):
         group = node_groups.group_of.get(name)
         nodes.append(node := node_usage(snapshot, row, stranding, group.name if group else None))
-        if group and (price := group.spec.hourly_cost) is not None:
+        if (price := node_groups.price_of(snapshot.at(row)).hourly_cost) is not None:
             prices[name] = price
         usable = any(each.free > each.stranded for resource, each in node.resources.items() if "/" in resource)
         if usable and not snapshot.numa_states[row]:
