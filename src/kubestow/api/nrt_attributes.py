@@ -12,6 +12,8 @@ CPUS_PER_UNCORE_CACHE = "cpusPerUncoreCache"
 POD_LEVEL_RESOURCE_MANAGERS = "podLevelResourceManagers"
 UNLOCATED_RESOURCES = "unlocatedResources"
 POD_HOLDINGS = "podHoldings"
+ASSUMED = "kubestow.io/assumed"
+"""Never published. A simulation sets it on a topology of which it has guessed a part."""
 
 # Attributes of a zone.
 SOCKET = "socket"

@@ -4,24 +4,43 @@ from typing import Any
 
 import click
 
+from kubestow.cli.flags import boolean_flag
 from kubestow.cli.planner_options import PlannerFlags, planner_options
-from kubestow.cli.scaling_options import eviction_options
+from kubestow.cli.scaling_options import eviction_options, limit_options, scale_up_options
 
 
 @click.command()
-@click.option("--node", "nodes", required=True, multiple=True, metavar="NAME", help="Repeatable, or comma-separated.")
+@click.option("--node", "nodes", multiple=True, metavar="NAME", help="Repeatable, or comma-separated.")
+@click.option("-l", "--selector", metavar="SELECTOR", help="Nodes by label, as in kubectl.")
+@boolean_flag("--outage", help="Lose the nodes at once. With -l KEY, try each of that label's values in turn.")
+@boolean_flag("--waves", help="Drain the nodes, by default all, in turns. They come back empty.")
 @planner_options
 @eviction_options
-def drain(nodes: tuple[str, ...], **values: Any) -> None:
+@scale_up_options
+@limit_options
+def drain(nodes: tuple[str, ...], selector: str | None, outage: bool, waves: bool, **values: Any) -> None:
     """Check whether all pods of some nodes could move elsewhere.
 
     Changes nothing. Exits with 1 if a pod may not be evicted or fits no other node.
+
+    In an outage no eviction rule holds, pods may preempt, and node groups outside the failed domain may grow. Waves
+    keep every PodDisruptionBudget.
     """
-    flags = PlannerFlags.of(values)
-    answer = flags.planner().drain(*(name for each in nodes for name in each.split(",")))
+    if outage and waves:
+        raise click.UsageError("give only one of --outage and --waves")
+    if not (nodes or selector is not None or waves):
+        raise click.UsageError("name the nodes with --node or -l")
+    names = [name for each in nodes for name in each.split(",")]
+    (_outage if outage else _waves if waves else _drain)(PlannerFlags.of(values), names, selector)
+
+
+def _drain(flags: PlannerFlags, names: list[str], selector: str | None) -> None:
+    planner = flags.planner()
+    from kubestow.engine.plan.node_selection import select_nodes
     from kubestow.report.documents import drain_document
     from kubestow.report.scale_down import show_scale_down
 
+    answer = planner.drain(*select_nodes(planner.cluster.nodes, names, selector))
     flags.print_result(
         lambda: drain_document(answer.result, answer.warnings),
         lambda page: show_scale_down(page, answer.result, wide=flags.wide),
@@ -29,3 +48,32 @@ def drain(nodes: tuple[str, ...], **values: Any) -> None:
     )
     certainties = (move.placement.certainty for each in answer.result for move in each.moves)
     flags.exit(not any(each.holds for each in answer.result), certainties)
+
+
+def _outage(flags: PlannerFlags, names: list[str], selector: str | None) -> None:
+    planner = flags.planner()
+    from kubestow.questions import Questions
+    from kubestow.report.outage import outage_document, show_outages
+
+    answer = Questions(planner).outage(*names, selector=selector)
+    flags.print_result(
+        lambda: outage_document(answer.result, answer.warnings),
+        lambda page: show_outages(page, answer.result, flags.cluster, wide=flags.wide),
+        answer.warnings,
+    )
+    certainties = (each.certainty for outage in answer.result for each in outage.plan.placements)
+    flags.exit(not any(each.short for each in answer.result), certainties)
+
+
+def _waves(flags: PlannerFlags, names: list[str], selector: str | None) -> None:
+    planner = flags.planner()
+    from kubestow.questions import Questions
+    from kubestow.report.waves import show_waves, waves_document
+
+    answer = Questions(planner).waves(*names, selector=selector)
+    flags.print_result(
+        lambda: waves_document(answer.result, answer.warnings),
+        lambda page: show_waves(page, answer.result, wide=flags.wide),
+        answer.warnings,
+    )
+    flags.exit(not answer.result.blocked, (move.placement.certainty for w in answer.result.waves for move in w.moves))

@@ -17,12 +17,29 @@ from kubestow.cli.scaling_options import eviction_options, limit_options, scale_
 @boolean_flag("--repack", help="Before adding nodes, move pods off fragmented NUMA nodes.")
 @boolean_flag("--scale-down", help="Also find the nodes that can be removed.")
 @boolean_flag("--consolidate", help="As --scale-down, and also replace nodes by cheaper ones.")
+@boolean_flag("--reschedule", help="Also place the running pods anew, and show the difference from today.")
+@click.option(
+    "--kubelet-set",
+    multiple=True,
+    metavar="NAME=VALUE",
+    help="Override a KubeletConfiguration field, such as topologyManagerPolicy. Repeatable.",
+)
+@click.option("-l", "--selector", metavar="SELECTOR", help="The nodes that --kubelet-set is for.  [default: all]")
 @gate.gate_options
 @scale_up_options
 @limit_options
 @scale_down_options
 @eviction_options
-def plan(repack: bool, scale_down: bool, consolidate: bool, max_hourly_cost: float | None, **values: Any) -> None:
+def plan(
+    repack: bool,
+    scale_down: bool,
+    consolidate: bool,
+    reschedule: bool,
+    kubelet_set: tuple[str, ...],
+    selector: str | None,
+    max_hourly_cost: float | None,
+    **values: Any,
+) -> None:
     """Show where each pending or new pod goes, and which nodes to add.
 
     A PATH is a file or folder of Kubernetes objects, cluster state and new workloads mixed; - is standard input.
@@ -34,17 +51,22 @@ def plan(repack: bool, scale_down: bool, consolidate: bool, max_hourly_cost: flo
     exporter and add `kubectl get noderesourcetopologies -o json` to the input, or give a NodeGroup a topology.
     """
     values["replace_full_nodes"] = values["utilization_threshold"] is values["gpu_utilization_threshold"] is None
+    if selector is not None and not kubelet_set:
+        raise click.UsageError("-l chooses the nodes for --kubelet-set; to move some nodes' pods, use drain -l")
     flags = PlannerFlags.of(values)
-    planner = flags.planner()
+    today = flags.planner()
+    from kubestow.questions import Questions
     from kubestow.report.documents import plan_document
     from kubestow.report.plan_table import show_plan
 
+    planner, rejected = Questions(today).what_if(kubelet_set, selector, reschedule=reschedule)
+    flags.cluster = planner.cluster
     with progress_bar("Placing", len(planner.cluster.pending)) as progress:
         result = planner.plan(
             repack=repack,
             scale_down=scale_down,
             consolidate=consolidate,
-            nodes=flags.output == "html",
+            nodes=reschedule or flags.output == "html",
             progress=progress,
         )
     planner.cluster.ignored += result.ignored
@@ -52,6 +74,16 @@ def plan(repack: bool, scale_down: bool, consolidate: bool, max_hourly_cost: flo
         from kubestow.report.html import plan_page
 
         show(plan_page(result, planner.cluster), result.warnings)
+    elif reschedule:
+        from kubestow.engine.plan.rescheduling import difference
+        from kubestow.report.rescheduling import show_rescheduling, with_difference
+
+        change = difference(today.cluster, today.plan(nodes=True), result, rejected)
+        flags.print_result(
+            lambda: with_difference(plan_document(result), change),
+            lambda page: show_rescheduling(page, result, planner.cluster, change, wide=flags.wide),
+            result.warnings,
+        )
     else:
         flags.print_result(
             lambda: plan_document(result),

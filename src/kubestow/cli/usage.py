@@ -15,9 +15,11 @@ def usage(**values: Any) -> None:
     Stranded is the part of what is free that no pod like the cluster's own can get. Pending pods take nothing.
     """
     flags = PlannerFlags.of(values)
-    answer = flags.planner().usage()
+    planner = flags.planner()
+    from kubestow.questions import Questions
     from kubestow.report.usage import show_usage, usage_document
 
+    answer = Questions(planner).usage()
     source = [
         *flags.paths,
         *(["--live"] if flags.live else []),

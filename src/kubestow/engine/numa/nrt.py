@@ -77,6 +77,7 @@ def parse(
         policy=policy,
         pod_scope=pod_scope,
         threads=max(1, number(settings, nrt_attributes.THREADS_PER_CORE, 1, warnings)),
+        assumed=nrt_attributes.ASSUMED in settings,
         complete=nrt_settings.is_complete(settings),
         narrow_device_hints=features_of(node.version)["device_hints_from_own_numa_nodes"],
         pod_level=nrt_settings.pod_level(settings, node.version, pod_scope and policy != TopologyPolicy.NONE),

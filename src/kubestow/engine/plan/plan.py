@@ -118,6 +118,17 @@ def plan(
         return steps.finish()
 
 
+def plan_replacements(pods: Iterable[Pod], node_groups: NodeGroups, handle: Handle, request: ScaleRequest) -> Plan:
+    """Only these pods, and on the handle's snapshot, which keeps the result."""
+    steps = _PlanBuilder(node_groups, handle, request)
+    steps.place(pods)
+    steps.replace_victims()
+    steps.scale_up()
+    if steps.replace_victims():
+        steps.scale_up()
+    return steps.finish()
+
+
 class _PlanBuilder:
     """The steps of `plan`. Each works on the handle's snapshot as the one before left it."""
 
@@ -134,6 +145,9 @@ class _PlanBuilder:
         self._plan.placements = placer.place_all(pending, progress)
         if self._controllers:
             self._controllers.advance(self._plan.placements)
+
+    def place(self, pods: Iterable[Pod]) -> None:
+        self._plan.placements = Placer(self._handle, diagnose=not self._node_groups.groups).place_all(pods)
 
     def replace_victims(self) -> bool:
         placer = Placer(self._handle, diagnose=not self._node_groups.groups)

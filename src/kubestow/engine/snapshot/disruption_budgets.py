@@ -76,8 +76,11 @@ class DisruptionBudgets(Tracker):
 
     def evict(self, pod: PodInfo) -> None:
         """Take the pod off its node, and lower `disruptionsAllowed` of its PDBs."""
+        self.snapshot.remove_pod(pod.key)
+        self.count_loss(pod)
+
+    def count_loss(self, pod: PodInfo) -> None:
         snapshot = self.snapshot
-        snapshot.remove_pod(pod.key)
         for budget in self.covering(pod):
             if budget.status and not is_exempt(pod.pod, budget):
                 status = budget.status.replace(

@@ -51,7 +51,7 @@ def drain(names: Sequence[str], node_groups: NodeGroups, handle: Handle) -> list
     rules = DrainRules(snapshot, node_groups.options)
     candidates = {name: _candidate(name, node_groups, rules, snapshot) for name in names}
     for name, candidate in candidates.items():
-        candidate.holds += _annotation_blockers(snapshot.node(name))
+        candidate.holds += annotation_blockers(snapshot.node(name))
     node_of = {pod.key: name for name in candidates for pod in snapshot.node(name).pods}
     for blocker in rules.blockers(own_pods(candidates, snapshot), sequentially=True):
         candidates[node_of[blocker.pod or ""]].holds.append(blocker)
@@ -130,7 +130,7 @@ def _is_occupied(node: NodeInfo) -> bool:
     return any(needs_rescheduling(pod.pod) for pod in node.pods)
 
 
-def _annotation_blockers(node: NodeInfo) -> list[UnremovableReason]:
+def annotation_blockers(node: NodeInfo) -> list[UnremovableReason]:
     keys = {_SCALE_DOWN_DISABLED: "ScaleDownDisabledAnnotation", DO_NOT_DISRUPT: "DoNotDisrupt"}
     annotations = node.node.metadata.annotations
     return [
@@ -150,7 +150,7 @@ def _ineligible(
         return [UnremovableReason("NotAutoscaled", "it is in no node group")]
     if is_leaving(node_groups.nodes[name].node):
         return [UnremovableReason("CurrentlyBeingDeleted", "it is being deleted already")]
-    blockers = _annotation_blockers(node)
+    blockers = annotation_blockers(node)
     if name in needed:
         return [*blockers, UnremovableReason("NeededForPendingPods", "this plan puts pods on it")]
     if name in node_groups.upcoming or node_groups.is_younger(node.node, options.delay_after_add):
