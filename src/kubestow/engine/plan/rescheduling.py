@@ -122,7 +122,7 @@ def _readmissions(
         places = most = node.allocatable[PODS].value if PODS in node.allocatable else len(pods)
         for pod in sorted(queue_order(pods), key=needs_rescheduling):
             if places < 1:
-                yield Readmission(pod, "OutOfpods", f"the node takes {most} pods", Certainty.EXACT)
+                yield Readmission(pod, "OutOfpods", f"maxPods is {most}", Certainty.EXACT)
                 continue
             if state and (pod_request := pod_resource(pod).pod_request):
                 if not (admission := admit(state, pod_request)).admitted:

@@ -1,13 +1,13 @@
 """Which nodes may share a wave, by disruption budgets and by total resources. Nothing here places a pod."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import numpy as np
 
 from kubestow.api.pod_traits import needs_rescheduling
 from kubestow.api.resources import PODS
-from kubestow.engine.arrays import Floats
+from kubestow.engine.arrays import Floats, Integers
 from kubestow.engine.scaling.down.drain_simulation import Move
 from kubestow.engine.snapshot import PodInfo, Snapshot
 from kubestow.engine.snapshot.disruption_budgets import DisruptionBudgets, allowed, is_exempt
@@ -93,17 +93,22 @@ class WaveRoom:
                     needs = pod.resources.requests | {PODS: 1}
                     self._staying[snapshot.rows[name]] += [needs.get(each, 0) for each in self._resources]
 
+    def moving(self) -> Floats:
+        """By row, what the pods that would move request."""
+        usage = self._snapshot.tracker(Usage)
+        moving = self._table(usage.allocatable) - self._table(usage.free)
+        moving[: len(self._staying)] -= self._staying
+        return moving.clip(0)
+
     def measure(self) -> tuple[Floats, Floats]:
         """By row, what a node's drain takes from the cluster's free resources; and what those are."""
-        snapshot, usage = self._snapshot, self._snapshot.tracker(Usage)
-        have, free = (
-            np.array([columns[name] for name in self._resources], float).reshape(-1, snapshot.size).T.clip(0)
-            for columns in (usage.allocatable, usage.free)
-        )
-        moving = have - free
-        moving[: len(self._staying)] -= self._staying
-        free[[snapshot.rows[name] for name in self._cordoned]] = 0
-        return moving.clip(0) + free, free.sum(axis=0)
+        free = self._table(self._snapshot.tracker(Usage).free)
+        free[[self._snapshot.rows[name] for name in self._cordoned]] = 0
+        return self.moving() + free, free.sum(axis=0)
+
+    def _table(self, columns: Mapping[str, Integers]) -> Floats:
+        table: Floats = np.array([columns[name] for name in self._resources], float)
+        return table.reshape(-1, self._snapshot.size).T.clip(0)
 
 
 def choose_wave(
@@ -116,12 +121,12 @@ def choose_wave(
     """Take each node in turn if the budgets and the room allow it, and if the wave then still `works`."""
     wave, spent = list[str](), Counter[str]()
     takes, spare = room.measure() if room else (np.zeros((snapshot.size, 0)), np.zeros(0))
-    fits = (takes <= spare).all(axis=1).tolist()
+    fits = set(np.flatnonzero((takes <= spare).all(axis=1)).tolist())
     for name in names:
-        if not (fits[row := snapshot.rows[name]] and budgets.allow(name, spent)):
+        if not ((row := snapshot.rows[name]) in fits and budgets.allow(name, spent)):
             continue
         if (takes[row] > spare).any():
-            fits = (takes <= spare).all(axis=1).tolist()
+            fits = set(np.flatnonzero((takes <= spare).all(axis=1)).tolist())
         elif not works or works([*wave, name]):
             wave.append(name)
             budgets.spend(name, spent)

@@ -165,8 +165,9 @@ class _Drains:
         takes, spare = self._room.measure()
         rows, copied = self._snapshot.rows, dict[str, None]()
         lacking = takes[[rows[name] for name in wave]].sum(axis=0) - spare
-        for name in wave:
-            if ((lacking > 0) & (takes[rows[name]] > 0)).any():
+        moving = self._room.moving()
+        for name in sorted(wave, key=lambda name: (-moving[rows[name]]).tolist()):
+            if ((lacking > 0) & (moving[rows[name]] > 0)).any():
                 copied[name], lacking = None, lacking - takes[rows[name]]
         more = list(copied)
         with self._snapshot.trial():
