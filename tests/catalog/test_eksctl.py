@@ -2,8 +2,11 @@
 
 import pytest
 import yaml
+from click.testing import CliRunner
 
+from kubestow.cli import main
 from tests.catalog.builders import TYPE, A, B, cluster_config, order, plan, run, said, waiting
+from tests.cli.test_snippets import ROOT, blocks
 from tests.objects import ZONE, node, pod, pods
 
 EMPTY = {"name": "a", "minSize": 0, "maxSize": 3, "availabilityZones": [A]}
@@ -80,6 +83,11 @@ def test_starting_nodes_do_not_get_the_price_of_plain_ones(tmp_path, group):
     assert answer["clusterCost"]["after"]["unpricedNodes"] == 2 and "offerings are unpriced" in said(answer)
 
 
+def test_a_misspelt_field_is_a_mistake(tmp_path):
+    result = run(tmp_path, cluster_config(EMPTY | {"instancetype": "p5.48xlarge"}), flags=["--strict"])
+    assert result.exit_code == 1 and "managedNodeGroups[0].instancetype is ignored; did you mean" in result.stderr
+
+
 def test_what_is_missing_is_named(tmp_path):
     assert "launch template" in said(
         plan(tmp_path, cluster_config(EMPTY | {"launchTemplate": {"id": "lt-1"}}), pod("a"))
@@ -93,3 +101,12 @@ def test_as_windows_saves_it(tmp_path, encoding):
     text = yaml.safe_dump(cluster_config(EMPTY)).replace("\n", "\r\n")
     (path := tmp_path / "cluster.yaml").write_bytes(text.encode(encoding))
     assert order(plan(tmp_path, pod("a"), flags=[str(path)])) == [("m5.large", A, "on-demand", 1, 0.096)]
+
+
+def test_the_manual_shows_the_examples_order(monkeypatch):
+    monkeypatch.chdir(ROOT)
+    page = "tasks/price-a-cluster.md"
+    result = CliRunner().invoke(main, blocks(page, "sh")[1].split()[1:])
+    shown = (ROOT / "docs" / page).read_text().partition("```\nNodes to add")[2].partition("```")[0]
+    lines = [line for line in shown.splitlines() if "COST" in line or "a month" in line]
+    assert result.exit_code == 0 and len(lines) == 3 and set(lines) <= set(result.stdout.splitlines())
