@@ -15,4 +15,7 @@ ALL_ROWS = slice(None)
 
 def patterns_of(masks: Mask) -> Integers:
     """For a stack of masks: a code for each row of the snapshot, the same where all masks agree."""
-    return np.unique(np.packbits(masks, axis=0), axis=1, return_inverse=True)[1].ravel()
+    codes = np.zeros(masks.shape[1], np.int64)
+    for line in np.packbits(masks, axis=0):  # sorting whole columns at once is many times slower
+        codes = np.unique(codes << 8 | line, return_inverse=True)[1]
+    return codes

@@ -1,6 +1,6 @@
 """Allocates one set of claim specs on any node. Nodes in the same device state share one result."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from enum import IntEnum
 
 import numpy as np
@@ -40,6 +40,7 @@ class Allocator:
         self._states: object = None
         self._outcomes = np.zeros(0, np.int8)
         self._picks: dict[int, list[Pick]] = {}
+        self._lacking: dict[int, int] = {}
         subrequests = [subrequest for request in requests for subrequest in request]
         single = len(subrequests) == 1 and not subrequests[0].takes_all and subrequests[0].count <= MAX_RESULTS
         single = single and not subrequests[0].forbidden
@@ -78,6 +79,12 @@ class Allocator:
         picks = self.picks(row, claims, self._order) or ()
         return {(subrequest.claim, subrequest.name) for subrequest, _ in picks}
 
+    def lacking(self, row: int, count: Callable[[], int]) -> int:
+        """For diagnoses: how many devices the node lacks, counted once for each state."""
+        if (number := self._numbers().item(row)) not in self._lacking:
+            self._lacking[number] = count()
+        return self._lacking[number]
+
     def allocate(self, row: int, claims: Sequence[ResourceClaim], order: DeviceOrder) -> list[AllocationResult] | None:
         """An allocation for each claim, or None if the node cannot meet them all."""
         if (picks := self.picks(row, claims, order)) is None:
@@ -102,6 +109,7 @@ class Allocator:
         numbers, states = self._inventory.numbers(), self._inventory.states
         if self._states is not states:
             self._states, self._outcomes, self._picks, self._preferred = states, np.zeros(0, np.int8), {}, {}
+            self._lacking = {}
         if len(self._outcomes) < len(states):
             self._outcomes = np.concatenate([self._outcomes, np.full(len(states), _UNKNOWN, np.int8)])
         return numbers

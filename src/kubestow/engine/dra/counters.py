@@ -1,6 +1,7 @@
 """Shared counters (KEP-4815), by which the partitions of one device exclude each other."""
 
 from collections.abc import Iterator, Mapping
+from functools import cached_property
 
 from kubestow.engine.dra.allocated import UNUSED
 from kubestow.engine.dra.devices import DeviceLocation, NodeDevices
@@ -36,23 +37,27 @@ class Counters:
         self._left: dict[int, dict[CounterId, int]] = {}
         self._needs: dict[int, tuple[tuple[CounterId, int], ...]] = {}
 
+    @cached_property
+    def _in_use(self) -> dict[int, list[int]]:
+        """Positions, by scope."""
+        found: dict[int, list[int]] = {}
+        for position, state in enumerate(self._devices.device_states):
+            if state.use != UNUSED:
+                found.setdefault(_scope(self._devices.entries[position]), []).append(position)
+        return found
+
     def allow(self, position: int) -> bool:
         """Whether all counters of the device's pool stay non-negative if it is allocated."""
-        self.consume(position, 1)
-        allowed = min(self._left_around(position).values(), default=0) >= 0
-        self.consume(position, -1)
-        return allowed
+        left = self._left_around(position)
+        after = left.copy()
+        if not self._devices.device_states[position].use.shares:
+            _subtract(after, self._amounts(position), 1)
+        return min(after.values(), default=0) >= 0
 
     def consume(self, position: int, sign: int) -> None:
         """A partition that is already shared has consumed its counters."""
         if not self._devices.device_states[position].use.shares:
-            self._subtract(position, sign)
-
-    def _subtract(self, position: int, sign: int) -> None:
-        left = self._left_around(position)
-        for counter, amount in self._amounts(position):
-            if counter in left:
-                left[counter] -= sign * amount
+            _subtract(self._left_around(position), self._amounts(position), sign)
 
     def needs(self, position: int) -> object:
         """Equal for devices that consume the same amounts of the same counters."""
@@ -72,16 +77,21 @@ class Counters:
         entry = self._devices.entries[position]
         if (scope := _scope(entry)) not in self._left:
             slices = [entry.slice] if entry.slice.spec.shared_counters else [*entry.pool.slices, *entry.pool.elsewhere]
-            self._left[scope] = {
+            left = self._left[scope] = {
                 (counter_set.name, name): counter.value.nano
                 for each in slices
                 for counter_set in each.spec.shared_counters
                 for name, counter in counter_set.counters.items()
             }
-            for other, listed in enumerate(self._devices.entries):
-                if _scope(listed) == scope and self._devices.device_states[other].use != UNUSED:
-                    self._subtract(other, 1)
+            for other in self._in_use.get(scope, ()):
+                _subtract(left, self._amounts(other), 1)
         return self._left[scope]
+
+
+def _subtract(left: dict[CounterId, int], amounts: tuple[tuple[CounterId, int], ...], sign: int) -> None:
+    for counter, amount in amounts:
+        if counter in left:
+            left[counter] -= sign * amount
 
 
 def _scope(entry: DeviceLocation) -> int:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from operator import attrgetter
-from typing import Generic, TypeVar
+from typing import Generic, TypeVar, cast
 
 from kubestow.api.meta import signature
 from kubestow.engine.framework.interface import (
@@ -17,22 +17,40 @@ _CACHED_ROWS = 1 << 21
 
 
 class PodSignature:
-    """All that the plugins read of a pod, as one key. Filtering and scoring the same pod work it out once."""
+    """What the plugins read of a pod, as keys. Filtering and scoring the same pod work them out once."""
 
     def __init__(self, plugins: Sequence[Plugin]) -> None:
-        self._read = _reader(plugins)
+        self._read = _reader([plugin for plugin in plugins if not _reads_labels(plugin)])
+        self._readers = {plugin.name: _reader([plugin]) for plugin in plugins}
         paths = (path for plugin in plugins for path in (plugin.triggers, plugin.score_triggers) if path)
         self._triggers = {path: attrgetter(path) for path in paths}
         self._pod: PodInfo | None = None
+        self._by_plugin: dict[str, bytes] = {}
         self.key = b""
         self.idle: list[str] = []
         """The triggers that are empty in this pod."""
 
     def of(self, pod: PodInfo) -> bytes:
+        """For all plugins but those that read labels, in which most workloads differ."""
         if pod is not self._pod:
             self.idle = [path for path, read in self._triggers.items() if not read(pod)]
-            self._pod, self.key = pod, signature((self._read(pod), self.idle))
+            self._pod, self.key, self._by_plugin = pod, signature((self._read(pod), self.idle)), {}
         return self.key
+
+    def for_plugin(self, name: str) -> bytes:
+        """Of the pod that was last given."""
+        if (key := self._by_plugin.get(name)) is None:
+            key = self._by_plugin[name] = signature(self._readers[name](cast(PodInfo, self._pod)))
+        return key
+
+
+class _Slot(Generic[T]):
+    """A plugin, and what it has prepared for each signature. With None for those, it is asked about every pod."""
+
+    __slots__ = ("known", "plugin")
+
+    def __init__(self, plugin: Plugin, known: dict[bytes, T | None] | None) -> None:
+        self.plugin, self.known = plugin, known
 
 
 class PluginCache(Generic[T]):
@@ -50,37 +68,52 @@ class PluginCache(Generic[T]):
         self._shares_idle_scores = cached and scoring
         self._prepare = prepare
         self._signature = pod_signature
-        self._plugins: list[tuple[Plugin, Callable[[PodInfo], object] | None, dict[bytes, T | None]]] = [
-            (plugin, _reader([plugin]) if cached and plugin.reads is not None else None, {}) for plugin in plugins
-        ]
+        self._slots = [_Slot[T](plugin, {} if cached and plugin.reads is not None else None) for plugin in plugins]
         self._epoch: object = None
-        self._by_pod: dict[bytes, list[T]] = {}
-        """For pods whose plugins are all cached. Callers share the lists, and must not change them."""
+        self._limit = 0
+        self._by_pod: dict[bytes, list[T | _Slot[T]]] = {}
+        """What is prepared for all pods with one signature, and between those the plugins that must be looked up."""
 
     def __call__(self, pod: PodInfo, snapshot: Snapshot) -> list[T]:
         if self._epoch is not snapshot.epoch:
-            self._epoch = snapshot.epoch
+            self._epoch, self._limit = snapshot.epoch, max(256, _CACHED_ROWS // max(snapshot.size, 512))
             self._by_pod.clear()
-            for _, _, cache in self._plugins:
-                cache.clear()
-        key = self._signature.of(pod)
-        if (known := self._by_pod.get(key)) is not None:
-            return known
-        limit, idle = max(256, _CACHED_ROWS // max(snapshot.size, 512)), self._signature.idle
-        prepared, reusable = [], True
-        for plugin, read, cache in self._plugins:
-            if plugin.triggers in idle:
+            for slot in self._slots:
+                if slot.known:
+                    slot.known.clear()
+        key, prepared = self._signature.of(pod), []
+        if (steps := self._by_pod.get(key)) is not None:
+            for step in steps:
+                if (each := self._look_up(step, pod, snapshot) if isinstance(step, _Slot) else step) is not None:
+                    prepared.append(each)
+            return prepared
+        steps, idle = [], self._signature.idle
+        for slot in self._slots:
+            if slot.plugin.triggers in idle:
                 continue
-            if read is None:
-                each = self._prepare(plugin, pod, snapshot)
-                reusable = reusable and self._shares_idle_scores and plugin.score_triggers in idle
-            elif (own := signature(read(pod))) in cache:
-                each = cache[own]
-            else:
-                each = _remember(cache, own, self._prepare(plugin, pod, snapshot), limit)
-            if each is not None:
+            if (each := self._look_up(slot, pod, snapshot)) is not None:
                 prepared.append(each)
-        return _remember(self._by_pod, key, prepared, limit) if reusable else prepared
+            if slot.known is None:
+                shared = self._shares_idle_scores and slot.plugin.score_triggers in idle
+            else:
+                shared = not _reads_labels(slot.plugin)
+            if not shared:
+                steps.append(slot)
+            elif each is not None:
+                steps.append(each)
+        _remember(self._by_pod, key, steps, self._limit)
+        return prepared
+
+    def _look_up(self, slot: _Slot[T], pod: PodInfo, snapshot: Snapshot) -> T | None:
+        if (known := slot.known) is None:
+            return self._prepare(slot.plugin, pod, snapshot)
+        if (key := self._signature.for_plugin(slot.plugin.name)) in known:
+            return known[key]
+        return _remember(known, key, self._prepare(slot.plugin, pod, snapshot), self._limit)
+
+
+def _reads_labels(plugin: Plugin) -> bool:
+    return "labels" in (plugin.reads or ())
 
 
 def _reader(plugins: Sequence[Plugin]) -> Callable[[PodInfo], object]:

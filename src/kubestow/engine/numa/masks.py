@@ -78,7 +78,9 @@ def masks_with(amounts: tuple[int, ...], need: int) -> int:
             known[size, need] = among(last, need) | among(last, need - amounts[last]) << (1 << last)
         return known[size, need]
 
-    return among(len(amounts), need)
+    found = among(len(amounts), need)
+    known.clear()  # a recursive function is a reference cycle, and would hold it until the next collection
+    return found
 
 
 @lru_cache(maxsize=1 << 8)
@@ -100,4 +102,6 @@ def intersections(one: int, other: int, size: int) -> int:
             known[one, other] = without | meet(one_with, other_with, size - 1) << half
         return known[one, other]
 
-    return meet(one, other, size)
+    found = meet(one, other, size)
+    known.clear()  # as above
+    return found

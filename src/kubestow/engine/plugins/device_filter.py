@@ -156,7 +156,12 @@ class DeviceFilter(Filter):
     def nearest(self, rows: Integers) -> int:
         _, first_of_state = np.unique(self.states(rows), return_index=True)
         examples: list[int] = rows[np.sort(first_of_state)].tolist()
-        return min(examples, key=lambda row: self._shortfall(row).lacking)
+        return min(
+            examples, key=lambda row: self._shortfall(row).lacking if self._reach.selectors else self._lacking(row)
+        )
+
+    def _lacking(self, row: int) -> int:
+        return self.pending(row).allocator.lacking(row, lambda: self._shortfall(row).lacking)
 
     def states(self, rows: Integers) -> Integers:
         """Equal for nodes on which the pod would get equal devices."""

@@ -6,21 +6,24 @@ Upstream: pkg/scheduler/framework/plugins/podtopologyspread.
 import math
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import Literal
+from functools import reduce
+from operator import iadd
+from typing import Literal, NamedTuple
 
 import numpy as np
 
 from kubestow.api.errors import InputError
 from kubestow.api.kinds import SERVICE
+from kubestow.api.meta import signature
 from kubestow.api.node import HOSTNAME, ZONE
-from kubestow.api.pod import TopologySpreadConstraint
+from kubestow.api.pod import PodSpec, TopologySpreadConstraint
 from kubestow.api.scheduler_config import repeated
 from kubestow.api.selectors import Requirement, Requirements, equal_to, satisfies
-from kubestow.engine.arrays import Integers, Mask, Rows
+from kubestow.engine.arrays import Floats, Integers, Mask, Rows
 from kubestow.engine.framework.interface import MAX_SCORE, BuiltIn, Filter, PluginSettings, Scorer, Scores, Status
 from kubestow.engine.plugins.arguments import Arguments
-from kubestow.engine.snapshot import PodInfo, Snapshot, Tracker
-from kubestow.engine.snapshot.node_index import NodeIndex
+from kubestow.engine.snapshot import NodeInfo, PodInfo, Snapshot, Tracker
+from kubestow.engine.snapshot.node_index import NodeAttribute, NodeIndex
 from kubestow.engine.snapshot.pod_index import PodCounts, PodIndex, PodQuery, with_victims
 
 _SKEWED = "node(s) didn't match pod topology spread constraints"
@@ -28,6 +31,7 @@ _SYSTEM_DEFAULTS = (
     TopologySpreadConstraint(3, HOSTNAME, "ScheduleAnyway"),
     TopologySpreadConstraint(5, ZONE, "ScheduleAnyway"),
 )
+_REMEMBERED_DOMAINS = 128
 _SPREADING_OWNERS = ("ReplicaSet", "StatefulSet", "ReplicationController")
 
 
@@ -63,16 +67,16 @@ class PodTopologySpread(BuiltIn):
     def pre_filter(self, pod: PodInfo, snapshot: Snapshot) -> Filter | None:
         if not (constraints := self._constraints(pod, snapshot, "DoNotSchedule")):
             return None
-        eligible = _with_all_keys(constraints, snapshot)
-        return _WithinSkew([_Spread(*each, pod, snapshot, eligible) for each in constraints], snapshot)
+        return _WithinSkew([_Spread(*each, pod, snapshot, _keys(constraints)) for each in constraints], snapshot)
 
     def pre_score(self, pod: PodInfo, snapshot: Snapshot) -> Scorer | None:
         if not (constraints := self._constraints(pod, snapshot, "ScheduleAnyway")):
             return None
         # The built-in defaults must still spread over hosts in a cluster without zones.
         lenient = self._system and not pod.spec.topology_spread_constraints
-        eligible = snapshot.alive if lenient else _with_all_keys(constraints, snapshot)
-        return _LeastCrowded([_Spread(*each, pod, snapshot, eligible) for each in constraints], eligible)
+        keys = () if lenient else _keys(constraints)
+        spreads = [_Spread(*each, pod, snapshot, keys) for each in constraints]
+        return _LeastCrowded(spreads, _with_all(keys, snapshot) if keys else None)
 
     def _constraints(
         self, pod: PodInfo, snapshot: Snapshot, action: str
@@ -118,9 +122,53 @@ class _Services(Tracker):
             self.selectors[service.namespace].append(service.spec.selector)
 
 
-def _with_all_keys(constraints: list[tuple[TopologySpreadConstraint, Requirements | None]], snapshot: Snapshot) -> Mask:
-    keys = tuple(Requirement(constraint.topology_key, "Exists") for constraint, _ in constraints)
-    return snapshot.tracker(NodeIndex).satisfying(keys)
+def _keys(constraints: list[tuple[TopologySpreadConstraint, Requirements | None]]) -> tuple[str, ...]:
+    return tuple([constraint.topology_key for constraint, _ in constraints])
+
+
+def _with_all(keys: tuple[str, ...], snapshot: Snapshot) -> Mask:
+    return snapshot.tracker(NodeIndex).satisfying(tuple(Requirement(key, "Exists") for key in keys))
+
+
+class _Domains(NamedTuple):
+    """Of one topology key, for pods with the same rules about nodes."""
+
+    attribute: NodeAttribute[str | None]
+    unlabelled: Mask
+    any_unlabelled: bool
+    codes: Integers
+    """Those of the nodes that count."""
+    eligible: Mask | None
+    """The nodes that count, unless all do."""
+
+
+class _KnownDomains(Tracker):
+    def __init__(self, snapshot: Snapshot) -> None:
+        super().__init__(snapshot)
+        self._known: dict[bytes, _Domains] = {}
+
+    def on_node(self, row: int, node: NodeInfo, sign: int) -> None:
+        self._known.clear()
+
+    def of(self, constraint: TopologySpreadConstraint, spec: PodSpec, keys: tuple[str, ...]) -> _Domains:
+        """Only nodes with all of the `keys` count."""
+        by_affinity, by_taints = constraint.node_affinity_policy == "Honor", constraint.node_taints_policy == "Honor"
+        rules = by_affinity and (spec.node_selector, spec.affinity.node_affinity), by_taints and spec.tolerations
+        if (key := signature((constraint.topology_key, keys, rules))) not in self._known:
+            if len(self._known) >= _REMEMBERED_DOMAINS:
+                self._known.clear()
+            node_index, alive = self.snapshot.tracker(NodeIndex), self.snapshot.alive
+            eligible = _with_all(keys, self.snapshot)
+            if by_affinity:
+                eligible &= node_index.wanted_by(spec)
+            if by_taints:
+                eligible &= ~node_index.tainted_against(spec.tolerations)
+            attribute = node_index.label(constraint.topology_key)
+            unlabelled = alive & (attribute.codes == 0)
+            codes = np.bincount(attribute.codes[eligible]).nonzero()[0]
+            some = None if (eligible == alive).all() else eligible
+            self._known[key] = _Domains(attribute, unlabelled, bool(unlabelled.any()), codes, some)
+        return self._known[key]
 
 
 class _Spread:
@@ -132,24 +180,16 @@ class _Spread:
         selector: Requirements | None,
         pod: PodInfo,
         snapshot: Snapshot,
-        eligible: Mask,
+        keys: tuple[str, ...],
     ) -> None:
-        node_index = snapshot.tracker(NodeIndex)
-        if constraint.node_affinity_policy == "Honor":
-            eligible = eligible & node_index.wanted_by(pod.spec)
-        if constraint.node_taints_policy == "Honor":
-            eligible = eligible & ~node_index.tainted_against(pod.spec.tolerations)
         self.constraint = constraint
-        self.attribute = node_index.label(constraint.topology_key)
-        self.unlabelled = snapshot.alive & (self.attribute.codes == 0)
-        self.any_unlabelled = bool(self.unlabelled.any())
-        self.domains = self.attribute.by_domain(eligible.astype(np.int64)).nonzero()[0]
+        domains = snapshot.tracker(_KnownDomains).of(constraint, pod.spec, keys)
+        self.attribute, self.unlabelled, self.any_unlabelled, self.domains, self.eligible = domains
         self.itself = int(selector is not None and satisfies(pod.labels, selector))
         self._selector, self._namespace = selector, pod.namespace
         # An empty selector matches the pod itself, yet kube-scheduler counts no other pod for it.
         query = PodQuery(selector, (pod.namespace,), None, False)
         self.counts = snapshot.tracker(PodIndex).matching(query) if selector else PodCounts(snapshot.size)
-        self._eligible = None if (eligible == snapshot.alive).all() else eligible
 
     def matches_uncounted(self, pod: PodInfo) -> bool:
         if self._selector is None or (self._selector and not pod.pod.terminating):
@@ -162,7 +202,7 @@ class _Spread:
 
     def by_domain(self) -> Integers:
         counts = self.counts.counts
-        return self.attribute.by_domain(counts if self._eligible is None else counts * self._eligible)
+        return self.attribute.by_domain(counts if self.eligible is None else counts * self.eligible)
 
     def skews(self) -> Integers:
         """For each domain, the skew if the pod went there."""
@@ -216,38 +256,46 @@ class _WithinSkew(Filter):
 
 
 class _LeastCrowded(Scorer):
-    def __init__(self, spreads: list[_Spread], eligible: Mask) -> None:
+    """The work is in `normalize`, as the weight of a neighbour depends on the feasible nodes."""
+
+    def __init__(self, spreads: list[_Spread], eligible: Mask | None) -> None:
         self._spreads = spreads
         self._eligible = eligible
 
     def raw(self, rows: Rows) -> Scores:
-        """The matching pods near each node, one line a constraint."""
-        return np.array([self._neighbours(spread)[rows] for spread in self._spreads])
+        return np.zeros(len(self._spreads[0].unlabelled), np.int8)[rows]
 
     def normalize(self, raw: Scores, feasible: Mask) -> Scores:
-        scored = feasible & self._eligible
-        rows = scored.nonzero()[0]
-        if not rows.size:
+        scored = feasible if self._eligible is None else feasible & self._eligible
+        if not any(each.counts.total or each.any_unlabelled for each in self._spreads):
+            return scored * float(MAX_SCORE)
+        if not (rows := scored.nonzero()[0]).size:
             return np.zeros(len(feasible))
-        crowding = np.zeros(len(feasible))
-        for spread, neighbours in zip(self._spreads, raw, strict=True):
-            # The more domains there are, the more one neighbour weighs.
-            term = neighbours * math.log(self._domain_count(spread, rows) + 2) + (spread.constraint.max_skew - 1)
-            crowding += term * ~spread.unlabelled if spread.any_unlabelled else term
-        crowding = np.floor(crowding + 0.5)
-        among_scored = crowding.take(rows)
+        crowding = reduce(iadd, [self._crowding(spread, rows) for spread in self._spreads])
+        crowding += 0.5
+        among_scored = np.floor(crowding, out=crowding).take(rows)
         least, most = among_scored.min(), among_scored.max()
-        scores: Scores = scored * (np.floor(MAX_SCORE * (most + least - crowding) / most) if most else MAX_SCORE)
+        if not most:
+            return scored * float(MAX_SCORE)
+        scores: Scores = np.subtract(most + least, crowding, out=crowding)
+        scores *= MAX_SCORE
+        scores /= most
+        np.floor(scores, out=scores)
+        scores *= scored
         return scores
 
-    @staticmethod
-    def _neighbours(spread: _Spread) -> Integers:
+    def _crowding(self, spread: _Spread, rows: Integers) -> Floats:
+        """The more domains there are, the more one neighbour weighs."""
+        weight, offset = math.log(self._domain_count(spread, rows) + 2), spread.constraint.max_skew - 1
         if spread.constraint.topology_key == HOSTNAME:
-            return spread.counts.counts
-        counts = spread.by_domain()
-        if (blank := spread.attribute.code("")) is not None:  # a missing label is pooled with an empty one
-            counts[blank] += counts[0]
-        return counts.take(spread.attribute.codes)
+            crowding: Floats = spread.counts.counts * weight
+            crowding += offset
+        else:
+            counts = spread.by_domain()
+            if (blank := spread.attribute.code("")) is not None:  # a missing label is pooled with an empty one
+                counts[blank] += counts[0]
+            crowding = (counts * weight + offset).take(spread.attribute.codes)
+        return crowding * ~spread.unlabelled if spread.any_unlabelled else crowding
 
     @staticmethod
     def _domain_count(spread: _Spread, rows: Integers) -> int:

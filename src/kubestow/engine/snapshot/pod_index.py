@@ -14,6 +14,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from kubestow.api.kinds import NAMESPACE
+from kubestow.api.meta import signature
 from kubestow.api.pod import PodAffinityTerm
 from kubestow.api.selectors import Requirement, Requirements, satisfies
 from kubestow.engine.arrays import Integers, Mask
@@ -51,6 +52,8 @@ class AffinityTerm(NamedTuple):
 
 
 def terms_of(pod: PodInfo) -> list[AffinityTerm]:
+    if not has_terms(pod):
+        return []
     attract, repel = pod.spec.affinity.pod_affinity, pod.spec.affinity.pod_anti_affinity
     terms = [AffinityTerm("affinity", PodQuery.of(t, pod.namespace), t.topology_key) for t in attract.required]
     terms += [AffinityTerm("anti-affinity", PodQuery.of(t, pod.namespace), t.topology_key) for t in repel.required]
@@ -136,6 +139,7 @@ class PodIndex(Tracker):
         self._cohorts_by_label: dict[str, defaultdict[str | None, list[LabelGroup]]] = {}
         self._matching: dict[tuple[PodQuery, ...], PodCounts] = {}
         self._carrying: dict[AffinityTerm, PodCounts] = {}
+        self._carried: dict[bytes, list[PodCounts]] = {}
         self._queries = ByLabel[tuple[PodQuery, ...]]()
         self._terms = ByLabel[AffinityTerm]()
         self._recent = deque[PodCounts]()
@@ -148,8 +152,8 @@ class PodIndex(Tracker):
         for counts in group.counted_in:
             counts.add(row, sign, pod.priority)
         if has_terms(pod):
-            for term in terms_of(pod):
-                self._carriers(term).add(row, sign, pod.priority)
+            for counts in self._carried_by(pod):
+                counts.add(row, sign, pod.priority)
 
     def group(self, pod: PodInfo) -> LabelGroup:
         terminating = pod.pod.terminating
@@ -185,6 +189,11 @@ class PodIndex(Tracker):
             and (group.namespace in query.namespaces or self._selects_namespace(query, group.namespace))
             for query in queries
         )
+
+    def _carried_by(self, pod: PodInfo) -> list[PodCounts]:
+        if (key := signature((pod.namespace, pod.spec.affinity))) not in self._carried:
+            self._carried[key] = list(map(self._carriers, terms_of(pod)))
+        return self._carried[key]
 
     def _carriers(self, term: AffinityTerm) -> PodCounts:
         if (counts := self._carrying.get(term)) is None:

@@ -162,17 +162,19 @@ class PotentialVictims(Tracker):
 
     def on_pod(self, row: int, pod: PodInfo, sign: int) -> None:
         self._priorities[pod.priority] += sign
+        if not self._priorities[pod.priority]:
+            del self._priorities[pod.priority]
         self._touch(row)
 
     def on_numa_state(self, row: int) -> None:
         self._touch(row)
 
     def lowest_priority(self) -> float:
-        return min(+self._priorities, default=float("inf"))
+        return min(self._priorities, default=float("inf"))
 
     def table(self, priority: int) -> VictimTable:
         """Preemptors share a table if no pod's priority lies between theirs."""
-        least = max((each + 1 for each in +self._priorities if each < priority), default=priority)
+        least = max((each + 1 for each in self._priorities if each < priority), default=priority)
         table = self._tables.pop(least, None) or VictimTable(self.snapshot, least)
         if len(self._tables) >= _REMEMBERED_TABLES:
             del self._tables[next(iter(self._tables))]

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import combinations, islice
+from functools import cache, partial
+from itertools import combinations, filterfalse, islice
 
 from kubestow.api.pod import Pod
 from kubestow.api.pod_traits import needs_rescheduling
@@ -13,7 +14,7 @@ from kubestow.engine.scaling.down.drainability import DrainRules
 from kubestow.engine.scaling.options import ScalingOptions
 from kubestow.engine.scheduling.handle import Handle
 from kubestow.engine.scheduling.placer import Placement, Placer
-from kubestow.engine.snapshot import PodInfo
+from kubestow.engine.snapshot import PodInfo, Snapshot, Tracker
 
 _MOST_EVICTIONS = 4
 _MOST_TRIES = 5_000
@@ -55,20 +56,39 @@ def _eviction_sets(
 ) -> Iterator[tuple[int, tuple[PodInfo, ...]]]:
     """On the nodes that only the kubelet rejects: the smallest sets first, and among those the lowest priorities."""
     snapshot = filtered.snapshot
-    movable: dict[int, list[PodInfo]] = {}
-    for rejection in filtered.rejections:
-        if rejection.prepared and rejection.prepared.plugin == KubeletAdmission.name:
-            for row in rejection.rows.tolist():
-                if among is not None and snapshot.at(row).name not in among:
-                    continue
-                pods = [each for each in snapshot.at(row).pods if each.resources.pod_request and each.spec.node_name]
-                pods = [each for each in pods if needs_rescheduling(each.pod) and not any(rules.blockers([each]))]
-                pods = [each for each in pods if not rules.gang_of(each)]
-                movable[row] = sorted(pods, key=lambda each: (each.priority, each.key))
-                if any(snapshot.numa_states.holds_unknown_zones(row, each) for each in pods):
-                    message = "repacking assumed the worst about pods' NUMA nodes, since these nodes lack podHoldings"
-                    snapshot.warn(message, snapshot.at(row).name)
+    by_kubelet = (
+        each for each in filtered.rejections if each.prepared and each.prepared.plugin == KubeletAdmission.name
+    )
+    rows = [row for each in by_kubelet for row in each.rows.tolist()]
+    rows = rows if among is None else [row for row in rows if snapshot.at(row).name in among]
+    movable = cache(partial(_movable, rules, snapshot))
+    # The first nodes mostly do, but the warnings are about all that might have.
+    examined = snapshot.tracker(_Examined).rows
+    for row in filterfalse(examined.__contains__, rows):
+        movable(row)
+    examined.update(rows)
     for size in range(1, _MOST_EVICTIONS + 1):
-        for row, pods in movable.items():
-            for evicted in combinations(pods, size):
+        for row in rows:
+            for evicted in combinations(movable(row), size):
                 yield row, evicted
+
+
+def _movable(rules: DrainRules, snapshot: Snapshot, row: int) -> list[PodInfo]:
+    pods = [each for each in snapshot.at(row).pods if each.resources.pod_request and each.spec.node_name]
+    pods = [each for each in pods if needs_rescheduling(each.pod) and not any(rules.blockers([each]))]
+    pods = [each for each in pods if not rules.gang_of(each)]
+    if any(snapshot.numa_states.holds_unknown_zones(row, each) for each in pods):
+        message = "repacking assumed the worst about pods' NUMA nodes, since these nodes lack podHoldings"
+        snapshot.warn(message, snapshot.at(row).name)
+    return sorted(pods, key=lambda each: (each.priority, each.key))
+
+
+class _Examined(Tracker):
+    """The rows whose pods have had their warnings."""
+
+    def __init__(self, snapshot: Snapshot) -> None:
+        super().__init__(snapshot)
+        self.rows: set[int] = set()
+
+    def on_pod(self, row: int, pod: PodInfo, sign: int) -> None:
+        self.rows.discard(row)
