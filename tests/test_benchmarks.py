@@ -1,9 +1,11 @@
 import sys
 
 import pytest
+from click.testing import CliRunner
 
-from benchmarks import trace
+from benchmarks import irregular, stress, trace
 from benchmarks.measure import measure
+from kubestow import from_objects
 
 NODES = "sn,cpu_milli,memory_mib,gpu,model\na,4000,1024,1,T4\nb,1000,1024,0,\n"
 PODS = "name,cpu_milli,memory_mib,num_gpu,gpu_milli\nhalf,2000,512,1,500\ntenth,1000,0,1,100\nplain,1000,512,0,0\n"
@@ -42,3 +44,17 @@ def test_a_measured_peak_is_the_commands_own(tmp_path):
     run = measure([sys.executable, "-S", "-c", "print(len(b'x' * (30 << 20))); raise SystemExit(3)"], tmp_path / "out")
     assert run.status == 3
     assert int((tmp_path / "out").read_text()) < run.peak_bytes < len(ballast)
+
+
+@pytest.mark.parametrize("name", irregular.CASES)
+def test_an_irregular_case_is_read_whole(name):
+    cluster = from_objects(irregular.CASES[name].objects(irregular.Size(0.02)))
+    assert (cluster.ignored, cluster.mistakes) == ([], [])
+    assert cluster.pending or cluster.bound
+
+
+def test_a_case_beyond_a_limit_fails_the_stress_benchmark(monkeypatch):
+    monkeypatch.setattr(stress, "LOOP", [sys.executable, "-S", "-c", "sum(range(1_000_000))"])
+    monkeypatch.setattr(stress, "LIMITS", (10_000, 1))
+    result = CliRunner().invoke(stress.main, ["drain", "--scale=0.02"])
+    assert (result.exit_code, result.stdout.splitlines()[-1].split("|")[-2]) == (1, " 1 MiB ")
