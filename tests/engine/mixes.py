@@ -172,3 +172,25 @@ def volume_cluster(seed):
         volumes = [{"name": name, "persistentVolumeClaim": {"claimName": name}} for name in names]
         found.append(objects.pod(f"p{index}", volumes=volumes))
     return found
+
+
+def spread_cluster(seed):
+    """Unequal nodes and zones, and a pod `copy` that spreads over them."""
+    r = random.Random(seed)
+    found = []
+    for index in range(r.randint(3, 9)):
+        labels = ({ZONE: f"z{r.randrange(3)}"} if r.random() < 0.9 else {}) | {"disk": r.choice("aaab")}
+        taints = [{"key": "t", "effect": r.choice(["NoSchedule", "PreferNoSchedule"])}] if r.random() < 0.1 else []
+        size = {"cpu": r.choice([4, 8, 12]), "memory": r.choice(["8Gi", "32Gi"])}
+        found.append(objects.node(f"n{index}", labels=labels, spec={"taints": taints}, **size))
+        for number in range(r.randrange(4)):
+            size = r.choice(["100m", "900m"]), r.choice(["100Mi", "2Gi"])
+            found.append(objects.pod(f"r{index}-{number}", *size, on=f"n{index}", app=r.choice(["copy", "other"])))
+    rules = objects.spread(r.choice(["copy"] * 5 + ["other"]), r.choice([ZONE, ZONE, ZONE, HOST]))
+    constraints = rules["topologySpreadConstraints"]
+    constraints[0] |= {"maxSkew": r.choice([1, 1, 4]), "minDomains": r.choice([1, 1, 1, 3])}
+    constraints[0] |= {"nodeAffinityPolicy": r.choice(["Honor", "Ignore"])}
+    if r.random() < 0.15:
+        constraints += objects.spread("copy", "disk", r.choice(["DoNotSchedule", "ScheduleAnyway"])).popitem()[1]
+    rules |= r.choice([{}, {}, {"nodeSelector": {"disk": "a"}}])
+    return [*found, objects.pod("copy", r.choice(["250m", "700m"]), r.choice(["64Mi", "1Gi"]), **rules)]

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from kubestow import Handle, Placer, Planner, from_objects
 from kubestow.api.meta import convert
 from kubestow.api.scheduler_config import SchedulerConfig
+from kubestow.engine.scheduling import capacity
 from kubestow.engine.snapshot import Snapshot, pod_index
 from tests.engine import mixes
 from tests.engine.plain import plain_engine
@@ -71,3 +72,15 @@ def test_volumes_and_budgets_come_back_with_a_revert(make, seed):
         return told
 
     assert_same(outcome, gates={"StorageCapacityScoring": True})
+
+
+@seeded(max_examples=size(40, 1000))
+@given(SEEDS, st.sampled_from([0, 3]), st.sampled_from(["LeastAllocated", "MostAllocated"]))
+def test_counted_copies_are_where_they_would_be_placed(seed, placed_singly, scoring):
+    arguments = {"name": "NodeResourcesFit", "args": {"scoringStrategy": {"type": scoring}}}
+    config = convert({"profiles": [{"pluginConfig": [arguments]}]}, SchedulerConfig)
+    planner = Planner(from_objects(mixes.spread_cluster(seed)), Handle(config))
+    placed = planner.capacity("default/copy")
+    assert placed.result.count < capacity._PLACED_SINGLY
+    with patch.object(capacity, "_PLACED_SINGLY", placed_singly):
+        assert planner.capacity("default/copy") == placed

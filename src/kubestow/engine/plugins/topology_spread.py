@@ -67,7 +67,7 @@ class PodTopologySpread(BuiltIn):
     def pre_filter(self, pod: PodInfo, snapshot: Snapshot) -> Filter | None:
         if not (constraints := self._constraints(pod, snapshot, "DoNotSchedule")):
             return None
-        return _WithinSkew([_Spread(*each, pod, snapshot, _keys(constraints)) for each in constraints], snapshot)
+        return WithinSkew([_Spread(*each, pod, snapshot, _keys(constraints)) for each in constraints], snapshot)
 
     def pre_score(self, pod: PodInfo, snapshot: Snapshot) -> Scorer | None:
         if not (constraints := self._constraints(pod, snapshot, "ScheduleAnyway")):
@@ -191,6 +191,10 @@ class _Spread:
         query = PodQuery(selector, (pod.namespace,), None, False)
         self.counts = snapshot.tracker(PodIndex).matching(query) if selector else PodCounts(snapshot.size)
 
+    @property
+    def counts_itself(self) -> bool:
+        return bool(self.itself and self._selector)
+
     def matches_uncounted(self, pod: PodInfo) -> bool:
         if self._selector is None or (self._selector and not pod.pod.terminating):
             return False
@@ -207,11 +211,13 @@ class _Spread:
     def skews(self) -> Integers:
         """For each domain, the skew if the pod went there."""
         counts = self.by_domain()
-        fewest = counts[self.domains].min() if len(self.domains) >= self.constraint.min_domains else 0
-        return counts + (self.itself - fewest)
+        return counts + (self.itself - self.fewest(counts))
+
+    def fewest(self, counts: Integers) -> int:
+        return int(counts[self.domains].min()) if len(self.domains) >= self.constraint.min_domains else 0
 
 
-class _WithinSkew(Filter):
+class WithinSkew(Filter):
     def __init__(self, spreads: list[_Spread], snapshot: Snapshot) -> None:
         self._spreads, self._snapshot = spreads, snapshot
 
@@ -224,6 +230,27 @@ class _WithinSkew(Filter):
     def swayed_by_victims(self, priority: int) -> Mask:
         pod_index = self._snapshot.tracker(PodIndex)
         return with_victims((each.matching(pod_index) for each in self._spreads), priority, self._snapshot.size)
+
+    def allowances(self, room: Integers) -> tuple[Integers, Integers] | None:
+        """If copies of the pod fill each node's `room` as far as they may: each row's domain, and each domain's copies.
+
+        None where the order of placing them may matter.
+        """
+        spread, *others = self._spreads
+        codes, room = spread.attribute.codes, room * ~spread.unlabelled
+        if others or (spread.eligible is not None and room[~spread.eligible].any()):
+            return None
+        most, max_skew = spread.attribute.by_domain(room), spread.constraint.max_skew
+        if not spread.counts_itself:
+            return codes, most * (spread.skews() <= max_skew)
+        counts = spread.by_domain()
+        return codes, np.clip(spread.fewest(counts + most) + max_skew - counts, 0, most)
+
+    def count_copies(self, pod: PodInfo, row: int, copies: int) -> None:
+        """Until the fork is reverted, as if they were on the node."""
+        for counts in {spread.counts for spread in self._spreads if spread.counts_itself}:
+            self._snapshot.journal.record(counts.add, row, -copies, pod.priority)
+            counts.add(row, copies, pod.priority)
 
     def statuses(self, rows: Rows) -> Iterator[Status]:
         for spread in self._spreads:

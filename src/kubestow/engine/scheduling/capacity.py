@@ -3,22 +3,25 @@
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import reduce
 from itertools import count
-
-import numpy as np
 
 from kubestow.api.errors import InputError
 from kubestow.api.meta import ObjectMeta
 from kubestow.api.pod import Pod, PodSpec
 from kubestow.api.pod_traits import replacement_pod
 from kubestow.api.resources import PODS, quantities
+from kubestow.engine.arrays import Integers
+from kubestow.engine.framework.runtime import Framework
 from kubestow.engine.numa import Certainty
 from kubestow.engine.plugins.kubelet_admission import admission
 from kubestow.engine.plugins.resource_fit import NodeResourcesFit
+from kubestow.engine.scheduling.copy_counts import plain_copies, spread_copies
 from kubestow.engine.scheduling.handle import Handle
 from kubestow.engine.scheduling.placer import Placement, Placer
 from kubestow.engine.snapshot import PodInfo, Snapshot
+
+_PLACED_SINGLY = 1000
+"""Copies that are spread, before the rest are counted. Their order breaks ties between the reasons to stop."""
 
 
 @dataclass
@@ -65,8 +68,12 @@ def capacity(pod: Pod, handle: Handle, progress: Callable[[int], None] | None = 
     warn_of_shared_claims([pod], snapshot)
     placer, model = Placer(handle, preempt=False, diagnose=False), replacement_pod(pod)
     with snapshot.trial():
-        _fill_at_once(snapshot.pod_info(replacement_pod(model, f"{pod.name}:")), handle, result)
+        sample = snapshot.pod_info(replacement_pod(model, f"{pod.name}:"))
+        require_bound(sample, handle)
+        _fill_at_once(sample, plain_copies, handle, result)
         for number in count():
+            if number == _PLACED_SINGLY:
+                _fill_at_once(sample, spread_copies, handle, result)
             copy = snapshot.pod_info(replacement_pod(model, f"{pod.name}:{number}"))
             placement = placer.place(copy)
             if not placement.node:
@@ -93,24 +100,19 @@ def require_bound(pod: PodInfo, handle: Handle) -> None:
         raise InputError("capacity has no bound, as the scheduler configuration switches NodeResourcesFit off")
 
 
-def _fill_at_once(pod: PodInfo, handle: Handle, result: Capacity) -> None:
-    """Where the filters can tell how many copies a node takes, one pod of that many times the size stands for them."""
+def _fill_at_once(
+    pod: PodInfo, counted: Callable[[PodInfo, Framework, Snapshot], Integers | None], handle: Handle, result: Capacity
+) -> None:
+    """Where a node's copies can be `counted`, one pod of that many times the size stands for them."""
     snapshot, framework = handle.snapshot, handle.framework(pod)
-    filtered = framework.filter(pod, snapshot)
-    rooms = [room for prepared in filtered.filters if (room := prepared.filter.max_pods()) is not None]
-    require_bound(pod, handle)
-    if (
-        len(rooms) < len(filtered.filters)
-        or snapshot.nominated
-        or pod.claims
-        or handle.plugins
-        or framework.pre_enqueue(pod)
-    ):
+    if snapshot.nominated or pod.claims or handle.plugins or framework.pre_enqueue(pod):
         return
-    counts = reduce(np.minimum, rooms, np.full(snapshot.size, np.inf))
-    for row in np.flatnonzero(filtered.feasible).tolist():
-        copies, node = int(counts[row]), snapshot.at(row).name
-        result.copies[node], result.certainties[node] = copies, admission(pod, snapshot, row)[0]
+    if (counts := counted(pod, framework, snapshot)) is None:
+        return
+    for row in counts.nonzero()[0].tolist():
+        copies, node = counts.item(row), snapshot.at(row).name
+        result.copies[node] += copies
+        result.certainties[node] = admission(pod, snapshot, row)[0]
         needs = {name: amount * copies for name, amount in pod.resources.requests.items()} | {PODS: copies - 1}
         overhead = quantities(needs)
         snapshot.add_pod(PodInfo(Pod(ObjectMeta(f"{pod.key}{node}"), PodSpec(overhead=overhead))), node)

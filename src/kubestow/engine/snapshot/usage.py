@@ -43,6 +43,14 @@ class Usage(Tracker):
             change = sign * amount if amount < HUGE else self._capped(("scored", name, row), sign * amount)
             self.free_for_scoring[name][row] -= change
 
+    def suppose_copies(self, rows: Integers, pod: PodInfo, copies: Integers | int) -> None:
+        """For scorers to look at, until the caller takes them back. No request may be HUGE."""
+        self.free[PODS][rows] -= copies
+        for name, amount in pod.resources.requests.items():
+            self.free[name][rows] -= copies * amount
+        for name in (CPU, MEMORY):
+            self.free_for_scoring[name][rows] -= copies * pod.resources.scored_usage.get(name, 0)
+
     def _capped(self, cell: tuple[str, str, int], change: int) -> int:
         """The huge amounts on a node count up to just over what any node has, so that their sum cannot wrap."""
         before = self._huge[cell]
