@@ -1,6 +1,6 @@
 """The planner's four questions, each asked of a cluster. The command line and the Python API both come here."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -19,7 +19,7 @@ from kubestow.engine.scaling.groups.node_groups import NodeGroups
 from kubestow.engine.scaling.options import ScalingOptions
 from kubestow.engine.scheduling import capacity, explain
 from kubestow.engine.scheduling.explain import Explanation
-from kubestow.engine.scheduling.explain_workloads import judge_gangs, one_of_each_shape
+from kubestow.engine.scheduling.explain_workloads import GangJudge, one_of_each_shape
 from kubestow.engine.scheduling.handle import Handle
 from kubestow.engine.scheduling.placer import queue_order
 from kubestow.engine.scheduling.rejected_pod import kubelet_rejection, newest_first, rejected_pod_of
@@ -77,24 +77,31 @@ class Planner:
         So is a pod that a kubelet has rejected, which also stands for its workload. Any other workload stands for
         one pod of each shape. `namespace` is for names written as `kind/name`.
         """
-        chosen = [pod for name in pods for pod in self._explained(name, namespace)]
-        chosen = chosen or queue_order(filter(self.cluster.is_applied, waiting_pods(self.cluster)))
-        found: list[Explanation] = []
-        with self._simulating() as handle:
-            snapshot = handle.snapshot
-            for pod in chosen:
-                rejection = kubelet_rejection(pod, snapshot) if pod.finished else None
-                with snapshot.trial():
-                    if pod.key in snapshot.pod_rows and not rejection:
-                        snapshot.remove_pod(pod.key)
-                        pod = replacement_pod(pod)
-                    found.append(explain.explain(handle, snapshot.pod_info(replacement_pod(pod) if rejection else pod)))
-                found[-1].kubelet_rejection = rejection
-                if progress:
-                    progress(len(found))
-            judge_gangs(handle, found, list(self.cluster.pending.values()))
-            warn_of_quotas(snapshot, [pod for pod in chosen if not is_stored(pod) and pod.key in self.cluster.pending])
-            return Answer(found, all_warnings(handle, ((each.pod.key, each.best, each.certainty) for each in found)))
+        answer = self.explain_each(self.pods_to_explain(pods, namespace), progress)
+        return Answer(list(answer.result), answer.warnings)
+
+    def pods_to_explain(self, names: Iterable[str], namespace: str) -> list[Pod]:
+        chosen = [pod for name in names for pod in self._explained(name, namespace)]
+        return chosen or queue_order(filter(self.cluster.is_applied, waiting_pods(self.cluster)))
+
+    def explain_each(self, pods: list[Pod], progress: Progress | None) -> Answer[Iterator[Explanation]]:
+        """Each pod is judged when its turn comes, and the warnings are there only after the last."""
+        warnings: list[str] = []
+
+        def explanations() -> Iterator[Explanation]:
+            with self._simulating() as handle:
+                gangs, verdicts = GangJudge(handle, self.cluster.pending.values()), []
+                for pod in pods:
+                    gangs.judge(found := _explanation(pod, handle))
+                    verdicts.append((found.pod.key, found.best, found.certainty))
+                    if progress:
+                        progress(len(verdicts))
+                    yield found
+                new = [pod for pod in pods if not is_stored(pod) and pod.key in self.cluster.pending]
+                warn_of_quotas(handle.snapshot, new)
+                warnings.extend(all_warnings(handle, verdicts))
+
+        return Answer(explanations(), warnings)
 
     def rejected_pods(self) -> list[Pod]:
         """The pods that kubelets have rejected, newest first."""
@@ -144,3 +151,15 @@ class Planner:
             snapshot.warn(message, subject)
         with self._handle.simulating(snapshot):
             yield self._handle
+
+
+def _explanation(pod: Pod, handle: Handle) -> Explanation:
+    snapshot = handle.snapshot
+    rejection = kubelet_rejection(pod, snapshot) if pod.finished else None
+    with snapshot.trial():
+        if pod.key in snapshot.pod_rows and not rejection:
+            snapshot.remove_pod(pod.key)
+            pod = replacement_pod(pod)
+        found = explain.explain(handle, snapshot.pod_info(replacement_pod(pod) if rejection else pod))
+    found.kubelet_rejection = rejection
+    return found

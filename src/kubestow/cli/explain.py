@@ -1,11 +1,14 @@
 """`kubestow explain`."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from kubestow.cli.planner_options import PlannerFlags, planner_options
 from kubestow.cli.progress import progress_bar
+
+if TYPE_CHECKING:
+    from kubestow.engine.scheduling.explain import Explanation
 
 
 @click.command()
@@ -24,15 +27,25 @@ def explain(pods: tuple[str, ...], **values: Any) -> None:
     """
     flags = PlannerFlags.of(values)
     planner = flags.planner()
+    from kubestow.api.pod_traits import replacement_pod
     from kubestow.report.documents import explain_document
     from kubestow.report.pod_tables import show_explanations
 
-    with progress_bar("Filtering", len(pods or planner.cluster.pending)) as progress:
-        answer = planner.explain(*map(flags.pod_key, pods), namespace=flags.namespace or "default", progress=progress)
+    chosen = planner.pods_to_explain(map(flags.pod_key, pods), flags.namespace or "default")
     rejected = [] if pods else planner.rejected_pods()
-    flags.print_result(
-        lambda: explain_document(answer.result, answer.warnings, rejected),
-        lambda page: show_explanations(page, answer.result, rejected, wide=flags.wide),
-        answer.warnings,
-    )
-    flags.exit(all(each.best for each in answer.result), (each.certainty for each in answer.result))
+    verdicts = set()
+
+    def noted(explanation: "Explanation") -> "Explanation":
+        verdicts.add((bool(explanation.best), explanation.certainty))
+        return explanation
+
+    with progress_bar("Filtering", len(chosen)) as progress:
+        answer = planner.explain_each(chosen, progress)
+        explanations = map(noted, answer.result)
+        judged = [replacement_pod(pod) if pod.key in planner.cluster.bound else pod for pod in chosen]
+        flags.print_result(
+            lambda: explain_document(explanations, answer.warnings, rejected),
+            lambda page: show_explanations(page, judged, explanations, rejected, wide=flags.wide),
+            answer.warnings,
+        )
+    flags.exit(all(fits for fits, _ in verdicts), (certainty for _, certainty in verdicts))

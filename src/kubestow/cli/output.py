@@ -10,6 +10,7 @@ import click
 
 from kubestow.api.errors import InputError
 from kubestow.api.text import printable
+from kubestow.cli.progress import hide_progress
 
 SIGPIPE_STATUS = 141
 
@@ -43,12 +44,25 @@ def _buffer_standard_output() -> None:
 
 
 def show(result: str | bytes, warnings: Iterable[str]) -> None:
-    with writing():
-        click.echo(result, nl=False, color=_colour())
+    stream([result], warnings)
+
+
+def stream(pieces: Iterable[str | bytes], warnings: Iterable[str]) -> None:
+    for piece in pieces:
+        with writing():
+            if not _is_redirected_to_file():
+                hide_progress()
+            click.echo(piece, nl=False, color=_colour())
     show_warnings(warnings)
 
 
+def _is_redirected_to_file() -> bool:
+    """A pipe may end on the terminal too."""
+    return sys.stdout.seekable() and not sys.stdout.isatty()
+
+
 def show_warnings(warnings: Iterable[str]) -> None:
+    hide_progress()
     for warning in warnings:
         click.echo(f"{click.style('warning:', fg='yellow')} {printable(warning)}", err=True, color=_colour())
 

@@ -150,6 +150,7 @@ class PlannerFlags:
         if self.live or not self.paths:
             live, namespace = read_cluster(self.kubeconfig, self.context, handle.annotations, kinds)
         self.namespace = self.namespace or namespace
+        click.get_current_context().with_resource(progress_bar("Working"))  # until the result is printed
         with progress_bar("Reading", unit="bytes") as progress:
             cluster = load(
                 self.paths,
@@ -171,12 +172,12 @@ class PlannerFlags:
     def print_result(
         self, document: Callable[[], dict[str, Any]], show: Callable[["TextPage"], None], warnings: list[str]
     ) -> None:
-        from kubestow.report.documents import encoded
+        from kubestow.report.encoding import encoded
         from kubestow.report.not_judged import ignored_document, show_not_judged
 
         version = str(self.kubernetes_version or DEFAULT_VERSION)
         if self.output in ("json", "yaml"):
-            output.show(
+            output.stream(
                 encoded(
                     {"kubernetesVersion": version} | document() | {"ignored": ignored_document(self.cluster)},
                     self.output,

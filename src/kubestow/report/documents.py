@@ -1,9 +1,7 @@
 """The JSON and YAML output. Keys may be added, but never changed or taken away."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any
-
-import msgspec
 
 from kubestow.api.dra import AllocatedDevice
 from kubestow.api.meta import to_builtins
@@ -24,17 +22,6 @@ if TYPE_CHECKING:
     from kubestow.engine.controllers.rollouts import RolloutResult
 
 OutputDocument = dict[str, Any]
-
-
-def encoded(document: OutputDocument, form: str) -> bytes:
-    if form == "json":
-        return msgspec.json.format(msgspec.json.encode(document), indent=2) + b"\n"
-    import yaml
-
-    # The round trip unshares the lists that replicas have in common, which would come out as anchors.
-    plain = msgspec.json.decode(msgspec.json.encode(document))
-    dumper = getattr(yaml, "CSafeDumper", yaml.SafeDumper)
-    return yaml.dump(plain, Dumper=dumper, sort_keys=False, encoding="utf-8")
 
 
 def plan_document(plan: Plan) -> OutputDocument:
@@ -75,7 +62,8 @@ def plan_document(plan: Plan) -> OutputDocument:
 def explain_document(
     explanations: Iterable[Explanation], warnings: list[str], rejected: Iterable[Pod] = ()
 ) -> OutputDocument:
-    pods = [
+    """Given an iterator, its list of pods is one too."""
+    pods = (
         _name(each.pod)
         | {
             "feasible": each.feasible,
@@ -94,8 +82,9 @@ def explain_document(
         }
         | each.results
         for each in explanations
-    ]
-    return {"pods": pods, "rejectedPods": list(map(rejected_pod_document, rejected)), "warnings": warnings}
+    )
+    listed = pods if isinstance(explanations, Iterator) else list(pods)
+    return {"pods": listed, "rejectedPods": list(map(rejected_pod_document, rejected)), "warnings": warnings}
 
 
 def capacity_document(found: Capacity, warnings: list[str]) -> OutputDocument:

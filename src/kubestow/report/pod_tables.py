@@ -1,6 +1,7 @@
 """The text of `explain` and `capacity`: one pod's nodes, and how many copies of it fit."""
 
-from collections import defaultdict
+from collections import Counter
+from collections.abc import Iterable
 
 from kubestow.api.gang import GangName
 from kubestow.api.pod import Pod
@@ -16,12 +17,17 @@ from kubestow.report.table import Cell, TextPage
 _BEST_NODES = 10
 
 
-def show_explanations(page: TextPage, explanations: list[Explanation], rejected: list[Pod], *, wide: bool) -> None:
-    alike: defaultdict[bytes | str, list[Explanation]] = defaultdict(list)
-    for each in explanations:
-        alike[each.pod.key if each.kubelet_rejection else equivalence_key(each.pod, ANNOTATIONS)].append(each)
-    for first, *others in alike.values():
-        name = first.pod.key + (f" (and {len(others):,} alike)" if others else "")
+def show_explanations(
+    page: TextPage, pods: list[Pod], explanations: Iterable[Explanation], rejected: list[Pod], *, wide: bool
+) -> None:
+    """`pods` are those that the explanations are about. Of equal ones, only the first is shown."""
+    counts, shown = Counter(equivalence_key(pod, ANNOTATIONS) for pod in pods if not pod.finished), set()
+    for first in explanations:
+        if (key := first.pod.key if first.kubelet_rejection else equivalence_key(first.pod, ANNOTATIONS)) in shown:
+            continue
+        shown.add(key)
+        others = counts[key] - 1 if isinstance(key, bytes) else 0
+        name = first.pod.key + (f" (and {others:,} alike)" if others > 0 else "")
         if first.kubelet_rejection:
             show_rejection(page, first.kubelet_rejection)
             name = f"Now a pod like {first.pod.key}"
@@ -45,7 +51,7 @@ def show_explanations(page: TextPage, explanations: list[Explanation], rejected:
             page.line(f"CPUs are decided by {decider} on {some(nodes, len(nodes) if wide else 5)}", indent=2)
         if wide:
             page.table(["NODE", "REASONS"], [[node, ", ".join(why)] for node, why in first.rejected.items()], indent=2)
-    if not explanations:
+    if not pods:
         page.line("No pods are waiting.")
     show_rejected_pods(page, rejected, wide=wide)
 

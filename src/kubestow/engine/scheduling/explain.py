@@ -16,7 +16,7 @@ from kubestow.engine.snapshot import PodInfo
 
 @dataclass
 class Explanation:
-    """The maps are by node name."""
+    """The maps are by node name, and nodes may share their values."""
 
     pod: Pod
     feasible: list[str] = field(default_factory=list)
@@ -74,10 +74,16 @@ def explain(handle: Handle, pod: PodInfo) -> Explanation:
         return found
     found.best = result.assignment.node
     found.obstacles = obstacles(filtered)
-    scores = {plugin: column.astype(int).tolist() for plugin, column in framework.scores(filtered).items()}
-    for name in found.feasible:
-        row = snapshot.rows[name]
+    rows = filtered.feasible.nonzero()[0]
+    scores = {plugin: column[rows].astype(int).tolist() for plugin, column in framework.scores(filtered).items()}
+    by_node = list(zip(*scores.values(), strict=True)) or [()] * len(rows)
+    by_plugin = {each: dict(zip(scores, each, strict=True)) for each in set(by_node)}
+    found.scores = dict(zip(found.feasible, map(by_plugin.__getitem__, by_node), strict=True))
+    if not (pod.resources.pod_request or framework.has_results):  # no node has anything of its own to give
+        found.certainties = dict.fromkeys(found.feasible, result.assignment.certainty)
+        found.numa = dict.fromkeys(found.feasible, result.assignment.numa)
+        return found
+    for name, row in zip(found.feasible, rows.tolist(), strict=True):
         there = assignment(pod, row, framework, snapshot)
-        found.scores[name] = {plugin: column[row] for plugin, column in scores.items()}
         found.certainties[name], found.numa[name] = there.certainty, there.numa
     return found

@@ -2,11 +2,12 @@
 
 from collections.abc import Iterable
 
+from kubestow.api.gang import GangName
 from kubestow.api.meta import signature
 from kubestow.api.pod import Pod
 from kubestow.engine.scheduling.explain import Explanation
 from kubestow.engine.scheduling.handle import Handle
-from kubestow.engine.scheduling.placer import Placer, with_gangs
+from kubestow.engine.scheduling.placer import FitError, Placer, with_gangs
 
 
 def one_of_each_shape(pods: Iterable[Pod]) -> list[Pod]:
@@ -20,13 +21,21 @@ def one_of_each_shape(pods: Iterable[Pod]) -> list[Pod]:
     return list(shapes.values())
 
 
-def judge_gangs(handle: Handle, explanations: list[Explanation], waiting: list[Pod]) -> None:
+class GangJudge:
     """A pod that fits alone still fails if its gang, with the other `waiting` members, does not start."""
-    snapshot, by_key = handle.snapshot, {each.pod.key: each for each in explanations if not each.failure}
-    for entry in with_gangs([pod for pod in waiting if pod.key not in snapshot.pod_rows], snapshot):
-        if isinstance(entry, Pod) or not (own := [by_key[pod.key] for pod in entry[1] if pod.key in by_key]):
-            continue
-        with snapshot.trial():
-            first = Placer(handle, preempt=False).place_gang(*entry)[0]
-        for each in own if first.failure else ():
-            each.failure, each.best = first.failure, None
+
+    def __init__(self, handle: Handle, waiting: Iterable[Pod]) -> None:
+        self._handle, snapshot = handle, handle.snapshot
+        entries = with_gangs([pod for pod in waiting if pod.key not in snapshot.pod_rows], snapshot)
+        self._gangs = {pod.key: entry for entry in entries if not isinstance(entry, Pod) for pod in entry[1]}
+        self._failures: dict[GangName, FitError | None] = {}
+
+    def judge(self, explanation: Explanation) -> None:
+        if explanation.failure or explanation.pod.key not in self._gangs:
+            return
+        gang, members = self._gangs[explanation.pod.key]
+        if gang.name not in self._failures:
+            with self._handle.snapshot.trial():
+                self._failures[gang.name] = Placer(self._handle, preempt=False).place_gang(gang, members)[0].failure
+        if failure := self._failures[gang.name]:
+            explanation.failure, explanation.best = failure, None
