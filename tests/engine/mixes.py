@@ -93,7 +93,7 @@ def crowded_cluster(seed):
     for app in r.sample([f"a{n}" for n in range(9)], 5):
         size = r.choice(["1", "2500m", "3", "5"]), r.choice(["1Gi", "6Gi"]), r.choice([0, 0, 1])
         rules, port = _rules(app, r) | {"priority": r.choice([1, 3, 9]), "volumes": []}, r.random() < 0.15
-        for pod in objects.pods(app, r.randint(1, 5), *size, **rules):
+        for pod in objects.pods(app, r.choice([1, 2, 4, 9]), *size, **rules):
             if r.random() < 0.08:
                 pod["status"] = {"phase": "Pending", "nominatedNodeName": r.choice(nodes)}
             found.append(_with_port(pod) if port else pod)

@@ -8,6 +8,7 @@ import numpy as np
 from kubestow.engine.dra.attributes import AttributesRead
 from kubestow.engine.plugins import preemption
 from kubestow.engine.plugins.volumes.static import NO_VOLUME, StaticVolumes, _suits, capacity_of, size_of
+from kubestow.engine.scheduling import placer
 from kubestow.engine.snapshot.disruption_budgets import DisruptionBudgets
 from kubestow.engine.snapshot.victims import harm
 from kubestow.engine.snapshot.volumes import class_name
@@ -50,6 +51,7 @@ def _first_by_node(self, volumes, taken):
 
 
 _PLAIN = [
+    (placer, "_differ_only_in_name", lambda pod, other: False),
     (preemption, "_least_harmful", _least_harmful),
     (DisruptionBudgets, "keys_selecting", _keys_selecting),
     (AttributesRead, "of", lambda self, attributes, aliases: attributes),

@@ -87,6 +87,9 @@ class Framework:
                 return result
         return None
 
+    def scorers(self, pod: PodInfo, snapshot: Snapshot) -> list[PreparedScore]:
+        return self._scorers(pod, snapshot)
+
     def scores(self, filtered: FilterResult) -> dict[str, Scores]:
         """Each plugin's weighted score for each row. A plugin with no opinion on the pod is absent."""
         scores = {}

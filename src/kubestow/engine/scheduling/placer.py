@@ -132,10 +132,10 @@ class Placer:
         """
         snapshot = self._handle.snapshot
         placements: list[Placement] = []
-        nominated = len(snapshot.nominated)
+        nominated, singly = len(snapshot.nominated), _Replicas(self, self._handle)
         for done, entry in enumerate(with_gangs(queue_order(pods), snapshot)):
             if isinstance(entry, Pod):
-                placements.append(self.place(snapshot.pod_info(entry)))
+                placements.append(singly.place(entry))
             else:
                 placements += self.place_gang(*entry)
             if progress and done % 256 == 0:
@@ -149,7 +149,7 @@ class Placer:
                 if not (each.failure and (each.failure.may_pass_later or freed)) or (each.gang and each.gang in tried):
                     continue
                 tried.add(each.gang)
-                latest += (again := self._place_again(index, placements))
+                latest += (again := self._place_again(index, placements, singly))
                 if again[0].victims:
                     unplan_victims(again[0], placements)
         return placements
@@ -170,7 +170,7 @@ class Placer:
             each.gang = gang.name
         return placements
 
-    def _place_again(self, index: int, placements: list[Placement]) -> list[Placement]:
+    def _place_again(self, index: int, placements: list[Placement], singly: "_Replicas") -> list[Placement]:
         """One pod, or with it the rest of its gang that has no node."""
         snapshot, name, indexes = self._handle.snapshot, placements[index].gang, [index]
         if name:
@@ -179,7 +179,7 @@ class Placer:
         if name and (gang := snapshot.tracker(GangIndex).gang(name, pods)):
             again = self.place_gang(gang, pods)
         else:
-            again = [self.place(snapshot.pod_info(pod)) for pod in pods]
+            again = list(map(singly.place, pods))
         for other, each in zip(indexes, again, strict=True):
             placements[other] = each
         return again
@@ -246,6 +246,47 @@ class Placer:
         if found := self._diagnoses.get(key):
             return replace(failure, obstacles=found[0], advice=found[1])
         return failure
+
+
+class _Replicas:
+    """Places pods in turn. Once two replicas have failed alike, the next ones fail without an attempt."""
+
+    def __init__(self, placer: Placer, handle: Handle) -> None:
+        self._placer, self._handle = placer, handle
+        self._failed: Placement | None = None
+        self._version = -1
+        self._settled = False
+
+    def place(self, pod: Pod) -> Placement:
+        snapshot, last = self._handle.snapshot, self._failed
+        if not (last and self._version == snapshot.version and _differ_only_in_name(pod, last.pod)):
+            last = None
+        if last and self._settled:
+            return Placement(pod, failure=last.failure)
+        warned = snapshot.warning_count if last else 0
+        placement = self._placer.place(snapshot.pod_info(pod))
+        self._failed, self._version = None if placement.node else placement, snapshot.version
+        # A warning or a doubt names the pod, and a caller's plugin may read anything of it.
+        self._settled = bool(
+            last
+            and placement.failure is last.failure
+            and placement.certainty is Certainty.EXACT
+            and snapshot.warning_count == warned
+            and not self._handle.plugins
+        )
+        return placement
+
+
+def _differ_only_in_name(pod: Pod, other: Pod) -> bool:
+    """False also where claims are found by the pod's name, and for a nominated pod."""
+    spec = pod.spec
+    return (
+        spec == other.spec
+        and pod.status == other.status
+        and pod.metadata.replace(name=other.name) == other.metadata
+        and not (spec.resource_claims or pod.status.nominated_node_name)
+        and not (spec.volumes and any(each.ephemeral for each in spec.volumes))
+    )
 
 
 def _placement(pod: PodInfo, result: ScheduleResult) -> Placement:

@@ -185,6 +185,11 @@ class Snapshot:
         self._warnings.setdefault(message, {})[subject] = None
 
     @property
+    def warning_count(self) -> int:
+        """Of all messages' subjects."""
+        return sum(map(len, self._warnings.values()))
+
+    @property
     def warnings(self) -> list[str]:
         return list(self.warnings_by_message.values())
 
