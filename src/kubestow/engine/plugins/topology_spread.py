@@ -315,13 +315,14 @@ class _LeastCrowded(Scorer):
         """The more domains there are, the more one neighbour weighs."""
         weight, offset = math.log(self._domain_count(spread, rows) + 2), spread.constraint.max_skew - 1
         if spread.constraint.topology_key == HOSTNAME:
-            crowding: Floats = spread.counts.counts * weight
+            crowding: Floats = spread.counts.counts.astype(float)
+            crowding *= weight
             crowding += offset
         else:
             counts = spread.by_domain()
             if (blank := spread.attribute.code("")) is not None:  # a missing label is pooled with an empty one
                 counts[blank] += counts[0]
-            crowding = (counts * weight + offset).take(spread.attribute.codes)
+            crowding = (counts.astype(float) * weight + offset).take(spread.attribute.codes)
         return crowding * ~spread.unlabelled if spread.any_unlabelled else crowding
 
     @staticmethod
