@@ -24,7 +24,8 @@ def catalog(count, r):
     """The types as EC2 describes them, and a price for each in each zone, on demand and as spot."""
     types, rows = [], []
     for generation, (family, (gib, per_gpu)), cpus in islice(product(range(1, count), FAMILIES.items(), CPUS), count):
-        name, gpus = f"{family}{generation}.{cpus // 4}xlarge", -(-cpus // per_gpu) if per_gpu else 0
+        name = f"{family}{generation}." + (f"{cpus // 4}xlarge" if cpus > 2 else "large")
+        gpus = -(-cpus // per_gpu) if per_gpu else 0
         cards, addresses = (3, 10) if cpus < 4 else (4, 15) if cpus < 16 else (8, 30)
         types.append(aws_type(name, cpus, cpus * gib, gpus, (cards,), addresses))
         price = (0.03 * cpus + 0.004 * cpus * gib + 0.8 * gpus) * r.uniform(0.85, 1.3)

@@ -112,6 +112,15 @@ def test_taints_keep_pods_off_and_startup_taints_do_not(tmp_path):
     assert (answer["pods"][0]["node"], answer["upcomingNodes"]) == ("m", ["m"])
 
 
+def test_a_pool_whose_zones_are_unknown_still_has_zones(tmp_path):
+    own = {"labelSelector": {}, "topologyKey": ZONE}
+    apart = {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [own]}}
+    answer = plan(tmp_path, node_pool("a", LARGE), pods("a", 3, affinity=apart))
+    assert len(answer["scaleUp"][0]["zones"]) == 3 and "so they are assumed" in said(answer)
+    answer = plan(tmp_path, node_pool("a", LARGE), pod("a", nodeSelector={ZONE: "eu-west-1b"}))
+    assert order(answer) == [("m5.large", "eu-west-1b", "on-demand", 1, None)]
+
+
 def test_min_values(tmp_path):
     assert "minValues asks for 2" in said(plan(tmp_path, node_pool("a", LARGE | {"minValues": 2}), pod("a")))
     pool = node_pool("a", require(TYPE, "m5.large", "m5.xlarge", minValues=2))

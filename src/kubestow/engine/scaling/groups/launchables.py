@@ -27,7 +27,7 @@ from kubestow.engine.scaling.catalog.type_labels import (
     is_unknown,
     type_labels,
 )
-from kubestow.engine.scaling.groups.custom_labels import label_choices
+from kubestow.engine.scaling.groups.custom_labels import label_choices, zones_for_pods
 from kubestow.engine.scaling.groups.labels import CAPACITY_TYPES, follows_zone, is_location
 from kubestow.engine.scaling.groups.launch_options import LaunchOptions
 from kubestow.engine.scaling.groups.members import ObservedMembers
@@ -222,7 +222,11 @@ class Launchables:
         of_members = {each[ZONE] for each in self._members if ZONE in each and not launch.by_karpenter}
         around = {each for each in self._zones_of_nodes if region_of(each) in ("", region) or not region}
         known = launch.zones or sorted(of_members or around.union(self._prices.catalog.zones(region)))
-        return known or ([region + letter for letter in "abc"] if region and launch.cloud == "aws" else [""])
+        if known or not launch.cloud:
+            return known or [""]
+        if region and launch.cloud == "aws":
+            return [region + letter for letter in "abc"]
+        return [each for each in zones_for_pods(self._cluster) if not region or region_of(each) in ("", region)] or [""]
 
     # What they are like
 

@@ -17,7 +17,7 @@ from kubestow.api.pod import Pod, PodSpec
 from kubestow.api.resources import PODS, STORAGE, Amounts
 from kubestow.api.taints import Taint, blocking
 from kubestow.engine.arrays import Floats, Integers, Mask
-from kubestow.engine.scaling.groups.custom_labels import node_requirements
+from kubestow.engine.scaling.groups.custom_labels import node_requirements, topology_keys
 from kubestow.engine.scaling.groups.launchables import Launchable
 from kubestow.engine.snapshot import PodInfo
 
@@ -46,7 +46,7 @@ class Demand:
         for pod in self._pods:
             if id(pod.spec) not in by_spec:
                 needs = _needs(pod)
-                key = signature((needs, _rules(pod.spec), sorted(_topology_keys(pod.spec))))
+                key = signature((needs, _rules(pod.spec), sorted(topology_keys(pod.spec))))
                 by_spec[id(pod.spec)] = rows.setdefault(key, len(rows))
                 found += [(pod, needs)] * (len(rows) > len(found))
             self._rows.append(by_spec[id(pod.spec)])
@@ -68,7 +68,7 @@ class Demand:
         if not (self._kinds and launchables):
             return []
         needs, free, allowed = self._tables(launchables, taints)
-        keys = sorted({ZONE}.union(*(_topology_keys(pod.spec) for pod, _, _ in self._kinds)) - {HOSTNAME})
+        keys = sorted({ZONE}.union(*(topology_keys(pod.spec) for pod, _, _ in self._kinds)) - {HOSTNAME})
         # The arrays do not show what NUMA nodes and DRA devices take, so such a type stands for no other.
         domains = defaultdict(list)
         for index, (machine, labels) in enumerate(launchables):
@@ -103,11 +103,6 @@ def _table(rows: Collection[Mapping[str, float]], resources: Sequence[str]) -> F
 
 def _rules(spec: PodSpec) -> bytes:
     return signature((spec.node_selector, spec.affinity.node_affinity.required, spec.tolerations))
-
-
-def _topology_keys(spec: PodSpec) -> set[str]:
-    terms = spec.affinity.pod_affinity.required + spec.affinity.pod_anti_affinity.required
-    return {term.topology_key for term in terms} | {each.topology_key for each in spec.topology_spread_constraints}
 
 
 def _allowed(specs: Sequence[PodSpec], labels: Sequence[Mapping[str, str]], taints: Sequence[Taint]) -> Mask:
