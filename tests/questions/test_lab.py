@@ -60,7 +60,7 @@ class Site:
         found = self.pods()
         waiting = [pod for pod in found if pod["status"]["phase"] != "Running"]
         judged = all(
-            [each["reason"] for each in pod["status"].get("conditions", ())] == ["Unschedulable"]
+            [each.get("reason") for each in pod["status"].get("conditions", ())] == ["Unschedulable"]
             and not pod["status"].get("nominatedNodeName")
             for pod in waiting
         )

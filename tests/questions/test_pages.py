@@ -8,7 +8,7 @@ from tests.faults.gate_support import run, words
 SAYS = {
     "find-waste": "A pod with 3 nvidia.com/gpu, 38 cpu",
     "survive-an-outage": "Losing zone-a (4 nodes) displaces 6 pods",
-    "upgrade-nodes": "With 2 surge nodes like h100-3, h100-2: 6 nodes in 1 wave.",
+    "upgrade-nodes": "With 3 surge nodes like h100-3, h100-2, h100-1: 6 nodes in 1 wave.",
     "change-a-policy": "would be rejected by their own kubelets",
 }
 

@@ -166,7 +166,8 @@ class _Drains:
         rows, copied = self._snapshot.rows, dict[str, None]()
         lacking = takes[[rows[name] for name in wave]].sum(axis=0) - spare
         moving = self._room.moving()
-        for name in sorted(wave, key=lambda name: (-moving[rows[name]]).tolist()):
+        busy = sorted((name for name in wave if moving[rows[name]].any()), key=lambda n: (-moving[rows[n]]).tolist())
+        for name in busy:
             if ((lacking > 0) & (moving[rows[name]] > 0)).any():
                 copied[name], lacking = None, lacking - takes[rows[name]]
         more = list(copied)
@@ -178,7 +179,9 @@ class _Drains:
                     self._snapshot.commit()
                     self.surge += copied
                     return True
-                if not (more := self._enough_of({name: each for name, each in stuck.items() if name not in copied})):
+                # Pods from other nodes may have taken the copies of the stuck ones.
+                more = self._enough_of({name: each for name, each in stuck.items() if name not in copied})
+                if not (more := more or [name for name in busy if name not in copied][: 1 + len(copied) // 4]):
                     return False
                 copied |= dict.fromkeys(more)
 
