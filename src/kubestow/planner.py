@@ -4,7 +4,8 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import Generic, TypeVar
+from functools import cached_property
+from typing import TYPE_CHECKING, Generic, TypeVar
 
 from kubestow.api.cluster import Cluster
 from kubestow.api.lookup import Lookup, NamedPods, waiting_pods
@@ -25,6 +26,11 @@ from kubestow.engine.scheduling.placer import queue_order
 from kubestow.engine.scheduling.rejected_pod import kubelet_rejection, newest_first, rejected_pod_of
 from kubestow.engine.scheduling.workload_copies import pods_of_one_copy, workload_capacity
 from kubestow.engine.snapshot import Snapshot
+
+if TYPE_CHECKING:
+    from kubestow.engine.plan.queueing import Queueing
+
+_QUEUED = "only the nodes' room is counted; the quota of its queue may allow fewer copies"
 
 T = TypeVar("T")
 
@@ -59,8 +65,9 @@ class Planner:
         progress: Progress | None = None,
     ) -> Plan:
         """Where does each pending pod go, and which nodes must be added? With `nodes`: how full is each one then?"""
-        return plan.plan(
-            self._node_groups,
+        queueing = self._queueing
+        found = plan.plan(
+            NodeGroups(queueing.cluster, self._node_groups.options) if queueing else self._node_groups,
             self._handle,
             with_repacking=repack,
             with_scale_down=scale_down,
@@ -68,6 +75,11 @@ class Planner:
             with_nodes=nodes,
             progress=progress,
         )
+        if queueing:
+            from kubestow.engine.plan.queue_verdicts import add_to_plan
+
+            add_to_plan(found, queueing)
+        return found
 
     def explain(
         self, *pods: str, namespace: str = "default", progress: Progress | None = None
@@ -82,17 +94,20 @@ class Planner:
 
     def pods_to_explain(self, names: Iterable[str], namespace: str) -> list[Pod]:
         chosen = [pod for name in names for pod in self._explained(name, namespace)]
-        return chosen or queue_order(filter(self.cluster.is_applied, waiting_pods(self.cluster)))
+        chosen = chosen or queue_order(filter(self.cluster.is_applied, waiting_pods(self.cluster)))
+        return list(map(self._queueing.as_admitted, chosen)) if self._queueing else chosen
 
     def explain_each(self, pods: list[Pod], progress: Progress | None) -> Answer[Iterator[Explanation]]:
         """Each pod is judged when its turn comes, and the warnings are there only after the last."""
         warnings: list[str] = []
 
         def explanations() -> Iterator[Explanation]:
-            with self._simulating() as handle:
-                gangs, verdicts = GangJudge(handle, self.cluster.pending.values()), []
+            queueing = self._queueing
+            with self._simulating(queueing.cluster if queueing else None) as handle:
+                gangs, verdicts = GangJudge(handle, handle.snapshot.cluster.pending.values()), []
                 for pod in pods:
                     gangs.judge(found := _explanation(pod, handle))
+                    found = queueing.with_verdict(found) if queueing else found
                     verdicts.append((found.pod.key, found.best, found.certainty))
                     if progress:
                         progress(len(verdicts))
@@ -116,6 +131,8 @@ class Planner:
             first, *others = pods = pods_of_one_copy(named, handle.snapshot)
             found = workload_capacity(pods, handle, progress) if others else capacity.capacity(first, handle, progress)
             found.workload = None if named.kind == "Pod" else (named.kind, named.key)
+            if any(found.pod.key in pod_set.keys for each in self.cluster.queued for pod_set in each.pod_sets):
+                handle.snapshot.warn(_QUEUED, found.pod.key)
             warn_of_quotas(handle.snapshot, [found.pod], found.copies.total())
             return Answer(found, all_warnings(handle, ((pod, *each) for each in found.certainties.items())))
 
@@ -142,14 +159,27 @@ class Planner:
         if rejected := rejected_pod_of(self.cluster, name):
             return [rejected]
         named = self._find(name, namespace)
+        if (queueing := self._queueing) and any(pod.key in queueing.verdicts for pod in named.pods):
+            return one_of_each_shape(map(queueing.as_admitted, named.pods))
         return named.pods[:1] if has_one_template(named.kind) else one_of_each_shape(named.pods)
 
-    @contextmanager
-    def _simulating(self) -> Iterator[Handle]:
-        snapshot = Snapshot(self.cluster, self._node_groups.assumed_topologies(self.cluster))
+    @cached_property
+    def _queueing(self) -> "Queueing | None":
+        if not self.cluster.queued:
+            return None
+        from kubestow.engine.plan.queueing import Queueing
+
+        return Queueing(self.cluster, self._handle, lambda: self._snapshot(self.cluster))
+
+    def _snapshot(self, cluster: Cluster) -> Snapshot:
+        snapshot = Snapshot(cluster, self._node_groups.assumed_topologies(cluster))
         for message, subject in self._node_groups.warnings:
             snapshot.warn(message, subject)
-        with self._handle.simulating(snapshot):
+        return snapshot
+
+    @contextmanager
+    def _simulating(self, cluster: Cluster | None = None) -> Iterator[Handle]:
+        with self._handle.simulating(self._snapshot(cluster or self.cluster)):
             yield self._handle
 
 

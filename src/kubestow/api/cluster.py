@@ -11,6 +11,7 @@ from kubestow.api.gang import Gang, GangName
 from kubestow.api.ignored import Ignored
 from kubestow.api.kind import Kind
 from kubestow.api.kinds import BUILT_IN, JOB, REPLICA_SET, REPLICATION_CONTROLLER, STATEFUL_SET
+from kubestow.api.kueue.queued import QueuedWorkload
 from kubestow.api.meta import Object, OwnerReference
 from kubestow.api.node import Node
 from kubestow.api.node_group import NodeGroup
@@ -63,6 +64,11 @@ class Cluster:
     """By the key of each member: the gangs of workloads. Those of PodGroups follow from the pods and `objects`."""
     succeeded_members: Mapping[GangName, int] = field(default_factory=dict)
     """How many pods of each group have done their work, and so count towards its minimum."""
+
+    queued: list[QueuedWorkload] = field(default_factory=list)
+    """What Kueue has admitted or is to admit, in order of arrival. Their pods are among `bound` and `pending`."""
+    assigned_domains: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
+    """By the key of each pending pod that Kueue has sent to a topology domain: the labels of that domain."""
 
     stages: list[Stage] = field(default_factory=list)
     """Which of the pending pods start only once others have completed."""

@@ -80,6 +80,10 @@ def plan_findings(plan: "Plan", cluster: "Cluster", own: "list[Placement]") -> I
         yield "preemption", f"{some(victims)} would be preempted"
     if broken := [each.key for each in plan.broken_budgets if not set(each.victims).isdisjoint(victims)]:
         yield "pdb", f"preemption breaks the PodDisruptionBudget {some(broken)}"
+    keys = {each.pod.key for each in own}
+    unknown = [each for each in plan.workloads if each.queue and each.admitted is None]
+    if names := [each.key for each in unknown if any(one.pod.key in keys for one in each.placements)]:
+        yield "inexact", f"it is not known whether Kueue admits {some(names)}"
     used = {each.node for each in own}
     if groups := [each.group for each in plan.scale_up if cluster.applied is None or not used.isdisjoint(each.nodes)]:
         yield "scale-up", f"nodes must be added to {some(groups)}"

@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 from kubestow.api import workload_annotations
 from kubestow.api.device_resources import NFD_EXTENDED_RESOURCES
 from kubestow.api.gangs import declarations
+from kubestow.api.kueue import queued
 from kubestow.api.meta import Object, ObjectMeta, Struct
 from kubestow.api.pod import Pod
 from kubestow.engine import plugins
@@ -42,6 +43,7 @@ KEPT = KEPT_BY_FIRST_RELEASE.union(
     optional_plugins.ANNOTATIONS,
     plugins.ANNOTATIONS,
     declarations.ANNOTATIONS,
+    queued.ANNOTATIONS,
     workload_annotations.ANNOTATIONS,
 )
 

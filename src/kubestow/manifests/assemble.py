@@ -11,6 +11,7 @@ from kubestow.api.gangs.kinds import GANG_KINDS
 from kubestow.api.kind import Kind
 from kubestow.api.kinds import POD
 from kubestow.api.kubelet_rejection import is_rejected
+from kubestow.api.kueue.kinds import KUEUE_KINDS
 from kubestow.api.meta import Object, ObjectMeta
 from kubestow.api.node import Node
 from kubestow.api.pod import Pod
@@ -29,6 +30,7 @@ from kubestow.manifests.controllers.context import ControllerContext, InvalidWor
 from kubestow.manifests.controllers.disruption import Adapters
 from kubestow.manifests.controllers.gangs import declare_gangs
 from kubestow.manifests.controllers.owners import Owner, Owners, SelectorIndex, as_owner
+from kubestow.manifests.controllers.queue_names import may_use_kueue
 from kubestow.manifests.later_features import warn_of_later_features
 from kubestow.manifests.operator_kinds import AUTOSCALER_KINDS
 from kubestow.manifests.registry import GROUP_KINDS, Registry
@@ -50,7 +52,9 @@ def assemble(
     """Raises InputError."""
     cluster = Cluster(replicating_kinds=frozenset(kind.qualified_name for kind in registry.controller_kinds))
     for kind in registry.kinds.values():
-        if kind.field or (kind in (*GANG_KINDS, *GROUP_KINDS, *registry.plugin_kinds) and store.all(kind)):
+        if kind.field or (
+            kind in (*GANG_KINDS, *KUEUE_KINDS, *GROUP_KINDS, *registry.plugin_kinds) and store.all(kind)
+        ):
             cluster.objects(kind).update(store.all(kind))
     cluster.claim_templates = channel_templates(store.all(COMPUTE_DOMAIN).values()) | cluster.claim_templates
     _check_nodes(store, warnings)
@@ -86,6 +90,10 @@ def assemble(
         for pod in rollout.old:
             cluster.pending.pop(pod.key, None)
     declare_gangs(context, adapters, workloads)
+    if may_use_kueue(cluster, (found for _, found in inputs)):
+        from kubestow.manifests.controllers.queues import queued_workloads
+
+        cluster.queued = queued_workloads(context, adapters, workloads)
     _complete_budgets(store, cluster, context.owners, adapters)
     _name_namespaces(cluster)
     warn_of_later_features(cluster, store, warnings)

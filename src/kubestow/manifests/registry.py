@@ -10,6 +10,7 @@ from kubestow.api.errors import InputError
 from kubestow.api.gangs.kinds import GANG_KINDS
 from kubestow.api.karpenter import KARPENTER_KINDS
 from kubestow.api.kind import Kind, ReadBy
+from kubestow.api.kueue.kinds import KUEUE_KINDS
 from kubestow.api.meta import Object
 from kubestow.engine import plugins
 from kubestow.manifests.controllers import daemon_sets, deployments, jobs, stateful_sets
@@ -47,7 +48,8 @@ class Registry:
         self.kinds: dict[tuple[str, str], Kind[Object]] = {}
         """By API group and kind."""
         of_workloads = (*self.adapters, *RUNTIME_KINDS, *AUTOSCALER_KINDS)
-        for kind in (*kinds.BUILT_IN, COMPUTE_DOMAIN, *GANG_KINDS, *GROUP_KINDS, *of_workloads, *self.plugin_kinds):
+        custom = (COMPUTE_DOMAIN, *GANG_KINDS, *KUEUE_KINDS, *GROUP_KINDS)
+        for kind in (*kinds.BUILT_IN, *custom, *of_workloads, *self.plugin_kinds):
             if self.kinds.setdefault((kind.group, kind.name), kind) is not kind:
                 raise InputError(f"the kind {kind} is declared twice; use one Kind for it")
         self.by_api_version = {

@@ -78,6 +78,8 @@ def explain_document(
             "advice": each.failure.advice if each.failure else [],
             "nominatedNode": each.nominated_node,
             "victims": list(map(_name, each.victims)),
+            "admitted": each.admitted,
+            "flavors": each.flavors,
             "kubeletRejection": each.kubelet_rejection and rejection_document(each.kubelet_rejection),
         }
         | each.results

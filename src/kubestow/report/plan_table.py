@@ -19,6 +19,7 @@ def show_plan(page: TextPage, plan: Plan, cluster: Cluster, *, wide: bool) -> No
     rows = [_row(name, placements, plan) for name, placements in list(shown.items())[: phrases.most_rows(wide)]]
     page.table(["POD" if wide else "WORKLOAD", "PLACED", "NODES", "NUMA", "DEVICES", "CERTAINTY"], rows)
     phrases.note_cut(page, len(shown), "workload", wide)
+    _show_queues(page, plan, wide)
     _show_gangs(page, plan, wide)
     _show_rollouts(page, plan)
     _show_preemptions(page, plan, wide)
@@ -50,6 +51,24 @@ def _row(name: str, placements: list[Placement], plan: Plan) -> list[Cell]:
         phrases.tally(map(phrases.devices_text, placed), 2),
         phrases.certainty_cell(each.certainty for each in placements),
     ]
+
+
+def _show_queues(page: TextPage, plan: Plan, wide: bool) -> None:
+    if not (queued := [each for each in plan.workloads if each.queue]):
+        return
+    page.heading("Kueue")
+    verdicts: dict[bool | None, Cell] = {True: "yes", False: Coloured("no", "red"), None: Coloured("unknown", "yellow")}
+    rows: list[list[Cell]] = [
+        [
+            f"{each.kind} {each.key}",
+            each.queue,
+            Coloured("in part", "red") if each.admitted is False and each.flavors else verdicts[each.admitted],
+            ", ".join(dict.fromkeys(name for own in each.flavors.values() for name in own.values())) or "-",
+        ]
+        for each in queued[: phrases.most_rows(wide)]
+    ]
+    page.table(["WORKLOAD", "QUEUE", "ADMITTED", "FLAVORS"], rows, indent=2)
+    phrases.note_cut(page, len(queued), "workload", wide)
 
 
 def _show_gangs(page: TextPage, plan: Plan, wide: bool) -> None:

@@ -46,6 +46,8 @@ def show_explanations(
             if first.obstacles:
                 page.line("Rejected by", indent=2)
                 phrases.list_obstacles(page, first.obstacles, indent=4)
+        if first.flavors:
+            page.line(f"Kueue admits it with the flavor {some(sorted(set(first.flavors.values())))}", indent=2)
         for decider in sorted(set(first.cpus_decided_by.values())):
             nodes = [node for node, each in first.cpus_decided_by.items() if each == decider]
             page.line(f"CPUs are decided by {decider} on {some(nodes, len(nodes) if wide else 5)}", indent=2)

@@ -18,7 +18,7 @@ _PREFERRED = "kueue.x-k8s.io/podset-preferred-topology"
 _SLICE_LEVEL = "kueue.x-k8s.io/podset-slice-required-topology"
 _SLICE_SIZE = "kueue.x-k8s.io/podset-slice-size"
 _SLICES = "kueue.x-k8s.io/podset-slice-required-topology-constraints"
-_GROUP = "kueue.x-k8s.io/podset-group-name"
+POD_SET_GROUP = "kueue.x-k8s.io/podset-group-name"
 _KAI_TOPOLOGY = "kai.scheduler/topology"
 _KAI_REQUIRED = "kai.scheduler/topology-required-placement"
 _KAI_PREFERRED = "kai.scheduler/topology-preferred-placement"
@@ -29,7 +29,7 @@ _SEGMENT_PREFERRED = "kai.scheduler/segment-topology-preferred-placement"
 LEVEL_ANNOTATIONS = frozenset(
     (_REQUIRED, _PREFERRED, _SLICE_LEVEL, _SLICES, _KAI_REQUIRED, _KAI_PREFERRED, _SEGMENT_REQUIRED, _SEGMENT_PREFERRED)
 )
-ANNOTATIONS = (*sorted(LEVEL_ANNOTATIONS), _SLICE_SIZE, _GROUP, _KAI_TOPOLOGY, _SEGMENT_SIZE)
+ANNOTATIONS = (*sorted(LEVEL_ANNOTATIONS), _SLICE_SIZE, POD_SET_GROUP, _KAI_TOPOLOGY, _SEGMENT_SIZE)
 
 
 class InvalidAnnotation(Exception):
@@ -87,7 +87,7 @@ def with_annotated_topology(
             parsed[id(annotations)] = replace(request, slices=()), request.slices
         levels, sizes = parsed[id(annotations)]
         pod_set = pod_set_of(pods[key])
-        domains[key], slices[key] = (levels, annotations.get(_GROUP) or pod_set), (sizes, pod_set)
+        domains[key], slices[key] = (levels, annotations.get(POD_SET_GROUP) or pod_set), (sizes, pod_set)
 
     def annotated(group: G, has_levels: bool) -> G:
         has_levels = has_levels or bool(group.topology.required or group.topology.preferred)

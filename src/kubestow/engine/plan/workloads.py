@@ -29,6 +29,8 @@ class WorkloadResult:
     placements: list[Placement]
     """Those of its pods that are in the plan, placed or not."""
     gang: bool = False
+    queue: str = ""
+    """The LocalQueue that it names."""
     admitted: bool | None = None
     """By Kueue; None if no queue manages it."""
     flavors: dict[str, dict[str, str]] = field(default_factory=dict)

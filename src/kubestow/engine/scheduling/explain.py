@@ -35,6 +35,10 @@ class Explanation:
     """The plugins' own, by their keys in the JSON output."""
     kubelet_rejection: KubeletRejection | None = None
     """If a kubelet has rejected the pod. The other fields are then about its replacement."""
+    admitted: bool | None = None
+    """By Kueue; None if no queue manages it."""
+    flavors: dict[str, str] = field(default_factory=dict)
+    """By resource."""
 
     @property
     def cpus_decided_by(self) -> dict[str, str]:

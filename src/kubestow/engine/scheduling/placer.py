@@ -20,6 +20,7 @@ from kubestow.engine.framework.interface import (
 from kubestow.engine.numa import Certainty
 from kubestow.engine.plugins.kubelet_admission import rejection_certainty
 from kubestow.engine.plugins.preemption import displaced
+from kubestow.engine.scheduling.assigned_domain import assigned_domain_message
 from kubestow.engine.scheduling.cycle import ScheduleResult, SchedulingCycle
 from kubestow.engine.scheduling.diagnosis import Obstacle, advice, obstacles
 from kubestow.engine.scheduling.handle import Handle
@@ -159,6 +160,9 @@ class Placer:
         from kubestow.engine.scheduling.gangs.simulation import simulate
 
         infos = [self._handle.snapshot.pod_info(pod) for pod in pods]
+        assigned = self._handle.snapshot.cluster.assigned_domains
+        if assigned and gang.min_count == len(gang.all_members) and all(pod.key in assigned for pod in pods):
+            return self._place_assigned(gang, infos)
         results, victims, left, why = simulate(self._cycle, gang, infos, preempt=self._preempt, diagnose=self._diagnose)
         given = {each.key: each for each in infos}
         placements = [_placement(given[each.pod.key], each) for each in results]
@@ -169,6 +173,18 @@ class Placer:
         for each in placements:
             each.gang = gang.name
         return placements
+
+    def _place_assigned(self, gang: Gang, pods: Sequence[PodInfo]) -> list[Placement]:
+        """Kueue has chosen each pod's domain, so there is nothing to search for."""
+        snapshot, placements = self._handle.snapshot, []
+        with snapshot.trial():
+            for pod in pods:
+                if not (each := self.place(pod)).node:
+                    return [replace(each, pod=pod.pod, gang=gang.name) for pod in pods]
+                placements.append(each)
+            snapshot.commit()
+        victims = tuple(victim for each in placements for victim in each.victims)
+        return [replace(each, gang=gang.name, victims=() if n else victims) for n, each in enumerate(placements)]
 
     def _place_again(self, index: int, placements: list[Placement], singly: "_Replicas") -> list[Placement]:
         """One pod, or with it the rest of its gang that has no node."""
@@ -310,7 +326,7 @@ def unplan_victims(preemptor: Placement, placements: list[Placement]) -> None:
 def fit_error(filtered: FilterResult, *, diagnose: bool = True) -> FitError:
     rejecting = [each.prepared.filter for each in filtered.rejections if each.prepared]
     return FitError(
-        filtered.message,
+        assigned_domain_message(filtered) or filtered.message,
         Certainty.UNCERTAIN if has_doubtful_devices(filtered.pod, filtered.snapshot) else rejection_certainty(filtered),
         obstacles(filtered) if diagnose else [],
         advice(filtered) if diagnose else [],

@@ -7,7 +7,6 @@ from typing import Any, TypeVar
 
 from kubestow.api.cluster import Cluster
 from kubestow.api.gang import Gang, GangName, Subgroup
-from kubestow.api.gangs.declarations import KUEUE_QUEUE
 from kubestow.api.kinds import CRON_JOB, JOB, STATEFUL_SET
 from kubestow.api.lookup import NamedPods
 from kubestow.api.meta import Struct
@@ -29,7 +28,6 @@ _IDENTITY = (
     *(_GROUP_KEY, _GROUP_INDEX, "/subgroup-key"),
 )
 """How the labels end whose values a controller sets anew for each job or group."""
-_QUEUED = "only the nodes' room is counted; the quota of its queue may allow fewer copies"
 
 
 def pods_of_one_copy(named: NamedPods, snapshot: Snapshot) -> list[Pod]:
@@ -48,8 +46,6 @@ def workload_capacity(pods: list[Pod], handle: Handle, progress: Callable[[int],
     for pod in pods:
         require_bound(snapshot.pod_info(replacement_pod(pod)), handle)
     warn_of_shared_claims(pods, snapshot)
-    if any(KUEUE_QUEUE in pod.labels for pod in pods):
-        snapshot.warn(_QUEUED, pods[0].key)
     results = (_copies_of(together, handle, progress) for together in _by_stage(pods, snapshot.cluster))
     return min(results, key=lambda each: each.count)
 

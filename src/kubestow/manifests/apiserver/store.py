@@ -7,6 +7,7 @@ from typing import TypeVar
 from kubestow.api.daemons import DaemonSet
 from kubestow.api.dra import ResourceClaim
 from kubestow.api.kind import Kind
+from kubestow.api.kueue.objects import ClusterQueue
 from kubestow.api.meta import Object, Struct
 from kubestow.api.node import Node, NodeStatus
 from kubestow.api.quota import ResourceQuota
@@ -68,6 +69,8 @@ def _applied(manifest: Object, stored: Object) -> Object:
             return wanted if wanted.status.allocation else allocated
         case Node() as node, Node() as running if node.status == NodeStatus():
             return node.replace(status=running.status)
+        case ClusterQueue() as queue, ClusterQueue() as used:
+            return queue.replace(status=used.status.replace(conditions=()))
         case ResourceQuota() as quota, ResourceQuota() as counted:
             return quota.replace(status=counted.status)
         case object(spec=Struct(written_replicas=None) as spec), object(spec=Struct(written_replicas=replicas)):  # type: ignore[misc]

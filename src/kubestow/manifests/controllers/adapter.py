@@ -54,6 +54,14 @@ class WorkloadAdapter(ABC, Generic[W]):
         """The name of the pod's set among `resolved_pod_sets`."""
         return self.pod_set_of(pod)
 
+    def group_of(self, workload: W, pod: Pod) -> str:
+        """Kueue admits each group by itself. Empty if the workload is admitted whole."""
+        return ""
+
+    def is_suspended(self, workload: W) -> bool | None:
+        """None if its kind cannot be suspended."""
+        return None
+
     def missing_pods(self, context: ControllerContext, workload: W) -> Iterator[Pod]:
         """What each pod set lacks. Pods count at any depth of owners, as do those that owned workloads will create."""
         kind, pod_sets = self.kind, self.pod_sets(workload)

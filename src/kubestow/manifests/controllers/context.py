@@ -6,7 +6,6 @@ from itertools import count, islice
 from kubestow.api import kinds
 from kubestow.api.cluster import Cluster
 from kubestow.api.daemons import DaemonSet
-from kubestow.api.gangs.declarations import KUEUE_QUEUE
 from kubestow.api.ignored import Ignored
 from kubestow.api.kind import Kind
 from kubestow.api.meta import Object, ObjectMeta, OwnerReference
@@ -17,6 +16,7 @@ from kubestow.api.workloads import Replicated
 from kubestow.manifests.apiserver.admission import Admission
 from kubestow.manifests.apiserver.store import Store
 from kubestow.manifests.controllers.owners import Owner, Owners, active, as_owner
+from kubestow.manifests.controllers.queue_names import queue_name
 from kubestow.manifests.controllers.revisions import Revisions
 from kubestow.manifests.read import limits
 from kubestow.manifests.warnings import Warnings
@@ -63,10 +63,11 @@ class ControllerContext:
 
     def stays_suspended(self, kind: Kind[Object], workload: Object) -> bool:
         """Whether a workload that is written as suspended makes no pods. If so, a manifest is named as not judged."""
+        if queue_name(self.store, self.owners, kind, workload):  # Kueue resumes it
+            return False
         if not workload.metadata.uid:
             self.warn(kind, workload, "suspended, so it makes no pods")
-            queued = KUEUE_QUEUE in workload.labels and kind is not kinds.CRON_JOB
-            self.ignore(kind, "suspended until its queue admits it" if queued else "suspended", makes_pods=queued)
+            self.ignore(kind, "suspended", makes_pods=False)
         return True
 
     def register(self, kind: Kind[Object], meta: ObjectMeta, selector: LabelSelector | None) -> OwnerReference:

@@ -27,6 +27,9 @@ class JobAdapter(WorkloadAdapter[Job]):
         spec = workload.spec
         return [PodSet(MAIN, spec.template, 0 if workload.finished else parallelism(spec, workload.status.succeeded))]
 
+    def is_suspended(self, workload: Job) -> bool:
+        return workload.spec.suspend
+
     def missing_pods(self, context: ControllerContext, workload: Job) -> Iterator[Pod]:
         pods = context.owners.pods(as_owner(JOB, workload))
         # A manifest over a Job that has ended stands for a new run.

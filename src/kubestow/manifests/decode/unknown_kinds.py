@@ -61,7 +61,7 @@ def judge(registry: Registry, api_version: str, name: str, spec: bytes, *, store
 
 
 def _makes_pods(group: str, name: str, spec: bytes, stored: bool) -> bool:
-    if name in _ONLY_DESCRIBES_PODS or (group, name) == ("kueue.x-k8s.io", "Workload"):
+    if name in _ONLY_DESCRIBES_PODS:
         return False
     if _MAKES_PODS.fullmatch(name) or _DESCRIBES_PODS.search(spec):
         return True

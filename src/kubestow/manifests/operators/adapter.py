@@ -52,9 +52,6 @@ class OperatorAdapter(WorkloadAdapter[W]):
     def __init__(self, kind: Kind[Any]) -> None:
         self.kind = kind
 
-    def is_suspended(self, workload: W) -> bool:
-        return False
-
     def is_finished(self, workload: W) -> bool:
         return False
 

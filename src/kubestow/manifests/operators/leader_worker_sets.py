@@ -87,6 +87,9 @@ class LeaderWorkerSetAdapter(OperatorAdapter[LeaderWorkerSet]):
             return MAIN
         return "worker" if _position(workload, pod)[1] else "leader"
 
+    def group_of(self, workload: LeaderWorkerSet, pod: Pod) -> str:
+        return str(_position(workload, pod)[0])
+
     def reconcile(self, context: ControllerContext, workload: LeaderWorkerSet) -> Iterator[Pod]:
         spec, pods = workload.spec, self.counted_pods(context, workload)
         size = spec.leader_worker_template.size

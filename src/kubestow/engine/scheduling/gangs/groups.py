@@ -1,6 +1,5 @@
 """A gang while it is being placed: a tree of groups, whose counts follow the snapshot's forks."""
 
-import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -8,22 +7,13 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from kubestow.api.gang import Gang, Slice, Subgroup, TopologyRequest
+from kubestow.api.gangs.ranks import INDEX_LABELS, pod_rank
 from kubestow.api.node import HOSTNAME
 from kubestow.engine.arrays import Integers, Mask
 from kubestow.engine.scheduling.gangs.levels import Level, Levels
 from kubestow.engine.scheduling.gangs.shapes import MemberShape
 from kubestow.engine.snapshot import PodInfo, Snapshot
 from kubestow.engine.snapshot.usage import Usage
-
-_INDEX_LABELS = (
-    "kueue.x-k8s.io/pod-group-pod-index",
-    "batch.kubernetes.io/job-completion-index",
-    "apps.kubernetes.io/pod-index",
-    "training.kubeflow.org/replica-index",
-    "leaderworkerset.sigs.k8s.io/worker-index",
-    "volcano.sh/task-index",
-)
-_JOB_INDEX = "jobset.sigs.k8s.io/job-index"
 
 
 @dataclass(eq=False)
@@ -224,7 +214,7 @@ class GroupBuilder:
     def _runs(self, pods: list[PodInfo], size: int, level: Level | None) -> list[list[PodInfo]]:
         """The pods of each slice. Without indexes, those that run make slices by domain, which the others fill up."""
         running = [pod for pod in pods if pod.key not in self._pending]
-        if not (running and level) or all(pod.labels.keys() & _INDEX_LABELS for pod in pods):
+        if not (running and level) or all(pod.labels.keys() & INDEX_LABELS for pod in pods):
             return _chunks(sorted(pods, key=_rank), size)
         by_domain: defaultdict[int, list[PodInfo]] = defaultdict(list)
         for pod in running:
@@ -242,7 +232,4 @@ def _chunks(pods: list[PodInfo], size: int) -> list[list[PodInfo]]:
 
 
 def _rank(pod: PodInfo) -> list[tuple[int, str]]:
-    """By index, else by name, with numbers in their order."""
-    index = next(filter(None, map(pod.labels.get, _INDEX_LABELS)), "")
-    parts = (pod.labels.get(_JOB_INDEX, ""), index) if index else re.split("([0-9]+)", pod.key)
-    return [(len(part) if part.isdecimal() else 0, part) for part in parts]
+    return pod_rank(pod.pod)

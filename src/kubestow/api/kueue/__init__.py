@@ -1,0 +1,1 @@
+"""Kueue's objects, and the workloads that wait in its queues."""
