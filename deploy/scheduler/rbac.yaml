@@ -50,7 +50,13 @@ rules:
   - apiGroups: [""]
     resources: [pods/status, persistentvolumes, persistentvolumeclaims]
     verbs: [patch]
-  # For preemption.
+  - apiGroups: [scheduling.k8s.io, scheduling.x-k8s.io]
+    resources: [podgroups, compositepodgroups]
+    verbs: [get]
+  - apiGroups: [scheduling.k8s.io, scheduling.x-k8s.io]
+    resources: [podgroups/status, compositepodgroups/status]
+    verbs: [patch]
+  # For preemption, and for --gang-release-after.
   - apiGroups: [""]
     resources: [pods]
     verbs: [delete]

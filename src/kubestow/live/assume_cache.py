@@ -11,6 +11,7 @@ from kubestow.api import kinds
 from kubestow.api.dra import ResourceClaim
 from kubestow.api.kind import Kind
 from kubestow.api.meta import Object
+from kubestow.api.pod import Pod
 from kubestow.api.storage import PersistentVolume, PersistentVolumeClaim
 from kubestow.engine.plugins.volumes.binding import SELECTED_NODE
 from kubestow.engine.snapshot import PodInfo, Snapshot
@@ -28,6 +29,13 @@ class Reservation(NamedTuple):
 
     claims: tuple[ResourceClaim, ...] = ()
     volume_claims: tuple[PersistentVolumeClaim, ...] = ()
+
+
+class AssumedPod(NamedTuple):
+    pod: Pod
+    """As it was before the decision."""
+    node: str
+    reservation: Reservation
 
 
 @dataclass(slots=True)

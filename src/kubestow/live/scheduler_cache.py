@@ -25,6 +25,7 @@ from typing import Any, cast
 from kubestow.api import kinds
 from kubestow.api.cluster import Cluster
 from kubestow.api.dra import ResourceSlice
+from kubestow.api.gangs.kinds import COMPOSITE_POD_GROUP, GROUP_KINDS, TOPOLOGY_KINDS
 from kubestow.api.kind import Kind
 from kubestow.api.meta import Object
 from kubestow.api.node import Node
@@ -60,6 +61,7 @@ _READ: dict[Kind[Object], Callable[[Any], object]] = {
     kinds.NAMESPACE: lambda namespace: namespace.labels,
     kinds.SERVICE: lambda service: service.spec,
     kinds.POD_DISRUPTION_BUDGET: lambda budget: budget.spec.selector,
+    COMPOSITE_POD_GROUP: lambda group: group.spec,
     **dict.fromkeys(CONTROLLER_KINDS, lambda controller: controller.selector),
 }
 
@@ -134,7 +136,8 @@ class SchedulerCache:
     def nominate(self, pod: Pod, node: str) -> None:
         """Set the pod's nominated node, or with an empty name clear it."""
         self._nominations[pod.metadata.uid] = node
-        self._update_nomination(pod)
+        if not self.topology_cache.lookup(pod.metadata.uid):
+            self._update_nomination(pod)
 
     def assume(self, result: ScheduleResult) -> Reservation:
         """The cycle has put the pod on its node in the snapshot. Keep it there until the watch shows it bound."""
@@ -158,11 +161,14 @@ class SchedulerCache:
             assumption.expires = self.topology_cache.clock() + seconds
 
     def forget(self, uid: str) -> None:
-        """Undo an assumption. Safe to repeat."""
+        """Undo an assumption, which brings back the pod's nomination. Safe to repeat."""
         if assumption := self.topology_cache.forget(uid):
             self.snapshot.reservations.unreserve(assumption.pod.key)
             self._remove_pod(assumption.pod)
             self.assume_cache.end(uid, self.topology_cache.clock(), bound=False)
+            stored = self._informers.objects(kinds.POD).get(assumption.pod.key)
+            if stored and stored.metadata.uid == uid and not stored.spec.node_name:
+                self._update_nomination(stored)
             self.reconcile()
 
     def topology_version(self, node: str) -> str | None:
@@ -281,6 +287,8 @@ class SchedulerCache:
                 self.snapshot.put_controller(key, cast(Controller | None, new))
             else:
                 self.snapshot.put_object(kind, key, new)
+            if kind in GROUP_KINDS and kind is not COMPOSITE_POD_GROUP:  # each cycle of a gang reads them anew
+                return
             if old and new and kind in _READ and _READ[kind](old) == _READ[kind](new):
                 return
             self.snapshot.invalidate(kind)
@@ -298,7 +306,7 @@ def _event_of(kind: Kind[Object]) -> ClusterEvent:
         return ClusterEvent.DEVICES
     if kind.group == kinds.STORAGE_CLASS.group or kind in ASSUMED_KINDS:
         return ClusterEvent.STORAGE
-    return ClusterEvent.NODE_RESOURCES if kind.per_node else ClusterEvent.ASSIGNED_POD
+    return ClusterEvent.NODE_RESOURCES if kind.per_node or kind in TOPOLOGY_KINDS else ClusterEvent.ASSIGNED_POD
 
 
 def _read_of_pod(pod: Pod) -> object:

@@ -26,9 +26,10 @@ from kubestow.api.node import Node
 from kubestow.api.pod import Pod
 from kubestow.api.topology import NodeResourceTopology
 from kubestow.engine.arrays import Integers, Mask, Rows
-from kubestow.engine.framework.interface import Filter, Invalidates, Plugin, Status
+from kubestow.engine.framework.interface import BuiltIn, Filter, Invalidates, Plugin, Status
 from kubestow.engine.numa import PodRequest, admit
-from kubestow.engine.numa.in_flight import surely_admits
+from kubestow.engine.numa.admission import managed
+from kubestow.engine.numa.in_flight import InFlight, surely_admits
 from kubestow.engine.plugins.kubelet_admission import KubeletAdmission
 from kubestow.engine.snapshot import PodInfo, Snapshot
 from kubestow.engine.snapshot.numa_states import ByState
@@ -188,6 +189,56 @@ class TopologyCache:
             return np.ones(len(rows), bool)
         return self._gate_results(pod_request).of(self.gates, self.numbers[rows]).astype(bool)
 
+    def permit_together(self) -> Callable[[PodInfo, Integers], Mask]:
+        """As `can_bind`, for pods that go into the snapshot from now on and are then bound all at once."""
+        snapshot, start = self._snapshot, self._snapshot.version
+
+        def permit(pod: PodInfo, rows: Integers) -> Mask:
+            allowed = self.can_bind(pod, rows)
+            if pod_request := pod.resources.pod_request:
+                gated = allowed & (self.numbers[rows] > 0)
+                if len(rows) > 1 and (changed := snapshot.changed_since(start)) is not None:
+                    gated &= np.isin(rows, changed)
+                for index in gated.nonzero()[0].tolist():
+                    allowed[index] = self._passes(pod_request, self._gate_with_new_pods(rows.item(index)))
+            return allowed
+
+        return permit
+
+    def can_bind_later(self, pod: PodInfo, rows: Integers) -> Mask:
+        """Whether `can_bind` is likely to hold once the reports cover all that the snapshot has on these nodes."""
+        allowed, pod_request = np.ones(len(rows), bool), pod.resources.pod_request
+        for index, row in enumerate(rows.tolist()):
+            gate, state = self.gates[self.numbers[row]], self._snapshot.numa_states[row]
+            if not (pod_request and gate):
+                continue
+            if not gate.in_flight:
+                node = self.nodes[self._snapshot.at(row).name]
+                allowed[index] = not gate.applies_to(pod_request) or node.distrusted or node.due < math.inf
+            elif state and self.is_settled(row):
+                allowed[index] = self._passes(pod_request, gate._replace(in_flight=InFlight(state)))
+        return allowed
+
+    def has_unreported_pods(self, row: int) -> bool:
+        gate = self.gates[self.numbers[row]]
+        return gate is not None and (gate.in_flight is None or bool(gate.in_flight.arriving))
+
+    def is_settled(self, row: int) -> bool:
+        """Whether the node's report shows all that its kubelet holds, and no pod is about to leave."""
+        gate = self.gates[self.numbers[row]]
+        return not (self.has_unreported_pods(row) or (gate and gate.in_flight and gate.in_flight.leaving))
+
+    def _gate_with_new_pods(self, row: int) -> BindGate | None:
+        """The node's gate as it will be once the pods that only the snapshot has there are assumed."""
+        gate, node = self.gates[int(self.numbers[row])], self._snapshot.at(row)
+        if not (gate and (before := gate.in_flight)):
+            return gate
+        known = self.nodes[node.name].pods
+        requests = (each.resources.pod_request for each in node.by_key.values() if each.pod.metadata.uid not in known)
+        new = (managed(before.state.layout, each) for each in requests if each)
+        arriving = sorted((*before.arriving, *(each for each in new if each.containers)), key=lambda e: e.containers)
+        return gate._replace(in_flight=InFlight(before.state, tuple(arriving), before.leaving, before.affinity_unknown))
+
     def _passes(self, pod_request: PodRequest, gate: BindGate | None) -> bool:
         if gate is None or not gate.applies_to(pod_request):
             return True
@@ -215,7 +266,7 @@ class TopologyCache:
         return self._number_of[gate]
 
 
-class _TopologyReports(Plugin):
+class _TopologyReports(BuiltIn):
     """Filters out nodes with a missing or stale report, and keeps preemption off those with unreported pods."""
 
     name = "TopologyReports"
@@ -245,6 +296,7 @@ class _TopologyReportsFilter(Filter):
 
     def doubts(self, row: int) -> bool:
         gate = self._topology_cache.gates[self._topology_cache.numbers[row]]
-        if gate is None or not gate.applies_to(self._pod_request):
-            return False
-        return gate.in_flight is None or bool(gate.in_flight.arriving)
+        return bool(gate and gate.applies_to(self._pod_request) and self._topology_cache.has_unreported_pods(row))
+
+    def max_pods(self) -> float:
+        return math.inf

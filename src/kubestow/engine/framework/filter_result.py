@@ -31,7 +31,7 @@ class FilterResult:
         self.pod = pod
         self.snapshot = snapshot
         self.filters = filters
-        self._nodes = snapshot.alive if among is None else snapshot.alive & among
+        self.nodes = snapshot.alive if among is None else snapshot.alive & among
         self.general_reason: str | None = None
         """Set when the pod was stopped before any node was looked at, or by a plugin's failure."""
         self.failed = False
@@ -68,7 +68,7 @@ class FilterResult:
     @cached_property
     def rejections(self) -> list[Rejection]:
         """Each rejected node's reasons, from the first plugin that rejects it."""
-        alive = self._nodes
+        alive = self.nodes
         if self.general_reason:
             return [Rejection(self.general_reason, alive.nonzero()[0], False, None)]
         candidates = self._candidates()
@@ -94,7 +94,7 @@ class FilterResult:
         for rejection in self.rejections:
             counts[rejection.reason] += len(rejection.rows)
         reasons = self.general_reason or ", ".join(sorted(f"{count} {reason}" for reason, count in counts.items()))
-        return f"0/{np.count_nonzero(self._nodes)} nodes are available: {reasons}."
+        return f"0/{np.count_nonzero(self.nodes)} nodes are available: {reasons}."
 
     def reasons_by_node(self) -> dict[str, list[str]]:
         by_row: dict[int, list[str]] = {}
@@ -104,12 +104,12 @@ class FilterResult:
         return {self.snapshot.at(row).name: reasons for row, reasons in sorted(by_row.items())}
 
     def _candidates(self) -> Mask:
-        candidates = self._nodes.copy()
+        candidates = self.nodes.copy()
         for prepared in self.filters:
             if prepared.filter.only is not None:
                 candidates &= prepared.filter.only
                 if (row := self.snapshot.rows.get(self.pod.pod.status.nominated_node_name)) is not None:
-                    candidates[row] = self._nodes[row]  # the nominated node is tried first, whatever PreFilter says
+                    candidates[row] = self.nodes[row]  # the nominated node is tried first, whatever PreFilter says
         return candidates
 
     def _pre_filtered_out(self, rows: Integers, others: list[Rejection]) -> Rejection:

@@ -91,7 +91,7 @@ def _awaited(filtered: FilterResult) -> list[PodInfo]:
 
 
 def _resolvable(filtered: FilterResult) -> Mask:
-    resolvable = filtered.snapshot.alive.copy()
+    resolvable = filtered.nodes.copy()
     for _, rejected, may_help, prepared in filtered.rejections:
         resolvable[rejected] &= ~prepared.filter.unresolvable(rejected) if prepared and may_help else False
     return resolvable

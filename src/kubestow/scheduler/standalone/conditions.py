@@ -14,6 +14,8 @@ from kubestow.scheduler.live_cluster import LiveCluster
 log = logging.getLogger(__name__)
 
 WRITERS = 4
+QUIET_WAIT_SECONDS = 5.0
+"""A shorter wait for a topology report, or for a gang's other pods, is routine and is not written into the status."""
 
 
 class Waiting(NamedTuple):

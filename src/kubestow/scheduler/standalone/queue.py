@@ -7,6 +7,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 from kubestow.api.pod import Pod
+from kubestow.engine.snapshot import PodInfo
 from kubestow.live.scheduler_cache import ClusterEvent
 
 INITIAL_BACKOFF, MAX_BACKOFF = 0.25, 5.0
@@ -40,14 +41,19 @@ class SchedulingQueue:
     def __len__(self) -> int:
         return len(self._entries)
 
-    def add(self, pod: Pod) -> None:
-        """A new pod, or one that has itself changed in a way that may help."""
+    def add(self, pod: Pod, *, first: bool = False) -> None:
+        """A new pod, or one that has itself changed in a way that may help. `first`: before all of its priority."""
         uid, created = pod.metadata.uid, pod.metadata.creation_timestamp
-        if not (entry := self._entries.get(uid)):
-            entry = self._entries[uid] = QueuedPod(pod.key, uid, (-pod.priority, created.timestamp() if created else 0))
-        elif entry.awaits is None:
-            return
-        self._push(entry, entry.not_before)
+        if uid not in self._entries:
+            rank = -pod.priority, created.timestamp() if created and not first else 0
+            entry = self._entries[uid] = QueuedPod(pod.key, uid, rank)
+            self._push(entry, entry.not_before)
+        self.wake(uid)
+
+    def wake(self, uid: str) -> None:
+        """If the pod waits for an event, try it again once its back-off is over."""
+        if (entry := self._entries.get(uid)) and entry.awaits is not None:
+            self._push(entry, entry.not_before)
 
     def remove(self, uid: str) -> None:
         if entry := self._entries.pop(uid, None):
@@ -66,6 +72,13 @@ class SchedulingQueue:
                 return entry
         return None
 
+    def take(self, uid: str) -> QueuedPod:
+        """Pop this pod out of turn, as another of its gang has been popped."""
+        entry = self._entries[uid]
+        self._leave_unschedulable(entry)
+        entry.ticket = 0
+        return entry
+
     @property
     def next_due(self) -> float:
         """No pod can be popped before this time."""
@@ -78,9 +91,9 @@ class SchedulingQueue:
         if entry := self._entries.get(uid):
             self._push(entry, self._back_off(entry, now))
 
-    def add_unschedulable(self, entry: QueuedPod, awaits: ClusterEvent, now: float) -> None:
+    def add_unschedulable(self, entry: QueuedPod, awaits: ClusterEvent, now: float, seconds: float = math.inf) -> None:
         self._back_off(entry, now)
-        self._add_unschedulable(entry, awaits, now + MAX_UNSCHEDULABLE_SECONDS)
+        self._add_unschedulable(entry, awaits, now + min(seconds, MAX_UNSCHEDULABLE_SECONDS))
 
     def add_waiting(self, entry: QueuedPod, awaits: ClusterEvent, now: float, seconds: float) -> None:
         """It is gated, or waits for a topology report, so its back-off does not grow."""
@@ -111,3 +124,13 @@ class SchedulingQueue:
         if entry.awaits is not None:
             del self._unschedulable[entry.awaits][entry.uid]
             entry.awaits = None
+
+
+def queueing_hints(pod: PodInfo) -> ClusterEvent:
+    """The events that may make the pod schedulable."""
+    needs = {
+        ClusterEvent.TOPOLOGY: pod.resources.pod_request,
+        ClusterEvent.DEVICES: pod.spec.resource_claims or any("/" in name for name in pod.resources.requests),
+        ClusterEvent.STORAGE: pod.spec.volumes,
+    }
+    return ClusterEvent(sum(events.value for events, needed in needs.items() if needed)) | ClusterEvent.NODE_RESOURCES

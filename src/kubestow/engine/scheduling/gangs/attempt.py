@@ -51,7 +51,9 @@ class Attempt:
                 _best_fit(room, room.nonzero()[0], wanted - batch.placed, group.levels, _near(batch))
             ):
                 all(self.assume(batch, row, filtered) for _ in range(count))
-            return
+            if batch.placed == wanted or not self.not_permitted:
+                return
+            room = shape.room() * nodes
         while batch.placed < wanted:
             filtered = self.cycle.filter(batch.pods[batch.placed], room > 0)
             if not (rows := filtered.feasible.nonzero()[0]).size:

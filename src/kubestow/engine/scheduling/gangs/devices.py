@@ -46,6 +46,9 @@ class DeviceRoom:
 
     def _spare_pods(self) -> Iterator[PodInfo]:
         snapshot, model = self._snapshot, self._pods[0].pod
-        if any(each.resource_claim_name for each in model.spec.resource_claims):
+        # Further pods would need a template, which is not always at hand for claims that are made already.
+        if any(
+            each.resource_claim_name for each in (*model.spec.resource_claims, *model.status.resource_claim_statuses)
+        ):
             return (pod for pod in self._pods if pod.key not in snapshot.pod_rows)
         return (snapshot.pod_info(replacement_pod(model, f"{model.name}:{number}")) for number in count())

@@ -20,6 +20,7 @@ from kubestow.engine.numa import Certainty
 from kubestow.engine.scheduling.gangs.search import GangSearch
 from kubestow.engine.scheduling.gangs.shapes import MemberShape
 from kubestow.engine.snapshot import PodInfo
+from kubestow.engine.snapshot.claims import released
 from kubestow.engine.snapshot.usage import Usage
 
 _MOST_DOMAINS = 32
@@ -50,7 +51,7 @@ class EvictionSearch:
         self._snapshot = search.snapshot
         self._keep_claims = keep_claims
         self._limit = search.attempt.spent + _SEARCHES * search.effort
-        self.nodes = _suitable(search)
+        self.nodes = suitable_nodes(search, search.nodes)
         self.cut_short = False
         self._on_row: defaultdict[int, list[Eviction]] = defaultdict(list)
         for each in candidates:
@@ -108,6 +109,11 @@ class EvictionSearch:
         for each in evictions:
             for pod in each.pods:
                 self._snapshot.remove_pod(pod.key, keep_claims=self._keep_claims)
+                # In a live cache, bound pods come without their claims.
+                has_claims = pod.spec.resource_claims or pod.pod.status.extended_resource_claim_status
+                if has_claims and not (self._keep_claims or pod.claims):
+                    for claim in self._snapshot.pod_info(pod.pod).claims:
+                        self._snapshot.set_claim(released(claim, pod.pod))
 
     def fits(self, nodes: Mask) -> bool:
         search = self._search
@@ -158,12 +164,12 @@ class EvictionSearch:
         return costs
 
 
-def _suitable(search: GangSearch) -> Mask:
-    """The nodes that some pod of the gang could use if they were empty, as far as labels and taints tell."""
+def suitable_nodes(search: GangSearch, among: Mask) -> Mask:
+    """Those nodes that some pod of the gang could use if they were empty, as far as labels and taints tell."""
     suitable = np.zeros_like(search.nodes)
     for shape in +search.root.pending:
         shape.room()
-        nodes = search.nodes & (not shape.filtered.general_reason)
+        nodes = among & (not shape.filtered.general_reason)
         for each in shape.filtered.filters:
             if each.filter.invalidates is Invalidates.NOTHING and (rejected := each.rejected(nodes)) is not None:
                 nodes &= ~rejected

@@ -40,9 +40,15 @@ def preempt_for(search: GangSearch) -> GangNomination | None:
         return GangNomination(placed, tuple(victims), len(budgets.beyond_budget(victims)))
 
     found = islice(filter(None, (nomination(*each) for each in evictions.by_domain())), _ENOUGH_CANDIDATES)
-    best = min(found, key=lambda each: harm(each.victims, each.budget_violations), default=None)
+    best = min(found, key=_harm, default=None)
     search.cut_short = cut_short or evictions.cut_short
     return best
+
+
+def _harm(nomination: GangNomination) -> tuple[float, ...]:
+    """Victims that all terminate already cost nothing more."""
+    victims = nomination.victims
+    return not all(each.pod.terminating for each in victims), *harm(victims, nomination.budget_violations)
 
 
 def _candidates(search: GangSearch) -> list[Eviction]:

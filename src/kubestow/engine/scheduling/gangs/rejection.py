@@ -59,6 +59,7 @@ def _culprit(search: GangSearch, group: Group) -> Group:
 def _shortfall(search: GangSearch, group: Group, diagnose: bool) -> GangRejection:
     nodes, level, needed = group.within(search.nodes), group.required, group.lacking()
     shape = group.main_shape(nodes)
+    room = group.room(shape, nodes, level)
     by_node = len(+group.pending) == 1 and shape.by_totals.max(initial=0) == 1
     wanted = counted(needed, "node") if by_node else f"room for {counted(needed, 'pod')}"
     text = f"{f'its subgroup {group.title} ' if group.title else ''}needs {wanted}"
@@ -70,7 +71,6 @@ def _shortfall(search: GangSearch, group: Group, diagnose: bool) -> GangRejectio
     if level and not nodes.any():
         return GangRejection(f"{text}, and no node is known to be in one ({level.key})")
 
-    room = group.room(shape, nodes, level)
     totals = level.sums(shape.by_totals * nodes) if level else np.array([shape.by_totals[nodes].sum()])
     codes = np.unique(level.codes[nodes]) if level else np.array([0])
     codes = codes[np.lexsort((-totals[codes], -room[codes]))]

@@ -118,7 +118,8 @@ class GangSearch:
     @property
     def is_decided_by_counting(self) -> bool:
         """Whether the yes of `may_start` is sure too."""
-        return self._is_simple and all(shape.exact for shape in self.root.pending) and not self.gang.min_resources
+        is_exact = all(shape.exact for shape in self.root.pending) and not self.attempt.cycle.has_permit
+        return self._is_simple and is_exact and not self.gang.min_resources
 
     def greedy(self, *, whole: bool, by_score: bool = True) -> Greedy:
         return Greedy(

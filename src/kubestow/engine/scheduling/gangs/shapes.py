@@ -10,7 +10,7 @@ from kubestow.api.node import HOSTNAME
 from kubestow.api.pod import PodSpec
 from kubestow.engine.arrays import Integers, Mask
 from kubestow.engine.framework.filter_result import FilterResult
-from kubestow.engine.framework.interface import Invalidates
+from kubestow.engine.framework.interface import BuiltIn, Invalidates
 from kubestow.engine.framework.prepared import PreparedFilter
 from kubestow.engine.numa import NumaState, PodRequest, admit
 from kubestow.engine.plugins.dynamic_resources import DynamicResources
@@ -58,7 +58,7 @@ class MemberShape:
         return self._room
 
     def _measure(self, pod: PodInfo) -> None:
-        snapshot, handle = self._snapshot, self._cycle.handle
+        snapshot = self._snapshot
         self.filtered = filtered = self._cycle.filter(pod)
         # Placing other members may open a node that these filters reject now.
         opening = {
@@ -66,8 +66,8 @@ class MemberShape:
             *([InterPodAffinity.name] if pod.spec.affinity.pod_affinity.required else ()),
         }
         filters = [each for each in filtered.filters if each.plugin not in opening]
-        self.local = len(filters) == len(filtered.filters) and not handle.plugins
-        self.exact = self.local and not snapshot.nominated and not pod.claims and not self._cycle.has_permit
+        self.local = len(filters) == len(filtered.filters) and not _has_users_plugins(self._cycle)
+        self.exact = self.local and not snapshot.nominated and not pod.claims
         limits = [self._limit(each, pod) for each in filters if each.plugin != KubeletAdmission.name]
         asks_kubelet = len(limits) < len(filters)
         if asks_kubelet or len(filters) < len(filtered.filters):
@@ -142,7 +142,7 @@ def _admitted(request: PodRequest | None, state: NumaState | None) -> int:
 
 def shapes_of(pods: Sequence[PodInfo], cycle: SchedulingCycle) -> dict[str, MemberShape]:
     """By pod key. Labels that no selector reads, such as a pod's index, do not tell pods apart."""
-    handle = cycle.handle
+    handle, reads_all_labels = cycle.handle, _has_users_plugins(cycle)
     index = handle.snapshot.tracker(PodIndex)
     specs = {id(pod.spec): pod.spec for pod in pods}
     signatures = {number: _spec_key(spec) for number, spec in specs.items()}
@@ -153,7 +153,7 @@ def shapes_of(pods: Sequence[PodInfo], cycle: SchedulingCycle) -> dict[str, Memb
         key = (
             signatures[id(pod.spec)],
             pod.namespace,
-            *(pod.labels.items() if handle.plugins else map(pod.labels.get, selected)),
+            *(pod.labels.items() if reads_all_labels else map(pod.labels.get, selected)),
             *(term for term, _ in index.group(pod).selected_by),
             *pod.pod.annotation_values(handle.annotations),
             _claims_key(pod) if pod.spec.resource_claims else None,
@@ -163,6 +163,10 @@ def shapes_of(pods: Sequence[PodInfo], cycle: SchedulingCycle) -> dict[str, Memb
         shape.pods.append(pod)
         found[pod.key] = shape
     return found
+
+
+def _has_users_plugins(cycle: SchedulingCycle) -> bool:
+    return not all(isinstance(each, BuiltIn) for each in cycle.handle.plugins)
 
 
 def _spec_key(spec: PodSpec) -> bytes:
