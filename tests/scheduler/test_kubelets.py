@@ -1,23 +1,43 @@
 """Both roles before real kubelets, with the agent and kube-controller-manager. `-s` prints the counts."""
 
+import sys
 from collections import Counter
 from contextlib import ExitStack
 
 import pytest
 
-from tests.agent.support import wait_until_ready
+from tests.agent.support import documents, wait_until_ready
 from tests.lab import ControlPlane, size, wait_for
+from tests.scheduler.gang_churn import GangChurn
 from tests.scheduler.rig import PODS, Rig
 from tests.scheduler.support import NAME, start_extender, start_scheduler
 
 pytestmark = pytest.mark.lab
 STOCK = "default-scheduler"
 long = pytest.mark.skipif(size(True, False), reason="runs under make soak")
+# The scheduler, but it ends without notice once it has bound one pod of a gang.
+DYING_SCHEDULER = """
+import asyncio, os
+from kubestow.cli import main
+from kubestow.scheduler.standalone import binding
+
+bind, one_at_a_time = binding.bind, asyncio.Lock()
+async def bind_and_die(cluster, pod, node):
+    async with one_at_a_time:
+        await bind(cluster, pod, node)
+        group = pod.labels.get("scheduling.x-k8s.io/pod-group")
+        members = [each for each in cluster.pods.values() if group in each.labels.values()]
+        if members and not any(each.spec.node_name for each in members if each.key != pod.key):
+            os._exit(9)
+binding.bind = bind_and_die
+main()
+"""
 
 
 @pytest.fixture(scope="module")
 def rig():
     with ControlPlane(controllers=True) as cluster:
+        cluster.api.create(*documents("crds/podgroups*"))
         yield Rig(cluster)
 
 
@@ -155,3 +175,31 @@ def test_the_standalone_scheduler_recovers_from_a_race_with_the_stock_one(rig, s
     wait_for(lambda: mode.role.metric("kubelet_refusals_total") >= len(rejected))
     mode.stop()
     assert rig.pending_shapes_that_a_kubelet_admits(NAME) == []
+
+
+@long
+def test_gangs_come_and_go_among_single_pods(rig, stack):
+    rig.reset()
+    Standalone(rig, stack, "--gang-reserve-after=5s")
+    GangChurn(rig).run()
+
+
+def test_that_holds_with_a_kill_between_two_binds_a_new_leader_and_an_outage(rig, stack):
+    rig.reset(delay=0.5)
+    churn, flags = GangChurn(rig, seed=1), ["--gang-reserve-after=5s"]
+    command = [sys.executable, "-c", DYING_SCHEDULER, "scheduler", "--listen=", "--leader-elect=false", *flags]
+
+    def kill_between_two_binds():
+        with rig.cluster.spawn(*command, env={"KUBECONFIG": rig.cluster.logins["scheduler"]}, name="dying") as dying:
+            churn.until(lambda: dying.popen.poll() is not None)
+            assert dying.popen.poll() == 9
+        assert churn.incomplete()
+
+    def kill_again():
+        mode.role.stop()
+        kill_between_two_binds()
+        mode.role.start()
+
+    kill_between_two_binds()
+    mode = Standalone(rig, stack, *flags)
+    churn.run(size([], [kill_again, mode.change_leader, rig.cluster.restart_apiserver, kill_again]))
