@@ -1,6 +1,7 @@
 """Looks for cheaper node counts than ones that are known to work."""
 
 import heapq
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 
 import numpy as np
@@ -33,6 +34,7 @@ class LocalSearch:
         # Counts are replayed only if the nodes' free resources and pod slots add up to what the pods need.
         groups = found.groups
         sizes = np.array([len(each.pods) for each in groups])
+        self._pods = int(sizes.sum())
         self._needed = np.hstack([sizes @ np.array([each.needs for each in groups]), sizes])
         places = np.array([each.per_node for each in groups]).T
         self._supply = dict(zip(found.offerings, np.hstack([found.free, places]), strict=True))
@@ -80,8 +82,10 @@ class LocalSearch:
             cost, chosen = heapq.heappop(heap)
             if cost >= below * (1 - 1e-9):
                 return
-            yield NodeCounts(self._offerings[index] for index in chosen)
+            yield NodeCounts({self._offerings[index]: count for index, count in Counter(chosen).items()})
             last = chosen[-1]
-            heapq.heappush(heap, (cost + prices[last], (*chosen, last)))
+            # Thousands of nodes of a higher priority cost less than one of a lower, and no pod needs two.
+            if len(chosen) < self._pods:
+                heapq.heappush(heap, (cost + prices[last], (*chosen, last)))
             if last + 1 < len(prices):
                 heapq.heappush(heap, (cost - prices[last] + prices[last + 1], (*chosen[:-1], last + 1)))
