@@ -11,7 +11,7 @@ from kubestow.api.kinds import CRON_JOB, JOB, STATEFUL_SET
 from kubestow.api.lookup import NamedPods
 from kubestow.api.meta import Struct
 from kubestow.api.pod import Affinity, Pod
-from kubestow.api.pod_traits import has_independent_pods, replacement_pod
+from kubestow.api.pod_traits import LEADER_WORKER_GROUP, has_independent_pods, replacement_pod
 from kubestow.api.selectors import LabelSelector, Requirement
 from kubestow.api.stage import stage_numbers
 from kubestow.engine.scheduling.capacity import Capacity, require_bound, warn_of_shared_claims
@@ -22,10 +22,9 @@ from kubestow.engine.snapshot import Snapshot
 G = TypeVar("G", bound=Subgroup)
 
 _GROUP_KEY = "leaderworkerset.sigs.k8s.io/group-key"
-_GROUP_INDEX = "leaderworkerset.sigs.k8s.io/group-index"
 _IDENTITY = (
     *("job-name", "controller-uid", "/jobset-name", "/jobset-uid", "/job-key", "ray.io/cluster"),
-    *(_GROUP_KEY, _GROUP_INDEX, "/subgroup-key"),
+    *(_GROUP_KEY, LEADER_WORKER_GROUP, "/subgroup-key"),
 )
 """How the labels end whose values a controller sets anew for each job or group."""
 
@@ -34,8 +33,8 @@ def pods_of_one_copy(named: NamedPods, snapshot: Snapshot) -> list[Pod]:
     """One group of a LeaderWorkerSet, all of a gang or of an operator's job, and else a single pod."""
     pods = [pod for pod in named.pods if not pod.terminating] or named.pods
     if named.kind.startswith("LeaderWorkerSet."):
-        group = pods[0].labels.get(_GROUP_INDEX)
-        return [pod for pod in pods if pod.labels.get(_GROUP_INDEX) == group]
+        group = pods[0].labels.get(LEADER_WORKER_GROUP)
+        return [pod for pod in pods if pod.labels.get(LEADER_WORKER_GROUP) == group]
     by_pod = has_independent_pods(named.kind) or named.kind in (STATEFUL_SET.name, JOB.name, CRON_JOB.name, "Pod")
     return pods[:1] if by_pod and isinstance(with_gangs(pods, snapshot)[0], Pod) else pods
 
@@ -64,17 +63,18 @@ def _copies_of(pods: list[Pod], handle: Handle, progress: Callable[[int], None] 
     placer, entries = Placer(handle, preempt=False, diagnose=False), with_gangs(pods, snapshot)
     models = _unpinned(pods, [level for each in entries if not isinstance(each, Pod) for level in each[0].levels])
 
-    def place(entry: Pod | tuple[Gang, list[Pod]], suffix: str) -> list[Placement]:
+    def place(entry: Pod | tuple[Gang, list[Pod]], number: int) -> list[Placement]:
+        suffix = f":{number}"
         if isinstance(entry, Pod):
             return [placer.place(snapshot.pod_info(_copy(models[entry.key], suffix)))]
         gang, members = entry
-        renamed = replace(_renamed(gang, suffix), name=GangName(gang.name.kind, gang.name.key + suffix))
+        renamed = replace(_renamed(gang, suffix), name=GangName(gang.name.kind, f"{gang.name.key} (copy {number:,})"))
         return placer.place_gang(renamed, [_copy(models[pod.key], suffix) for pod in members])
 
     with snapshot.trial():
         for number in count(1):
             with snapshot.trial():
-                placements = [each for entry in entries for each in place(entry, f":{number}")]
+                placements = [each for entry in entries for each in place(entry, number)]
                 if failed := next((each for each in placements if not each.node), None):
                     result.message = failed.message or ""
                     result.stopped_by = handle.filter(snapshot.pod_info(failed.pod)).reasons_by_node()
