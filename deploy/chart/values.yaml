@@ -74,6 +74,8 @@ enforcer:
 # Places the pods with `schedulerName: kubestow`.
 scheduler:
   enabled: false
+  # Install the scheduling.x-k8s.io PodGroup CRD, for a cluster that has no other way to declare a gang.
+  podGroups: false
   replicas: 1
   args: []
   resources:

@@ -39,6 +39,12 @@ def pods(objects):
     }
 
 
+def test_the_pod_group_crd_comes_only_on_request():
+    crd = "CustomResourceDefinition", "podgroups.scheduling.x-k8s.io"
+    assert crd not in render({"scheduler": {"enabled": True}})
+    assert crd in render({"scheduler": {"enabled": True, "podGroups": True}})
+
+
 def test_by_default_there_is_only_an_unprivileged_exporter_that_never_surges():
     objects = render()
     assert {name for _, name in objects} == {"kubestow-agent", "noderesourcetopologies.topology.node.k8s.io"}

@@ -5,6 +5,8 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 from kubestow.engine.scheduling.cycle import Outcome
+from kubestow.kube.resources import Resource
+from kubestow.scheduler.standalone.gangs import status
 from tests.lab import objects
 from tests.live.test_scheduler_cache import pod as pinned_pod
 from tests.scheduler.gang_support import World, gang, gpu_node, gpu_pod, join, pod_group
@@ -218,6 +220,18 @@ def test_an_incomplete_gang_is_completed_on_nodes_that_an_older_gang_has_reserve
     world.delete("half-0")
     world.store(join(gpu_pod("half-2", 1), "half"))
     assert len(world.decide("half-2").assumed) == 1
+
+
+@pytest.mark.parametrize(
+    ("version", "name"), [("v1alpha2", "PodGroupScheduled"), ("v1beta1", "PodGroupInitiallyScheduled")]
+)
+def test_the_condition_of_kubernetes_own_group_stays_true_and_leaves_others_alone(version, name):
+    resource = Resource(f"scheduling.k8s.io/{version}", "PodGroup", "podgroups")
+    stored, seen = {"conditions": [{"type": "Other", "status": "True"}]}, []
+    for phase in ("Pending", "Scheduling", "Unknown"):
+        stored |= status._conditions(stored, status._Progress(phase, 0, 0, 0, "no room"), resource)
+        seen.append({each["type"]: each["status"] for each in stored["conditions"]})
+    assert seen == [{"Other": "True", name: each} for each in ("False", "True", "True")]
 
 
 ARRIVALS = st.lists(

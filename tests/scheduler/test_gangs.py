@@ -158,3 +158,21 @@ def test_a_gang_gets_its_dra_devices_all_or_none(pool):
     two = pool.gang("two", 2, 0, **claims)
     wait_until_told(pool.cluster, f"{two}-0", "It has reserved")
     assert sum("allocation" in each.get("status", {}) for each in pool.api.list("ResourceClaim")) == 2
+
+    # As a scheduler leaves it that has ended before the first bind.
+    pod = pool.api.get("Pod", f"{two}-0")
+    claim = pod["status"]["resourceClaimStatuses"][0]["resourceClaimName"]
+    spare = next(each["name"] for each in devices if f"'{each['name']}'" not in str(pool.api.list("ResourceClaim")))
+    device = {"request": "gpu", "driver": DRIVER, "pool": pool.name, "device": spare}
+    consumer = {"resource": "pods", "name": f"{two}-0", "uid": pod["metadata"]["uid"]}
+    status = {"allocation": {"devices": {"results": [device]}}, "reservedFor": [consumer]}
+    pool.api.patch("ResourceClaim", claim, {"status": status}, subresource="status")
+    wait_for(lambda: "allocation" not in pool.api.get("ResourceClaim", claim).get("status", {}), timeout=45)
+
+
+def test_a_gang_that_loses_a_node_is_released_though_its_pod_there_is_still_stored(pool):
+    pool.nodes(1, "a", "a")
+    name = pool.gang("g", 2)
+    wait_for(lambda: len(pool.bound(name)) == 2)
+    pool.api.delete("Node", pool.api.get("Pod", f"{name}-0")["spec"]["nodeName"])
+    wait_for(lambda: pool.leaving() == {f"{name}-1"})

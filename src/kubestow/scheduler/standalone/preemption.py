@@ -10,6 +10,7 @@ from kubestow.api.pod import Pod
 from kubestow.engine.framework.interface import Deallocation, Nomination
 from kubestow.engine.plugins.preemption import displaced, is_being_preempted
 from kubestow.engine.scheduling.cycle import ScheduleResult
+from kubestow.engine.snapshot.claims import extended_resource_claim_of
 from kubestow.kube.errors import KubeError
 from kubestow.kube.events import Recorder
 from kubestow.kube.resources import PODS
@@ -55,6 +56,21 @@ class Preemptor:
         self._victims |= {pod.metadata.uid: victims for pod in pods}
         placed = [(each, snapshot.at(snapshot.pod_rows[each.key]).name) for each in victims]
         self._cluster.defer_spawn(partial(self._preempt, pods, placed))
+
+    def deallocate_for(self, pods: Sequence[Pod]) -> None:
+        """A start that was cut short may have left devices with a waiting gang. Runs on the worker thread."""
+        cache, uids = self._cluster.cache, {pod.metadata.uid for pod in pods}
+        for pod in pods:
+            claims = filter(None, (*cache.pending(pod).claims, extended_resource_claim_of(pod, cache.snapshot.cluster)))
+            held = [
+                claim
+                for claim in claims
+                if (consumers := {each.uid for each in claim.status.reserved_for})
+                and consumers <= uids
+                and not cache.is_claim_assumed(claim.key)
+            ]
+            if held:
+                self._cluster.defer_spawn(partial(self._deallocate, held, pod))
 
     def discard(self, uid: str) -> None:
         self._victims.pop(uid, None)

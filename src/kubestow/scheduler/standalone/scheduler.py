@@ -8,6 +8,7 @@ from functools import partial
 from typing import NoReturn
 
 from kubestow.api import kinds
+from kubestow.api.gangs.annotations import LEVEL_ANNOTATIONS
 from kubestow.api.kind import ReadBy
 from kubestow.api.pod import Pod
 from kubestow.engine.framework.filter_result import FilterResult
@@ -43,6 +44,7 @@ log = logging.getLogger(__name__)
 
 BATCH_SECONDS = 0.02
 _STUCK_SECONDS = 120
+_KUEUE_POD_SET = "kueue.x-k8s.io/podset"
 _CYCLE = metrics.DECIDING.labels("cycle")
 
 
@@ -136,6 +138,10 @@ class Scheduler(EventHandler):
 
     def _enqueue(self, pod: Pod, *, first: bool) -> None:
         self._queue.add(pod, first=first)
+        asks_for_topology = not LEVEL_ANNOTATIONS.isdisjoint(pod.metadata.annotations)
+        if asks_for_topology and not (self._members.name_of(pod) or _KUEUE_POD_SET in pod.labels):
+            message = "The pod is in no group and no queue, so its topology annotations have no effect"
+            self._events.record(PODS, pod.metadata, "TopologyIgnored", message, warning=True)
         for plugin in self._cluster.handle.frameworks[pod.spec.scheduler_name].plugins:
             for reason, message in plugin.warning_events(pod):
                 self._events.record(PODS, pod.metadata, reason, message, warning=True)
@@ -214,7 +220,8 @@ class Scheduler(EventHandler):
         if open_nodes.mask is not None:
             result.filtered = self._cycle.filter(result.pod, open_nodes.mask)
         error, entry.waiting_since = fit_error(result.filtered, diagnose=False), None
-        waiting = Waiting("Unschedulable", error.message + open_nodes.note, self._preemptor.post_filter(result))
+        message = "no node is available." if open_nodes.is_empty(self._cluster.snapshot) else error.message
+        waiting = Waiting("Unschedulable", message + open_nodes.note, self._preemptor.post_filter(result))
         self._cluster.lock.defer(self._report, result.pod.pod, waiting)
         events = queueing_hints(result.pod) | (ClusterEvent.ASSIGNED_POD if error.may_pass_later else ClusterEvent.NONE)
         self._queue.add_unschedulable(entry, events, now)

@@ -133,7 +133,10 @@ class GangDecider:
             decision.retry_in = starves_in
         else:
             reserved.reserve(waiting, turn)
-        decision.message = rejection(waiting, diagnose=False).message + open_nodes.note
+        if open_nodes.is_empty(self._snapshot):
+            decision.message = f"the gang {name} cannot start: no node is available.{open_nodes.note}"
+        else:
+            decision.message = rejection(waiting, diagnose=False).message + open_nodes.note
         if nodes := reserved.of(name):
             decision.message += f" It has reserved {some(sorted(nodes))}, and waits for pods there to end."
         return decision

@@ -32,15 +32,20 @@ class GroupMembers:
         """The cache has applied these. Returns the groups whose pods have changed, and those that are declared anew."""
         changed: set[GangName] = set()
         declared: set[GangName] = set()
-        is_regrouped = False
+        is_regrouped, lost_nodes = False, set[str]()
         for kind, old, new in changes:
             if kind is kinds.POD:
                 changed |= self._put(cast(Object, new or old).key, cast(Pod | None, new))
+            elif kind is kinds.NODE and old and not new:
+                lost_nodes.add(old.name)
             elif kind in GROUP_KINDS and getattr(old, "spec", None) != getattr(new, "spec", None):
                 is_regrouped |= kind is COMPOSITE_POD_GROUP or (
                     kind is POD_GROUP and bool(self._snapshot.cluster.objects(COMPOSITE_POD_GROUP))
                 )
                 declared |= self._declared_by(kind, cast(Object, new or old).key)
+        for name, pods in self._pods.items() if lost_nodes else ():
+            if any(pod.spec.node_name in lost_nodes for pod in pods.values()):
+                changed.add(name)
         if is_regrouped:
             for pod in [pod for pods in self._pods.values() for pod in pods.values() if pod.spec.scheduling_group]:
                 declared |= self._put(pod.key, pod)

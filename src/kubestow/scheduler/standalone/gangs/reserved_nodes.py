@@ -53,6 +53,9 @@ class OpenNodes(NamedTuple):
     note: str = ""
     """A sentence on the others, to follow a message."""
 
+    def is_empty(self, snapshot: Snapshot) -> bool:
+        return self.mask is not None and not (self.mask & snapshot.alive).any()
+
 
 @dataclass
 class _Reservation:

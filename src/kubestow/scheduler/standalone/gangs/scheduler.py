@@ -86,6 +86,7 @@ class GangScheduler:
                 events |= ClusterEvent.ASSIGNED_POD
         rested, is_quiet = now + _PAUSE_FACTOR * spent, False
         if why.outcome is Outcome.UNSCHEDULABLE:
+            self._preemptor.deallocate_for(pods)
             for entry in entries:
                 entry.waiting_since = None
                 self._queue.add_unschedulable(entry, events, rested, why.retry_in)
