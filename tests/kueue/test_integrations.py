@@ -4,7 +4,7 @@ import pytest
 
 from tests.gangs.builders import KUEUE, RACK, REQUIRED, by_rack, declared, job, marked, message, planned, racks
 from tests.kueue.builders import QUEUE, flavor, nodes_of, queue, racked, stored, verdicts, warned, workloads
-from tests.objects import pod, pods
+from tests.objects import GPU, pod, pods
 
 NODES = [*racks(r1=8), flavor("gpu")]
 
@@ -146,3 +146,20 @@ def test_an_owned_workload_is_admitted_as_a_part_of_its_owner():
     below["metadata"] |= stored("below") | {"name": "x-abcde", "ownerReferences": [owner]}
     [found] = planned(NODES, queue("q", {"gpu": 24}), top, below)["workloads"]
     assert (found["kind"], found["admitted"], found["placed"]) == ("RayJob", True, 4)
+
+
+def test_init_containers_that_an_operator_adds_take_no_quota():
+    role = {"replicas": 1, "template": {"spec": {"containers": [{"name": "c", "resources": {"limits": {GPU: 8}}}]}}}
+    only = {"coveredResources": [GPU], "flavors": [{"name": "gpu", "resources": [{"name": GPU, "nominalQuota": 16}]}]}
+    workload = labelled("kubeflow.org/v1", "PyTorchJob", pytorchReplicaSpecs={"Master": role, "Worker": role})
+    assert verdicts(planned(NODES, queue(resourceGroups=[only]), workload)) == {"x": "gpu"}
+
+
+@pytest.mark.parametrize(("nodes", "placed"), [(3, 3), (2, 0)])
+def test_stages_are_assigned_their_domains_at_once(nodes, placed):
+    jobs = [replicated("load", 1), replicated("train", 2, dependsOn=AFTER_LOAD)]
+    for each in jobs:
+        each["template"]["spec"]["template"] = template(8, {REQUIRED: RACK})
+    workload = labelled("jobset.x-k8s.io/v1alpha2", "JobSet", replicatedJobs=jobs)
+    [found] = planned(racks(r1=nodes), racked(), queue("q", {"gpu": 80}), workload)["workloads"]
+    assert (found["admitted"], found["pods"], found["placed"]) == (bool(placed), 3, placed)

@@ -96,3 +96,8 @@ def test_new_nodes_help_only_behind_a_provisioning_request():
 
 def test_contradicting_annotations_are_named():
     assert "only one of" in message(planned(racks(r1=2), QUEUES, queued("a", 2, {REQUIRED: RACK, PREFERRED: RACK})))
+
+
+def test_a_partly_admitted_gang_starts_with_fewer_pods():
+    job = queued("a", 5, {REQUIRED: RACK}, meta={"annotations": {"kueue.x-k8s.io/job-min-parallelism": "2"}})
+    assert nodes_of(planned(racks(r1=2, r2=3), QUEUES, job), "a") == ["r2-0", "r2-1", "r2-2"]

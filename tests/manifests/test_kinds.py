@@ -34,6 +34,8 @@ def test_every_field_of_the_cluster_is_filled_by_some_kind():
         "workload_owners",
         "gangs",
         "succeeded_members",
+        "queued",
+        "assigned_domains",
         "stages",
         "rollouts",
         "surges",

@@ -30,6 +30,7 @@ class Queueing:
         self.held: list[Pod] = []
         self._pods = dict(cluster.pending)
         self._domains: dict[str, Mapping[str, str]] = {}
+        self._gangs = dict(cluster.gangs)
         self._partial: list[str] = []
         self._handle, self._make_snapshot, self._is_simulating = handle, snapshot, False
         self._kueue = KueueScheduler(cluster, self._schedule_earlier_pods)
@@ -50,6 +51,7 @@ class Queueing:
             cluster,
             pending={key: pod for key, pod in self._pods.items() if key not in held},
             stages=[each for each in cluster.stages if held.isdisjoint(each.pods)],
+            gangs=self._gangs,
             assigned_domains=self._domains,
             warnings=cluster.warnings + self._warnings(),
         )
@@ -107,14 +109,22 @@ class Queueing:
         for grant in verdict.reservation.grants if verdict.reservation else ():
             if workload.min_count and (surplus := grant.pod_set.pods[grant.pod_set.count :]):
                 self._partial.append(f"{workload.title} ({counted(grant.pod_set.count, 'pod')})")
-                for pod in surplus:
-                    self._pods.pop(pod.key, None)
+                self._leave_out({pod.key for pod in surplus})
             for pod, domain in admitted_pods(grant, self._kueue.queues.flavors):
                 if pod.key in self._pods:
                     self._pods[pod.key] = pod
                     if domain:
                         self._domains[pod.key] = domain
         self._enqueue(pod.key for pod in pods if pod.key in self._pods)
+
+    def _leave_out(self, keys: set[str]) -> None:
+        """These pods of a Job are never made."""
+        for key in keys:
+            self._pods.pop(key, None)
+        if gang := self._gangs.get(min(keys)):
+            members = tuple(key for key in gang.members if key not in keys)
+            smaller = replace(gang, members=members, min_count=min(gang.min_count, len(members)))
+            self._gangs |= dict.fromkeys(members, smaller)
 
     def _enqueue(self, keys: Iterable[str]) -> None:
         for key in keys:

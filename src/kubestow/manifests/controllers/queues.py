@@ -41,6 +41,8 @@ _ADMISSION_GATE, _TOPOLOGY_GATE = "kueue.x-k8s.io/admission", "kueue.x-k8s.io/to
 _PRIORITY_CLASS = "kueue.x-k8s.io/priority-class"
 _PREBUILT = "kueue.x-k8s.io/prebuilt-workload-name"
 _POD_SET = "kueue.x-k8s.io/podset"
+_INJECTED = ("wait-gcs-ready", "init-pytorch")
+"""Init containers that operators add to the pods, and that Kueue does not see in the templates."""
 _ROLLOUT = "its rollout is judged without Kueue, which must admit each new pod"
 
 
@@ -229,9 +231,10 @@ def _sets(pods: Iterable[Pod], name_of: Callable[[Pod], str]) -> list[tuple[str,
 def _pod_set(name: str, pod: Pod, pods: list[Pod]) -> tuple[QueuedPodSet, str]:
     """And what is wrong with its annotations, if anything."""
     annotations = pod.metadata.annotations
+    written = tuple(each for each in pod.spec.init_containers if each.name not in _INJECTED)
     pod_set = QueuedPodSet(
         name,
-        pod,
+        pod.replace(spec=pod.spec.replace(init_containers=written)),
         len(pods),
         tuple(sorted(map(_ungated, pods), key=pod_rank)),
         unconstrained=annotations.get(UNCONSTRAINED) == "true",
