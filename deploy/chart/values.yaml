@@ -107,8 +107,15 @@ extender:
 autoscaler:
   enabled: false
   replicas: 1
-  # clusterapi, externalgrpc, or a plug-in that the image has.
+  # aws, clusterapi, externalgrpc, or a plug-in that the image has.
   cloudProvider: ""
+  # For aws, which needs an image built with EXTRAS=aws.
+  aws:
+    # Finds the groups with the tags k8s.io/cluster-autoscaler/enabled and k8s.io/cluster-autoscaler/CLUSTER.
+    clusterName: ""
+    region: ""
+    # An IAM role for the ServiceAccount. Not needed with EKS Pod Identity.
+    roleArn: ""
   # A Secret to mount at /run/kubestow/cloud. Its key `config` is the --cloud-config.
   cloudSecret: ""
   # Only report, and get no right to write.

@@ -14,6 +14,11 @@ from tests.chart.values import EVERYTHING
 from tests.lab import chart, program
 
 pytestmark = pytest.mark.lab
+AWS = {
+    "enabled": True,
+    "cloudProvider": "aws",
+    "aws": {"clusterName": "prod", "region": "us-east-1", "roleArn": "arn:aws:iam::111122223333:role/kubestow"},
+}
 
 
 def helm(*arguments, values=None):
@@ -106,6 +111,25 @@ def test_a_dry_run_gets_no_right_to_write():
     assert "--dry-run=true" in pods(objects)["kubestow-autoscaler"]["containers"][0]["args"]
 
 
+def test_aws_gets_its_region_its_role_and_the_clusters_tags():
+    objects = render({"autoscaler": AWS})
+    [container] = pods(objects)["kubestow-autoscaler"]["containers"]
+    tags = "k8s.io/cluster-autoscaler/enabled,k8s.io/cluster-autoscaler/prod"
+    assert f"--node-group-auto-discovery=asg:tag={tags}" in container["args"]
+    assert container["env"] == [{"name": "AWS_REGION", "value": "us-east-1"}]
+    account = objects["ServiceAccount", "kubestow-autoscaler"]
+    assert account["metadata"]["annotations"] == {"eks.amazonaws.com/role-arn": AWS["aws"]["roleArn"]}
+
+
+@pytest.mark.parametrize(("dry_run", "statements"), [(False, 3), (True, 2)])
+def test_the_notes_have_the_clusters_iam_policy(dry_run, statements):
+    result = helm("install", "any", "--dry-run=client", values={"autoscaler": AWS | {"dryRun": dry_run}})
+    assert result.returncode == 0, result.stderr
+    shipped = json.loads((DEPLOY / "aws/iam-policy.json").read_text().replace("CLUSTER", "prod"))["Statement"]
+    shown = json.loads(result.stdout.partition("needs this policy:")[2])["Statement"]
+    assert (shown, "SetDesiredCapacity" in str(shown)) == (shipped[:statements], not dry_run)
+
+
 @pytest.mark.parametrize("args", [[], ["--strategy=pack"]])
 def test_kube_scheduler_is_configured_as_the_extender_asks(args):
     asked = yaml.safe_load(CliRunner().invoke(main, ["extender", "--print-config", *args]).stdout)
@@ -127,6 +151,8 @@ def test_kube_scheduler_is_configured_as_the_extender_asks(args):
         ({"image": {"repository": ""}}, "image.repository is needed"),
         ({"autoscaler": {"enabled": True}}, "autoscaler.cloudProvider is needed"),
         ({"autoscaler": {"enabled": True, "cloudProvider": "externalgrpc"}}, "needs autoscaler.cloudSecret"),
+        ({"autoscaler": AWS | {"aws": {"clusterName": "prod"}}}, "needs autoscaler.aws.region"),
+        ({"autoscaler": AWS | {"aws": {"region": "us-east-1"}}}, "needs autoscaler.aws.clusterName"),
         ({"extender": {"enabled": True}}, "extender.kubeScheduler.image is needed"),
     ],
 )

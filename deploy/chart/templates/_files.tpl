@@ -12,6 +12,9 @@
   {{- if ne $object.kind "Namespace" }}
     {{- $_ := set $object.metadata "labels" (include "kubestow.labels" $ | fromYaml) }}
     {{- if $object.metadata.namespace }}{{ $_ := set $object.metadata "namespace" $namespace }}{{ end }}
+    {{- if and $.accountAnnotations (eq $object.kind "ServiceAccount") }}
+      {{- $_ := set $object.metadata "annotations" $.accountAnnotations }}
+    {{- end }}
     {{- if $object.subjects }}
       {{- $account := dict "kind" "ServiceAccount" "name" (printf "kubestow-%s" $.role) "namespace" $namespace }}
       {{- $_ := set $object "subjects" (list $account) }}
