@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import sys
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -293,6 +294,12 @@ def test_the_policy_allows_only_what_is_called(account):
     driver.register("n", group.machines[0].id)
     asyncio.run(driver.provider.group_of(driver.nodes["n"]))
     assert account.calls.keys() == {each.partition(":")[2] for one in POLICY["Statement"] for each in one["Action"]}
+
+
+def test_without_boto3_it_names_the_extra(shared, monkeypatch):
+    monkeypatch.setitem(sys.modules, "boto3", None)
+    with pytest.raises(InputError, match=r"install kubestow\[aws\]"):
+        Aws(ProviderSettings(discovery=(DISCOVERY,)), Clock())
 
 
 @pytest.mark.parametrize(

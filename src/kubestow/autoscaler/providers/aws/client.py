@@ -1,16 +1,13 @@
 """Calls to AWS. Each failure becomes the ProviderError that says whether anything may have changed."""
 
 import asyncio
+import logging
 import os
 import random
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
-import boto3
 import msgspec
-from botocore import exceptions
-from botocore.config import Config
-from botocore.parsers import ResponseParserError
 
 from kubestow.api.errors import InputError
 from kubestow.api.text import printable
@@ -21,7 +18,6 @@ T = TypeVar("T")
 
 _THROTTLED = ("Throttling", "ThrottlingException", "RequestLimitExceeded", "TooManyRequestsException")
 _CONTENDED = ("ScalingActivityInProgress", "ResourceContention")
-_NOT_SENT = (exceptions.EndpointConnectionError, exceptions.ConnectTimeoutError, exceptions.NoCredentialsError)
 _READ_ATTEMPTS = 3
 _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 1, 60
 
@@ -29,11 +25,20 @@ _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 1, 60
 class _Pause(NamedTuple):
     until: float
     seconds: float
+    reason: str
 
 
 class AwsClient:
     def __init__(self, clock: Clock) -> None:
         """The SDK finds the credentials. It does not read AWS_REGION, which Cluster Autoscaler's users set."""
+        try:
+            import boto3
+            from botocore import exceptions
+            from botocore.config import Config
+        except ImportError:
+            raise InputError("--cloud-provider=aws needs boto3: install kubestow[aws]") from None
+        # With --log-level=all it would log session tokens and user data.
+        logging.getLogger("botocore").setLevel(logging.WARNING)
         self._clock = clock
         self._pauses: dict[str, _Pause] = {}
         """By operation, as AWS throttles them apart."""
@@ -71,24 +76,35 @@ class AwsClient:
         await self._call(name, lambda: getattr(self._writer, operation)(**parameters))
 
     async def _call(self, operation: str, call: Callable[[], T]) -> T:
-        throttled = Busy(f"AWS throttles {operation}")
+        from botocore import exceptions
+        from botocore.parsers import ResponseParserError
+
         if (pause := self._pauses.get(operation)) and self._clock.monotonic() < pause.until:
-            raise throttled
+            raise Busy(pause.reason)
         try:
             answer = await asyncio.to_thread(call)
         except exceptions.ClientError as error:
             details, status = error.response.get("Error", {}), error.response["ResponseMetadata"]["HTTPStatusCode"]
             code = details.get("Code") or status
             if code in _THROTTLED or status == 429:
-                seconds = min(2 * pause.seconds, _LONGEST_PAUSE_SECONDS) if pause else _FIRST_PAUSE_SECONDS
-                self._pauses[operation] = _Pause(self._clock.monotonic() + seconds * random.uniform(0.5, 1), seconds)
-                raise throttled from None
+                raise self._pause(operation, f"AWS throttles {operation}") from None
             kind = Busy if code in _CONTENDED else NoAnswer if status >= 500 or status == 408 else ProviderError
             raise kind(printable(f"{operation}: {code}: {details.get('Message')}"[:500])) from None
-        except (exceptions.BotoCoreError, ResponseParserError, msgspec.ValidationError) as error:
-            kind = Busy if isinstance(error, _NOT_SENT) else NoAnswer
-            # A parser's error quotes the answer, which may hold user data.
-            why = "the answer cannot be parsed" if isinstance(error, ResponseParserError) else error
-            raise kind(f"{operation}: {why}") from None
+        except (
+            exceptions.EndpointConnectionError,
+            exceptions.ConnectTimeoutError,
+            exceptions.NoCredentialsError,
+        ) as error:  # nothing was sent
+            raise self._pause(operation, f"{operation}: {error}") from None
+        except (exceptions.BotoCoreError, msgspec.ValidationError) as error:
+            raise NoAnswer(f"{operation}: {error}") from None
+        except ResponseParserError:  # it quotes the answer, which may hold user data
+            raise NoAnswer(f"{operation}: the answer cannot be parsed") from None
         self._pauses.pop(operation, None)
         return answer
+
+    def _pause(self, operation: str, reason: str) -> Busy:
+        last = self._pauses.get(operation)
+        seconds = min(2 * last.seconds, _LONGEST_PAUSE_SECONDS) if last else _FIRST_PAUSE_SECONDS
+        self._pauses[operation] = _Pause(self._clock.monotonic() + seconds * random.uniform(0.5, 1), seconds, reason)
+        return Busy(reason)

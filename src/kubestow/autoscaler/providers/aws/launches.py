@@ -1,14 +1,15 @@
 """What a group launches, from its launch template, its managed node group and EC2's instance types."""
 
 import logging
+import math
+import random
 from collections.abc import Awaitable, Callable, Hashable
-from datetime import timedelta
 from functools import partial
 from typing import Any, NamedTuple, TypeVar, cast
 
 from kubestow.api.catalog import InstanceType
-from kubestow.autoscaler.clocks import Clock, Stopwatch
-from kubestow.autoscaler.provider import Busy, ProviderError
+from kubestow.autoscaler.clocks import Clock
+from kubestow.autoscaler.provider import Busy, NoAnswer, ProviderError
 from kubestow.autoscaler.providers.aws.client import AwsClient
 from kubestow.autoscaler.providers.aws.objects import (
     AutoScalingGroup,
@@ -23,7 +24,7 @@ from kubestow.manifests.catalog.aws import instance_type
 T = TypeVar("T")
 log = logging.getLogger(__name__)
 
-_READ_AGAIN = timedelta(minutes=2)
+_KEPT_SECONDS, _RETRY_SECONDS = 120, 5
 
 
 class Ec2Launch(NamedTuple):
@@ -39,7 +40,8 @@ class LaunchCache:
 
     def __init__(self, client: AwsClient, clock: Clock) -> None:
         self._client, self._clock = client, clock
-        self._answers: dict[Hashable, tuple[object, Stopwatch]] = {}
+        self._answers: dict[Hashable, tuple[object, float]] = {}
+        """Each with the time until which it holds."""
         self._types: dict[str, InstanceType] = {}
 
     async def managed(self, group: AutoScalingGroup) -> ManagedNodeGroup | None:
@@ -70,22 +72,21 @@ class LaunchCache:
         return await self._cached((choices, configuration), read)
 
     def forget_unused(self) -> None:
-        self._answers = {key: each for key, each in self._answers.items() if each[1].elapsed < 10 * _READ_AGAIN}
+        oldest = self._clock.monotonic() - 10 * _KEPT_SECONDS
+        self._answers = {key: each for key, each in self._answers.items() if each[1] > oldest}
 
     async def _cached(self, key: Hashable, read: Callable[[], Awaitable[T]]) -> T:
-        answer, watch = self._answers.get(key) or (None, None)
-        if not watch or watch.elapsed > _READ_AGAIN:
+        answer, until = self._answers.get(key, (ProviderError(), -math.inf))
+        if self._clock.monotonic() > until:
+            # So that the groups are not all read again in one pass.
+            seconds = _KEPT_SECONDS * random.uniform(0.5, 1)
             try:
                 answer = await read()
-            except Busy:
-                if not watch:
-                    raise
             except ProviderError as error:
                 log.warning("Cannot read what a group launches", extra={"error": str(error)})
-                answer = answer if watch else error
-                self._answers[key] = answer, Stopwatch(self._clock)
-            else:
-                self._answers[key] = answer, Stopwatch(self._clock)
+                answer = error if isinstance(answer, ProviderError) else answer
+                seconds = _RETRY_SECONDS if isinstance(error, Busy | NoAnswer) else seconds
+            self._answers[key] = answer, self._clock.monotonic() + seconds
         if isinstance(answer, ProviderError):
             raise ProviderError(str(answer))
         return cast("T", answer)
