@@ -3,7 +3,6 @@
 import asyncio
 import logging
 import os
-import random
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
@@ -13,6 +12,7 @@ from kubestow.api.errors import InputError
 from kubestow.api.text import printable
 from kubestow.autoscaler.clocks import Clock
 from kubestow.autoscaler.provider import Busy, NoAnswer, ProviderError
+from kubestow.kube.backoff import Backoff
 
 T = TypeVar("T")
 
@@ -24,7 +24,7 @@ _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 1, 60
 
 class _Pause(NamedTuple):
     until: float
-    seconds: float
+    backoff: Backoff
     reason: str
 
 
@@ -105,6 +105,6 @@ class AwsClient:
 
     def _pause(self, operation: str, reason: str) -> Busy:
         last = self._pauses.get(operation)
-        seconds = min(2 * last.seconds, _LONGEST_PAUSE_SECONDS) if last else _FIRST_PAUSE_SECONDS
-        self._pauses[operation] = _Pause(self._clock.monotonic() + seconds * random.uniform(0.5, 1), seconds, reason)
+        backoff = last.backoff if last else Backoff(_FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS)
+        self._pauses[operation] = _Pause(self._clock.monotonic() + backoff.delay(), backoff, reason)
         return Busy(reason)
