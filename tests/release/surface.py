@@ -77,7 +77,7 @@ def _meanings(command, option, flag):
         lines = [f"{flag} /"] if option.type is click.STRING or option.type.dir_okay else [f"{flag} a"]
     else:
         lines = [f"{flag} {value}" for value in getattr(option.type, "choices", VALUES)]
-    for line in lines:
+    for line in lines if option.expose_value else ():  # -f becomes a PATH before it is parsed
         with contextlib.suppress(click.UsageError):
             yield line, plain(parsed(command, *line.split())[option.name])
 
