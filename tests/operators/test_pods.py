@@ -16,6 +16,7 @@ from kubestow.manifests import from_objects, load
 from kubestow.manifests.operator_kinds import AUTOSCALER_KINDS, RUNTIME_KINDS, WORKLOAD_KINDS
 from tests.faults.gate_support import run
 from tests.gangs.builders import KUEUE, RACK, REQUIRED, marked
+from tests.lab.waiting import size
 from tests.manifests.builders import names, owned_by, workload
 from tests.operators.builders import (
     custom,
@@ -320,7 +321,7 @@ def places(value):
         yield from places(inner)
 
 
-@settings(max_examples=400, derandomize=True, deadline=None)
+@settings(max_examples=size(150, 5000), derandomize=True, deadline=None)
 @given(st.sampled_from([*NEW.values(), *RUNNING.values(), *GANGS.values()]), st.data())
 def test_no_wrong_value_gives_a_traceback(case, data):
     objects = json.loads(json.dumps(case[0]))
