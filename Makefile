@@ -9,7 +9,7 @@ IMAGE ?= localhost/kubestow:$(shell sed -n 's/^version = "\(.*\)"/\1/p' pyprojec
 BASE ?= $(shell [ "$$(id -u)" = 0 ] && command -v apt-get >/dev/null || echo python:3.11-slim)
 BUILDER ?= $(shell command -v buildah || echo docker)
 
-.PHONY: demo test lint bench bench-catalog bench-gangs bench-growth bench-stress bench-scaling bench-agent bench-autoscaler bench-packing compare soak image lab lab-down schemas lock
+.PHONY: demo test lint bench bench-catalog bench-gangs bench-growth bench-questions bench-stress bench-scaling bench-agent bench-autoscaler bench-packing compare soak image lab lab-down schemas lock
 
 demo: $(READY)
 	$(BIN)/kubestow plan examples/gpu-cluster
@@ -36,6 +36,9 @@ bench-gangs: $(READY)
 
 bench-growth: $(READY)
 	$(BIN)/python -m benchmarks.growth
+
+bench-questions: $(READY)
+	$(BIN)/python -m benchmarks.questions
 
 bench-stress: $(READY)
 	$(COMPILE)

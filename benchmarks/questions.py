@@ -32,7 +32,7 @@ QUESTIONS = {
 
 
 def objects(nodes, pods, r):
-    """The nodes of `mixed`, in racks of 60, and Deployments with the rules of `mixed` and a budget each.
+    """The nodes of `mixed`, in racks of 60, and ReplicaSets with the rules of `mixed` and a budget each.
 
     One in 25 has pinned CPUs and a GPU, on nodes that publish two NUMA nodes.
     """
@@ -51,6 +51,10 @@ def objects(nodes, pods, r):
         milli, mib = (8000, 32768) if gpus else (r.choice([100, 250, 500, 1500]), r.choice([256, 1024, 2048]))
         rules = {} if gpus else workload.rules(app, r)
         yield _budget(app)
+        template = workload.pod(0, app, milli, mib, gpus, **rules)
+        template = {"metadata": {"labels": {"app": app}}, "spec": template["spec"]}
+        spec = {"replicas": REPLICAS, "selector": {"matchLabels": {"app": app}}, "template": template}
+        yield make("apps/v1", "ReplicaSet", app, {"namespace": "default"}, spec=spec)
         places = [slots.pop() for _ in range(REPLICAS)] if gpus else _places(nodes, milli, rules, used, r)
         for replica, (i, zone) in enumerate(places):
             pod = workload.pod(f"{number}-{replica}", app, milli, mib, gpus, nodeName=f"node-{i}", **rules)

@@ -16,6 +16,7 @@ from tests.lab import KUBESTOW, ApiError, ControlPlane, Hardware, Kubelet, objec
 from tests.manifests.builders import make, workload
 from tests.objects import ZONE, apart
 from tests.questions.test_outage import mounting, zonal_volume
+from tests.scheduler.support import install_roles, install_topologies, start_scheduler
 
 pytestmark = pytest.mark.lab
 
@@ -80,6 +81,20 @@ class Site:
 
     def ask(self, *arguments):
         return json.loads(self.plane.run(*KUBESTOW, "drain", *arguments, "-o", "json", check=False).stdout)
+
+
+def test_the_scheduler_exports_usage(plane):
+    """It comes first, since the pods of the other tests would fit beside its own."""
+    install_topologies(plane)
+    install_roles(plane)
+    site = Site(plane, "usage", {"a": ({GPU: "8"}, {"karpenter.sh/nodepool": "gpu"})})
+    site.run("hog", 1, {"cpu": 7, GPU: 2})
+    site.settle({})
+    scheduler = start_scheduler(plane)
+    series = f'kubestow_usage_stranded{{group="gpu",resource="{GPU}"}}'
+    scheduler.wait_for(lambda: series in scheduler.http.metrics(), "the usage")
+    assert scheduler.http.metrics()[series] == 6
+    scheduler.stop()
 
 
 @pytest.mark.parametrize("lost", size("a", "ab"))

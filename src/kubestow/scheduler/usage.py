@@ -25,6 +25,7 @@ async def export(snapshot: Snapshot, lock: CacheLock) -> NoReturn:
 async def measure(snapshot: Snapshot, lock: CacheLock) -> list[NodeUsage]:
     shapes = await _of_each_node(snapshot, lock, lambda row: list(request_shapes(snapshot.at(row).pods)))
     stranding = await asyncio.to_thread(Stranding, (shape for own in shapes for shape in own))
+    await asyncio.to_thread(stranding.prepare)
     return await _of_each_node(snapshot, lock, lambda row: node_usage(snapshot, row, stranding))
 
 

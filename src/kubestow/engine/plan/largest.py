@@ -1,9 +1,9 @@
 """The largest pod and the largest gang that could start now. Only hardware counts, not taints."""
 
 from bisect import bisect_left
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import chain, islice
 
 import numpy as np
 
@@ -21,6 +21,7 @@ from kubestow.engine.scheduling.gangs.levels import Levels
 from kubestow.engine.snapshot import PodInfo, Snapshot
 
 _MIB = 1 << 20
+_MOST_TRIES = 4096
 _LEAST = {CPU: 1, MEMORY: _MIB}
 
 
@@ -102,10 +103,8 @@ def _most(name: str, free: int, beside: Amounts, numa_state: NumaState | None) -
     if name == MEMORY:
         sizes = range(_MIB, free + 1, _MIB)
         return sizes[-1] if admitted(sizes[-1]) else _MIB * bisect_left(sizes, True, key=lambda n: not admitted(n))
-    counts: Sequence[int] = (
-        (*range(free // 1000 * 1000, 0, -1000), min(free, 999)) if name == CPU else range(free, 0, -1)
-    )
-    return next(filter(admitted, counts), 0)
+    counts = chain(range(free // 1000 * 1000, 0, -1000), [min(free, 999)]) if name == CPU else range(free, 0, -1)
+    return next(filter(admitted, islice(counts, _MOST_TRIES)), 0)
 
 
 @lru_cache(maxsize=1 << 10)

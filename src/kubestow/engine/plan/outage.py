@@ -19,6 +19,7 @@ from kubestow.api.selectors import Requirement, Requirements, satisfies
 from kubestow.api.text import counted
 from kubestow.engine.plan.node_selection import select_nodes
 from kubestow.engine.plan.plan import Plan, all_warnings, plan_replacements
+from kubestow.engine.scaling.down.drain_simulation import by_controller
 from kubestow.engine.scaling.groups.node_groups import NodeGroupInfo, NodeGroups
 from kubestow.engine.scaling.request import ScaleRequest
 from kubestow.engine.scaling.up.template_mismatch import with_template_filters
@@ -127,7 +128,7 @@ class _Outages:
             for pod in lost:
                 snapshot.tracker(DisruptionBudgets).count_loss(pod)
                 _delete_ephemeral_claims(pod, snapshot)
-            pods = [pod.pod for pod in lost if needs_rescheduling(pod.pod)]
+            pods = by_controller(pod.pod for pod in lost if needs_rescheduling(pod.pod))
             groups, request = _without(self._node_groups, gone, domain)
             plan = plan_replacements(map(replacement_pod, filter(is_replaced, pods)), groups, self._handle, request)
             pods += [pod for each in plan.placements for pod in each.victims if needs_rescheduling(pod)]

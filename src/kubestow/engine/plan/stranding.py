@@ -33,6 +33,11 @@ class Stranding:
         self._smallest_by_gpu: dict[str, list[RequestShape]] = {}
         self._smallest_with: dict[str, list[RequestShape]] = {}
 
+    def prepare(self) -> None:
+        """Do now the work that grows with the number of shapes, and would otherwise fall on the first node."""
+        for name in {name for needs, _ in self._all for name in needs}:
+            (self._smallest if name in (CPU, MEMORY) else self.shapes)(name)
+
     def stranded(self, gpu: str, free: Amounts, numa_state: NumaState | None) -> Stranded:
         """Each shape in turn fills the node first, and the others fill what it leaves. The best filling counts."""
         shapes = self.shapes(gpu)

@@ -75,8 +75,13 @@ def start_drain(names: Collection[str], rules: DrainRules, snapshot: Snapshot) -
     return replacements, origins
 
 
+def by_controller(pods: Iterable[Pod]) -> list[Pod]:
+    """Controllers act in no fixed order, and like pods in a row are placed fastest."""
+    return sorted(pods, key=lambda pod: (pod.namespace, owner.name if (owner := pod.metadata.controller) else ""))
+
+
 def simulate_removal(
-    names: Collection[str], rules: DrainRules, handle: Handle, *, diagnose: bool = False
+    names: Collection[str], rules: DrainRules, handle: Handle, *, diagnose: bool = False, grouped: bool = False
 ) -> list[Move]:
     """Drain the nodes, place their pods on the others in queue order, and remove the nodes.
 
@@ -84,6 +89,7 @@ def simulate_removal(
     """
     snapshot = handle.snapshot
     replacements, origins = start_drain(names, rules, snapshot)
+    replacements = by_controller(replacements) if grouped else replacements
     placements = _place([pod for pod in replacements if not rules.is_expendable(pod)], rules, handle, diagnose)
     for name in names:
         snapshot.remove_node(name)

@@ -213,7 +213,7 @@ class _Drains:
                 constrained = any(without_pod_affinity(pod.pod) != pod.pod for pod in late)
                 if constrained and (hold := stalled_drain([name], late, self._rules, self._handle)):
                     stuck[name] = [hold]
-            moves = simulate_removal(dict.fromkeys(names), self._rules, self._handle)
+            moves = simulate_removal(dict.fromkeys(names), self._rules, self._handle, grouped=True)
             for move in moves:
                 if hold := move.unremovable_reason(self._options):
                     stuck.setdefault(move.origin, []).append(hold)
