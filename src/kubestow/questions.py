@@ -9,6 +9,7 @@ from kubestow.planner import Answer, Planner
 
 if TYPE_CHECKING:
     from kubestow.engine.plan.cluster_usage import ClusterUsage
+    from kubestow.engine.plan.occupancy import NodeOccupancy
     from kubestow.engine.plan.outage import Outage
     from kubestow.engine.plan.rescheduling import Readmission
     from kubestow.engine.scaling.down.waves import WavePlan
@@ -26,6 +27,13 @@ class Questions(Planner):
         with self._simulating() as handle:
             found = cluster_usage(self._node_groups, handle.snapshot)
             return Answer(found, all_warnings(handle))
+
+    def occupancy(self) -> "list[NodeOccupancy]":
+        """How full is each node today?"""
+        from kubestow.engine.plan.occupancy import occupancy
+
+        with self._simulating() as handle:
+            return occupancy(handle.snapshot, ())
 
     def outage(self, *nodes: str, selector: str | None = None) -> "Answer[list[Outage]]":
         """What if these nodes are lost? For a selector that is only a key: if those of each value are, worst first."""

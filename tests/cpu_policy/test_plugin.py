@@ -142,7 +142,7 @@ def test_a_copied_result_is_replaced(manager, want):
 
 def test_preemption_clears_one_zone():
     low = [pod(f"low{i}", n, result=result(**{f"node{i}": n}), on="a", priority=i) for i, n in enumerate((2, 3))]
-    [placed] = planner(machine("a", 4, 4), low, pod("p", 4, priority=9), handle=handle()).plan().placements
+    placed, _replacement = planner(machine("a", 4, 4), low, pod("p", 4, priority=9), handle=handle()).plan().placements
     assert ([each.name for each in placed.victims], placed.cpu_zones) == (["low0"], {"node0": 4})
 
 

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
 from kubestow.cli import main
-from kubestow.report.markdown import MarkdownPage, comment
+from kubestow.report.markdown import MarkdownPage
 from tests.cli.parsing import parsed
 from tests.cli.test_snippets import blocks
 
@@ -29,7 +29,7 @@ def rendered(text):
     page.heading(text)
     page.table(["A", "B"], [[text, "last"]])
     page.line(text)
-    return PARSER.parse(comment("plan", False, [text], page, [text]))
+    return PARSER.parse(page.document("plan", False, [text], [text]))
 
 
 def bare(text):
@@ -51,7 +51,7 @@ def test_users_text_stays_text(text):
 def test_a_long_result_is_cut_to_what_github_takes():
     page = MarkdownPage()
     page.table(["POD"], [[f"pod-{n}"] for n in range(20_000)])
-    text = comment("plan", True, [], page, ["careful"] * 20_000)
+    text = page.document("plan", True, [], ["careful"] * 20_000)
     assert len(text) < 65_536
     assert text.count("The rest is cut") == 2
 

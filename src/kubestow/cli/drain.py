@@ -1,12 +1,16 @@
 """`kubestow drain`."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from kubestow.cli.flags import boolean_flag
-from kubestow.cli.planner_options import PlannerFlags, planner_options
+from kubestow.cli.planner_options import PlannerFlags, planner_options_with
 from kubestow.cli.scaling_options import eviction_options, limit_options, scale_up_options
+
+if TYPE_CHECKING:
+    from kubestow.engine.scaling.down.drain_simulation import Move
+    from kubestow.planner import Planner
 
 
 @click.command()
@@ -14,7 +18,7 @@ from kubestow.cli.scaling_options import eviction_options, limit_options, scale_
 @click.option("-l", "--selector", metavar="SELECTOR", help="Nodes by label, as in kubectl.")
 @boolean_flag("--outage", help="Lose the nodes at once. With -l KEY, try each of that label's values in turn.")
 @boolean_flag("--waves", help="Drain the nodes, by default all, in turns. They come back empty.")
-@planner_options
+@planner_options_with("html")
 @eviction_options
 @scale_up_options
 @limit_options
@@ -46,8 +50,9 @@ def _drain(flags: PlannerFlags, names: list[str], selector: str | None) -> None:
         lambda page: show_scale_down(page, answer.result, wide=flags.wide),
         answer.warnings,
     )
-    certainties = (move.placement.certainty for each in answer.result for move in each.moves)
-    flags.exit(not any(each.holds for each in answer.result), certainties)
+    moves = [move for each in answer.result for move in each.moves]
+    _draw(flags, planner, {each.node: "must stay" if each.holds else "drained" for each in answer.result}, moves)
+    flags.exit(not any(each.holds for each in answer.result), (each.placement.certainty for each in moves))
 
 
 def _outage(flags: PlannerFlags, names: list[str], selector: str | None) -> None:
@@ -61,6 +66,8 @@ def _outage(flags: PlannerFlags, names: list[str], selector: str | None) -> None
         lambda page: show_outages(page, answer.result, flags.cluster, wide=flags.wide),
         answer.warnings,
     )
+    for worst in answer.result[:1]:
+        _draw(flags, planner, dict.fromkeys(worst.nodes, "lost"), worst.moves)
     certainties = (each.certainty for outage in answer.result for each in outage.plan.placements)
     flags.exit(not any(each.short for each in answer.result), certainties)
 
@@ -76,4 +83,15 @@ def _waves(flags: PlannerFlags, names: list[str], selector: str | None) -> None:
         lambda page: show_waves(page, answer.result, wide=flags.wide),
         answer.warnings,
     )
-    flags.exit(not answer.result.blocked, (move.placement.certainty for w in answer.result.waves for move in w.moves))
+    waves = answer.result.waves
+    moves = [move for each in waves for move in each.moves]
+    _draw(flags, planner, {name: f"wave {n}" for n, each in enumerate(waves, 1) for name in each.nodes}, moves)
+    flags.exit(not answer.result.blocked, (each.placement.certainty for each in moves))
+
+
+def _draw(flags: PlannerFlags, planner: "Planner", states: dict[str, str], moves: "list[Move]") -> None:
+    if flags.web_page:
+        from kubestow.questions import Questions
+        from kubestow.report.web.today import draw_today
+
+        draw_today(flags.web_page, Questions(planner).occupancy(), states, moves)

@@ -6,7 +6,6 @@ import click
 
 from kubestow.cli import gate
 from kubestow.cli.flags import boolean_flag
-from kubestow.cli.output import show
 from kubestow.cli.planner_options import PlannerFlags, planner_options_with
 from kubestow.cli.progress import progress_bar
 from kubestow.cli.scaling_options import eviction_options, limit_options, scale_down_options, scale_up_options
@@ -70,11 +69,11 @@ def plan(
             progress=progress,
         )
     planner.cluster.ignored += result.ignored
-    if flags.output == "html":
-        from kubestow.report.html import plan_page
+    if flags.web_page:
+        from kubestow.report.web.plan import draw_plan
 
-        show(plan_page(result, planner.cluster), result.warnings)
-    elif reschedule:
+        draw_plan(flags.web_page, result, planner.cluster)
+    if reschedule:
         from kubestow.engine.plan.rescheduling import difference
         from kubestow.report.rescheduling import show_rescheduling, with_difference
 

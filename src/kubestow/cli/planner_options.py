@@ -8,6 +8,7 @@ import sys
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, fields
 from datetime import UTC, datetime
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -26,7 +27,8 @@ from kubestow.cli.version_option import version_option
 if TYPE_CHECKING:
     from kubestow.api.cluster import Cluster
     from kubestow.planner import Planner
-    from kubestow.report.table import TextPage
+    from kubestow.report.table import DocumentPage, TextPage
+    from kubestow.report.web.page import WebPage
 
 
 def _time(context: click.Context, parameter: click.Parameter, text: str | None) -> datetime | None:
@@ -112,8 +114,8 @@ class PlannerFlags:
     fail_on: tuple[str, ...] = ()
     cluster: "Cluster" = field(init=False)
     """Once `planner` has read it."""
-    _comment: "tuple[TextPage, list[str]] | None" = None
-    """A Markdown result and its warnings, kept for `exit` because the verdict goes first."""
+    _document: "tuple[DocumentPage, list[str]] | None" = None
+    """A result and its warnings, kept for `exit` because the verdict goes first."""
 
     @classmethod
     def of(cls, values: dict[str, Any]) -> "PlannerFlags":
@@ -123,7 +125,7 @@ class PlannerFlags:
 
     @property
     def wide(self) -> bool:
-        return self.output == "wide"
+        return self.output in ("wide", "html")
 
     def pod_key(self, name: str) -> str:
         return name if "/" in name else f"{self.namespace}/{name}"
@@ -174,6 +176,7 @@ class PlannerFlags:
     ) -> None:
         from kubestow.report.encoding import encoded
         from kubestow.report.not_judged import ignored_document, show_not_judged
+        from kubestow.report.table import DocumentPage
 
         version = str(self.kubernetes_version or DEFAULT_VERSION)
         if self.output in ("json", "yaml"):
@@ -185,15 +188,24 @@ class PlannerFlags:
                 warnings,
             )
         else:
-            page = self._page()
+            page = self.web_page or self._page()
             page.line(version_text(self.kubernetes_version))
             page.gap()
             show(page)
             show_not_judged(page, self.cluster)
-            if self.output == "markdown":
-                self._comment = page, warnings
+            if isinstance(page, DocumentPage):
+                self._document = page, warnings
             else:
                 output.show(f"{page}\n", warnings)
+
+    @cached_property
+    def web_page(self) -> "WebPage | None":
+        """Under `-o html`, for the command to draw on."""
+        if self.output != "html":
+            return None
+        from kubestow.report.web.page import WebPage
+
+        return WebPage()
 
     def _page(self) -> "TextPage":
         if self.output == "markdown":
@@ -218,11 +230,9 @@ class PlannerFlags:
         failures = [failure] if failure else []
         failures += [f"{flags[condition]}: {text}" for condition, text in found if condition in flags]
         succeeded = succeeded and not failures
-        if self._comment:
-            from kubestow.report.markdown import comment
-
-            command = click.get_current_context().command.name or ""
-            output.show(comment(command, succeeded, failures, *self._comment), self._comment[1])
+        if self._document:
+            (page, warnings), command = self._document, click.get_current_context().command.name or ""
+            output.show(page.document(command, succeeded, failures, warnings), warnings)
         for each in failures:
             click.echo(printable(each), err=True)
         gc.freeze()  # or the garbage collector would traverse the whole cluster at exit

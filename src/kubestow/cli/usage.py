@@ -4,11 +4,11 @@ from typing import Any
 
 import click
 
-from kubestow.cli.planner_options import PlannerFlags, planner_options
+from kubestow.cli.planner_options import PlannerFlags, planner_options_with
 
 
 @click.command()
-@planner_options
+@planner_options_with("html")
 def usage(**values: Any) -> None:
     """Show what is requested, free and stranded, and what that costs.
 
@@ -31,4 +31,8 @@ def usage(**values: Any) -> None:
         lambda page: show_usage(page, answer.result, source, wide=flags.wide),
         answer.warnings,
     )
+    if flags.web_page:
+        from kubestow.report.web.today import draw_today
+
+        draw_today(flags.web_page, Questions(planner).occupancy())
     flags.exit(True, [answer.result.certainty, *(each.certainty for each in answer.result.largest_pods)])

@@ -26,15 +26,16 @@ def by_workload(placements: list[Placement], cluster: Cluster) -> Workloads:
         pod = each.pod
         top = cluster.workload_of(pod) if pod.metadata.controller else each.gang or equivalence_key(pod, ANNOTATIONS)
         groups[top].append(each)
-    named = {}
-    for top, members in groups.items():
-        kind, key = top if isinstance(top, tuple) else cluster.workload_of(members[0].pod)
-        named[f"{kind} {key}" + (f" and {len(members) - 1:,} alike" if kind == "Pod" and members[1:] else "")] = members
-    return named
+    return {_name(top, members, cluster): members for top, members in groups.items()}
 
 
-def failures(workloads: Workloads) -> Workloads:
-    return {name: failed for name, pods in workloads.items() if (failed := [each for each in pods if each.failure])}
+def _name(top: tuple[str, str] | bytes, members: list[Placement], cluster: Cluster) -> str:
+    kind, key = top if isinstance(top, tuple) else cluster.workload_of(members[0].pod)
+    return f"{kind} {key}" + (f" and {len(members) - 1:,} alike" if kind == "Pod" and members[1:] else "")
+
+
+def failures(placements: list[Placement], cluster: Cluster) -> Workloads:
+    return by_workload([each for each in placements if each.failure], cluster)
 
 
 def other_reasons(failed: list[Placement]) -> list[str]:
@@ -43,8 +44,9 @@ def other_reasons(failed: list[Placement]) -> list[str]:
     return [f"For {count:,} of them: {message}" for message, count in others.most_common(_MOST_REASONS)]
 
 
-def scale_up_cause(pods: list[Placement]) -> FitError | None:
-    return next(filter(None, (each.cause for each in pods)), None)
+def scale_up_causes(placements: list[Placement], cluster: Cluster) -> dict[str, FitError]:
+    workloads = by_workload([each for each in placements if each.cause], cluster)
+    return {name: cause for name, pods in workloads.items() if (cause := pods[0].cause)}
 
 
 def group_text(group: str, reasons: list[str]) -> str:

@@ -7,7 +7,7 @@ import re
 from collections.abc import Sequence
 
 from kubestow.api.text import counted, printable
-from kubestow.report.table import Cell, TextPage
+from kubestow.report.table import Cell, DocumentPage
 
 _MOST_CHARACTERS = 25_000
 """For the result, and again for the notes around it. GitHub rejects a comment of over 65,536."""
@@ -31,7 +31,7 @@ def _code(text: str) -> str:
     return f"{fence} {text} {fence}" if "`" in text else f"`{text}`"
 
 
-class MarkdownPage(TextPage):
+class MarkdownPage(DocumentPage):
     def heading(self, text: str, colour: str | None = None) -> None:
         self.gap()
         self._lines += [f"#### {inline(text)}", ""]
@@ -47,14 +47,13 @@ class MarkdownPage(TextPage):
             self._lines += [f"| {' | '.join(row)} |" for row in (titles, ["---"] * len(shown), *cells)]
             self.gap()
 
-
-def comment(command: str, succeeded: bool, failures: Sequence[str], page: TextPage, warnings: Sequence[str]) -> str:
-    """The verdict comes first, and outlasts any cut."""
-    parts = [f"### kubestow {command}: {'passed' if succeeded else 'failed'}", _list(failures)]
-    parts.append(_cut(str(page).strip(), _MOST_CHARACTERS))
-    if warnings:
-        parts += [f"<details><summary>{counted(len(warnings), 'warning')}</summary>", _list(warnings), "</details>"]
-    return "\n\n".join(filter(None, parts)) + "\n"
+    def document(self, command: str, succeeded: bool, failures: Sequence[str], warnings: Sequence[str]) -> str:
+        parts = [f"### kubestow {command}: {'passed' if succeeded else 'failed'}", _list(failures)]
+        parts.append(_cut(str(self).strip(), _MOST_CHARACTERS))
+        if warnings:
+            summary = counted(len(warnings), "warning")
+            parts += [f"<details><summary>{summary}</summary>", _list(warnings), "</details>"]
+        return "\n\n".join(filter(None, parts)) + "\n"
 
 
 def _list(texts: Sequence[str]) -> str:

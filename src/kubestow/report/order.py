@@ -1,4 +1,4 @@
-"""The nodes to add and the cluster's cost, as a document, as a table and as lines of text."""
+"""The nodes to add and the cluster's cost, as a document and as text."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -47,12 +47,6 @@ def show_order(page: TextPage, options: list[ScaleUpOption]) -> None:
         for group, each in lines
     ]
     page.table(["GROUP", "NODES", "TYPE", "ZONE", "CAPACITY", "COST/HOUR", "COST/MONTH"], rows, indent=2)
-
-
-def line_text(line: OrderLine) -> str:
-    what = " ".join(filter(None, [line.instance_type, line.capacity_type, line.zone and f"in {line.zone}"]))
-    cost = UNPRICED if line.hourly_cost is None else _cost_text(line.hourly_cost)
-    return f"{line.count:,} {'x ' * bool(line.instance_type)}{what or 'in all'}: {cost}"
 
 
 def cost_lines(cost: ClusterCost | None) -> list[str]:

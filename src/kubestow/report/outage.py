@@ -57,7 +57,7 @@ def show_outages(page: TextPage, outages: list[Outage], cluster: Cluster, *, wid
         header = ["DOMAIN", "NODES", "DISPLACED", "PENDING", "NEW NODES", "COST/HOUR", "GANGS HIT", "FALLS SHORT"]
         _show_table(page, "Each domain in turn, the worst first", header, list(map(_row, outages)), "domain", wide)
     lost = some(worst.nodes) if worst.domain is None else f"{worst.domain} ({counted(len(worst.nodes), 'node')})"
-    page.heading(f"Losing {lost} displaces {counted(len(worst.origins), 'pod')}")
+    page.conclusion(f"Losing {lost} displaces {counted(len(worst.origins), 'pod')}")
     if worst.origins:
         show_plan(page, worst.plan, dataclasses.replace(cluster, applied=None), wide=wide)
     rows: list[list[Cell]] = [

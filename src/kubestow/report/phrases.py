@@ -5,6 +5,7 @@ from collections.abc import Iterable
 
 from kubestow.api.text import counted, some
 from kubestow.engine.numa import Certainty
+from kubestow.engine.scaling.down.drain_simulation import Move
 from kubestow.engine.scheduling.diagnosis import Obstacle
 from kubestow.engine.scheduling.placer import Placement
 from kubestow.report.table import Coloured, TextPage
@@ -29,6 +30,12 @@ def numa_text(numa: dict[str, list[int]]) -> str:
 
 def devices_text(placement: Placement) -> str:
     return "+".join(device.device for devices in placement.devices.values() for device in devices)
+
+
+def destination(move: Move) -> str:
+    if move.placement.node == move.origin:
+        return "the same node, anew"
+    return move.placement.node or "nowhere"
 
 
 def tally(texts: Iterable[str], shown: int = 3) -> str:

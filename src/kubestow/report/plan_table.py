@@ -5,7 +5,6 @@ from kubestow.api.text import counted, some
 from kubestow.engine.plan.plan import Plan
 from kubestow.engine.scheduling.placer import Placement
 from kubestow.report import digest, phrases
-from kubestow.report.digest import Workloads
 from kubestow.report.order import cost_lines, show_order
 from kubestow.report.scale_down import show_moves, show_scale_down
 from kubestow.report.table import Cell, Coloured, TextPage
@@ -14,10 +13,10 @@ _MOST_GROUPS = 8
 
 
 def show_plan(page: TextPage, plan: Plan, cluster: Cluster, *, wide: bool) -> None:
-    workloads = digest.by_workload(plan.placements, cluster)
-    shown = {each.pod.key: [each] for each in plan.placements} if wide else workloads
+    pods, by_pod = plan.placements, wide and not page.interactive
+    shown = {each.pod.key: [each] for each in pods} if by_pod else digest.by_workload(pods, cluster)
     rows = [_row(name, placements, plan) for name, placements in list(shown.items())[: phrases.most_rows(wide)]]
-    page.table(["POD" if wide else "WORKLOAD", "PLACED", "NODES", "NUMA", "DEVICES", "CERTAINTY"], rows)
+    page.table(["POD" if by_pod else "WORKLOAD", "PLACED", "NODES", "NUMA", "DEVICES", "CERTAINTY"], rows)
     phrases.note_cut(page, len(shown), "workload", wide)
     _show_queues(page, plan, wide)
     _show_gangs(page, plan, wide)
@@ -29,14 +28,14 @@ def show_plan(page: TextPage, plan: Plan, cluster: Cluster, *, wide: bool) -> No
     if plan.cost and plan.cost.awaited:
         page.heading("Nodes that are asked for already")
         show_order(page, plan.cost.awaited)
-    _show_scale_up(page, plan, workloads)
-    _show_failures(page, plan, workloads, wide)
+    _show_scale_up(page, plan, cluster)
+    _show_failures(page, plan, cluster, wide)
     if plan.scale_down_candidates is not None:
         replaced = {name for each in plan.replacements or () for name in each.remove}
         show_scale_down(page, [each for each in plan.scale_down_candidates if each.node not in replaced], wide=wide)
     _show_replacements(page, plan, wide)
     _show_cost(page, plan)
-    page.heading(digest.summary(plan), "red" if any(each.failure for each in plan.placements) else "green")
+    page.conclusion(digest.summary(plan), "red" if any(each.failure for each in plan.placements) else "green")
     if cluster.applied is not None:
         page.line(digest.verdict_on_files(plan, cluster))
 
@@ -108,10 +107,10 @@ def _show_preemptions(page: TextPage, plan: Plan, wide: bool) -> None:
             page.line(str(budget), indent=2, colour="red")
 
 
-def _show_scale_up(page: TextPage, plan: Plan, workloads: Workloads) -> None:
+def _show_scale_up(page: TextPage, plan: Plan, cluster: Cluster) -> None:
     if not plan.scale_up:
         return
-    causes = {name: cause for name, pods in workloads.items() if (cause := digest.scale_up_cause(pods))}
+    causes = digest.scale_up_causes(plan.placements, cluster)
     for name, cause in list(causes.items())[:_MOST_GROUPS]:
         if cause.obstacles:
             page.heading(f"{name} needs new nodes", "yellow")
@@ -159,13 +158,15 @@ def _show_cost(page: TextPage, plan: Plan) -> None:
             page.line(line, indent=2)
 
 
-def _show_failures(page: TextPage, plan: Plan, workloads: Workloads, wide: bool) -> None:
-    failing = digest.failures(workloads)
+def _show_failures(page: TextPage, plan: Plan, cluster: Cluster, wide: bool) -> None:
+    failing = digest.failures(plan.placements, cluster)
     for name, failed in list(failing.items())[: phrases.most_rows(wide)]:
         failure = failed[0].failure
         assert failure
         page.heading(f"{name}: no place for {counted(len(failed), 'pod')}", "red")
         page.line(failure.message, indent=2)
+        if failure.diagnosed_later:
+            page.line("Once the plan's other pods are placed:", indent=2)
         phrases.list_obstacles(page, failure.obstacles)
         phrases.list_advice(page, failure.advice)
         reasons = plan.group_reasons.get(failed[0].pod.key, {})

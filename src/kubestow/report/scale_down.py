@@ -37,7 +37,7 @@ def show_moves(page: TextPage, moves: list[Move], wide: bool) -> None:
         [
             each.placement.pod.key,
             each.origin,
-            each.placement.node or Coloured("nowhere", "red"),
+            Coloured(phrases.destination(each), None if each.placement.node else "red"),
             phrases.numa_text(each.placement.numa),
             phrases.devices_text(each.placement),
             phrases.certainty_cell([each.placement.certainty]),

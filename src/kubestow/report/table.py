@@ -1,6 +1,7 @@
 """Plain text in aligned columns, as kubectl prints it. All text passes through `printable`."""
 
 import textwrap
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -18,6 +19,9 @@ Cell = str | Coloured
 
 
 class TextPage:
+    interactive = False
+    """Single pods can be searched for, so even the wide form goes by workload."""
+
     def __init__(self, width: int = 120) -> None:
         self._width = width
         self._lines: list[str] = []
@@ -28,6 +32,10 @@ class TextPage:
     def heading(self, text: str, colour: str | None = None) -> None:
         self.gap()
         self._lines.append(click.style(printable(text), fg=colour, bold=True))
+
+    def conclusion(self, text: str, colour: str | None = None) -> None:
+        """The answer in one sentence."""
+        self.heading(text, colour)
 
     def gap(self) -> None:
         if self._lines and self._lines[-1]:
@@ -42,7 +50,7 @@ class TextPage:
 
     def table(self, header: Sequence[str], rows: Sequence[Sequence[Cell]], *, indent: int = 0) -> None:
         """A column that is empty throughout is left out."""
-        cells = [[_coloured(cell) for cell in row] for row in rows]
+        cells = [[coloured(cell) for cell in row] for row in rows]
         shown = [index for index in range(len(header)) if any(row[index].text for row in cells)]
         widths = {index: max(len(header[index]), *(len(row[index].text) for row in cells)) for index in shown}
         for row in [[Coloured(title) for title in header], *cells] if shown else ():
@@ -50,7 +58,15 @@ class TextPage:
             self._lines.append((" " * indent + "   ".join(padded)).rstrip())
 
 
-def _coloured(cell: Cell) -> Coloured:
+class DocumentPage(TextPage, ABC):
+    """A page that begins with the verdict, and so is written last."""
+
+    @abstractmethod
+    def document(self, command: str, succeeded: bool, failures: Sequence[str], warnings: Sequence[str]) -> str | bytes:
+        """`failures` say which flags fail the command."""
+
+
+def coloured(cell: Cell) -> Coloured:
     text, colour = Coloured(cell) if isinstance(cell, str) else cell
     return Coloured(printable(text), colour)
 

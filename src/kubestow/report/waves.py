@@ -51,7 +51,7 @@ def show_waves(page: TextPage, plan: WavePlan, *, wide: bool) -> None:
         phrases.note_cut(page, len(rows), "reason", wide)
     drained = sum(len(wave.nodes) for wave in plan.waves)
     total = drained + len(plan.blocked)
-    page.heading(
+    page.conclusion(
         f"{drained:,} of {counted(total, 'node')} drained, in {counted(len(plan.waves), 'wave')}.",
         "red" if plan.blocked else "green",
     )

@@ -5,14 +5,18 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from kubestow.api.gang import Gang, GangName
 from kubestow.api.gpus import is_gpu, is_gpu_driver
+from kubestow.api.node import HOSTNAME
+from kubestow.api.pod import Pod
 from kubestow.api.pod_traits import needs_rescheduling
 from kubestow.api.resources import CPU, MEMORY, PODS, Amounts, amounts
 from kubestow.engine.dra.allocated import device_use, held_by
 from kubestow.engine.numa import NumaState
 from kubestow.engine.numa.state import unit
 from kubestow.engine.plan.stranding import Stranded, Stranding
-from kubestow.engine.scheduling.placer import Placement
+from kubestow.engine.scheduling.gangs.levels import Level, Levels
+from kubestow.engine.scheduling.placer import Placement, with_gangs
 from kubestow.engine.snapshot import NodeInfo, PodInfo, Snapshot
 from kubestow.engine.snapshot.usage import Usage
 
@@ -37,6 +41,10 @@ class NodeOccupancy:
     planned: list[Placement]
     gpu_pods: list[str]
     """The pods that hold GPUs and were there before."""
+    domains: dict[str, str]
+    """By the level of the network. A name begins with those of the wider domains."""
+    gangs: dict[GangName, tuple[int, int]]
+    """How many of each one's pods were there before, and how many are planned."""
 
 
 def occupancy(snapshot: Snapshot, placements: Iterable[Placement]) -> list[NodeOccupancy]:
@@ -46,7 +54,25 @@ def occupancy(snapshot: Snapshot, placements: Iterable[Placement]) -> list[NodeO
     pods = [pod for node in snapshot.nodes for pod in node.pods] + [PodInfo(each.pod) for each in planned[None]]
     needs = {pod.key: node_needs(pod) for pod in pods}
     stranding = Stranding((needs[pod.key], pod.resources.pod_request) for pod in pods if needs_rescheduling(pod.pod))
-    return [_measure(snapshot, node, planned[node.name], needs, stranding) for node in snapshot.nodes]
+    gangs = _gangs([each.pod for each in pods], snapshot)
+    levels = _levels(set(gangs.values()), snapshot)
+    return [_measure(snapshot, node, planned[node.name], needs, stranding, gangs, levels) for node in snapshot.nodes]
+
+
+def _gangs(pods: list[Pod], snapshot: Snapshot) -> dict[str, Gang]:
+    """By the keys of their members."""
+    entries = with_gangs(pods, snapshot)
+    return {pod.key: each[0] for each in entries if not isinstance(each, Pod) for pod in each[1]}
+
+
+def _levels(gangs: set[Gang], snapshot: Snapshot) -> list[Level]:
+    """Those that gangs ask for come first, and then the narrowest."""
+    tracker, named = snapshot.tracker(Levels), {key for gang in gangs for key in gang.levels}
+    levels = {each.key: each for gang in gangs for each in tracker.of(gang)} | {
+        each.key: each for each in tracker.network()
+    }
+    levels.pop(HOSTNAME, None)
+    return sorted(levels.values(), key=lambda each: (each.key not in named, -each.domain_count, each.key))
 
 
 def is_accelerator(name: str) -> bool:
@@ -85,7 +111,13 @@ def allocatable_and_free(snapshot: Snapshot, row: int) -> tuple[Amounts, Amounts
 
 
 def _measure(
-    snapshot: Snapshot, node: NodeInfo, planned: list[Placement], needs: dict[str, Amounts], stranding: Stranding
+    snapshot: Snapshot,
+    node: NodeInfo,
+    planned: list[Placement],
+    needs: dict[str, Amounts],
+    stranding: Stranding,
+    gangs: dict[str, Gang],
+    levels: list[Level],
 ) -> NodeOccupancy:
     row, new = snapshot.rows[node.name], {each.pod.key for each in planned} & node.by_key.keys()
     have, free = allocatable_and_free(snapshot, row)
@@ -114,7 +146,11 @@ def _measure(
             if numa_state and name in numa_state.layout.managed and (name == CPU or name in gpus)
         }
     holders = [key for key in node.by_key if key not in new and _has_gpus(needs[key])] if gpus else []
-    return NodeOccupancy(node, totals, zones, numa_state, planned, holders)
+    paths = {each.key: each.attribute.values[each.codes[row]] for each in levels}
+    domains = {key: " / ".join(filter(None, path)) for key, path in paths.items() if path}
+    members = Counter((gangs[key].name, key in new) for key in node.by_key if key in gangs)
+    counts = {name: (members[name, False], members[name, True]) for name, _ in members}
+    return NodeOccupancy(node, totals, zones, numa_state, planned, holders, domains, counts)
 
 
 def _split(allocatable: int, free: int, planned: int, stranded: int) -> ResourceOccupancy:

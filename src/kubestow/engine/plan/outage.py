@@ -19,7 +19,7 @@ from kubestow.api.selectors import Requirement, Requirements, satisfies
 from kubestow.api.text import counted
 from kubestow.engine.plan.node_selection import select_nodes
 from kubestow.engine.plan.plan import Plan, all_warnings, plan_replacements
-from kubestow.engine.scaling.down.drain_simulation import by_controller
+from kubestow.engine.scaling.down.drain_simulation import Move, by_controller
 from kubestow.engine.scaling.groups.node_groups import NodeGroupInfo, NodeGroups
 from kubestow.engine.scaling.request import ScaleRequest
 from kubestow.engine.scaling.up.template_mismatch import with_template_filters
@@ -70,6 +70,10 @@ class Outage:
     short: list[ShortWorkload]
     stuck_volumes: list[StuckVolume]
     gangs: list[GangLoss]
+
+    @property
+    def moves(self) -> list[Move]:
+        return [Move(self.origins[each.pod.key], each) for each in self.plan.placements if each.pod.key in self.origins]
 
     @property
     def missing(self) -> int:

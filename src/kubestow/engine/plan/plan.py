@@ -14,6 +14,7 @@ from kubestow.api.text import counted, some
 from kubestow.engine.numa import Certainty
 from kubestow.engine.plan import preempted
 from kubestow.engine.plan.assumed_topologies import refused_running_pods
+from kubestow.engine.plan.final_diagnosis import diagnose_again
 from kubestow.engine.plan.workloads import WorkloadResult, workload_results
 from kubestow.engine.scaling.down.repacking import Repacking, repack
 from kubestow.engine.scaling.down.scale_down import ScaleDownCandidate, scale_down
@@ -107,6 +108,8 @@ def plan(
                 steps.scale_up()
             steps.check_running_pods()
         # 5. Look at the cluster as the plan leaves it.
+        if predicting:
+            steps.diagnose_again()
         if with_nodes:
             steps.measure_occupancy()
         if with_scale_down or with_consolidation:
@@ -247,6 +250,9 @@ class _PlanBuilder:
             if each.node in self._added:
                 each.group = self._added[each.node].group.name
         self._plan.rollouts = self._controllers.conclude(self._plan.placements)
+
+    def diagnose_again(self) -> None:
+        diagnose_again(self._plan.placements, self._handle)
 
     def measure_occupancy(self) -> None:
         from kubestow.engine.plan.occupancy import occupancy

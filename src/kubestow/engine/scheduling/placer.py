@@ -43,6 +43,8 @@ class FitError:
     advice: list[str] = field(default_factory=list)
     may_pass_later: bool = False
     """It may fit once other pods have been placed, as with pod affinity."""
+    diagnosed_later: bool = False
+    """The obstacles and the advice are those at the end of the plan, while the message is that of the pod's turn."""
 
 
 @dataclass(slots=True)
