@@ -56,7 +56,7 @@ class Framework:
     ) -> None:
         self.points = {point: list(points.get(point, ())) for point in POINTS}
         self.plugins = list({plugin.name: plugin for each in self.points.values() for plugin in each}.values())
-        self._weights = weights
+        self.weights = weights
         self._stateful = [plugin for plugin in self.points["reserve"] if _overrides(plugin, "unreserve")]
         self._with_results = [plugin for plugin in self.plugins if _overrides(plugin, "placement_result")]
         self.has_results = bool(self._with_results)
@@ -159,4 +159,4 @@ class Framework:
 
     def _prepare_score(self, plugin: Plugin, pod: PodInfo, snapshot: Snapshot) -> PreparedScore | None:
         scorer = plugin.pre_score(pod, snapshot)
-        return PreparedScore(plugin.name, self._weights[plugin.name], scorer, snapshot) if scorer else None
+        return PreparedScore(plugin.name, self.weights[plugin.name], scorer, snapshot) if scorer else None

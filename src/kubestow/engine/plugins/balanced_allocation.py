@@ -40,21 +40,23 @@ class BalancedAllocation(BuiltIn):
 
     def __init__(self, settings: PluginSettings) -> None:
         super().__init__(settings)
-        self._resources = NodeResourcesBalancedAllocationArgs.of(settings).resources or CPU_AND_MEMORY
-        if twice := repeated(each.name for each in self._resources):
+        self.resources = NodeResourcesBalancedAllocationArgs.of(settings).resources or CPU_AND_MEMORY
+        if twice := repeated(each.name for each in self.resources):
             raise InputError(f"resources names {twice} twice")
-        if any(each.weight > 1 for each in self._resources):
+        if any(each.weight > 1 for each in self.resources):
             raise InputError("resources: each weight must be 1")
 
     def pre_score(self, pod: PodInfo, snapshot: Snapshot) -> Scorer | None:
         gates, requests = self.settings.gates, pod.resources.requests
-        if gates["balance_skips_best_effort"] and not any(requests.get(each.name) for each in self._resources):
+        if gates["balance_skips_best_effort"] and not any(requests.get(each.name) for each in self.resources):
             return None
-        resources = scored_resources(self._resources, pod, snapshot, gates, with_defaults=False)
-        if gates["balance_scores_the_change"]:
-            before = _Balance([each.without_pod() for each in resources])
-            return following(resources, _Improvement(_Balance(resources), before))
-        return following(resources, _Balance(resources)) if resources else Constant(MAX_SCORE)
+        resources = scored_resources(self.resources, pod, snapshot, gates, with_defaults=False)
+        return following(resources, self.scorer(resources))
+
+    def scorer(self, resources: list[ScoredResource]) -> Scorer:
+        if self.settings.gates["balance_scores_the_change"]:
+            return _Improvement(_Balance(resources), _Balance([each.without_pod() for each in resources]))
+        return _Balance(resources) if resources else Constant(MAX_SCORE)
 
 
 @dataclass

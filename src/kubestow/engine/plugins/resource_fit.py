@@ -61,6 +61,8 @@ class NodeResourcesFit(BuiltIn):
         super().__init__(settings)
         self._arguments = NodeResourcesFitArgs.of(settings)
         self._strategy = self._arguments.scoring_strategy
+        self.spreads = self._strategy.type == "LeastAllocated"
+        self.resources = self._strategy.resources or CPU_AND_MEMORY
         if any("/" in group for group in self._arguments.ignored_resource_groups):
             raise InputError("ignoredResourceGroups takes the part of a name before its /")
         if self._strategy.type == "RequestedToCapacityRatio":
@@ -75,12 +77,13 @@ class NodeResourcesFit(BuiltIn):
         return _Fits(needs, snapshot.tracker(Usage), served_resources(snapshot, self.settings.gates))
 
     def pre_score(self, pod: PodInfo, snapshot: Snapshot) -> Scorer:
-        resources = scored_resources(
-            self._strategy.resources or CPU_AND_MEMORY, pod, snapshot, self.settings.gates, with_defaults=True
-        )
+        resources = scored_resources(self.resources, pod, snapshot, self.settings.gates, with_defaults=True)
+        return following(resources, self.scorer(resources, snapshot.size))
+
+    def scorer(self, resources: list[ScoredResource], size: int) -> Scorer:
         if self._strategy.type == "RequestedToCapacityRatio":
-            return following(resources, _AlongCurve(resources, self._curve, snapshot.size))
-        return following(resources, _Allocated(resources, self._strategy.type == "MostAllocated", snapshot.size))
+            return _AlongCurve(resources, self._curve, size)
+        return _Allocated(resources, self._strategy.type == "MostAllocated", size)
 
     def _ignores(self, name: str) -> bool:
         ignored, groups = self._arguments.ignored_resources, self._arguments.ignored_resource_groups

@@ -18,7 +18,7 @@ import numpy as np
 from kubestow.api.node import ZONE
 from kubestow.api.pod import Pod
 from kubestow.api.pod_traits import needs_rescheduling, replacement_pod
-from kubestow.engine.scaling.down.drain_simulation import Move, evict, simulate_removal, start_drain, warn_of_moves
+from kubestow.engine.scaling.down.drain_simulation import Drain, Move, evict, finish_drain, start_drain, warn_of_moves
 from kubestow.engine.scaling.down.drainability import DrainRules, UnremovableReason
 from kubestow.engine.scaling.down.scale_down import ScaleDownCandidate, cordon_unusable_nodes, own_pods, stall
 from kubestow.engine.scaling.groups.limits import Limits, LimitUsage
@@ -41,6 +41,7 @@ from kubestow.engine.snapshot.disruption_budgets import DisruptionBudgets
 _EFFORT = 60_000
 """In changes to the snapshot, not seconds, so that the same input gives the same plan."""
 _EFFORT_PER_TRY = 150
+_MANY_PODS = 2_000
 _WASTEFUL = 0.85
 """New nodes are never quite full, so a node whose pods would cost more than this share is tried later."""
 _NEW_NODES_MAY_HELP = {"NoPlaceToMovePods", "PlaceNotExact", "NotExamined"}
@@ -177,11 +178,11 @@ class Consolidation:
         ranked = list(shares)
         wasteful = [name for name in ranked if shares[name] < _WASTEFUL][: self._request.max_replaced]
         yield self._best.names.union(wasteful)
-        yield self._best.names - self._bought_again(ranked)
+        yield self._without_bought_again(ranked)
         for leading in (ranked, wasteful):
             while len(leading) > len(self._best.names):
                 yield self._best.names.union(leading)
-                yield self._best.names - self._bought_again(ranked)
+                yield self._without_bought_again(ranked)
                 leading = leading[: len(leading) // 2]
         for name in ranked:
             yield self._best.names ^ {name}
@@ -195,15 +196,16 @@ class Consolidation:
     def _kind_of(self, name: str) -> Hashable:
         return _kind(self._candidates[name].group, self._node_groups.nodes[name].node.labels)
 
-    def _bought_again(self, ranked: Sequence[str]) -> set[str]:
-        """The fullest of the nodes that the best set replaces by their like."""
-        bought = Counter(_kind(each.group.name, each.template.empty.node.labels) for each in self.added.values())
-        found = set()
-        for name in reversed(ranked):
-            if name in self._best.names and bought[kind := self._kind_of(name)] > 0:
-                bought[kind] -= 1
-                found.add(name)
-        return found
+    def _bought_again(self, ranked: Sequence[str], counts: NodeCounts) -> dict[str, Offering]:
+        """The fullest of the nodes that would be replaced by their like."""
+        bought = defaultdict[Hashable, list[Offering]](list)
+        for each in counts.elements():
+            bought[_kind(each.group.name, each.template.empty.node.labels)].append(each)
+        return {name: alike.pop() for name in reversed(ranked) if (alike := bought[self._kind_of(name)])}
+
+    def _without_bought_again(self, ranked: Sequence[str]) -> frozenset[str]:
+        names = [name for name in ranked if name in self._best.names]
+        return self._best.names.difference(self._bought_again(names, NodeCounts(self.added.values())))
 
     def _try(self, names: list[str]) -> None:
         """Where a pod finds no place, try again without its node, or without an offering whose kubelet is in doubt."""
@@ -213,9 +215,9 @@ class Consolidation:
             asked, names = frozenset(names), self._allowed_together(names)
             known = frozenset(names) in self._tried and not doubtful
             self._tried |= {asked, frozenset(names)}
-            if known or self._cost(names) < self._best.saving or (counts := self._new_nodes(names, doubtful)) is None:
+            if known or self._cost(names) < self._best.saving or not (proposal := self._proposal(names, doubtful)):
                 return
-            origins, unsure = self._replay(names, counts)
+            origins, unsure = self._replay(*proposal, doubtful)
             if (self._is_spent and self._best.names) or not (unsure or origins.intersection(names)):
                 return
             doubtful |= unsure
@@ -242,44 +244,61 @@ class Consolidation:
                         evict(pod, snapshot)
         return allowed
 
-    def _new_nodes(self, names: Sequence[str], doubtful: Collection[Hashable]) -> NodeCounts | None:
-        """None if they cannot be cheap enough."""
+    def _proposal(self, names: list[str], doubtful: Collection[Hashable]) -> tuple[list[str], NodeCounts] | None:
+        """The nodes to remove and those to add, or None if those cannot be cheap enough."""
         handle, snapshot = self._handle, self._snapshot
         with snapshot.trial():
-            evicted, _ = start_drain(dict.fromkeys([*self._unneeded, *names]), self._rules, snapshot)
-            pods = [pod for pod in evicted if not self._rules.is_expendable(pod)]
+            pods = self._start_drain(names).pods
             with snapshot.trial():
                 placements = Placer(handle, preempt=False, diagnose=False).place_all(pods)
                 if not (left := [each.pod for each in placements if not each.node]):
-                    return NodeCounts()
+                    return names, NodeCounts()
                 search = self._scale_up(left, doubtful)
                 if self._cost(names) - lower_bound(left, search.offerings, handle) < max(self._best.saving, 1e-6):
                     return None
                 if any(each.gang for each in placements if not each.node):
-                    return GangScaleUp(search, left, handle).run().counts
-            if len(left) < len(pods):
-                search = self._scale_up(pods, doubtful)
-            return search.counts_for_evicted(pods, left)
+                    return names, GangScaleUp(search, left, handle).run().counts
+                if len(pods) > _MANY_PODS:  # there is no time to try again, so what would be bought again stays
+                    counts = found[0] if (found := search.estimate(left)) else search.counts_for_evicted(left, left)
+                    kept = self._bought_again(names, counts)
+                    return [name for name in names if name not in kept], counts - NodeCounts(kept.values())
+            search = self._scale_up(pods, doubtful) if len(left) < len(pods) else search
+            return names, search.counts_for_evicted(pods, left)
 
-    def _scale_up(self, pods: Sequence[Pod], doubtful: Collection[Hashable]) -> ScaleUp:
+    def _start_drain(self, names: Iterable[str]) -> Drain:
+        return start_drain(dict.fromkeys([*self._unneeded, *names]), self._rules, self._snapshot)
+
+    def _scale_up(
+        self, pods: Sequence[Pod], doubtful: Collection[Hashable], counts: Iterable[Offering] = ()
+    ) -> ScaleUp:
+        """Its offerings include those of `counts`."""
+
         def only(offering: Offering) -> bool:
             return _is_priced(offering) and offering.template not in doubtful
 
-        return ScaleUp(self._node_groups, self._limits, self._request.closed, self._handle, pods, only)
+        search = ScaleUp(self._node_groups, self._limits, self._request.closed, self._handle, pods, only)
+        offerings = {each.template: each for each in (*search.offerings, *counts)}
+        return search.narrowed(list(offerings.values()), NodeCounts()) if counts else search
 
-    def _replay(self, names: Sequence[str], counts: NodeCounts) -> tuple[set[str], set[Hashable]]:
+    def _replay(
+        self, names: Sequence[str], counts: NodeCounts, doubtful: Collection[Hashable]
+    ) -> tuple[set[str], set[Hashable]]:
         """Keep the outcome if it is the best. Returns the nodes that cannot go, and the templates that are in doubt."""
         handle, snapshot, options, rules = self._handle, self._snapshot, self._node_groups.options, self._rules
         with snapshot.trial():
-            nodes = add_nodes(counts, handle)
-            if stalled := {name for name in names if stall([name], rules, handle)}:
-                return stalled, set()
-            moves = simulate_removal(dict.fromkeys([*self._unneeded, *names]), rules, handle)
+            drain = self._start_drain(names)
+            result = self._scale_up(drain.pods, doubtful, counts).run_from(counts, drain.pods)
+            nodes, moves = result.nodes, finish_drain(drain, result.placements, rules, handle)
             stuck = [each for each in moves if each.unremovable_reason(options)]
             outcome = _Outcome(frozenset(names), nodes, moves, self._saving(names, nodes.values()))
-            if not stuck and outcome.rank > self._best.rank:
-                self._best = outcome
+            if is_best := not stuck and outcome.rank > self._best.rank:
                 warn_of_assumptions({name: each.template for name, each in nodes.items()}, snapshot)
+        if is_best:
+            with snapshot.trial():
+                add_nodes(result.counts, handle)
+                if stalled := {name for name in names if stall([name], rules, handle)}:
+                    return stalled, set()
+            self._best = outcome
         unsure = [nodes[each.placement.node] for each in stuck if each.placement.node in nodes]
         for each in unsure:
             snapshot.warn(_UNSURE, each.group.name)

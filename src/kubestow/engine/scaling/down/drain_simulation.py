@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from kubestow.api import kinds
 from kubestow.api.node import Node
@@ -60,8 +61,17 @@ def evict(pod: PodInfo, snapshot: Snapshot) -> Pod:
     return replacement_pod(pod.pod)
 
 
-def start_drain(names: Collection[str], rules: DrainRules, snapshot: Snapshot) -> tuple[list[Pod], dict[str, str]]:
-    """Evict the pods and close the nodes. Returns the replacements, and by key the node that each is moved for."""
+class Drain(NamedTuple):
+    names: Collection[str]
+    pods: list[Pod]
+    """The replacements that need a place."""
+    expendable: list[Pod]
+    origins: dict[str, str]
+    """By a pod's key: the node that it is moved for."""
+
+
+def start_drain(names: Collection[str], rules: DrainRules, snapshot: Snapshot, *, grouped: bool = False) -> Drain:
+    """Evict the pods, and keep others off the nodes."""
     origins, replacements = {}, []
     for name in names:
         for pod in snapshot.node(name).pods:
@@ -72,7 +82,9 @@ def start_drain(names: Collection[str], rules: DrainRules, snapshot: Snapshot) -
                     replacements.append(evict(member, snapshot))
     for name in names if replacements else ():
         snapshot.set_node(without_room(_draining(snapshot.node(name).node, rules)))
-    return replacements, origins
+    replacements = by_controller(replacements) if grouped else replacements
+    needed = [pod for pod in replacements if not rules.is_expendable(pod)]
+    return Drain(names, needed, list(filter(rules.is_expendable, replacements)), origins)
 
 
 def by_controller(pods: Iterable[Pod]) -> list[Pod]:
@@ -87,10 +99,14 @@ def simulate_removal(
 
     The scheduler sees the replacements while the nodes are still there, each a spread domain with its DaemonSet pods.
     """
-    snapshot = handle.snapshot
-    replacements, origins = start_drain(names, rules, snapshot)
-    replacements = by_controller(replacements) if grouped else replacements
-    placements = _place([pod for pod in replacements if not rules.is_expendable(pod)], rules, handle, diagnose)
+    drain = start_drain(names, rules, handle.snapshot, grouped=grouped)
+    return finish_drain(drain, Placer(handle, preempt=False, diagnose=diagnose).place_all(drain.pods), rules, handle)
+
+
+def finish_drain(drain: Drain, placements: list[Placement], rules: DrainRules, handle: Handle) -> list[Move]:
+    """`placements` are those of the drain's `pods`, without preemption."""
+    snapshot, (names, _, expendable, origins) = handle.snapshot, drain
+    placements = _with_preemption(placements, rules, handle)
     for name in names:
         snapshot.remove_node(name)
     retried = {each.pod.key: each for each in _place([each.pod for each in placements if not each.node], rules, handle)}
@@ -99,16 +115,18 @@ def simulate_removal(
         later = retried.get(each.pod.key)
         outcome = later if later and rules.scale_down else each
         moves.append(Move(origins[each.pod.key], outcome, waits_for_deletion=bool(later and later.node)))
-    expendable = _place(list(filter(rules.is_expendable, replacements)), rules, handle)
-    return moves + [Move(origins[each.pod.key], each, expendable=True) for each in expendable]
+    return moves + [Move(origins[each.pod.key], each, expendable=True) for each in _place(expendable, rules, handle)]
 
 
-def _place(pods: list[Pod], rules: DrainRules, handle: Handle, diagnose: bool = False) -> list[Placement]:
+def _place(pods: list[Pod], rules: DrainRules, handle: Handle) -> list[Placement]:
+    return (
+        _with_preemption(Placer(handle, preempt=False, diagnose=False).place_all(pods), rules, handle) if pods else []
+    )
+
+
+def _with_preemption(placements: list[Placement], rules: DrainRules, handle: Handle) -> list[Placement]:
     """Only expendable pods may be preempted."""
-    if not pods:
-        return []
     snapshot = handle.snapshot
-    placements = Placer(handle, preempt=False, diagnose=diagnose).place_all(pods)
     for index, each in enumerate(placements):
         if not (each.node or each.gang) and rules.any_expendable and not rules.is_expendable(each.pod):
             snapshot.fork()

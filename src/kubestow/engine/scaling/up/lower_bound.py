@@ -8,7 +8,7 @@ import numpy as np
 from kubestow.api.pod import Pod
 from kubestow.engine.scaling.up.equivalence_groups import EquivalenceGroups, as_given
 from kubestow.engine.scaling.up.offerings import Offering
-from kubestow.engine.scaling.up.solver import cheapest_supply
+from kubestow.engine.scaling.up.solver import cheapest_counts
 from kubestow.engine.scheduling.handle import Handle
 from kubestow.engine.snapshot import PodInfo
 
@@ -42,4 +42,5 @@ def bound_of(found: EquivalenceGroups) -> float:
         shares += list((found.free[:, needed > 0] / needed[needed > 0]).T.clip(max=1) * mask)
     prices = np.array([each.price.hourly_cost or 0.0 for each in found.offerings])
     # A resource that a DRA driver or a plugin provides may not show in the totals.
-    return cheapest_supply(prices, [each for each in shares if each.any()], whole=sizes.sum() <= _WHOLE_UP_TO_PODS)
+    counts = cheapest_counts(prices, [each for each in shares if each.any()], whole=sizes.sum() <= _WHOLE_UP_TO_PODS)
+    return round(float(prices @ counts), 6)

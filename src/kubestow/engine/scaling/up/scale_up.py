@@ -6,6 +6,9 @@ queue order by the cluster's own profiles, which spread them where the solver wo
 1. Add nodes in waves, each for the pods that the last one left, to learn which pods can be placed at all.
 2. Raise the sum of the waves until one replay places as many. Among many pods, bisect the last step.
 3. Look for cheaper counts that do so too.
+
+Among many pods replays are dear. There the counts are sought by estimates, and these steps follow only if a replay
+shows the estimates to be far off.
 """
 
 import copy
@@ -13,6 +16,7 @@ import math
 from collections.abc import Callable, Container, Iterable, Sequence
 from dataclasses import dataclass, field
 
+from kubestow.api.node import HOSTNAME
 from kubestow.api.pod import Pod
 from kubestow.engine.scaling.groups.limits import Limits, LimitUsage, exceeded
 from kubestow.engine.scaling.groups.node_groups import NodeGroups
@@ -21,6 +25,7 @@ from kubestow.engine.scaling.up.local_search import LocalSearch, cost_of
 from kubestow.engine.scaling.up.offerings import NodeCounts, Offering, add_nodes, needs_of, offerings_of
 from kubestow.engine.scaling.up.pricing import Pricing, Tiers
 from kubestow.engine.scaling.up.solver import cover
+from kubestow.engine.scaling.up.topology import domains_used
 from kubestow.engine.scaling.up.unknowns import warn_of_assumptions
 from kubestow.engine.scheduling.handle import Handle
 from kubestow.engine.scheduling.placer import Placement, Placer
@@ -35,6 +40,8 @@ _MOST_GROWTH_STEPS = 24
 _MAX_FAILED_PROPOSALS = 5
 _MOST_SINGLE_NODES = 8
 _FEW_PODS = 500
+_MOST_MISJUDGED = 0.02
+"""The share of the pods that a replay may leave beyond the estimate."""
 _WORTH_A_REPLAY = 0.02
 """The share of the cost that a step of bisection must be able to save."""
 
@@ -46,6 +53,8 @@ class ScaleUpResult:
     counts: NodeCounts
     placements: list[Placement]
     nodes: dict[str, Offering] = field(default_factory=dict)
+    domains: int = 0
+    """How many zones and the like the pods that must be spread are in, summed over their constraints."""
 
     @property
     def left(self) -> list[Pod]:
@@ -98,12 +107,57 @@ class ScaleUp:
         """Add the chosen nodes to the snapshot, and place the pods on them."""
         snapshot = self._handle.snapshot
         snapshot.fork()
-        best = self._decide(pods) if pods and self.offerings else None
+        best = self._keep(self._by_estimates(pods) or self._decide(pods) if pods and self.offerings else None, pods)
+        warn_of_assumptions({name: offering.template for name, offering in best.nodes.items()}, snapshot)
+        return best
+
+    def run_from(self, counts: NodeCounts, pods: Sequence[Pod]) -> ScaleUpResult:
+        """As `run`, with these nodes and as few more as it takes."""
+        self._handle.snapshot.fork()
+        return self._keep(self._completed(pods, counts), pods)
+
+    def estimate(self, pods: Sequence[Pod]) -> tuple[NodeCounts, int] | None:
+        """Counts for many pods, without a replay, and how many pods they should hold. None if it cannot tell."""
+        if len(pods) <= _FEW_PODS or len(self.pricing.tiers) != 1 or any(map(_has_domain_affinity, pods)):
+            return None
+        from kubestow.engine.scaling.up.estimator import Estimator, steps_of
+        from kubestow.engine.scaling.up.mix_search import MixSearch
+
+        handle, headroom = self._handle, self.headroom(NodeCounts())
+        infos = list(map(handle.snapshot.pod_info, pods))
+        [tier] = self.pricing.tiers_with_fragmentation(list(map(needs_of, infos)))
+        if not (prices := {each: price for each, price in tier.items() if not exceeded(each.usage, headroom)}):
+            return None
+        found = build_equivalence_groups(infos, prices, handle)
+        if not (first := cover(found, prices, headroom, self._node_groups.options.solver_seconds).counts):
+            return None
+        # What NUMA nodes and devices admit is found by trying, which is too slow for all offerings.
+        by_totals = not any(each.template.empty.topology or each.template.empty.slices for each in prices)
+        estimator = Estimator(steps_of(infos, handle), prices.keys() if by_totals else found.offerings, handle)
+        counts = MixSearch(estimator, self.pricing.prices, self._keeps_limits).run(first)
+        placeable = sum(len(each.pods) for each in estimator.found.groups if each.per_node.any())
+        return (counts, placeable) if counts else None
+
+    def _keep(self, best: ScaleUpResult | None, pods: Sequence[Pod]) -> ScaleUpResult:
         if best is None or best is not self._applied:
             best = self._replay(best.counts if best else NodeCounts(), pods)
-        snapshot.commit()
+        self._handle.snapshot.commit()
         self._applied = None
-        warn_of_assumptions({name: offering.template for name, offering in best.nodes.items()}, snapshot)
+        return best
+
+    def _by_estimates(self, pods: Sequence[Pod]) -> ScaleUpResult | None:
+        if not (found := self.estimate(pods)):
+            return None
+        counts, placeable = found
+        if len(pods) - len(self._replay(counts, pods).left) < placeable * (1 - _MOST_MISJUDGED):
+            return None
+        return self._completed(pods, counts)
+
+    def _completed(self, pods: Sequence[Pod], counts: NodeCounts) -> ScaleUpResult:
+        best, short = self._grow(pods, counts, [], self.pricing.tiers)
+        best = self._bisect(pods, short, best) if short else best
+        while best.used != best.counts:
+            best = self._replay(best.used, pods)
         return best
 
     def counts_for_evicted(self, pods: Sequence[Pod], unschedulable: Sequence[Pod]) -> NodeCounts:
@@ -191,7 +245,7 @@ class ScaleUp:
         nodes = add_nodes(counts, self._handle)
         placements = self._place(pods)
         self._effort += len(placements) + len(nodes) + _EFFORT_PER_REPLAY
-        return ScaleUpResult(counts, placements, nodes)
+        return ScaleUpResult(counts, placements, nodes, domains_used(placements, self._handle.snapshot))
 
     def _next_wave(self, pods: Sequence[Pod], added: NodeCounts, tiers: Tiers) -> ScaleUpResult | None:
         """Add nodes for these pods, from the highest tier that helps, and keep those that get a pod."""
@@ -229,7 +283,9 @@ class ScaleUp:
 
         Nodes added for the pods that are left attract earlier pods too, so each step is larger than the last.
         """
-        result = best = self._replay(counts, pods)
+        result = best = (
+            self._applied if self._applied and self._applied.counts is counts else self._replay(counts, pods)
+        )
         factor, short = _first_factor(pods), None
         for _ in range(_MOST_GROWTH_STEPS):
             if result.shortfall <= goal or not (wave := self._next_wave(result.left, counts, tiers)):
@@ -250,7 +306,7 @@ class ScaleUp:
             )
             if cost_of(middle, prices) > (1 - _WORTH_A_REPLAY) * cost_of(best.counts, prices):
                 break
-            if (result := self._replay(middle, pods)).shortfall <= best.shortfall:
+            if self._is_as_good(result := self._replay(middle, pods), best):
                 best = result
             else:
                 short = middle
@@ -266,7 +322,7 @@ class ScaleUp:
 
         def works(counts: NodeCounts) -> bool:
             nonlocal best
-            if self._keeps_limits(counts) and (result := self._replay(counts, pods)).shortfall <= best.shortfall:
+            if self._keeps_limits(counts) and self._is_as_good(result := self._replay(counts, pods), best):
                 best = result
             return best.counts is counts
 
@@ -283,11 +339,22 @@ class ScaleUp:
             best = self._replay(best.used, pods)
         return best
 
+    def _is_as_good(self, result: ScaleUpResult, best: ScaleUpResult) -> bool:
+        """A zone without nodes is no domain, so the scheduler would not mind spread pods all being in one."""
+        return result.shortfall <= best.shortfall and result.domains >= best.domains
+
     def headroom(self, added: NodeCounts) -> LimitUsage:
         return self._limits.headroom((offering.usage, count) for offering, count in (added + self._added).items())
 
     def _keeps_limits(self, counts: NodeCounts) -> bool:
         return all(left >= 0 for left in self.headroom(counts).values())
+
+
+def _has_domain_affinity(pod: Pod) -> bool:
+    """Estimates know only of the anti-affinity that keeps pods on different hosts."""
+    affinity = pod.spec.affinity
+    wide = (term.topology_key != HOSTNAME for term in affinity.pod_anti_affinity.required)
+    return bool(affinity.pod_affinity.required) or any(wide)
 
 
 def _first_factor(pods: Sequence[Pod]) -> float:

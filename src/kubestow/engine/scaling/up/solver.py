@@ -84,16 +84,17 @@ def cover(found: EquivalenceGroups, prices: Mapping[Offering, float], headroom: 
     return Cover(_rounded(wanted, headroom), timed_out)
 
 
-def cheapest_supply(prices: Floats, shares: Iterable[Floats], *, whole: bool) -> float:
-    """The least cost of node counts that meet some requirements. One node meets so much of each as `shares` says."""
+def cheapest_counts(prices: Floats, shares: Iterable[Floats], *, whole: bool) -> Floats:
+    """Node counts that meet some requirements. One node meets so much of each as `shares` says."""
     program = _Program()
-    nodes = [program.unknown(price, np.inf, whole=True) for price in prices.tolist()]
+    for price in prices.tolist():
+        program.unknown(price, np.inf, whole=True)
     for each in shares:
-        program.require(((nodes[at], each[at]) for at in np.flatnonzero(each).tolist()), 1 - 1e-9, np.inf)
+        program.require(zip(np.flatnonzero(each).tolist(), each[each != 0].tolist(), strict=True), 1 - 1e-9, np.inf)
     values, timed_out = program.solve(_BOUND_SECONDS) if whole else (None, False)
     if values is None or timed_out:
         values, _ = program.solve(np.inf, relaxed=True)
-    return round(float(prices @ np.round(values, 8)), 6) if values else 0.0
+    return np.round(values, 8) if values else np.zeros(len(prices))
 
 
 def _rounded(wanted: Mapping[Offering, float], headroom: LimitUsage) -> NodeCounts:

@@ -1,17 +1,18 @@
 """Which offerings each unschedulable pod may use, once spreading and affinity have put it in a zone."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
 from kubestow.api.meta import signature
 from kubestow.api.node import HOSTNAME
-from kubestow.api.pod import Pod, PodSpec
+from kubestow.api.pod import Pod, PodSpec, TopologySpreadConstraint
 from kubestow.api.quantity import quantity
 from kubestow.api.resources import PODS
 from kubestow.engine.arrays import Floats, Integers, Mask
 from kubestow.engine.scheduling.handle import Handle
-from kubestow.engine.snapshot import PodInfo
+from kubestow.engine.scheduling.placer import Placement
+from kubestow.engine.snapshot import PodInfo, Snapshot
 from kubestow.engine.snapshot.node_index import NodeIndex
 
 _ENDLESS = quantity(2**40)
@@ -71,6 +72,29 @@ class TopologyDomains:
         if node.allocatable[PODS] != _ENDLESS:
             snapshot.set_node(node.replace(status=node.status.replace(allocatable=node.allocatable | {PODS: _ENDLESS})))
         snapshot.add_pod(PodInfo(marker), node.name)
+
+
+def required_spread(pod: Pod) -> list[TopologySpreadConstraint]:
+    """Over domains that are wider than a node."""
+    constraints = pod.spec.topology_spread_constraints
+    return [
+        each for each in constraints if each.when_unsatisfiable == "DoNotSchedule" and each.topology_key != HOSTNAME
+    ]
+
+
+def domains_used(placements: Iterable[Placement], snapshot: Snapshot) -> int:
+    return len(
+        {
+            (
+                each.pod.namespace,
+                signature(constraint),
+                snapshot.node(each.node).node.labels.get(constraint.topology_key),
+            )
+            for each in placements
+            if each.node
+            for constraint in required_spread(each.pod)
+        }
+    )
 
 
 def _across_hosts(spec: PodSpec) -> PodSpec:
