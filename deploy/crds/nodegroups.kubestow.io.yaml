@@ -36,6 +36,8 @@ spec:
                     (has(self.scaleUp) && self.scaleUp) ||
                     !((has(self.scaleDown) && self.scaleDown) || (has(self.repack) && self.repack))
                   message: scaleDown and repack need scaleUp
+                - rule: "!has(self.consolidate) || !self.consolidate || (has(self.scaleDown) && self.scaleDown)"
+                  message: consolidate needs scaleDown
               properties:
                 providerGroup:
                   description: The provider's ID of the group, such as MachineDeployment/default/gpu.
@@ -46,6 +48,9 @@ spec:
                   type: boolean
                 scaleDown:
                   description: Lets the autoscaler drain and delete nodes that are not needed.
+                  type: boolean
+                consolidate:
+                  description: Lets the autoscaler replace nodes by cheaper ones.
                   type: boolean
                 repack:
                   description: Lets the autoscaler evict pods to defragment a NUMA node.

@@ -38,6 +38,7 @@ class NodeGroupSpec(Struct, frozen=True):
     scale_up: bool = False
     scale_down: bool = False
     repack: bool = False
+    consolidate: bool = False
     instance_types: tuple[str, ...] = ()
     zones: tuple[str, ...] = ()
     capacity_types: tuple[Literal["on-demand", "spot", "reserved"], ...] = ()
@@ -80,6 +81,14 @@ class ScaleUpRecord(Struct, frozen=True):
     """The size that was asked for, until the provider shows it."""
 
 
+class ReplacementRecord(Struct, frozen=True):
+    """Stored before the new machines are asked for. The nodes may be of other groups too."""
+
+    time: Time
+    nodes: tuple[str, ...] = ()
+    given_up: bool = False
+
+
 class Deletion(Struct, frozen=True):
     """Stored before the provider is asked, and kept until the machine and its node are gone."""
 
@@ -118,6 +127,7 @@ class NodeGroupStatus(Struct, frozen=True):
     last_withdrawal: Time | None = None
     """When requests were last taken back. Stored before the provider is asked."""
     last_repack: Time | None = None
+    last_replacement: ReplacementRecord | None = None
     deletions: tuple[Deletion, ...] = ()
     back_off: BackOff | None = None
     misfits: tuple[TemplateMismatch, ...] = ()

@@ -19,6 +19,7 @@ from kubestow.autoscaler.groups.group_state import GroupState
 from kubestow.autoscaler.model import Model, build_model, update_groups
 from kubestow.autoscaler.observation import Observed, Observer
 from kubestow.autoscaler.provider import ProviderError
+from kubestow.autoscaler.scale_down.consolidation import Consolidator
 from kubestow.autoscaler.scale_down.removal import Removals
 from kubestow.autoscaler.scale_down.repacking import Repacker
 from kubestow.autoscaler.status import StatusReport, waits_of
@@ -50,6 +51,8 @@ class _ScaleDownScope:
     """Tainted nodes to check again. While there are any, no other node is looked at."""
     scan: bool
     """Whether to look for unneeded nodes."""
+    replaced: frozenset[str]
+    """Nodes that cheaper ones have been asked for. While there are any, a scan looks at no other node."""
 
 
 class Loop:
@@ -58,6 +61,7 @@ class Loop:
         self._handle, self._options, self._clock = handle, options, context.clock
         self._woken, self._last_unschedulable, self._new_unschedulable = asyncio.Event(), float("-inf"), False
         self._removals, self._repacker = Removals(context, self._woken.set), Repacker(context)
+        self._consolidator = Consolidator(context, handle)
         self._last_scan = self._clock.monotonic()
         self._last_usage = float("-inf")
         self._halted: Stopwatch | None = None
@@ -148,9 +152,14 @@ class Loop:
         # 7. Scale up, and repack.
         before = _progress(observed.groups)
         decisions = await self._scale_up(result, observed) + await self._repack(result, observed)
-        # 8. Scale down.
-        cooldown = self._removals.cooling_down(observed.groups, self._options.delay_after_add)
-        await self._scale_down(result, observed, model, scope, paused=bool(cooldown or decisions))
+        # 8. Scale down, and replace nodes by cheaper ones.
+        after_add = timedelta(0) if scope.replaced else self._options.delay_after_add
+        cooldown = self._removals.cooling_down(observed.groups, after_add)
+        starting = model.node_groups.upcoming or any(each.is_in_doubt for each in observed.groups)
+        paused = bool(cooldown or decisions or (scope.replaced and starting))
+        await self._scale_down(result, observed, model, scope, paused=paused)
+        if scope.scan and not (paused or starting or self._removals.active):
+            decisions += await self._consolidate(result, observed, model, scope, request)
         # 9. Report.
         self.report.pods(model.waits | waits_of(result, model.node_groups, request), observed.cluster.pending)
         self.report.decided(decisions + _repairs(observed.groups) + self._scale_downs, result.warning_messages)
@@ -171,7 +180,7 @@ class Loop:
         rechecked = self._removals.due_for_check()
         intervals = (self._clock.monotonic() - self._last_scan) / self._settings.scan_interval.total_seconds()
         scan = not rechecked and (not urgent or intervals > _MAX_INTERVALS_WITHOUT_SCAN)
-        return _ScaleDownScope(eligible, rechecked, scan)
+        return _ScaleDownScope(eligible, rechecked, scan, self._consolidator.under_way(observed.groups, eligible))
 
     def _request(
         self, observed: Observed, model: Model, scope: _ScaleDownScope, closed: dict[str, str]
@@ -179,10 +188,12 @@ class Loop:
         changing = self._removals.active or model.node_groups.upcoming
         repackable = frozenset[str]() if changing else self._repacker.repackable(observed.groups)
         bound = observed.cluster.bound
+        due = self._removals.due_for_scan(scope.eligible, bound) if scope.scan else scope.rechecked
         return ScaleRequest(
             closed=closed,
             template_mismatches=engine_input.template_mismatches(observed.groups),
-            removable=self._removals.due_for_scan(scope.eligible, bound) if scope.scan else scope.rechecked,
+            removable=scope.replaced.difference(self._removals.active) if scope.scan and scope.replaced else due,
+            replaced=scope.replaced,
             max_drains=None if scope.rechecked else _MAX_DRAINS_SIMULATED,
             repackable=repackable - {pod.status.nominated_node_name for pod in observed.cluster.pending.values()},
         )
@@ -220,10 +231,24 @@ class Loop:
             self._last_scan = self._clock.monotonic()
             removals.note(candidates, scope.eligible, nodes)
             may_start = not (paused or removals.active)
-            due = removals.unneeded_long_enough(candidates, scope.eligible, model.node_groups) if may_start else []
+            ready = candidates if may_start else []
+            due = removals.unneeded_long_enough(ready, scope.eligible, model.node_groups, scope.replaced)
             self._scale_downs = [{"action": "ScaleDown", "group": each.group, "node": each.node} for each in due]
             for each in () if self._settings.dry_run else due:
                 await removals.begin(each, scope.eligible[each.node], nodes[each.node])
+
+    async def _consolidate(
+        self, result: Plan, observed: Observed, model: Model, scope: _ScaleDownScope, request: ScaleRequest
+    ) -> list[dict[str, Any]]:
+        """For a pass in which no node is coming or going."""
+        candidates = result.scale_down_candidates or []
+        if not all(each.holds for each in candidates):
+            return []
+        if not scope.replaced:
+            return await self._consolidator.look(observed.groups, scope.eligible, model.node_groups, request)
+        if candidates:
+            await self._consolidator.give_up(observed.groups, candidates[0].node, candidates[0].holds[0].detail)
+        return []
 
 
 def _progress(groups: Sequence[GroupState]) -> list[object]:

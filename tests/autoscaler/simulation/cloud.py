@@ -43,6 +43,7 @@ class Group:
     shortage: str
     recovers: bool
     ignores_marks: bool
+    consolidates: bool = False
     units: list = field(default_factory=list)
     ending: list = field(default_factory=list)
     ghosts: list = field(default_factory=list)
@@ -172,6 +173,7 @@ class Cloud:
         """Each large pod that waits needs one node, and the small ones need one between them."""
         now, pods = self.loop.time(), [pod for pod in self.world.pending(group.kind) if not pod.terminating]
         wanted = sum(app_of(pod)[1] == "large" for pod in pods) or len(pods[:1])
+        wanted += self._replaceable(group)
         coming = self.late_units[group.kind] + sum(
             now - unit.asked < PROVISION_SECONDS
             and not (unit.instance and (unit.instance.registered or unit.instance.failed or unit.instance.doomed))
@@ -184,6 +186,16 @@ class Cloud:
             self.violations.append(f"no opt-in: {group.name} was scaled up")
         elif count > wanted - coming and now - self.world.last_relief > 5:
             self.violations.append(f"bought twice: {count} of {group.name} for {wanted} wanted, with {coming} coming")
+
+    def _replaceable(self, group):
+        """The busy nodes of dearer groups that consolidate, less the idle ones that could stand in for them."""
+        groups, nodes, pods_on = list(self.groups.values()), self.world.nodes, self.world.pods_on
+        dearer = [each for each in groups[groups.index(group) + 1 :] if each.consolidates and each.kind == group.kind]
+        busy = sum(bool(pods_on(each.name)) for other in dearer for each in other.instances)
+        idle = sum(
+            each.name in nodes and not (pods_on(each.name) or nodes[each.name].spec.taints) for each in group.instances
+        )
+        return max(0, busy - idle) if group.opt_in == "scaleDown" else 0
 
 
 class Unreliable(Provider):

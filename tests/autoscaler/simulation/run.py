@@ -47,6 +47,7 @@ class Simulation:
         for cost, group in enumerate(groups, 1):
             spec = {"providerGroup": group.name, "hourlyCost": cost}
             spec |= {"scaleUp": bool(group.opt_in), "scaleDown": group.opt_in == "scaleDown"}
+            spec |= {"consolidate": group.consolidates}
             metadata = {"name": group.name, "uid": group.name, "resourceVersion": "1"}
             self.world.node_groups[group.name] = {"metadata": metadata, "spec": spec}
 
@@ -142,10 +143,13 @@ def groups_of(random):
     ]
 
 
-async def seeded(seed):
+async def seeded(seed, consolidating=False):
     """Returns the cloud, with its `violations` and what it has `seen`."""
     random = Random(seed)
     groups = groups_of(random)
+    for each in groups if consolidating else ():
+        each.opt_in = each.opt_in and "scaleDown"
+        each.consolidates = bool(each.opt_in)
     simulation = Simulation(random, groups)
     loop, world, cloud = simulation.loop, simulation.world, simulation.cloud
 
@@ -185,11 +189,13 @@ async def seeded(seed):
     simulation.rate = random.choice([0, 0.2, 0.5])
     simulation.start()
     await asyncio.sleep(STORMY_SECONDS)
+    await asyncio.sleep(STORMY_SECONDS * consolidating)  # a replacement takes several passes in a row
     simulation.rate = 0
     while simulation.unfinished() and loop.time() < LONGEST_SECONDS and not cloud.violations:
         await asyncio.sleep(60)
     cloud.violations = cloud.violations or simulation.unfinished()
-    cloud.seen += Counter(evicted=world.evictions)
+    replacing = sum("lastReplacement" in each.get("status", {}) for each in world.node_groups.values())
+    cloud.seen += Counter(evicted=world.evictions, replacing=replacing)
     simulation.stop()
     await asyncio.sleep(cloud.ending_seconds + 30 if any(each.ending for each in groups) else 0)
     return cloud

@@ -121,13 +121,18 @@ class Removals:
         return ""
 
     def unneeded_long_enough(
-        self, candidates: Sequence[ScaleDownCandidate], eligible: Mapping[str, GroupState], node_groups: NodeGroups
+        self,
+        candidates: Sequence[ScaleDownCandidate],
+        eligible: Mapping[str, GroupState],
+        node_groups: NodeGroups,
+        replaced: Collection[str] = (),
     ) -> list[ScaleDownCandidate]:
-        """Those that have been unneeded for long enough, as many as may go at once."""
+        """Those that have been unneeded for long enough or are `replaced`, as many as may go at once."""
         found = []
         for each in candidates:
             node, options = node_groups.cluster.nodes[each.node], eligible[each.node].options
             wait = options.unneeded_time if is_ready(node, node_groups.options) else options.unready_time
+            wait *= each.node not in replaced
             if not each.holds and self.unneeded[node.metadata.uid] >= wait and eligible[each.node].is_settled:
                 found.append(each)
         occupied = [each for each in found if each.moves][: self._settings.max_drains]

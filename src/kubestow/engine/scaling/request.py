@@ -16,8 +16,9 @@ class ScaleRequest:
     """The only nodes that scale-down considers."""
     max_drains: int | None = None
     """For how many nodes with pods to move scale-down simulates a drain."""
-    replaceable: frozenset[str] | None = None
-    """The only nodes that consolidation replaces."""
+    replaced: frozenset[str] = frozenset()
+    """Nodes that others have been added for. Scale-down considers them however full they are."""
     max_replaced: int | None = None
+    """How many nodes consolidation may replace."""
     repackable: frozenset[str] | None = None
     """The only nodes that repacking takes pods from."""

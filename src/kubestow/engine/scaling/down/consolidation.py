@@ -114,9 +114,9 @@ class Consolidation:
 
     def _replaceable(self) -> list[str]:
         waived = _NEW_NODES_MAY_HELP | ({"NotUnderutilized"} if self._node_groups.options.replace_full_nodes else set())
-        among, names = self._request.replaceable, []
+        names = []
         for name, each in self._candidates.items():
-            if not (each.holds and {hold.reason for hold in each.holds} <= waived and (among is None or name in among)):
+            if not (each.holds and {hold.reason for hold in each.holds} <= waived):
                 continue
             if blockers := list(self._rules.blockers(self._snapshot.node(name).pods, sequentially=True)):
                 each.holds += blockers

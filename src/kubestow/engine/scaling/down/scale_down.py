@@ -81,7 +81,7 @@ def scale_down(
     rules = DrainRules(snapshot, node_groups.options, scale_down=True)
     candidates = [_candidate(name, node_groups, rules, snapshot) for name in names]
     for each in candidates:
-        each.holds += _ineligible(each, node_groups, snapshot, needed) or rules.blockers(
+        each.holds += _ineligible(each, node_groups, snapshot, needed, request.replaced) or rules.blockers(
             snapshot.node(each.node).pods, sequentially=True
         )
     eligible = [each for each in candidates if not each.holds]
@@ -141,7 +141,11 @@ def annotation_blockers(node: NodeInfo) -> list[UnremovableReason]:
 
 
 def _ineligible(
-    candidate: ScaleDownCandidate, node_groups: NodeGroups, snapshot: Snapshot, needed: Collection[str]
+    candidate: ScaleDownCandidate,
+    node_groups: NodeGroups,
+    snapshot: Snapshot,
+    needed: Collection[str],
+    replaced: Collection[str],
 ) -> list[UnremovableReason]:
     """Why the node is unremovable whatever its pods are, and whatever happens to the others."""
     name, options = candidate.node, node_groups.options_for(candidate.node)
@@ -161,7 +165,7 @@ def _ineligible(
         )
     share, (_, of_gpus) = candidate.utilization, utilization(name, snapshot)
     threshold = options.gpu_utilization_threshold if of_gpus else options.utilization_threshold
-    if round(share, 9) > threshold:
+    if round(share, 9) > threshold and name not in replaced:
         what = "its GPUs are" if of_gpus else "it is"
         blockers.append(UnremovableReason("NotUnderutilized", f"{what} {share:.0%} in use, above {threshold:.0%}"))
     return blockers
