@@ -15,8 +15,11 @@ from statistics import mean
 from typing import NamedTuple
 from unittest import mock
 
+from kubestow.api.meta import convert
+from kubestow.api.scheduler_config import SchedulerConfig
 from kubestow.engine.scaling.options import ScalingOptions
 from kubestow.engine.scaling.up import scale_up
+from kubestow.engine.scheduling.handle import Handle
 from kubestow.manifests import from_objects
 from kubestow.planner import Planner
 
@@ -76,8 +79,8 @@ def small_problem(seed: int) -> Problem:
     return Problem(groups, pods)
 
 
-def _plan(objects: list[dict]):
-    return Planner(from_objects(objects), options=ScalingOptions(now=datetime(2026, 1, 1, tzinfo=UTC))).plan()
+def _plan(objects: list[dict], handle: Handle | None = None):
+    return Planner(from_objects(objects), handle, ScalingOptions(now=datetime(2026, 1, 1, tzinfo=UTC))).plan()
 
 
 def planned_cost(problem: Problem) -> float:
@@ -247,24 +250,31 @@ def consolidation() -> None:
         print(f"  {flag}: {after['nodes']} nodes remain, from {costs}; {took}")
 
 
-def surcharge(seed: int) -> float:
-    """What the plan of a large problem costs beyond the solver's first proposal, which leaves some pods pending."""
+def surcharge(seed: int, scoring: str = "LeastAllocated") -> tuple[float, float]:
+    """What the plan of a large problem costs beyond the solver's first proposal, which leaves pods, and its bound."""
     proposals, cover = [], scale_up.cover
 
     def noted(*args):
         proposals.append(cover(*args))
         return proposals[-1]
 
+    fit = {"name": "NodeResourcesFit", "args": {"scoringStrategy": {"type": scoring}}}
     with mock.patch.object(scale_up, "cover", noted):
-        plan = _plan(large_problem(seed))
+        plan = _plan(large_problem(seed), Handle(convert({"profiles": [{"pluginConfig": [fit]}]}, SchedulerConfig)))
     assert all(each.node for each in plan.placements)
     first = sum(offering.group.spec.hourly_cost * count for offering, count in proposals[0].counts.items())
-    return sum(each.hourly_cost for each in plan.scale_up) / first - 1
+    cost = sum(each.hourly_cost for each in plan.scale_up)
+    return cost / first - 1, cost / plan.lower_bound - 1
 
 
 def mix(count: int = 6) -> None:
     print(f"{count} large problems; the plan's cost against the solver's first proposal")
-    print("  " + ", ".join(f"{surcharge(seed):+.0%}" for seed in range(count)))
+    for scoring in ("LeastAllocated", "MostAllocated"):
+        over, gaps = zip(*(surcharge(seed, scoring) for seed in range(count)), strict=True)
+        listed = ", ".join(f"{each:+.0%}" for each in over)
+        print(
+            f"  {scoring}: {listed}; mean {mean(over):+.1%}, and {mean(gaps):+.1%} against the lower bound", flush=True
+        )
 
 
 if __name__ == "__main__":

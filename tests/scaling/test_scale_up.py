@@ -1,3 +1,4 @@
+from collections import Counter
 from statistics import mean
 
 import pytest
@@ -72,7 +73,11 @@ CHOICES = {
         {},
         {"a": 1, "b": 1, "c": 1},
     ),
-    "no zone is opened only to spread over it": ([*ZONED, *pods("web", 6, **spread("web"))], {}, {"a": 1}),
+    "spread pods open the zones that groups offer": (
+        [*ZONED, *pods("web", 6, **spread("web"))],
+        {},
+        {"a": 1, "b": 1, "c": 1},
+    ),
     "anti-affinity by host": (
         [group("big", 3, cpu=64), group("tiny", 1, cpu=1), *pods("db", 5, **apart("db"))],
         {},
@@ -221,6 +226,44 @@ def test_small_problems_cost_no_more_than_their_peers():
     assert all(cost <= scaling.first_fit_decreasing(each) + 1e-6 for cost, each in zip(costs, problems, strict=True))
 
 
-def test_a_bold_step_of_a_large_scale_up_is_partly_taken_back():
+def test_a_large_plan_costs_little_more_than_the_solvers_proposal():
     """The first order that places all pods of this problem costs 56% more than the proposal."""
-    assert scaling.surcharge(3) < 0.35
+    assert scaling.surcharge(3)[0] < 0.17
+
+
+def zoned_groups():
+    sizes = [(4, 0), (16, 0), (64, 0), (8, 4), (64, 4)]
+    return [
+        group(
+            f"c{cpu}-g{gpus}-{zone}",
+            cpu * (0.05 + at / 100) + gpus,
+            cpu=cpu,
+            memory=f"{4 * cpu}Gi",
+            gpus=gpus,
+            labels={ZONE: zone},
+        )
+        for at, zone in enumerate("abc")
+        for cpu, gpus in sizes
+    ]
+
+
+@pytest.mark.parametrize("count", [3, 30, 510])
+def test_spread_pods_get_nodes_in_every_zone_that_groups_offer(count):
+    result = planner(zoned_groups(), pods("web", count, **spread("web"))).plan()
+    zones = Counter(each.group[-1] for each in result.placements)
+    assert zones == dict.fromkeys("abc", count // 3)
+
+
+def test_the_lower_bound_counts_whole_nodes_and_is_met_where_pods_pack_well():
+    groups = [group("small", 1, cpu=4), group("large", 3, cpu=16)]
+    exact, loose = (planner(groups, pods("p", count, cpu)).plan() for count, cpu in ((5, 4), (1, 5)))
+    assert (exact.lower_bound, exact.scale_up[0].hourly_cost + exact.scale_up[1].hourly_cost) == (4, 4)
+    assert loose.lower_bound == 3
+    assert planner(group("unpriced"), pod("p")).plan().lower_bound is None
+
+
+def test_a_plan_for_many_pods_is_near_its_lower_bound():
+    given = [zoned_groups(), pods("early", 480, 2), pods("late", 60, 2, gpus=1)]
+    searched = planner(*given).plan()
+    assert not unplaced(searched)
+    assert searched.lower_bound <= searched.cost.after.hourly_cost < 1.03 * searched.lower_bound

@@ -1,5 +1,6 @@
 """The whole plan: where each pending pod goes, and which nodes to add, repack or remove."""
 
+import dataclasses
 from collections import defaultdict, deque
 from collections.abc import Callable, Container, Iterable
 from dataclasses import dataclass, field
@@ -20,9 +21,11 @@ from kubestow.engine.scaling.down.repacking import Repacking, repack
 from kubestow.engine.scaling.down.scale_down import ScaleDownCandidate, scale_down
 from kubestow.engine.scaling.groups.limits import Limits, LimitUsage
 from kubestow.engine.scaling.groups.node_groups import NodeGroups
+from kubestow.engine.scaling.groups.templates import Template
 from kubestow.engine.scaling.options import Objective
 from kubestow.engine.scaling.request import ScaleRequest
 from kubestow.engine.scaling.up.karpenter_launches import warn_of_karpenter
+from kubestow.engine.scaling.up.lower_bound import lower_bound
 from kubestow.engine.scaling.up.no_scale_up_reasons import reasons_by_group
 from kubestow.engine.scaling.up.offerings import Offering
 from kubestow.engine.scaling.up.order import ClusterCost, ScaleUpOption, cluster_cost, order_of, warn_of_order
@@ -41,6 +44,7 @@ if TYPE_CHECKING:
     from kubestow.engine.scaling.up.gangs import GangScaleUp
 
 _MOST_DIAGNOSES = 50
+_MOST_SINGLE_DRAINS = 50
 
 
 @dataclass
@@ -69,6 +73,8 @@ class Plan:
     """For each warning, its message without the pods and nodes that it names."""
     cost: ClusterCost | None = None
     """Of the whole cluster, if there are node groups or a catalogue."""
+    lower_bound: float | None = None
+    """An hour: no new nodes can hold the pods of `scale_up` for less. Only where cost is the objective."""
     replacements: "list[Replacement] | None" = None
     """With consolidation. Their nodes are not among `scale_up`, nor among the unneeded ones."""
     replacement_order: list[ScaleUpOption] = field(default_factory=list)
@@ -112,12 +118,13 @@ def plan(
             steps.diagnose_again()
         if with_nodes:
             steps.measure_occupancy()
-        if with_scale_down or with_consolidation:
-            steps.scale_down()
         if with_consolidation:
             steps.consolidate()
+        elif with_scale_down:
+            steps.scale_down()
         if predicting and (node_groups.groups or node_groups.options.catalog):
             steps.add_up_cost()
+            steps.bound_cost()
         return steps.finish()
 
 
@@ -140,6 +147,7 @@ class _PlanBuilder:
         self._controllers = _controller_manager(node_groups, handle)
         self._plan = Plan([], upcoming=node_groups.upcoming)
         self._added: dict[str, Offering] = {}
+        self._offered: dict[Template, Offering] = {}
         self._replacing: dict[str, Offering] = {}
 
     def schedule(self, progress: Callable[[int], None] | None) -> None:
@@ -230,6 +238,7 @@ class _PlanBuilder:
         self._update(retried)
 
         self._added |= result.nodes
+        self._offered |= {each.template: each for each in search.offerings}
         self._plan.scale_up, self._plan.objective = order_of(self._added), search.pricing.objective
         warn_of_order(result.nodes.values(), snapshot)
         left = [pod for pod in pods if pod.key not in snapshot.pod_rows]
@@ -261,17 +270,24 @@ class _PlanBuilder:
         present = (each for each in self._with_moves() if each.pod.key not in completed)
         self._plan.nodes = occupancy(self._handle.snapshot, present)
 
-    def scale_down(self) -> None:
+    def scale_down(self, max_drains: int | None = None) -> None:
+        request = dataclasses.replace(self._request, max_drains=self._request.max_drains or max_drains)
         needed = {each.node for each in self._with_moves() if each.node and needs_rescheduling(each.pod)}
         needed.update(self._controllers.stages.completed.values() if self._controllers else ())
-        self._plan.scale_down_candidates = scale_down(self._node_groups, self._request, self._handle, needed=needed)
+        self._plan.scale_down_candidates = scale_down(self._node_groups, request, self._handle, needed=needed)
 
     def consolidate(self) -> None:
         from kubestow.engine.scaling.down.consolidation import Consolidation
 
+        # Consolidation drains nodes in bulk, which is quicker than one by one, but it leaves out unpriced ones.
+        node_groups = self._node_groups
+        priced = all(node_groups.price_of(node_groups.nodes[name]).hourly_cost for name in node_groups.group_of)
+        self.scale_down(_MOST_SINGLE_DRAINS if priced else None)
         candidates, planned = self._plan.scale_down_candidates or [], [each.usage for each in self._added.values()]
         search = Consolidation(candidates, planned, self._node_groups, self._request, self._handle)
         self._plan.replacements = search.run()
+        if not self._plan.replacements and any(hold.reason == "NotExamined" for e in candidates for hold in e.holds):
+            self.scale_down()
         self._replacing = search.added
         self._plan.replacement_order = order_of(search.added)
 
@@ -280,6 +296,18 @@ class _PlanBuilder:
         removed += [name for each in self._plan.replacements or () for name in each.remove]
         added = [*self._added.values(), *self._replacing.values()]
         self._plan.cost = cluster_cost(self._node_groups, added, removed, self._handle.snapshot)
+
+    def bound_cost(self) -> None:
+        plan, snapshot = self._plan, self._handle.snapshot
+        costs = [each.hourly_cost for each in plan.scale_up]
+        if plan.objective != "cost" or not costs or None in costs:
+            return
+        pods = [each.pod for each in plan.placements if each.node in self._added and each.pod.key in snapshot.pod_rows]
+        with snapshot.trial():
+            for name in self._added:
+                snapshot.remove_node(name)
+            found = lower_bound(pods, self._offered.values(), self._handle)
+        plan.lower_bound = min(found, round(sum(filter(None, costs)), 6))
 
     def finish(self) -> Plan:
         result = self._plan

@@ -19,12 +19,11 @@ from kubestow.engine.scaling.up.margins import MarginProgram, Margins
 from kubestow.engine.scaling.up.offerings import NodeCounts, Offering
 
 _BATCH = 16
-_MARGIN_ROUNDS, _MOST_ROUNDS = 2, 10
-_EFFORT = 4_000_000
-"""Sets times steps times nodes. The search goes on beyond it only until some set holds the pods."""
+_MARGIN_ROUNDS, _MOST_ROUNDS = 3, 16
+_EFFORT = 70_000_000
+"""Sets times steps times nodes, for each time the solver's cost that may still be saved."""
+_LEAST_EFFORT, _MOST_EFFORT = 200_000, 12_000_000
 _COMBINED = 4
-_GOOD_ENOUGH = 1.03
-"""Times the cost of the solver's mix."""
 _MOST_NODES = 3000
 
 
@@ -46,16 +45,17 @@ class MixSearch:
         self._sets: list[Integers] = []
         self._left: list[Integers] = []
         """By set and step: how many pods are estimated to be left."""
-        self._effort = 0
+        self._effort, self._least = 0, 0.0
 
     def run(self, start: NodeCounts) -> NodeCounts | None:
         """The cheapest counts found that are estimated to leave no pod."""
         first = np.array([start[offering] for offering in self._found.offerings])
-        self._try([first, self._scaled(first, 1.02)])
-        self._try_margins(first @ self._prices)
-        weight, combined = 1.5, list[Integers]()
+        self._least = first @ self._prices
+        self._try([first, *(self._scaled(first, each) for each in (1.01, 1.02, 1.04, 1.1))])
+        self._try_margins()
+        weight, combined = 2.0, list[Integers]()
         for done in range(_MOST_ROUNDS):
-            if self._best() is not None and (self._effort > _EFFORT or self._is_good(first @ self._prices)):
+            if self._is_done():
                 break
             losses = self._losses(weight)
             parent, left = self._sets[at := int(losses.argmin())], self._left[at]
@@ -66,13 +66,13 @@ class MixSearch:
             gains = losses[at] - self._losses(weight)[tried]
             better = [self._sets[tried[e]] - parent for e in np.argsort(-gains)[:_COMBINED] if gains[e] > 0]
             combined = [parent + each for each in accumulate(better)] + [parent + 2 * each for each in better[:2]]
-            weight *= 1.5 if missed else 0.8
+            weight *= 1.3 if missed else 0.7
         return None if (best := self._best()) is None else self._counts(best)
 
-    def _try_margins(self, cost: float) -> None:
-        program, centre, width = MarginProgram(self._estimator, self._prices), Margins(0.5, 0.5, 0.5, 0.5), 0.5
+    def _try_margins(self) -> None:
+        program, centre, width = MarginProgram(self._estimator, self._prices), Margins(0.5, 0.45, 0.5, 0.6), 0.45
         for _ in range(_MARGIN_ROUNDS):
-            if self._is_good(cost):
+            if self._is_done():
                 return
             near = [
                 Margins(*(min(1, abs(each + self._random.uniform(-width, width))) for each in centre))
@@ -81,7 +81,7 @@ class MixSearch:
             by_counts = {program.counts(each).tobytes(): each for each in near}
             self._try(np.frombuffer(each, np.int64) for each in by_counts)
             ranked = (self._sets[at].tobytes() for at in self._losses(2).argsort())
-            centre, width = next((by_counts[each] for each in ranked if each in by_counts), centre), width / 2
+            centre, width = next((by_counts[each] for each in ranked if each in by_counts), centre), 0.6 * width
 
     def _try(self, sets: Iterable[Integers]) -> list[int]:
         """Estimate a batch of those that are new and allowed. Returns their indexes."""
@@ -99,14 +99,19 @@ class MixSearch:
         return self._allowed(self._counts(counts))
 
     def _losses(self, weight: float) -> Floats:
-        return np.asarray(np.array(self._sets) @ self._prices + weight * (np.array(self._left) @ self._pod_prices))
+        """The last few pods are the dearest to place, however small they are."""
+        missed = np.array(self._left) @ (self._pod_prices + self._pod_prices.mean() * (self._pod_prices > 0))
+        return np.asarray(np.array(self._sets) @ self._prices + weight * (missed + np.sqrt(missed * self._least / 100)))
 
     def _best(self) -> Integers | None:
         holding = (each for each, left in zip(self._sets, self._left, strict=True) if not left @ self._pod_prices)
         return min(holding, key=lambda each: float(each @ self._prices), default=None)
 
-    def _is_good(self, cost: float) -> bool:
-        return (best := self._best()) is not None and bool(best @ self._prices <= _GOOD_ENOUGH * cost)
+    def _is_done(self) -> bool:
+        if (best := self._best()) is None:
+            return self._effort > 2 * _MOST_EFFORT
+        worth = _EFFORT * (best @ self._prices / self._least - 1.02)
+        return bool(self._effort > np.clip(worth, _LEAST_EFFORT, _MOST_EFFORT))
 
     def _scaled(self, counts: Integers, factor: float) -> Integers:
         return np.floor(counts * factor + 0.7).astype(np.int64)

@@ -151,7 +151,7 @@ class ScaleUp:
         counts, placeable = found
         if len(pods) - len(self._replay(counts, pods).left) < placeable * (1 - _MOST_MISJUDGED):
             return None
-        return self._completed(pods, counts)
+        return self._reduce_cost(pods, self._completed(pods, counts))
 
     def _completed(self, pods: Sequence[Pod], counts: NodeCounts) -> ScaleUpResult:
         best, short = self._grow(pods, counts, [], self.pricing.tiers)
