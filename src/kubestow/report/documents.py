@@ -39,6 +39,8 @@ def plan_document(plan: Plan) -> OutputDocument:
         "objective": plan.objective,
         "upcomingNodes": sorted(plan.upcoming),
     }
+    if plan.lower_bound is not None:
+        document["lowerBound"] = {"hourlyCost": plan.lower_bound, "gap": plan.gap}
     if plan.broken_budgets:
         document["brokenBudgets"] = list(map(_broken_budget, plan.broken_budgets))
     if plan.rollouts:

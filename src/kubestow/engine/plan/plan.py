@@ -80,6 +80,12 @@ class Plan:
     replacement_order: list[ScaleUpOption] = field(default_factory=list)
     """What all replacements add."""
 
+    @property
+    def gap(self) -> float | None:
+        """How much more the new nodes cost than the lower bound, as a share of it."""
+        cost = sum(each.hourly_cost or 0 for each in self.scale_up)
+        return max(0.0, round(cost / self.lower_bound - 1, 4)) if self.lower_bound else None
+
 
 def plan(
     node_groups: NodeGroups,
