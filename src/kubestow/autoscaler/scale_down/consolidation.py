@@ -52,7 +52,7 @@ class Consolidator:
             if (record := group.status.last_replacement) and node in record.nodes and not record.given_up:
                 group.update(last_replacement=record.replace(given_up=True))
                 await self._context.save(group)
-                message = f"Gave up replacing {some(record.nodes)}: {why}"
+                message = f"Gave up replacing {some(list(record.nodes))}: {why}"
                 self._context.announce(group.declared, "ReplacementFailed", message, warning=True)
 
     async def look(

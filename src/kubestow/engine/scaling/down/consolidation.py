@@ -140,8 +140,8 @@ class Consolidation:
         if not (kinds and (offerings := list(filter(_is_priced, offered)))):
             return dict.fromkeys(names, 1.0)
         with self._snapshot.trial():
-            for pod in pods:
-                self._snapshot.remove_pod(pod.key)
+            for sample in pods:
+                self._snapshot.remove_pod(sample.key)
             found = as_given([[self._snapshot.pod_info(pod)] for pod in pods], offerings, self._handle)
         groups, free = dict(zip(kinds, found.groups, strict=True)), found.free.clip(1e-9)
         prices = np.array([each.price.hourly_cost for each in found.offerings], float)
@@ -266,7 +266,7 @@ class Consolidation:
             return names, search.counts_for_evicted(pods, left)
 
     def _start_drain(self, names: Iterable[str]) -> Drain:
-        return start_drain(dict.fromkeys([*self._unneeded, *names]), self._rules, self._snapshot)
+        return start_drain(dict.fromkeys([*self._unneeded, *names]), self._rules, self._snapshot, grouped=True)
 
     def _scale_up(
         self, pods: Sequence[Pod], doubtful: Collection[Hashable], counts: Iterable[Offering] = ()

@@ -196,7 +196,7 @@ class _Nodes:
                 for at, own in columns
             ]
             scorer = plugin.scorer(resources, 1) if isinstance(plugin, NodeResourcesFit) else plugin.scorer(resources)
-            total += weight * scorer.raw(ALL_ROWS)
+            total += weight * np.asarray(scorer.raw(ALL_ROWS))
         return np.where(copies < room, total * self._width + (self._width - 1 - rows), -1)
 
     def _rows(self, ranks: Floats) -> Integers:
