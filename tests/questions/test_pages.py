@@ -4,6 +4,7 @@ import pytest
 
 from tests.cli.test_snippets import ROOT, blocks
 from tests.faults.gate_support import run, words
+from tests.objects import GPU, node, pod, topology
 
 SAYS = {
     "find-waste": "A pod with 3 nvidia.com/gpu, 38 cpu",
@@ -24,3 +25,11 @@ def test_the_pages_commands_run_as_printed(page, monkeypatch):
         assert comment.stdout.startswith(f"### kubestow {arguments[0]}: "), line
         printed += words(result)
     assert SAYS[page] in printed
+
+
+@pytest.mark.parametrize("question", ["usage", "drain --waves", "drain --outage --node a", "plan --reschedule"])
+@pytest.mark.parametrize("allocatable", [{}, {"cpu": "1e12", "memory": "1Pi", "pods": "9", GPU: "1e12"}])
+def test_an_odd_node_gets_an_answer(question, allocatable):
+    odd = node("a") | {"status": {"allocatable": allocatable}}
+    result = run(*question.split(), objects=[odd, topology("a"), node("b"), pod("bare", on="a", owner=None)])
+    assert result.exit_code in (0, 1) and result.stdout.startswith("Kubernetes"), result.stderr

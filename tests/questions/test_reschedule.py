@@ -3,6 +3,8 @@ import json
 import pytest
 
 from tests.faults.gate_support import EKS, E, answer, run, words
+from tests.kueue.builders import queue, workload_of
+from tests.kueue.test_quota import NODES, OLD_POD, RUNNING
 from tests.manifests.builders import make, owned_by
 from tests.objects import GPU, group, layout, node, pod, topology
 from tests.planning.test_occupancy import BIG
@@ -94,6 +96,12 @@ def test_devices_and_quotas_are_not_counted_twice():
     objects += [make("ResourceQuota", "q", spec={"hard": {"pods": "1"}}, status={"used": {"pods": "1"}})]
     [found] = answer("plan", "--reschedule", objects=objects)["pods"]
     assert (found["from"], found["node"], [each["device"] for each in found["devices"]]) == ("a", "a", ["gpu-0"])
+
+
+def test_a_job_that_kueue_has_admitted_needs_no_further_quota():
+    objects = [*NODES, *queue(quotas={"gpu": 8}), RUNNING, OLD_POD, workload_of(RUNNING, admitted="gpu")]
+    [found] = answer("plan", "--reschedule", objects=objects)["pods"]
+    assert found["from"] and found["node"]
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from kubestow.engine.scaling.down import waves as module
 from kubestow.questions import Questions
 from tests.faults.gate_support import answer, run, words
+from tests.gangs.builders import RACK, REQUIRED, gang, racks
 from tests.objects import apart, budget, node, planner, pod, pods, topology
 from tests.planning.test_occupancy import BIG
 
@@ -70,6 +71,15 @@ def test_a_node_comes_back_with_its_daemon_pods_and_free_numa_nodes():
     found = waves(objects)
     assert [each["nodes"] for each in found["waves"]] == [["n0"], ["n1"]]
     assert {each["name"]: each["node"] for each in found["waves"][1]["pods"]}["wide"] == "n0"
+
+
+def test_a_gang_that_may_be_evicted_moves_whole():
+    evictable = {"cluster-autoscaler.kubernetes.io/safe-to-evict": "true", REQUIRED: RACK}
+    objects = [*racks(r1=2), *gang("train", 2, on=["r1-0", "r1-1"], annotations=evictable)]
+    found = waves(objects)
+    assert (len(found["blocked"]), found["surgeToUnblock"]["blocked"]) == (2, 0)
+    [first, *_] = waves([*objects, *racks(r2=2)], "-l", f"{RACK}=r1")["waves"]
+    assert sorted(each["node"] for each in first["pods"]) == ["r2-0", "r2-1"]
 
 
 @settings(max_examples=40, derandomize=True, deadline=None)

@@ -69,13 +69,13 @@ def with_kubelet_settings(
     They also hold for the new nodes of a group if the selector matches all its members, or its template if it has none.
     """
     requirements = () if selector is None else parse_selector(selector)
-    groups = {
-        name: _group(cluster.node_groups[name], settings)
+    matching = [
+        name
         for name, group in node_groups.groups.items()
-        if name in cluster.node_groups
-        and (models := group.members or [each.empty for each in group.templates.values()])
+        if (models := group.members or [each.empty for each in group.templates.values()])
         and all(satisfies(each.node.labels, requirements) for each in models)
-    }
+    ]
+    groups = {name: _group(cluster.node_groups[name], settings) for name in matching if name in cluster.node_groups}
     names = {name for name, node in cluster.nodes.items() if satisfies(node.labels, requirements)}
     if not (names or groups):
         select_nodes(cluster.nodes, selector=selector)  # says which labels there are
@@ -92,6 +92,8 @@ def with_kubelet_settings(
     notes = [f"--kubelet-set is not judged where {_NO_TOPOLOGY}: {some(unknown)}"] if unknown else []
     if guessed := [name for name in sorted(names - assumed.keys()) if _is_assumed(topologies.get(name))]:
         notes.append(f"uncertain, as --kubelet-set needs facts that these nodes do not publish: {some(guessed)}")
+    if pools := [name for name in matching if name not in groups and node_groups.groups[name].launchables]:
+        notes.append(f"--kubelet-set does not override what these groups declare for their new nodes: {some(pools)}")
     changed = dataclasses.replace(
         cluster,
         nodes=nodes,
