@@ -1,12 +1,15 @@
+import json
 from collections import Counter
 from statistics import mean
 
 import pytest
+from click.testing import CliRunner
 
 from benchmarks import scaling
 from kubestow import Handle, InputError
 from kubestow.api.meta import convert
 from kubestow.api.scheduler_config import SchedulerConfig
+from kubestow.cli import main
 from kubestow.engine.scaling.options import Range
 from tests.objects import (
     GPU,
@@ -260,6 +263,15 @@ def test_the_lower_bound_counts_whole_nodes_and_is_met_where_pods_pack_well():
     assert (exact.lower_bound, exact.scale_up[0].hourly_cost + exact.scale_up[1].hourly_cost) == (4, 4)
     assert loose.lower_bound == 3
     assert planner(group("unpriced"), pod("p")).plan().lower_bound is None
+
+
+def test_the_distance_from_the_lower_bound_is_reported():
+    objects = json.dumps([group("g", 1, cpu=8), pod("a", 5), pod("b", 6), pod("c", 4)])
+    table, document = (
+        CliRunner().invoke(main, ["plan", "-", "-o", each], objects).stdout for each in ("table", "json")
+    )
+    assert "50% above the lower bound of 2.00 an hour" in table
+    assert json.loads(document)["lowerBound"] == {"hourlyCost": 2, "gap": 0.5}
 
 
 def test_a_plan_for_many_pods_is_near_its_lower_bound():

@@ -10,6 +10,7 @@ from kubestow.report.scale_down import show_moves, show_scale_down
 from kubestow.report.table import Cell, Coloured, TextPage
 
 _MOST_GROUPS = 8
+_NOTABLE_GAP = 0.01
 
 
 def show_plan(page: TextPage, plan: Plan, cluster: Cluster, *, wide: bool) -> None:
@@ -120,6 +121,9 @@ def _show_scale_up(page: TextPage, plan: Plan, cluster: Cluster) -> None:
     aim = {"cost": "least cost", "waste": "least waste", "priority": "group priority"}[plan.objective or "waste"]
     page.heading(f"Nodes to add, by {aim}")
     show_order(page, plan.scale_up)
+    if plan.gap and plan.gap >= _NOTABLE_GAP:
+        least = f"{phrases.price(plan.lower_bound)} an hour"
+        page.line(f"That is {plan.gap:.0%} above the lower bound of {least}, for pods packed perfectly", indent=2)
 
 
 def _show_replacements(page: TextPage, plan: Plan, wide: bool) -> None:

@@ -43,7 +43,7 @@ class _WithDevices:
         return np.where(self.by_dra[rows], self.devices[rows], self.others[rows])
 
 
-class Supply(NamedTuple):
+class ScoredSupply(NamedTuple):
     """One resource, with allocatable amounts as floats.
 
     Float division is several times faster than integer division, and rounds down to the same whole percentage for
@@ -62,12 +62,12 @@ class _Supplies(Tracker):
 
     def __init__(self, snapshot: Snapshot) -> None:
         super().__init__(snapshot)
-        self._known: dict[tuple[str, bool, bool], Supply] = {}
+        self._known: dict[tuple[str, bool, bool], ScoredSupply] = {}
 
     def on_node(self, row: int, node: NodeInfo, sign: int) -> None:
         self._known.clear()
 
-    def of(self, name: str, with_defaults: bool, by_dra: bool) -> Supply:
+    def of(self, name: str, with_defaults: bool, by_dra: bool) -> ScoredSupply:
         if (supply := self._known.get((name, with_defaults, by_dra))) is None:
             usage = self.snapshot.tracker(Usage)
             free: Integers | _WithDevices
@@ -76,7 +76,9 @@ class _Supplies(Tracker):
             if by_dra:
                 devices = self.snapshot.tracker(ExtendedResources).supply(name)
                 free, total = _WithDevices(total == 0, devices.free, usage.free[name]), total + devices.total
-            supply = Supply(free, total, np.where(total > 0, total, np.inf), bool(total[self.snapshot.alive].all()))
+            supply = ScoredSupply(
+                free, total, np.where(total > 0, total, np.inf), bool(total[self.snapshot.alive].all())
+            )
             self._known[name, with_defaults, by_dra] = supply
         return supply
 
@@ -86,7 +88,7 @@ class ScoredResource:
 
     __slots__ = ("_allocatable", "_amount", "_divisor", "_free", "everywhere", "weight")
 
-    def __init__(self, weight: int, amount: int, supply: Supply) -> None:
+    def __init__(self, weight: int, amount: int, supply: ScoredSupply) -> None:
         self.weight = weight or 1
         self._amount = np.array(float(amount))
         self._free, self._allocatable, self._divisor, self.everywhere = supply

@@ -18,7 +18,7 @@ from kubestow.api.resources import CPU, MEMORY, amounts
 from kubestow.engine.arrays import ALL_ROWS, Floats, Integers, Mask
 from kubestow.engine.plugins.balanced_allocation import BalancedAllocation
 from kubestow.engine.plugins.resource_fit import NodeResourcesFit
-from kubestow.engine.plugins.scored_resources import ScoredResource, Supply
+from kubestow.engine.plugins.scored_resources import ScoredResource, ScoredSupply
 from kubestow.engine.plugins.topology_spread import PodTopologySpread
 from kubestow.engine.scaling.up.equivalence_groups import EquivalenceGroup, as_given
 from kubestow.engine.scaling.up.offerings import Offering, needs_of
@@ -192,7 +192,9 @@ class _Nodes:
         total = np.zeros(free.shape[1:]) + step.sibling_score * (len(step.group.pods) - copies)
         for plugin, weight, columns in step.scorers:
             resources = [
-                ScoredResource(own, step.group.needs[at], Supply(free[at], allocatable[at], allocatable[at], True))
+                ScoredResource(
+                    own, step.group.needs[at], ScoredSupply(free[at], allocatable[at], allocatable[at], True)
+                )
                 for at, own in columns
             ]
             scorer = plugin.scorer(resources, 1) if isinstance(plugin, NodeResourcesFit) else plugin.scorer(resources)
