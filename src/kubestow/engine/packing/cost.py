@@ -1,7 +1,7 @@
 """How many GPUs each node is expected to strand as it is, and how many more with a pod on it."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from kubestow.engine.dra.devices import DeviceState
 from kubestow.engine.dra.inventory import Inventory
 from kubestow.engine.dra.requests import RequestContext, SubRequest
 from kubestow.engine.packing.dra_devices import DraGpus, Picker, dra_gpus
+from kubestow.engine.packing.equal_nodes import EqualNodes
 from kubestow.engine.packing.extended_resources import ExtendedResourceGpus, PodShape
 from kubestow.engine.packing.scarcity import Scarcity
 from kubestow.engine.packing.tables import Shape, fragmentation_table
@@ -49,12 +50,19 @@ class GpuType:
         self._whole = np.zeros(snapshot.size)
         self.prices = np.zeros(len(self.figures))
         """What one more of each figure costs."""
+        self.equal_nodes = EqualNodes(snapshot.size)
 
     def update(self, rows: Integers) -> None:
         if (rows := rows[self.present[rows]]).size:
             self.figures[:, rows], self._whole[rows] = self.assess(rows)
             self.prices[0] = 1
             self.prices[1:] = -self._scarcity.prices(self.figures[1:].sum(axis=1), self._whole.sum())
+        for row in rows.tolist():
+            self.equal_nodes.set(row, self._state(row))
+
+    def _state(self, row: int) -> Hashable:
+        """All that `assess` reads of a node."""
+        return self._gpus.state(row), self._scarcity.classes_on(row), *(each.item(row) for each in self._free)
 
     def assess(self, rows: Integers, pod: PodInfo | None = None, picker: Picker | None = None) -> tuple[Floats, Floats]:
         """The figures and the whole GPUs of these nodes, with the pod on each."""
@@ -124,8 +132,6 @@ class CostModel:
         extended = [ExtendedResourceGpus(name, snapshot) for name in sorted(filter(is_gpu, installed))]
         all_gpus: list[ExtendedResourceGpus | DraGpus] = [*extended, *self._dra_gpus]
         self.gpu_types = [GpuType(gpus, sample, snapshot) for gpus in all_gpus if (gpus.installed > 0).any()]
-        self.revisions = np.zeros(snapshot.size, np.int64)
-        """How often each node's figures have been worked out."""
         self._version: int | None = None
         self._numbers = np.zeros(snapshot.size, np.int64)
 
@@ -146,7 +152,6 @@ class CostModel:
                 changed = changed + (numbers != self._numbers).nonzero()[0].tolist()
             self._numbers = numbers.copy()
         rows = np.arange(snapshot.size) if changed is None else np.array(list(set(changed)), np.int64)
-        self.revisions[rows] += 1
         for gpu_type in self.gpu_types:
             gpu_type.update(rows)
 
@@ -159,22 +164,27 @@ class CostModel:
 
 
 class Costs:
-    """What pods with equal requests change in each node's figures. Recomputed only for the nodes that changed."""
+    """What pods with equal requests change in a node's figures, worked out once for each set of equal nodes."""
 
     def __init__(self, model: CostModel) -> None:
         self._model = model
-        self._changes = [np.zeros_like(gpu_type.figures) for gpu_type in model.gpu_types]
-        self._revisions = np.zeros_like(model.revisions)
+        self._changes = [np.empty(gpu_type.figures.shape[::-1]) for gpu_type in model.gpu_types]
+        self._revisions = [np.zeros(model.snapshot.size, np.int64) for _ in model.gpu_types]
 
     def of(self, pod: PodInfo, picker: Picker | None, feasible: Mask) -> Floats:
         """In GPUs. It is right only for the feasible nodes."""
-        model = self._model
-        model.update()
-        stale = (feasible & (self._revisions != model.revisions)).nonzero()[0]
-        self._revisions[stale] = model.revisions[stale]
+        self._model.update()
         costs = np.zeros(len(feasible))
-        for gpu_type, changes in zip(model.gpu_types, self._changes, strict=True):
-            if (rows := stale[gpu_type.present[stale]]).size:
-                changes[:, rows] = gpu_type.assess(rows, pod, picker)[0] - gpu_type.figures.take(rows, axis=1)
-            costs += gpu_type.prices @ changes
+        for gpu_type, changes, revisions in zip(self._model.gpu_types, self._changes, self._revisions, strict=True):
+            equal, rows = gpu_type.equal_nodes, (feasible & gpu_type.present).nonzero()[0]
+            example = np.full(len(feasible), -1)
+            example[numbers := equal.numbers.take(rows)] = rows
+            used = (example >= 0).nonzero()[0]
+            if (stale := used[revisions[used] != equal.revisions[used]]).size:
+                after, _ = gpu_type.assess(example[stale], pod, picker)
+                changes[stale] = (after - gpu_type.figures.take(example[stale], axis=1)).T
+                revisions[stale] = equal.revisions[stale]
+            by_number = np.empty(len(feasible))
+            by_number[used] = (changes[used] * gpu_type.prices).sum(axis=1)
+            costs[rows] += by_number.take(numbers)
         return costs

@@ -90,6 +90,9 @@ class DraGpus:
                 )
         self._attribute = max(attributes, key=attributes.__getitem__, default="")
 
+    def state(self, row: int) -> Hashable:
+        return self._inventory.numbers().item(row)
+
     def states(self, rows: Integers) -> Integers:
         return self._inventory.numbers()[rows]
 

@@ -1,6 +1,6 @@
 """GPUs that pods ask for as an extended resource. The kubelet chooses among them."""
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -35,6 +35,9 @@ class ExtendedResourceGpus:
         for pod, count in sample:
             if gpus := pod.resources.requests.get(self._name):
                 yield PodShape(pod, count, Shape.of(pod, gpus), present)
+
+    def state(self, row: int) -> Hashable:
+        return self._numa_states[row], self._free.item(row)
 
     def states(self, rows: Integers) -> Integers:
         """Equal for nodes that have the same free GPUs, and will after any pod."""

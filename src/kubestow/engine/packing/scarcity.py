@@ -43,6 +43,9 @@ class Scarcity:
     def __len__(self) -> int:
         return len(self._shapes)
 
+    def classes_on(self, row: int) -> bytes:
+        return self._rows[:, row].tobytes()
+
     def available(self, rows: Integers, pod_counts: Floats, free: Integers) -> Floats:
         copies = (np.maximum(free, 0) / self._needs + self._unneeded).min(axis=1)
         available: Floats = np.minimum(np.floor(copies), pod_counts) * self._sizes * self._rows[:, rows]

@@ -103,6 +103,8 @@ class Snapshot:
         self._changed_rows: list[int] = []
         self._free_rows: list[int] = []
         self._trackers: dict[type[Tracker], Tracker] = {}
+        self._pod_trackers: list[Tracker] = []
+        """Those of them that follow pods."""
         self._warnings: dict[str, dict[str, None]] = {}
         self._copies_topology_labels = topology_labels.are_selected(given)
         self._load(given, assumed_topologies or {})
@@ -177,7 +179,7 @@ class Snapshot:
                         tracker.on_pod(row, pod, 1)
             for claim in self.cluster.claims.values():
                 tracker.on_claim(claim, 1)
-            self._trackers[kind] = tracker
+            self._set_trackers(self._trackers | {kind: tracker})
         return tracker  # type: ignore[return-value]
 
     def warn(self, message: str, subject: str = "") -> None:
@@ -345,7 +347,7 @@ class Snapshot:
         Trackers and warnings keep something of every pod that they have seen, so a live role does that now and then.
         """
         self.epoch = object()
-        self._trackers = {cls: each for cls, each in self._trackers.items() if kind and kind not in cls.kinds}
+        self._set_trackers({cls: each for cls, each in self._trackers.items() if kind and kind not in cls.kinds})
         if not kind:
             self._warnings.clear()
 
@@ -392,8 +394,12 @@ class Snapshot:
             self.at(row).remove_pod(pod.key)
             del self.pod_rows[pod.key]
         self._touch(row)
-        for tracker in self._trackers.values():
+        for tracker in self._pod_trackers:
             tracker.on_pod(row, pod, sign)
+
+    def _set_trackers(self, trackers: dict[type[Tracker], Tracker]) -> None:
+        self._trackers = trackers
+        self._pod_trackers = [each for cls, each in trackers.items() if cls.on_pod is not Tracker.on_pod]
 
     def _touch(self, row: int) -> None:
         self.version += 1
@@ -425,4 +431,4 @@ class Snapshot:
         self.alive = np.pad(self.alive, (0, size - self.size))
         self.infos += [None] * (size - self.size)
         self.numa_states.resize(size)
-        self._trackers.clear()
+        self._set_trackers({})
