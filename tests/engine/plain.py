@@ -6,9 +6,10 @@ from unittest.mock import patch
 import numpy as np
 
 from kubestow.engine.dra.attributes import AttributesRead
+from kubestow.engine.packing.cost import GpuType
 from kubestow.engine.plugins import preemption
 from kubestow.engine.plugins.volumes.static import NO_VOLUME, StaticVolumes, _suits, capacity_of, size_of
-from kubestow.engine.scheduling import placer
+from kubestow.engine.scheduling.known_failures import KnownFailures
 from kubestow.engine.snapshot.disruption_budgets import DisruptionBudgets
 from kubestow.engine.snapshot.victims import harm
 from kubestow.engine.snapshot.volumes import class_name
@@ -51,7 +52,8 @@ def _first_by_node(self, volumes, taken):
 
 
 _PLAIN = [
-    (placer, "_differ_only_in_name", lambda pod, other: False),
+    (GpuType, "_state", lambda self, row: object()),
+    (KnownFailures, "of", lambda self, pod: None),
     (preemption, "_least_harmful", _least_harmful),
     (DisruptionBudgets, "keys_selecting", _keys_selecting),
     (AttributesRead, "of", lambda self, attributes, aliases: attributes),

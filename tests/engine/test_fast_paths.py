@@ -10,8 +10,10 @@ from hypothesis import strategies as st
 from kubestow import Handle, Placer, Planner, from_objects
 from kubestow.api.meta import convert
 from kubestow.api.scheduler_config import SchedulerConfig
+from kubestow.engine.scaling.options import ScalingOptions
 from kubestow.engine.scheduling import capacity
 from kubestow.engine.snapshot import Snapshot, pod_index
+from tests import objects
 from tests.engine import mixes
 from tests.engine.plain import plain_engine
 from tests.lab import size
@@ -27,9 +29,9 @@ def assert_same(outcome, **options):
         assert fast == outcome(Handle(cached=False, **options))
 
 
-def assert_same_plan(objects, **options):
+def assert_same_plan(items, **options):
     def outcome(handle):
-        plan = Planner(from_objects(objects), handle).plan()
+        plan = Planner(from_objects(items), handle).plan()
         told = [(p.node, p.numa, p.devices, p.victims, p.message, p.certainty) for p in plan.placements]
         return told, plan.warnings
 
@@ -37,9 +39,9 @@ def assert_same_plan(objects, **options):
 
 
 @seeded(max_examples=size(20, 200))
-@given(SEEDS)
-def test_pods_that_reach_every_plugin(seed):
-    assert_same_plan(mixes.mixed_cluster(seed, nodes=24, pods=120))
+@given(SEEDS, st.sampled_from(["default", "default", "pack"]))
+def test_pods_that_reach_every_plugin(seed, strategy):
+    assert_same_plan(mixes.mixed_cluster(seed, nodes=24, pods=120), strategy=strategy)
 
 
 @seeded(max_examples=size(30, 400))
@@ -72,6 +74,21 @@ def test_volumes_and_budgets_come_back_with_a_revert(make, seed):
         return told
 
     assert_same(outcome, gates={"StorageCapacityScoring": True})
+
+
+@seeded(max_examples=size(15, 300))
+@given(SEEDS)
+def test_scale_down(seed):
+    cluster = from_objects(mixes.crowded_cluster(seed))
+    cluster.pending.clear()
+    options = ScalingOptions(now=objects.NOW, utilization_threshold=1)
+
+    def outcome(handle):
+        plan = Planner(cluster, handle, options).plan(scale_down=True)
+        moves = [[move.placement.node for move in each.moves] for each in plan.scale_down_candidates]
+        return [each.holds for each in plan.scale_down_candidates], moves, plan.warnings
+
+    assert_same(outcome)
 
 
 @seeded(max_examples=size(40, 1000))

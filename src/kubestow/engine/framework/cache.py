@@ -20,7 +20,7 @@ class PodSignature:
     """What the plugins read of a pod, as keys. Filtering and scoring the same pod work them out once."""
 
     def __init__(self, plugins: Sequence[Plugin]) -> None:
-        self._read = _reader([plugin for plugin in plugins if not _reads_labels(plugin)])
+        self._read = _reader([plugin for plugin in plugins if not reads_labels(plugin)])
         self._readers = {plugin.name: _reader([plugin]) for plugin in plugins}
         paths = (path for plugin in plugins for path in (plugin.triggers, plugin.score_triggers) if path)
         self._triggers = {path: attrgetter(path) for path in paths}
@@ -96,7 +96,7 @@ class PluginCache(Generic[T]):
             if slot.known is None:
                 shared = self._shares_idle_scores and slot.plugin.score_triggers in idle
             else:
-                shared = not _reads_labels(slot.plugin)
+                shared = not reads_labels(slot.plugin)
             if not shared:
                 steps.append(slot)
             elif each is not None:
@@ -112,7 +112,7 @@ class PluginCache(Generic[T]):
         return _remember(known, key, self._prepare(slot.plugin, pod, snapshot), self._limit)
 
 
-def _reads_labels(plugin: Plugin) -> bool:
+def reads_labels(plugin: Plugin) -> bool:
     return "labels" in (plugin.reads or ())
 
 

@@ -16,7 +16,7 @@ class PreparedFilter:
     def __init__(self, plugin: str, filter: Filter, snapshot: Snapshot) -> None:
         self.plugin = plugin
         self.filter = filter
-        self._cache = RowCache(snapshot, lambda rows: _rejected(filter, rows), filter.invalidates)
+        self._cache = RowCache(snapshot, lambda rows: _rejected(filter, rows), filter)
 
     def passes_all(self, nodes: Mask) -> bool:
         """Whether it can reject none of these nodes, whatever pods come and go."""
@@ -61,7 +61,7 @@ class PreparedScore:
         self.weight = weight
         self.scorer = scorer
         self.constant = weight * scorer.score if isinstance(scorer, Constant) else None
-        self._cache = RowCache(snapshot, scorer.raw, scorer.invalidates)
+        self._cache = RowCache(snapshot, scorer.raw, scorer)
 
     def weighted(self, feasible: Mask) -> Scores | None:
         raw = self._cache.current()

@@ -1,6 +1,6 @@
 """What a plugin's `pre_filter` and `pre_score` return: objects that judge many nodes in one array operation."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Any, NamedTuple
@@ -35,6 +35,14 @@ class Status(NamedTuple):
     """Whether preemption might help. If not, kube-scheduler's code is UnschedulableAndUnresolvable."""
 
 
+class Formula(NamedTuple):
+    """Says that a node's result follows from its values in these arrays, so that equal nodes can share it."""
+
+    constants: Hashable
+    """All else that the result depends on."""
+    inputs: Sequence[NDArray[Any]]
+
+
 class Unschedulable(Exception):
     """Raised by `pre_filter` when no node need be looked at, and by `reserve` and `pre_bind` to give up."""
 
@@ -56,6 +64,9 @@ class Filter:
 
     def statuses(self, rows: Rows) -> Iterable[Status]:
         return ()
+
+    def formula(self) -> Formula | None:
+        return None
 
     def max_pods(self) -> Integers | float | None:
         """How many such pods each node that passes would take. None if only placing them can tell."""
@@ -113,6 +124,10 @@ class Scorer:
 
     def raw(self, rows: Rows) -> Scores | None:
         """None when the plugin has no opinion on this pod."""
+        return None
+
+    def formula(self) -> Formula | None:
+        """Of `raw`."""
         return None
 
     def normalize(self, raw: Scores, feasible: Mask) -> Scores:

@@ -14,6 +14,7 @@ from kubestow.engine.framework.interface import (
     MAX_SCORE,
     BuiltIn,
     Constant,
+    Formula,
     Invalidates,
     PluginSettings,
     Scorer,
@@ -25,6 +26,7 @@ from kubestow.engine.plugins.scored_resources import (
     ResourceWeight,
     ScoredResource,
     following,
+    formula_of,
     scored_resources,
 )
 from kubestow.engine.snapshot import PodInfo, Snapshot
@@ -67,6 +69,9 @@ class _Improvement(Scorer):
     after: "_Balance"
     before: "_Balance"
 
+    def formula(self) -> Formula | None:
+        return formula_of(self.after.resources, _Improvement)
+
     def raw(self, rows: Rows) -> Scores:
         half = MAX_SCORE // 2
         score: Scores = half + np.floor((half + self.after.raw(rows) - self.before.raw(rows)) * 0.5)
@@ -82,6 +87,9 @@ class _Balance(Scorer):
 
     invalidates = Invalidates.NODE
     resources: list[ScoredResource]
+
+    def formula(self) -> Formula | None:
+        return formula_of(self.resources, _Balance)
 
     def raw(self, rows: Rows) -> Scores:
         shares = [each.share_used(rows) for each in self.resources]

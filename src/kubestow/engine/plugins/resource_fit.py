@@ -18,6 +18,7 @@ from kubestow.engine.dra.extended_resources import served_resources
 from kubestow.engine.framework.interface import (
     BuiltIn,
     Filter,
+    Formula,
     Invalidates,
     PluginSettings,
     Scorer,
@@ -30,6 +31,7 @@ from kubestow.engine.plugins.scored_resources import (
     ResourceWeight,
     ScoredResource,
     following,
+    formula_of,
     scored_resources,
 )
 from kubestow.engine.plugins.shape import ShapePoint, tabulate
@@ -120,6 +122,10 @@ class _Fits(Filter):
 
     def statuses(self, rows: Rows) -> list[Status]:
         return [Status(reason, free[rows] < amount) for reason, free, amount in self._tests]
+
+    def formula(self) -> Formula | None:
+        free = [each for each in self._free.values() if isinstance(each, np.ndarray)]
+        return Formula((_Fits, *self._needs.values()), free) if len(free) == len(self._needs) else None
 
     def max_pods(self) -> Integers:
         room: Integers = np.min([free[ALL_ROWS] // amount for _, free, amount in self._tests], axis=0)
@@ -221,6 +227,9 @@ class _Allocated(Scorer):
         assert total is not None
         total /= self._weights(rows)
         return np.floor(total, out=total)
+
+    def formula(self) -> Formula | None:
+        return formula_of(self._resources, _Allocated, self._most)
 
     def _weights(self, rows: Rows) -> Floats | float:
         """A resource that a node lacks is left out of its mean."""

@@ -4,7 +4,7 @@ Upstream: pkg/scheduler/framework/plugins/noderesources/resource_allocation.go.
 """
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from typing import Annotated, NamedTuple
 
@@ -15,7 +15,7 @@ from kubestow.api.meta import Struct
 from kubestow.api.resources import CPU, MEMORY, STORAGE
 from kubestow.engine.arrays import Floats, Integers, Mask, Rows
 from kubestow.engine.dra.extended_resources import ExtendedResources, served_resources
-from kubestow.engine.framework.interface import MAX_SCORE, Invalidates, Scorer
+from kubestow.engine.framework.interface import MAX_SCORE, Formula, Invalidates, Scorer
 from kubestow.engine.snapshot import NodeInfo, PodInfo, Snapshot, Tracker
 from kubestow.engine.snapshot.usage import Usage
 
@@ -102,6 +102,10 @@ class ScoredResource:
     def by_dra(self) -> bool:
         return isinstance(self._free, _WithDevices)
 
+    def terms(self) -> Formula:
+        assert isinstance(self._free, np.ndarray)
+        return Formula((self.weight, self._amount.item(), self.everywhere), (self._free, self._allocatable))
+
     def present(self, rows: Rows) -> Mask:
         return self._allocatable[rows] > 0
 
@@ -131,6 +135,14 @@ class ScoredResource:
         left -= self._amount
         np.maximum(left, _ZERO, out=left)
         return left
+
+
+def formula_of(resources: list[ScoredResource], *constants: Hashable) -> Formula | None:
+    """For a score that follows from these resources."""
+    if any(each.by_dra for each in resources):
+        return None
+    terms = [each.terms() for each in resources]
+    return Formula((*constants, *(each for each, _ in terms)), [each for _, inputs in terms for each in inputs])
 
 
 def following(resources: list[ScoredResource], scorer: Scorer) -> Scorer:

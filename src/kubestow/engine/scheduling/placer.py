@@ -24,6 +24,7 @@ from kubestow.engine.scheduling.assigned_domain import assigned_domain_message
 from kubestow.engine.scheduling.cycle import ScheduleResult, SchedulingCycle
 from kubestow.engine.scheduling.diagnosis import Obstacle, advice, obstacles
 from kubestow.engine.scheduling.handle import Handle
+from kubestow.engine.scheduling.known_failures import KnownFailures
 from kubestow.engine.snapshot import PodInfo, Snapshot
 from kubestow.engine.snapshot.claims import released
 from kubestow.engine.snapshot.disruption_budgets import DisruptionBudgets
@@ -119,6 +120,21 @@ class Placer:
     def place(self, pod: PodInfo, among: Mask | None = None) -> Placement:
         """Put the pod on the best node that takes it; with `among`, on the best of those rows."""
         [result] = self._cycle.schedule([pod], among)
+        return self._conclude(pod, result)
+
+    def _known_failures(self) -> KnownFailures[FitError]:
+        return KnownFailures(self._handle, across_workloads=not (self._preempt or self._diagnose))
+
+    def _place_unless_known(self, pod: Pod, known: KnownFailures[FitError]) -> Placement:
+        if failure := known.of(pod):
+            return Placement(pod, failure=failure)
+        [result] = self._cycle.schedule([info := self._handle.snapshot.pod_info(pod)])
+        placement = self._conclude(info, result)
+        if placement.failure and placement.certainty is Certainty.EXACT and not result.reason:
+            known.note(result, placement.failure)
+        return placement
+
+    def _conclude(self, pod: PodInfo, result: ScheduleResult) -> Placement:
         if result.assignment or result.reason:
             return _placement(pod, result)
         if self._preempt and (remedy := result.post_filter()) and (placement := self._retry(pod, remedy)):
@@ -135,10 +151,10 @@ class Placer:
         """
         snapshot = self._handle.snapshot
         placements: list[Placement] = []
-        nominated, singly = len(snapshot.nominated), _Replicas(self, self._handle)
+        nominated, known = len(snapshot.nominated), self._known_failures()
         for done, entry in enumerate(with_gangs(queue_order(pods), snapshot)):
             if isinstance(entry, Pod):
-                placements.append(singly.place(entry))
+                placements.append(self._place_unless_known(entry, known))
             else:
                 placements += self.place_gang(*entry)
             if progress and done % 256 == 0:
@@ -152,7 +168,7 @@ class Placer:
                 if not (each.failure and (each.failure.may_pass_later or freed)) or (each.gang and each.gang in tried):
                     continue
                 tried.add(each.gang)
-                latest += (again := self._place_again(index, placements, singly))
+                latest += (again := self._place_again(index, placements, known))
                 if again[0].victims:
                     unplan_victims(again[0], placements)
         return placements
@@ -188,7 +204,7 @@ class Placer:
         victims = tuple(victim for each in placements for victim in each.victims)
         return [replace(each, gang=gang.name, victims=() if n else victims) for n, each in enumerate(placements)]
 
-    def _place_again(self, index: int, placements: list[Placement], singly: "_Replicas") -> list[Placement]:
+    def _place_again(self, index: int, placements: list[Placement], known: KnownFailures[FitError]) -> list[Placement]:
         """One pod, or with it the rest of its gang that has no node."""
         snapshot, name, indexes = self._handle.snapshot, placements[index].gang, [index]
         if name:
@@ -197,7 +213,7 @@ class Placer:
         if name and (gang := snapshot.tracker(GangIndex).gang(name, pods)):
             again = self.place_gang(gang, pods)
         else:
-            again = list(map(singly.place, pods))
+            again = [self._place_unless_known(pod, known) for pod in pods]
         for other, each in zip(indexes, again, strict=True):
             placements[other] = each
         return again
@@ -264,47 +280,6 @@ class Placer:
         if found := self._diagnoses.get(key):
             return replace(failure, obstacles=found[0], advice=found[1])
         return failure
-
-
-class _Replicas:
-    """Places pods in turn. Once two replicas have failed alike, the next ones fail without an attempt."""
-
-    def __init__(self, placer: Placer, handle: Handle) -> None:
-        self._placer, self._handle = placer, handle
-        self._failed: Placement | None = None
-        self._version = -1
-        self._settled = False
-
-    def place(self, pod: Pod) -> Placement:
-        snapshot, last = self._handle.snapshot, self._failed
-        if not (last and self._version == snapshot.version and _differ_only_in_name(pod, last.pod)):
-            last = None
-        if last and self._settled:
-            return Placement(pod, failure=last.failure)
-        warned = snapshot.warning_count if last else 0
-        placement = self._placer.place(snapshot.pod_info(pod))
-        self._failed, self._version = None if placement.node else placement, snapshot.version
-        # A warning or a doubt names the pod, and a caller's plugin may read anything of it.
-        self._settled = bool(
-            last
-            and placement.failure is last.failure
-            and placement.certainty is Certainty.EXACT
-            and snapshot.warning_count == warned
-            and not self._handle.plugins
-        )
-        return placement
-
-
-def _differ_only_in_name(pod: Pod, other: Pod) -> bool:
-    """False also where claims are found by the pod's name, and for a nominated pod."""
-    spec = pod.spec
-    return (
-        spec == other.spec
-        and pod.status == other.status
-        and pod.metadata.replace(name=other.name) == other.metadata
-        and not (spec.resource_claims or pod.status.nominated_node_name)
-        and not (spec.volumes and any(each.ephemeral for each in spec.volumes))
-    )
 
 
 def _placement(pod: PodInfo, result: ScheduleResult) -> Placement:
