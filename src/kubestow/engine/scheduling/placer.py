@@ -159,6 +159,8 @@ class Placer:
                 placements += self.place_gang(*entry)
             if progress and done % 256 == 0:
                 progress(len(placements))
+        if progress:
+            progress(len(placements))
         latest = placements
         while any(each.node for each in latest) or len(snapshot.nominated) < nominated:
             freed = any(each.victims for each in latest) or len(snapshot.nominated) < nominated
