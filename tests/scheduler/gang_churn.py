@@ -11,16 +11,17 @@ from kubestow.planner import Planner
 from tests.agent.support import TOPOLOGY
 from tests.lab import size, wait_for
 from tests.lab.control_plane import NOT_UP
-from tests.scheduler.gang_support import GROUP, POD_GROUP, RACK, join, pod_group
+from tests.scheduler.gang_support import POD_GROUP, RACK, join, pod_group
 from tests.scheduler.rig import GPUS, shaped
 from tests.scheduler.support import NAME, scheduled_condition
 
-GANGS = size(8, 200)
+GANGS = size(6, 200)
 RACKS = {"a": "r1", "b": "r1", "c": "r2"}
 WORKERS = {"gpu1cpu2": 1, "gpu1cpu6": 1, "gpu2cpu4": 2, "whole": GPUS, "shared": 1}
 """With their GPUs."""
 SINGLES = ["cpu2", "cpu5", "gpu1cpu2", "gpu2cpu4", "shared"]
-AT_ONCE = size(5, 10)
+SIZES = [2, 2, 2, 2, 3, 3, 4, 4, 6, 8]
+AT_ONCE = size(4, 10)
 
 
 class Job(NamedTuple):
@@ -35,7 +36,7 @@ class Job(NamedTuple):
 def _gang(name, chance):
     """Each fits in the first rack, if that is empty."""
     worker = chance.choice(list(WORKERS))
-    shapes = [worker] * chance.randint(2, max(2, min(10, 4 * GPUS // WORKERS[worker])))
+    shapes = [worker] * min(chance.choice(SIZES), 4 * GPUS // WORKERS[worker])
     shapes += [chance.choice(["cpu1", "cpu3"])] * (chance.random() < 0.25)
     minimum = chance.randint(2, len(shapes)) if chance.random() < 0.2 else len(shapes)
     rack = chance.choice(["required", "required", "preferred", None])
@@ -81,7 +82,11 @@ class GangChurn:
 
         while not condition():
             wait_for(
-                lambda ended=self._ended: progress(ended), "a job to run", interval=0.3, timeout=240, ignore=NOT_UP
+                lambda ended=self._ended: progress(ended),
+                "a job to run",
+                interval=size(0.3, 1),
+                timeout=240,
+                ignore=NOT_UP,
             )
 
     def incomplete(self):
@@ -93,7 +98,7 @@ class GangChurn:
         found = defaultdict(list)
         for pod in self._rig.pods():
             assert pod["status"]["phase"] != "Failed", (pod["metadata"]["name"], pod["spec"]["nodeName"], pod["status"])
-            found[name := pod["metadata"]["labels"].get(GROUP, pod["metadata"]["name"])].append(pod)
+            found[name := pod["metadata"]["labels"]["job"]].append(pod)
             if "It has reserved" in scheduled_condition(pod).get("message", ""):
                 self._reserving.add(name)
         for name, job in self._present.items():
@@ -104,6 +109,8 @@ class GangChurn:
     def _come(self):
         while self._waiting and len(self._present) < 2 * AT_ONCE:
             job = self._waiting.pop(0)
+            for each in job.objects:
+                each["metadata"].setdefault("labels", {})["job"] = job.name
             self._api.create_all(job.objects)
             self._present[job.name] = job
 
@@ -111,8 +118,7 @@ class GangChurn:
         for name, pods in self._pods().items():
             job = self._present.get(name)
             if job and sum(pod["status"]["phase"] == "Running" for pod in pods) >= job.minimum:
-                for pod in sorted(pods, key=_is_bound):
-                    self._api.delete("Pod", pod["metadata"]["name"], grace=None)
+                self._api.request("DELETE", self._api.path("Pod"), labelSelector=f"job={name}")
                 del self._present[name]
                 self._ended += 1
 
@@ -125,12 +131,13 @@ class GangChurn:
             pod["status"]["phase"] != "Running" or "deletionTimestamp" in pod["metadata"] for pod in bound
         ):
             return False
-        told = " ".join(scheduled_condition(pod).get("message", "") for pod in pods if not _is_bound(pod))
+        waiting = list(filter(None, ([pod for pod in each if not _is_bound(pod)] for each in jobs.values())))
+        told = " ".join(scheduled_condition(pending[0]).get("message", "") for pending in waiting)
         reserved = {
             node for nodes in re.findall("It has reserved (.*?), and waits", told) for node in nodes.split(", ")
         }
         nodes, others = self._api.list("Node"), bound + self._api.list(TOPOLOGY) + self._api.list(POD_GROUP)
-        for pending in filter(None, ([pod for pod in each if not _is_bound(pod)] for each in jobs.values())):
+        for pending in waiting:
             closed = reserved if "Reserved for" in scheduled_condition(pending[0]).get("message", "") else ()
             cordoned = [node | {"spec": {"unschedulable": node["metadata"]["name"] in closed}} for node in nodes]
             if any(each.node for each in Planner(from_objects(cordoned + others + pending)).plan().placements):

@@ -82,7 +82,7 @@ def test_one_of_two_gangs_starts_and_the_other_is_told_the_numbers(pool):
     one = pool.gang("one", 6)
     pool.wait_for_phase(one, "Scheduling")
     two = pool.gang("two", 6)
-    assert wait_until_told(pool.cluster, f"{two}-5", "has room for 2")["reason"] == "Unschedulable"
+    assert wait_until_told(pool.cluster, f"{two}-0", "has room for 2")["reason"] == "Unschedulable"
     pool.wait_for_phase(two, "Pending")
     assert (len(pool.bound(one)), pool.bound(two)) == (6, [])
     wait_for(lambda: (events(pool, one), events(pool, two)) == ({"Scheduled"}, {"FailedScheduling"}))

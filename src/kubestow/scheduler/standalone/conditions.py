@@ -16,6 +16,7 @@ log = logging.getLogger(__name__)
 WRITERS = 4
 QUIET_WAIT_SECONDS = 5.0
 """A shorter wait for a topology report, or for a gang's other pods, is routine and is not written into the status."""
+_LAZY_SECONDS = 30
 
 
 class Waiting(NamedTuple):
@@ -31,12 +32,20 @@ class Conditions:
         self._cluster = cluster
         self._wanted: dict[str, Waiting] = {}
         self._queued: set[str] = set()
+        self._delayed: set[str] = set()
         self._queue: asyncio.Queue[tuple[str, str]] = asyncio.Queue()
 
-    def set(self, pod: Pod, waiting: Waiting) -> None:
-        if self._wanted.get(pod.metadata.uid) != waiting:
-            self._wanted[pod.metadata.uid] = waiting
-            self._enqueue(pod.key, pod.metadata.uid)
+    def set(self, pod: Pod, waiting: Waiting, *, lazily: bool = False) -> None:
+        """`lazily`, a change of the message alone is written after a delay, with those that have followed it."""
+        uid = pod.metadata.uid
+        before, self._wanted[uid] = self._wanted.get(uid), waiting
+        if before == waiting:
+            return
+        if not (lazily and before and before._replace(message=waiting.message) == waiting):
+            self._enqueue(pod.key, uid)
+        elif uid not in self._delayed:
+            self._delayed.add(uid)
+            asyncio.get_running_loop().call_later(_LAZY_SECONDS, self._enqueue, pod.key, uid)
 
     def discard(self, uid: str) -> None:
         self._wanted.pop(uid, None)
@@ -47,6 +56,7 @@ class Conditions:
                 tasks.create_task(self._write_all())
 
     def _enqueue(self, key: str, uid: str) -> None:
+        self._delayed.discard(uid)
         if uid not in self._queued:
             self._queued.add(uid)
             self._queue.put_nowait((key, uid))

@@ -89,6 +89,8 @@ class GangScheduler:
             self._preemptor.deallocate_for(pods)
             for entry in entries:
                 entry.waiting_since = None
+                if why.nominated or self._decider.reserved.of(name):  # nodes would stand idle during a long back-off
+                    entry.failures = 0
                 self._queue.add_unschedulable(entry, events, rested, why.retry_in)
         else:
             since = min(entry.waiting_since or now for entry in entries)
@@ -110,12 +112,15 @@ class GangScheduler:
         self._record(name, "Scheduled", f"Assigned {counted(len(members), 'pod')} to {nodes}")
 
     def _report(self, name: GangName, pods: list[Pod], why: GangDecision) -> None:
-        """Every pod's condition has the current numbers. Only the group and one pod get an event for each change."""
-        pods, reason = [pod for pod in pods if not pod.spec.scheduling_gates], _REASONS[why.outcome]
+        """The numbers change often, so only the group and the first pod are told of each change at once."""
+        pods = sorted((pod for pod in pods if not pod.spec.scheduling_gates), key=lambda pod: pod.key)
+        reason = _REASONS[why.outcome]
         for pod in pods:
             if pod is pods[0] or not any(each.reason == reason for each in pod.status.conditions):
                 self._events.record(PODS, pod.metadata, "FailedScheduling", why.message, warning=True)
-            self._conditions.set(pod, Waiting(reason, why.message, why.nominated.get(pod.key, "")))
+            self._conditions.set(
+                pod, Waiting(reason, why.message, why.nominated.get(pod.key, "")), lazily=pod is not pods[0]
+            )
         self._statuses.set_message(name, why.message)
         self._record(name, "FailedScheduling", why.message, warning=True)
 
