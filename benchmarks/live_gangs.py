@@ -1,6 +1,7 @@
 """The standalone scheduler's decisions on gangs, with no API server: python -m benchmarks.live_gangs -h"""
 
 import heapq
+import itertools
 import random
 import statistics
 import time
@@ -11,7 +12,7 @@ from benchmarks import gangs, workload
 from tests.scheduler.gang_support import World, gang, gpu_node, gpu_pod
 
 PARTS = ["decision", "starvation"]
-TICK = 60
+TICK = 120
 NODES, GPUS, RACK_SIZE = 16, 8, 8
 BACKLOG = 8
 
@@ -49,7 +50,7 @@ def starvation(reserve_after, hours, seed):
     """Small pods always wait, and run 30 minutes on average. Every two hours a gang wants whole nodes for an hour."""
     world = World(*(gpu_node(f"n{n}", GPUS, f"r{n // RACK_SIZE}") for n in range(NODES)), reserve_after=reserve_after)
     small, large, began = random.Random(seed), random.Random(-seed - 1), world.now
-    waiting, running, waits, idle, count = {}, [], [], [], 0
+    waiting, running, waits, idle, numbers = {}, [], [], [], itertools.count()
     for tick in range(hours * 3600 // TICK):
         world.now = began + tick * TICK
         while running and running[0][0] <= world.now:
@@ -58,19 +59,18 @@ def starvation(reserve_after, hours, seed):
             group, *pods = gang(f"gang-{tick}", large.choice([2, 4, 8]), GPUS, rack="required")
             world.store(group, *pods)
             waiting[tuple(pod["metadata"]["name"] for pod in pods)] = world.now, 3600, GPUS
-        is_changing = True
-        while is_changing:
-            while sum(len(names) == 1 for names in waiting) < BACKLOG:
-                count += 1
-                world.store(gpu_pod(name := f"small-{count}", gpus := small.choice([1, 1, 2, 4])))
-                waiting[name,] = world.now, small.expovariate(1 / 1800), gpus
-            world.schedule()
+        new = None  # first all that wait get a cycle, and then those that take the place of the ones that start
+        while new != []:
+            world.schedule(only=new)
             started = [names for names in waiting if world.pods[f"default/{names[0]}"].spec.node_name]
             for names in started:
                 since, seconds, gpus = waiting.pop(names)
                 heapq.heappush(running, (world.now + seconds, names, gpus * len(names)))
                 waits += [(world.now - since) / 60] * (len(names) > 1)
-            is_changing = bool(started)
+            new = [f"small-{next(numbers)}" for _ in range(BACKLOG - sum(len(names) == 1 for names in waiting))]
+            for name in new:
+                world.store(gpu_pod(name, gpus := small.choice([1, 1, 2, 4])))
+                waiting[name,] = world.now, small.expovariate(1 / 1800), gpus
         idle.append(1 - sum(each[2] for each in running) / (NODES * GPUS))
     return waits, sum(len(names) > 1 for names in waiting), statistics.mean(idle)
 
@@ -84,7 +84,7 @@ def main(parts, nodes, hours, seed):
     """Time the decision on a gang of 512 pods, and simulate what reserving nodes costs."""
     if "decision" in (parts or PARTS):
         decision(nodes, 512)
-    for name, seconds in {"never": 1e9, "30m": 1800, "1m": 60}.items() if "starvation" in (parts or PARTS) else ():
+    for name, seconds in {"1m": 60, "30m": 1800, "never": 1e9}.items() if "starvation" in (parts or PARTS) else ():
         waits, left, idle = starvation(seconds, hours, seed)
         times = f" after {statistics.mean(waits):.0f} minutes on average and {max(waits):.0f} at most" if waits else ""
         click.echo(f"reserve after {name}: {idle:.1%} of GPUs idle; {len(waits)} gangs started{times}, {left} wait")

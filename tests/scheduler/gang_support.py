@@ -98,11 +98,11 @@ class World:
         group = members.name_of(self.pods[f"default/{name}"])
         return self.decider.decide(members.gang(group), members.pending(group))
 
-    def schedule(self):
+    def schedule(self, only=None):
         """Give each pending pod or gang a cycle, in queue order, and bind. Returns the decisions on gangs, by name."""
         members, decisions = self.decider.members, {}
         self.decider.reserved.take_reopened()
-        pending = [pod for pod in self.pods.values() if not pod.spec.node_name]
+        pending = [pod for pod in self.pods.values() if not pod.spec.node_name and (not only or pod.name in only)]
         for pod in sorted(pending, key=lambda pod: (-pod.priority, pod.metadata.creation_timestamp)):
             if not ((group := members.name_of(pod)) and members.gang(group)):
                 info = self.cache.pending(pod)
