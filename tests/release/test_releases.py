@@ -18,9 +18,15 @@ from kubestow.manifests.snapshot_file import SnapshotFile, encoded
 from tests.release import surface
 
 RELEASES = sorted(each.parent for each in Path(__file__).parent.glob("*/commands.txt"))
-# A victim's replacement finds no node here, and that release did not plan it.
 CORRECTED = {
-    ("de01820", "json_keys"): ["/plan inputs/preemption.json --now 2026-02-01T12:00:00Z/status was 0, and is 1"]
+    # A victim's replacement finds no node here, and that release did not plan it.
+    ("de01820", "json_keys"): ["/plan inputs/preemption.json --now 2026-02-01T12:00:00Z/status was 0, and is 1"],
+    # -l may stand in for --node. The recorder passes "given" only to a required flag.
+    ("de01820", "flags"): [
+        "/drain --node/default lacks given",
+        "/drain --node/required was True, and is False",
+        "/drain --node/means/--node / lacks given",
+    ],
 }
 
 

@@ -2,13 +2,14 @@
 
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from google.protobuf.empty_pb2 import Empty
 from google.protobuf.unknown_fields import UnknownFieldSet
 from google.protobuf.wrappers_pb2 import BytesValue
 
 from kubestow.api import kinds
+from kubestow.api.conversion import JsonObject
 from kubestow.api.dra import AllocationResult, ResourceClaim, ResourceClaimStatus
 from kubestow.api.meta import convert, to_builtins
 from kubestow.api.pod import Pod
@@ -22,7 +23,6 @@ from kubestow.kube.events import timestamp
 from kubestow.kube.resources import PODS
 from kubestow.scheduler.live_cluster import LiveCluster
 
-Json = dict[str, Any]
 T = TypeVar("T")
 
 FINALIZER = "resource.kubernetes.io/delete-protection"
@@ -102,7 +102,7 @@ async def _unreserve(cluster: LiveCluster, claim: ResourceClaim, pod: Pod) -> No
         await _patch_status(cluster, seen, {"reservedFor": others} if others else _DEALLOCATED)
 
 
-async def _patch_status(cluster: LiveCluster, claim: ResourceClaim, status: Json) -> None:
+async def _patch_status(cluster: LiveCluster, claim: ResourceClaim, status: JsonObject) -> None:
     body = {"metadata": {"resourceVersion": claim.metadata.resource_version}, "status": status}
     resource = cluster.informers.resource(kinds.RESOURCE_CLAIM)
     await cluster.client.patch(resource, claim.name, body, namespace=claim.namespace, subresource="status")
@@ -131,11 +131,11 @@ async def _reserve(cluster: LiveCluster, claim: ResourceClaim, pod: Pod) -> Reso
     return claim.replace(metadata=metadata, status=convert(stored["status"], ResourceClaimStatus))
 
 
-async def _protect(cluster: LiveCluster, claim: ResourceClaim, stored: Json) -> Json:
+async def _protect(cluster: LiveCluster, claim: ResourceClaim, stored: JsonObject) -> JsonObject:
     client, resource, meta = cluster.client, cluster.informers.resource(kinds.RESOURCE_CLAIM), stored["metadata"]
     changed = {"resourceVersion": meta["resourceVersion"], "finalizers": [*meta.get("finalizers", ()), FINALIZER]}
     with suppress(Invalid):
-        patched: Json = await client.patch(resource, claim.name, {"metadata": changed}, namespace=claim.namespace)
+        patched: JsonObject = await client.patch(resource, claim.name, {"metadata": changed}, namespace=claim.namespace)
         return patched
     # The spec is immutable down to the spaces in its opaque parameters, which no JSON request keeps.
     path = resource.path(claim.name, claim.namespace)
@@ -160,7 +160,9 @@ def _device_ids(allocation: AllocationResult) -> set[tuple[str, str, str]]:
     return {(each.driver, each.pool, each.device) for each in allocation.devices.results}
 
 
-async def _in_full(cluster: LiveCluster, claim: ResourceClaim, allocation: AllocationResult, stored_spec: Json) -> Json:
+async def _in_full(
+    cluster: LiveCluster, claim: ResourceClaim, allocation: AllocationResult, stored_spec: JsonObject
+) -> JsonObject:
     """With what the engine does not read, but drivers do: the classes' and the claim's configuration."""
     subrequests = {
         name: subrequest for request in claim.spec.devices.requests for name, subrequest in alternatives(request)
@@ -178,7 +180,7 @@ async def _in_full(cluster: LiveCluster, claim: ResourceClaim, allocation: Alloc
     for each in stored_spec.get("devices", {}).get("config", ()):
         if not each.get("requests") or names.intersection(each["requests"]):
             config.append(each | {"source": "FromClaim"})
-    written: Json = to_builtins(allocation)
+    written: JsonObject = to_builtins(allocation)
     devices = written.setdefault("devices", {})
     for result in devices.get("results", ()):
         if tolerations := _tolerations(stored_spec, result["request"]):
@@ -190,9 +192,9 @@ async def _in_full(cluster: LiveCluster, claim: ResourceClaim, allocation: Alloc
     return written
 
 
-def _tolerations(stored_spec: Json, name: str) -> list[Json] | None:
+def _tolerations(stored_spec: JsonObject, name: str) -> list[JsonObject] | None:
     parent, _, child = name.partition("/")
     request = next(each for each in stored_spec["devices"]["requests"] if each["name"] == parent)
     subrequest = next(each for each in request["firstAvailable"] if each["name"] == child) if child else request
-    tolerations: list[Json] | None = subrequest.get("exactly", subrequest).get("tolerations")
+    tolerations: list[JsonObject] | None = subrequest.get("exactly", subrequest).get("tolerations")
     return tolerations

@@ -3,8 +3,9 @@
 import asyncio
 import logging
 from collections import Counter
-from typing import Any, NamedTuple, NoReturn
+from typing import NamedTuple, NoReturn
 
+from kubestow.api.conversion import JsonObject
 from kubestow.api.gang import GangName
 from kubestow.api.gangs import kinds
 from kubestow.api.kind import Kind
@@ -15,7 +16,6 @@ from kubestow.kube.resources import Resource
 from kubestow.scheduler.live_cluster import LiveCluster
 from kubestow.scheduler.standalone.gangs.members import GroupMembers
 
-Json = dict[str, Any]
 log = logging.getLogger(__name__)
 
 INTERVAL_SECONDS = 0.5
@@ -112,14 +112,14 @@ class GroupStatuses:
             self._written[name] = group.metadata.uid, progress
 
 
-def _counts(before: Json, progress: _Progress) -> Json:
-    status: Json = {key: getattr(progress, key) for key in ("phase", "running", "succeeded", "failed")}
+def _counts(before: JsonObject, progress: _Progress) -> JsonObject:
+    status: JsonObject = {key: getattr(progress, key) for key in ("phase", "running", "succeeded", "failed")}
     if progress.is_scheduled and not before.get("scheduleStartTime"):
         status["scheduleStartTime"] = timestamp()
     return status
 
 
-def _conditions(before: Json, progress: _Progress, resource: Resource) -> Json:
+def _conditions(before: JsonObject, progress: _Progress, resource: Resource) -> JsonObject:
     """Once the condition is true it stays so. Kubernetes 1.36 has another name for it."""
     name = "PodGroupScheduled" if resource.api_version.endswith("/v1alpha2") else f"{resource.kind}InitiallyScheduled"
     conditions = {each["type"]: each for each in before.get("conditions") or ()}
