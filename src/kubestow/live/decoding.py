@@ -18,6 +18,8 @@ from kubestow.manifests.registry import Registry
 
 CONTROLLER_KINDS = Registry().controller_kinds
 """These are read as `Controller`s, without their pod templates."""
+_INTERNED_PARTS = 4096
+"""Few, as they outlive their pods. Replicas are listed together, and created together."""
 
 
 class _ControllerSpec(Struct, frozen=True):
@@ -48,7 +50,7 @@ class Decoding:
         if self._is_controller:
             # A custom resource's `spec.selector` can have any shape.
             self._struct = _SelectingWorkload if kind in kinds.BUILT_IN else Object
-        self._interner = Interner()
+        self._interner = Interner(_INTERNED_PARTS)
 
     def __call__(self, raw: Raw, version: str) -> Object:
         # A stored budget's status is real even when it is all zeros.

@@ -15,6 +15,7 @@ of an Assumed pod are in the `AssumeCache`. Whether the node's topology report c
 which `node_topology` answers.
 """
 
+import gc
 import logging
 import time
 from collections import defaultdict
@@ -36,6 +37,7 @@ from kubestow.api.topology import NodeResourceTopology
 from kubestow.api.versions import Version
 from kubestow.engine.scheduling.cycle import ScheduleResult
 from kubestow.engine.snapshot import NodeInfo, PodInfo, Snapshot
+from kubestow.engine.snapshot.pod_resources import forget_pod_resources
 from kubestow.live.assume_cache import ASSUMED_KINDS, AssumeCache, Reservation
 from kubestow.live.decoding import CONTROLLER_KINDS
 from kubestow.live.informers import Change, LiveCache
@@ -43,6 +45,9 @@ from kubestow.live.node_topology import TopologyRules
 from kubestow.live.topology_cache import TopologyCache
 
 log = logging.getLogger(__name__)
+
+_DELETIONS_BEFORE_COMPACTING = 2000
+"""Or as many as there are pods on nodes, so that the work of indexing them anew is constant for each deletion."""
 
 
 class ClusterEvent(Flag):
@@ -84,6 +89,7 @@ class SchedulerCache:
         self._events = ClusterEvent.NONE
         self._slices: defaultdict[str, dict[str, ResourceSlice]] = defaultdict(dict)
         self._new_slices: set[str] = set()
+        self._deletions = 0
         self._nominations: dict[str, str] = {}
         """By UID: our own, which the pods' status follows with a delay."""
 
@@ -102,6 +108,15 @@ class SchedulerCache:
                 self.snapshot.set_slices(name, self._slices_of(name))
         self._new_slices.clear()
         self.reconcile()
+        if self._deletions >= max(_DELETIONS_BEFORE_COMPACTING, len(self.snapshot.pod_rows)):
+            self.compact()
+
+    def compact(self) -> None:
+        """Free what indexes and caches keep of the pods that are gone."""
+        self._deletions = 0
+        self.snapshot.invalidate()
+        forget_pod_resources()
+        gc.collect()  # the indexes have reference cycles, and a role's full collections are hours apart
 
     def set_version(self, version: Version | None) -> None:
         """Under other rules, any pending pod may have become schedulable."""
@@ -193,6 +208,7 @@ class SchedulerCache:
     def _pod(self, old: Pod | None, new: Pod | None) -> None:
         pod = cast(Pod, new or old)
         uid = pod.metadata.uid
+        self._deletions += new is None
         if new and not new.spec.node_name:
             if not self.topology_cache.lookup(uid):
                 self._update_nomination(new)

@@ -27,7 +27,7 @@ T = TypeVar("T")
 log = logging.getLogger(__name__)
 
 TICK_SECONDS = 0.5
-INVALIDATE_SECONDS = 600
+COMPACT_SECONDS = 600
 _FEW = 16
 """This many changes or nodes take a few milliseconds, which is not worth another thread."""
 
@@ -133,7 +133,7 @@ class LiveCluster:
                 await self.catch_up()
 
     async def _tick(self, handler: EventHandler) -> NoReturn:
-        invalidated_at = time.monotonic()
+        compacted_at = time.monotonic()
         while True:
             await asyncio.sleep(TICK_SECONDS)
             async with self.lock:
@@ -141,9 +141,9 @@ class LiveCluster:
                 if self.informers.in_sync:
                     await self._expire(handler)
                 self._log_warnings()
-                if time.monotonic() - invalidated_at > INVALIDATE_SECONDS:
-                    invalidated_at = time.monotonic()
-                    self.snapshot.invalidate()
+                if time.monotonic() - compacted_at > COMPACT_SECONDS:
+                    compacted_at = time.monotonic()
+                    self.cache.compact()
 
     async def _expire(self, handler: EventHandler) -> None:
         await self.catch_up()

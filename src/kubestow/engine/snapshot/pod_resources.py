@@ -75,6 +75,10 @@ def pod_resource(pod: Pod, features: Mapping[str, bool] | None = None) -> PodRes
     return resources
 
 
+def forget_pod_resources() -> None:
+    _known.clear()
+
+
 def _measure(
     pod: Pod, volume_images: tuple[str, ...], features: Mapping[str, bool] | None, *, with_status: bool
 ) -> PodResource:

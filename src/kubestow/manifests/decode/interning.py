@@ -9,7 +9,6 @@ from kubestow.api.pod import Container, ContainerStatus, Pod, PodSpec, PodStatus
 T = TypeVar("T")
 
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
-_MAX_ENTRIES = 50_000
 
 
 def without_last_applied(meta: ObjectMeta) -> ObjectMeta:
@@ -19,11 +18,12 @@ def without_last_applied(meta: ObjectMeta) -> ObjectMeta:
 
 
 class Interner:
-    def __init__(self) -> None:
+    def __init__(self, max_entries: int = 50_000) -> None:
+        self._max_entries = max_entries
         self._seen: dict[tuple[str, bytes], Any] = {}
 
     def pod(self, meta: ObjectMeta, spec: PodSpec, status: PodStatus) -> Pod:
-        if len(self._seen) > _MAX_ENTRIES:
+        if len(self._seen) > self._max_entries:
             self._seen.clear()
         shared = self._shared
         return Pod(
