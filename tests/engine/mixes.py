@@ -194,3 +194,28 @@ def spread_cluster(seed):
         constraints += objects.spread("copy", "disk", r.choice(["DoNotSchedule", "ScheduleAnyway"])).popitem()[1]
     rules |= r.choice([{}, {}, {"nodeSelector": {"disk": "a"}}])
     return [*found, objects.pod("copy", r.choice(["250m", "700m"]), r.choice(["64Mi", "1Gi"]), **rules)]
+
+
+def runs_cluster(seed):
+    """Unequal nodes, and runs of equal pods. Most are scored by the nodes' totals alone, and not all fit."""
+    r = random.Random(seed)
+    found = []
+    for index in range(r.randint(1, 12)):
+        taints = [{"key": "t", "effect": r.choice(["NoSchedule"] * 4 + ["PreferNoSchedule"])}] * (r.random() < 0.1)
+        size = {"cpu": r.choice([4, 8, 64]), "memory": r.choice(["8Gi", "256Gi"]), "gpus": r.choice([0, 4])}
+        found.append(objects.node(f"n{index}", labels={ZONE: f"z{index % 3}"}, spec={"taints": taints}, **size))
+        if r.random() < 0.3:
+            found[-1]["status"]["images"] = [{"names": ["large:1"], "sizeBytes": 900 << 20}]
+        if r.random() < 0.05:
+            found.append(objects.topology(f"n{index}", [(2, 0), (2, 0)], cpus=2, gpus=0))
+        for number in range(r.randrange(3)):
+            size = r.choice(["100m", "1900m"]), r.choice(["100Mi", "3Gi"])
+            rules = objects.apart(f"a{r.randrange(4)}") if r.random() < 0.1 else {}
+            found.append(objects.pod(f"r{index}-{number}", *size, on=f"n{index}", app="old", **rules))
+    for app in (f"a{number}" for number in range(4)):
+        size = r.choice(["10m", "250m", "1"]), r.choice(["16Mi", "1Gi"]), r.choice([0, 0, 0, 1])
+        rules, port, image = _rules(app, r) if r.random() < 0.3 else {}, r.random() < 0.1, r.random() < 0.3
+        for pod in objects.pods(app, r.choice([2, 7, 30]), *size, **rules):
+            pod["spec"]["containers"][0] |= {"image": "large:1"} if image else {}
+            found.append(_with_port(pod) if port else pod)
+    return found

@@ -9,6 +9,7 @@ from kubestow.engine.dra.attributes import AttributesRead
 from kubestow.engine.packing.cost import GpuType
 from kubestow.engine.plugins import preemption
 from kubestow.engine.plugins.volumes.static import NO_VOLUME, StaticVolumes, _suits, capacity_of, size_of
+from kubestow.engine.scheduling import placer
 from kubestow.engine.scheduling.known_failures import KnownFailures
 from kubestow.engine.snapshot.disruption_budgets import DisruptionBudgets
 from kubestow.engine.snapshot.victims import harm
@@ -52,6 +53,7 @@ def _first_by_node(self, volumes, taken):
 
 
 _PLAIN = [
+    (placer, "assume_run", lambda pods, handle: ()),
     (GpuType, "_state", lambda self, row: object()),
     (KnownFailures, "of", lambda self, pod: None),
     (preemption, "_least_harmful", _least_harmful),

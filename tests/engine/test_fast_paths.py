@@ -11,7 +11,7 @@ from kubestow import Handle, Placer, Planner, from_objects
 from kubestow.api.meta import convert
 from kubestow.api.scheduler_config import SchedulerConfig
 from kubestow.engine.scaling.options import ScalingOptions
-from kubestow.engine.scheduling import capacity
+from kubestow.engine.scheduling import capacity, runs
 from kubestow.engine.snapshot import Snapshot, pod_index
 from tests import objects
 from tests.engine import mixes
@@ -50,6 +50,21 @@ def test_preemption(seed, candidates):
     arguments = {"name": "DefaultPreemption", "args": {"minCandidateNodesAbsolute": candidates}}
     config = convert({"profiles": [{"pluginConfig": [arguments]}]}, SchedulerConfig)
     assert_same_plan(mixes.crowded_cluster(seed), config=config)
+
+
+@seeded(max_examples=size(30, 1000))
+@given(SEEDS, st.sampled_from([1, 16]), st.sampled_from(["LeastAllocated", "MostAllocated"]))
+def test_runs_of_equal_pods(seed, shortest, scoring):
+    arguments = {"name": "NodeResourcesFit", "args": {"scoringStrategy": {"type": scoring}}}
+    config = convert({"profiles": [{"pluginConfig": [arguments]}]}, SchedulerConfig)
+    with patch.multiple(runs, _SHORTEST=shortest, _LONGEST=20):
+        assert_same_plan(mixes.runs_cluster(seed), config=config)
+
+
+def test_a_run_of_equal_pods_needs_no_cycles():
+    cluster = from_objects([objects.node("a"), objects.node("b"), *objects.pods("web", 20, "10m", "1Mi")])
+    with patch.object(Placer, "place", side_effect=AssertionError):
+        assert {each.node for each in Planner(cluster).plan().placements} == {"a", "b"}
 
 
 @seeded(max_examples=size(25, 300))

@@ -1,6 +1,6 @@
 """Where the copies of a pod end up, without placing them one by one.
 
-A topology spread constraint decides how many copies each domain gets, and the scores on which of its nodes.
+The scores decide on which nodes. A topology spread constraint decides how many copies each domain gets.
 """
 
 from functools import reduce
@@ -28,11 +28,21 @@ def plain_copies(pod: PodInfo, framework: Framework, snapshot: Snapshot) -> Inte
     return _room(framework.filter(pod, snapshot))
 
 
-def _room(filtered: FilterResult) -> Integers | None:
+def rows_in_turn(pod: PodInfo, copies: int, framework: Framework, snapshot: Snapshot) -> list[int]:
+    """The row that each copy would get, for as many as fit. Empty if only placing them can tell."""
+    room = _room(framework.filter(pod, snapshot), copies)
+    if room is None or not room.any() or (scorers := _scorers(pod, framework, snapshot)) is None:
+        return []
+    rows = room.nonzero()[0]
+    turns: list[int] = _turns(pod, rows, room[rows], scorers, snapshot.tracker(Usage), copies).tolist()
+    return turns
+
+
+def _room(filtered: FilterResult, most: float = np.inf) -> Integers | None:
     rooms = [room for each in filtered.filters if (room := each.filter.max_pods()) is not None]
     if len(rooms) < len(filtered.filters):
         return None
-    least = reduce(np.minimum, rooms, np.full(filtered.snapshot.size, np.inf))
+    least = reduce(np.minimum, rooms, np.full(filtered.snapshot.size, most, float))
     return np.where(filtered.feasible, least, 0).astype(np.int64)
 
 
@@ -74,21 +84,30 @@ def _scorers(pod: PodInfo, framework: Framework, snapshot: Snapshot) -> list[Pre
     return scorers if small and all(each.plugin in _BY_NODE_ALONE for each in scorers) else None
 
 
-def _turns(pod: PodInfo, rows: Integers, room: Integers, scorers: list[PreparedScore], usage: Usage) -> Integers:
-    """The row of each copy in turn, if each went to the best of these nodes until all were full.
+def _turns(
+    pod: PodInfo, rows: Integers, room: Integers, scorers: list[PreparedScore], usage: Usage, most: int | None = None
+) -> Integers:
+    """The row of each copy in turn, if each went to the best of these nodes until all were full or `most` were placed.
 
     A node whose score rises with a copy gets the next one too, so a turn comes by the lowest score up to it.
     """
-    turns, levels, lowest = [], [], np.full(usage.snapshot.size, np.inf)
-    for placed in range(room.max()):
-        left = rows[room > placed]
+    turns, levels = [], []
+    left, lowest, supposed = rows, np.full(len(rows), np.inf), np.zeros(usage.snapshot.size, np.int64)
+    best = np.zeros(0)
+    while len(left):
         total = np.zeros(len(left))
         for each in scorers:
             total += each.weight * np.asarray(each.scorer.raw(left))
-        lowest[left] = np.minimum(lowest[left], total)
+        lowest = np.minimum(lowest, total)
         turns.append(left)
-        levels.append(lowest[left])
+        levels.append(lowest)
         usage.suppose_copies(left, pod, 1)
-    usage.suppose_copies(rows, pod, -room)
+        supposed[left] += 1
+        further = room > len(turns)
+        if most and len(best := np.concatenate([best, lowest])) >= most:
+            best = np.partition(best, -most)[-most:]
+            further &= lowest >= best[0]  # enough turns come before any that the other nodes have left
+        left, room, lowest = left[further], room[further], lowest[further]
+    usage.suppose_copies(rows, pod, -supposed[rows])
     in_rounds = np.concatenate(turns)
-    return in_rounds[np.lexsort((in_rounds, -np.concatenate(levels)))]
+    return in_rounds[np.lexsort((in_rounds, -np.concatenate(levels)))[:most]]

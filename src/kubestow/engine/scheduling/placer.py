@@ -1,6 +1,6 @@
 """Runs the scheduling cycle for pod after pod, and simulates what follows from it: evictions, and further attempts."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -25,6 +25,7 @@ from kubestow.engine.scheduling.cycle import ScheduleResult, SchedulingCycle
 from kubestow.engine.scheduling.diagnosis import Obstacle, advice, obstacles
 from kubestow.engine.scheduling.handle import Handle
 from kubestow.engine.scheduling.known_failures import KnownFailures
+from kubestow.engine.scheduling.runs import assume_run, runs
 from kubestow.engine.snapshot import PodInfo, Snapshot
 from kubestow.engine.snapshot.claims import released
 from kubestow.engine.snapshot.disruption_budgets import DisruptionBudgets
@@ -152,12 +153,9 @@ class Placer:
         snapshot = self._handle.snapshot
         placements: list[Placement] = []
         nominated, known = len(snapshot.nominated), self._known_failures()
-        for done, entry in enumerate(with_gangs(queue_order(pods), snapshot)):
-            if isinstance(entry, Pod):
-                placements.append(self._place_unless_known(entry, known))
-            else:
-                placements += self.place_gang(*entry)
-            if progress and done % 256 == 0:
+        for placed in self._place_in_turn(with_gangs(queue_order(pods), snapshot), known):
+            placements.append(placed)
+            if progress and len(placements) % 256 == 1:
                 progress(len(placements))
         if progress:
             progress(len(placements))
@@ -174,6 +172,17 @@ class Placer:
                 if again[0].victims:
                     unplan_victims(again[0], placements)
         return placements
+
+    def _place_in_turn(
+        self, entries: Iterable[Pod | tuple[Gang, list[Pod]]], known: KnownFailures[FitError]
+    ) -> Iterator[Placement]:
+        for entry in runs(entries):
+            if isinstance(entry, tuple):
+                yield from self.place_gang(*entry)
+                continue
+            assumed = [Placement(*each) for each in assume_run(entry, self._handle)]
+            yield from assumed
+            yield from (self._place_unless_known(pod, known) for pod in entry[len(assumed) :])
 
     def place_gang(self, gang: Gang, pods: Sequence[Pod]) -> list[Placement]:
         """Place at least the gang's minimum, or nothing. The placed pods come first, and the first has the victims."""

@@ -41,6 +41,13 @@ class PodInfo:
             self.pod.replace(metadata=meta.replace(annotations=meta.annotations | dict(annotations))), self.claims
         )
 
+    def for_replica(self, pod: Pod) -> "PodInfo":
+        """Of a pod with the same spec, status, namespace and labels, and no claims."""
+        twin = PodInfo.__new__(PodInfo)
+        twin.pod, twin.key, twin.claims, twin.namespace, twin.labels = pod, pod.key, (), self.namespace, self.labels
+        twin.spec, twin.priority, twin.resources = self.spec, self.priority, self.resources
+        return twin
+
     def with_claims(self, claims: Iterable[ResourceClaim]) -> "PodInfo":
         twin = copy.copy(self)
         twin.claims = tuple(claims)
