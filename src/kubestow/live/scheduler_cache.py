@@ -307,7 +307,10 @@ class SchedulerCache:
                 return
             if old and new and kind in _READ and _READ[kind](old) == _READ[kind](new):
                 return
-            self.snapshot.invalidate(kind)
+            if kind is kinds.SERVICE or kind in CONTROLLER_KINDS:
+                self.snapshot.invalidate_selectors(kind)
+            else:
+                self.snapshot.invalidate(kind)
         self._events |= _event_of(kind)
 
     def _slices_of(self, node: str) -> list[ResourceSlice]:

@@ -5,9 +5,7 @@ from operator import attrgetter
 from typing import Generic, TypeVar, cast
 
 from kubestow.api.meta import signature
-from kubestow.engine.framework.interface import (
-    Plugin,
-)
+from kubestow.engine.framework.interface import BuiltIn, Plugin
 from kubestow.engine.snapshot import PodInfo, Snapshot
 
 T = TypeVar("T")
@@ -70,17 +68,14 @@ class PluginCache(Generic[T]):
         self._signature = pod_signature
         self._slots = [_Slot[T](plugin, {} if cached and plugin.reads is not None else None) for plugin in plugins]
         self._epoch: object = None
+        self._selectors_epoch: object = None
         self._limit = 0
         self._by_pod: dict[bytes, list[T | _Slot[T]]] = {}
         """What is prepared for all pods with one signature, and between those the plugins that must be looked up."""
 
     def __call__(self, pod: PodInfo, snapshot: Snapshot) -> list[T]:
-        if self._epoch is not snapshot.epoch:
-            self._epoch, self._limit = snapshot.epoch, max(256, _CACHED_ROWS // max(snapshot.size, 512))
-            self._by_pod.clear()
-            for slot in self._slots:
-                if slot.known:
-                    slot.known.clear()
+        if self._epoch is not snapshot.epoch or self._selectors_epoch is not snapshot.selectors_epoch:
+            self._drop_outdated(snapshot)
         key, prepared = self._signature.of(pod), []
         if (steps := self._by_pod.get(key)) is not None:
             for step in steps:
@@ -104,6 +99,14 @@ class PluginCache(Generic[T]):
         _remember(self._by_pod, key, steps, self._limit)
         return prepared
 
+    def _drop_outdated(self, snapshot: Snapshot) -> None:
+        self._by_pod.clear()
+        for slot in self._slots:
+            if slot.known and (self._epoch is not snapshot.epoch or _reads_selectors(slot.plugin)):
+                slot.known.clear()
+        self._epoch, self._selectors_epoch = snapshot.epoch, snapshot.selectors_epoch
+        self._limit = max(256, _CACHED_ROWS // max(snapshot.size, 512))
+
     def _look_up(self, slot: _Slot[T], pod: PodInfo, snapshot: Snapshot) -> T | None:
         if (known := slot.known) is None:
             return self._prepare(slot.plugin, pod, snapshot)
@@ -114,6 +117,10 @@ class PluginCache(Generic[T]):
 
 def reads_labels(plugin: Plugin) -> bool:
     return "labels" in (plugin.reads or ())
+
+
+def _reads_selectors(plugin: Plugin) -> bool:
+    return not isinstance(plugin, BuiltIn) or plugin.reads_selectors
 
 
 def _reader(plugins: Sequence[Plugin]) -> Callable[[PodInfo], object]:

@@ -161,5 +161,8 @@ class Plugin:
 class BuiltIn(Plugin):
     """A plugin that a scheduler configuration can switch and give arguments to."""
 
+    reads_selectors: ClassVar[bool] = False
+    """Whether it reads Services or controllers. Any other plugin is taken to."""
+
     def __init__(self, settings: PluginSettings) -> None:
         self.settings = settings

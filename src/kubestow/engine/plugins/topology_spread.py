@@ -43,6 +43,7 @@ class PodTopologySpreadArgs(Arguments, frozen=True):
 class PodTopologySpread(BuiltIn):
     name = "PodTopologySpread"
     weight = 2
+    reads_selectors = True
     reads = (
         "namespace",
         "labels",

@@ -98,6 +98,8 @@ class Snapshot:
         self.shared_slices = [each for each in given.slices.values() if not each.spec.node_name]
         self.epoch = object()
         """Replaced when the nodes change, which invalidates all that was computed from them."""
+        self.selectors_epoch = object()
+        """Replaced when a Service or a controller changes, which few plugins read."""
         self.version = 0
         """Counts the changes to the pods of a node."""
         self._changed_rows: list[int] = []
@@ -337,6 +339,11 @@ class Snapshot:
 
     def put_controller(self, key: str, new: Controller | None) -> None:
         self.journal.put(self.cluster.controllers, key, new)
+
+    def invalidate_selectors(self, kind: Kind[Object]) -> None:
+        """As `invalidate`, for Services and controllers. What was computed from nodes and pods alone stands."""
+        self.selectors_epoch = object()
+        self._trackers = {cls: each for cls, each in self._trackers.items() if kind not in cls.kinds}
 
     def drop_claim(self, key: str) -> None:
         self._swap_claim(self.cluster.claims.get(key), None)

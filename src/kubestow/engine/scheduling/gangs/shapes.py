@@ -51,7 +51,7 @@ class MemberShape:
     def room(self) -> Integers:
         """For each row, a number of these pods that it cannot exceed, in whatever order the gang's pods come."""
         snapshot = self._snapshot
-        if (state := (snapshot.epoch, snapshot.version)) != self._state:
+        if (state := (snapshot.epoch, snapshot.selectors_epoch, snapshot.version)) != self._state:
             placed = snapshot.pod_rows
             self._measure(next((each for each in reversed(self.pods) if each.key not in placed), self.pods[0]))
             self._state = state
