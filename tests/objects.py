@@ -4,7 +4,7 @@ from datetime import UTC, datetime, timedelta
 
 from kubestow.engine.scaling.options import ScalingOptions
 from kubestow.manifests import from_objects
-from kubestow.planner import Planner
+from kubestow.questions import Questions
 
 GPU = "nvidia.com/gpu"
 HOST = "kubernetes.io/hostname"
@@ -18,7 +18,7 @@ def ago(**span):
 
 def planner(*objects, handle=None, **options):
     flat = [each for given in objects for each in (given if isinstance(given, list) else [given])]
-    return Planner(from_objects(flat), handle, ScalingOptions(now=NOW, **options))
+    return Questions(from_objects(flat), handle, ScalingOptions(now=NOW, **options))
 
 
 def room(cpu=8, memory="32Gi", gpus=0, extra=None):

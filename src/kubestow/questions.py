@@ -16,10 +16,6 @@ if TYPE_CHECKING:
 
 
 class Questions(Planner):
-    def __init__(self, planner: Planner) -> None:
-        """It shares the planner's state, which no question changes."""
-        vars(self).update(vars(planner))
-
     def usage(self) -> "Answer[ClusterUsage]":
         """What do the running pods request, and what of the rest is stranded?"""
         from kubestow.engine.plan.cluster_usage import cluster_usage

@@ -7,7 +7,6 @@ from prometheus_client import REGISTRY
 
 from kubestow.engine.snapshot import Snapshot
 from kubestow.live import usage_metrics
-from kubestow.questions import Questions
 from kubestow.scheduler.lock import CacheLock
 from kubestow.scheduler.usage import measure
 from tests.faults.gate_support import E, answer, run
@@ -59,7 +58,7 @@ def test_a_name_in_a_suggested_command_is_quoted():
 def test_the_largest_pod_and_gang_fit_and_nothing_larger_does(free, policy):
     machine, _, *held = holding(*free)
     objects = [machine, topology("a", free, policy), *held]
-    usage = Questions(planner(objects)).usage().result
+    usage = planner(objects).usage().result
 
     def placed(*new):
         return sum(bool(each.node) for each in planner(objects, *new).plan().placements)
@@ -78,7 +77,7 @@ def test_the_live_roles_export_the_same_figures():
         return REGISTRY.get_sample_value(f"kubestow_usage_{name}", labels)
 
     asked = planner(group("g", 80.0, **BIG), node("a", "g", **BIG), pod("p", 60, gpus=2, on="a"))
-    usage_metrics.show_cluster(Questions(asked).usage().result)
+    usage_metrics.show_cluster(asked.usage().result)
     assert (sample("stranded", group="g", resource=GPU), sample("hourly_cost", group="g", part="free")) == (6, 60)
     assert sample("largest_pod", resource="cpu") == 4
     usage_metrics.show_nodes(asyncio.run(measure(Snapshot(asked.cluster), CacheLock())))

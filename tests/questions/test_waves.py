@@ -5,7 +5,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from kubestow.engine.scaling.down import waves as module
-from kubestow.questions import Questions
 from tests.faults.gate_support import answer, run, words
 from tests.gangs.builders import RACK, REQUIRED, gang, racks
 from tests.objects import apart, budget, node, planner, pod, pods, topology
@@ -95,7 +94,7 @@ def test_waves_keep_budgets_and_capacity(apps_by_node, allowed, effort):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(module, "_EFFORT", effort)
         asked = planner(nodes(len(apps_by_node)), running, [budget(*each) for each in limits.items()])
-        plan = Questions(asked).waves().result
+        plan = asked.waves().result
     assert sorted([*plan.blocked, *(name for each in plan.waves for name in each.nodes)]) == [
         f"n{n}" for n in range(len(apps_by_node))
     ]

@@ -10,7 +10,7 @@ from kubestow.cli.scaling_options import eviction_options, limit_options, scale_
 
 if TYPE_CHECKING:
     from kubestow.engine.scaling.down.drain_simulation import Move
-    from kubestow.planner import Planner
+    from kubestow.questions import Questions
 
 
 @click.command()
@@ -57,10 +57,9 @@ def _drain(flags: PlannerFlags, names: list[str], selector: str | None) -> None:
 
 def _outage(flags: PlannerFlags, names: list[str], selector: str | None) -> None:
     planner = flags.planner()
-    from kubestow.questions import Questions
     from kubestow.report.outage import outage_document, show_outages
 
-    answer = Questions(planner).outage(*names, selector=selector)
+    answer = planner.outage(*names, selector=selector)
     flags.print_result(
         lambda: outage_document(answer.result, answer.warnings),
         lambda page: show_outages(page, answer.result, flags.cluster, wide=flags.wide),
@@ -74,10 +73,9 @@ def _outage(flags: PlannerFlags, names: list[str], selector: str | None) -> None
 
 def _waves(flags: PlannerFlags, names: list[str], selector: str | None) -> None:
     planner = flags.planner()
-    from kubestow.questions import Questions
     from kubestow.report.waves import show_waves, waves_document
 
-    answer = Questions(planner).waves(*names, selector=selector)
+    answer = planner.waves(*names, selector=selector)
     flags.print_result(
         lambda: waves_document(answer.result, answer.warnings),
         lambda page: show_waves(page, answer.result, wide=flags.wide),
@@ -89,9 +87,8 @@ def _waves(flags: PlannerFlags, names: list[str], selector: str | None) -> None:
     flags.exit(not answer.result.blocked, (each.placement.certainty for each in moves))
 
 
-def _draw(flags: PlannerFlags, planner: "Planner", states: dict[str, str], moves: "list[Move]") -> None:
+def _draw(flags: PlannerFlags, planner: "Questions", states: dict[str, str], moves: "list[Move]") -> None:
     if flags.web_page:
-        from kubestow.questions import Questions
         from kubestow.report.web.today import draw_today
 
-        draw_today(flags.web_page, Questions(planner).occupancy(), states, moves)
+        draw_today(flags.web_page, planner.occupancy(), states, moves)

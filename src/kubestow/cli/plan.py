@@ -54,11 +54,10 @@ def plan(
         raise click.UsageError("-l chooses the nodes for --kubelet-set; to move some nodes' pods, use drain -l")
     flags = PlannerFlags.of(values)
     today = flags.planner()
-    from kubestow.questions import Questions
     from kubestow.report.documents import plan_document
     from kubestow.report.plan_table import show_plan
 
-    planner, rejected = Questions(today).what_if(kubelet_set, selector, reschedule=reschedule)
+    planner, rejected = today.what_if(kubelet_set, selector, reschedule=reschedule)
     flags.cluster = planner.cluster
     with progress_bar("Placing", len(planner.cluster.pending)) as progress:
         result = planner.plan(

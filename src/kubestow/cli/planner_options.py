@@ -26,7 +26,7 @@ from kubestow.cli.version_option import version_option
 
 if TYPE_CHECKING:
     from kubestow.api.cluster import Cluster
-    from kubestow.planner import Planner
+    from kubestow.questions import Questions
     from kubestow.report.table import DocumentPage, TextPage
     from kubestow.report.web.page import WebPage
 
@@ -130,7 +130,7 @@ class PlannerFlags:
     def pod_key(self, name: str) -> str:
         return name if "/" in name else f"{self.namespace}/{name}"
 
-    def planner(self) -> "Planner":
+    def planner(self) -> "Questions":
         if self.paths and not self.live and (self.kubeconfig or self.context):
             raise click.UsageError("add --live to simulate applying the files to that cluster")
         if [*self.paths, *self.catalog, *self.workload_kinds, self.scheduler_config].count("-") > 1:
@@ -140,7 +140,7 @@ class PlannerFlags:
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
         from kubestow.engine.scaling.options import ScalingOptions
         from kubestow.manifests import load
-        from kubestow.planner import Planner
+        from kubestow.questions import Questions
         from kubestow.scheduler.config import SchedulerFlags, simulation_handle
 
         handle = simulation_handle(SchedulerFlags(self.scheduler_config, self.feature_gates, strategy=self.strategy))
@@ -169,7 +169,7 @@ class PlannerFlags:
         self.cluster, self.kubernetes_version = cluster, cluster.version
         cluster.warnings += _incomplete_input_warnings(cluster)
         self.scaling.setdefault("now", cluster.time or datetime.now(UTC))
-        return Planner(cluster, handle, ScalingOptions(**self.scaling))
+        return Questions(cluster, handle, ScalingOptions(**self.scaling))
 
     def print_result(
         self, document: Callable[[], dict[str, Any]], show: Callable[["TextPage"], None], warnings: list[str]

@@ -16,10 +16,9 @@ def usage(**values: Any) -> None:
     """
     flags = PlannerFlags.of(values)
     planner = flags.planner()
-    from kubestow.questions import Questions
     from kubestow.report.usage import show_usage, usage_document
 
-    answer = Questions(planner).usage()
+    answer = planner.usage()
     source = [
         *flags.paths,
         *(["--live"] if flags.live else []),
@@ -34,5 +33,5 @@ def usage(**values: Any) -> None:
     if flags.web_page:
         from kubestow.report.web.today import draw_today
 
-        draw_today(flags.web_page, Questions(planner).occupancy())
+        draw_today(flags.web_page, planner.occupancy())
     flags.exit(True, [answer.result.certainty, *(each.certainty for each in answer.result.largest_pods)])
