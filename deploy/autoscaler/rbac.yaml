@@ -36,6 +36,9 @@ rules:
   - {apiGroups: [kueue.x-k8s.io, kai.scheduler], resources: [topologies], verbs: *follow}
   - {apiGroups: [topology.volcano.sh], resources: [hypernodes], verbs: *follow}
   - {apiGroups: [kubestow.io], resources: [nodegroups], verbs: [list]}
+  # For --enable-provisioning-requests.
+  - {apiGroups: [autoscaling.x-k8s.io], resources: [provisioningrequests], verbs: [list]}
+  - {apiGroups: [""], resources: [podtemplates], verbs: [get]}
   # The signs of a Cluster Autoscaler at work.
   - {apiGroups: [""], resources: [configmaps], resourceNames: [cluster-autoscaler-status], verbs: [get]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [cluster-autoscaler], verbs: [get]}
@@ -54,6 +57,7 @@ rules:
   - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
   - {apiGroups: [""], resources: [events], verbs: [create, patch]}
   - {apiGroups: [kubestow.io], resources: [nodegroups/status], verbs: [update]}
+  - {apiGroups: [autoscaling.x-k8s.io], resources: [provisioningrequests/status], verbs: [update]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

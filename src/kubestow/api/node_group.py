@@ -81,6 +81,13 @@ class ScaleUpRecord(Struct, frozen=True):
     """The size that was asked for, until the provider shows it."""
 
 
+class GangScaleUpRecord(Struct, frozen=True):
+    """Stored before machines are asked for on a gang's behalf, and kept while the gang waits."""
+
+    gang: str
+    time: Time
+
+
 class ReplacementRecord(Struct, frozen=True):
     """Stored before the new machines are asked for. The nodes may be of other groups too."""
 
@@ -128,6 +135,7 @@ class NodeGroupStatus(Struct, frozen=True):
     """When requests were last taken back. Stored before the provider is asked."""
     last_repack: Time | None = None
     last_replacement: ReplacementRecord | None = None
+    gang_scale_ups: tuple[GangScaleUpRecord, ...] = ()
     deletions: tuple[Deletion, ...] = ()
     back_off: BackOff | None = None
     misfits: tuple[TemplateMismatch, ...] = ()

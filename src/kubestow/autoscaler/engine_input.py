@@ -63,6 +63,8 @@ def _options_for(group: GroupState, options: ScalingOptions) -> ScalingOptions:
     return dataclasses.replace(
         options,
         provision_time=group.options.startup_time or group.options.provision_time,
+        # Nodes that are given back are new. All others still wait for the pause that follows a scale-up.
+        delay_after_add=timedelta(0) if group.status.gang_scale_ups else options.delay_after_add,
         utilization_threshold=group.options.utilization_threshold,
         gpu_utilization_threshold=group.options.gpu_utilization_threshold,
     )

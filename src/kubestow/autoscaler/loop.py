@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 
 from kubestow.api import kinds
 from kubestow.api.pod import Pod
-from kubestow.autoscaler import cluster_autoscaler_metrics, engine_input, metrics, scale_up, shrink_rule
+from kubestow.autoscaler import cluster_autoscaler_metrics, engine_input, gangs, metrics, scale_up, shrink_rule
 from kubestow.autoscaler.clocks import Stopwatch
 from kubestow.autoscaler.context import AutoscalingContext, Halt
 from kubestow.autoscaler.decision import decide_balanced
@@ -19,6 +19,7 @@ from kubestow.autoscaler.groups.group_state import GroupState
 from kubestow.autoscaler.model import Model, build_model, update_groups
 from kubestow.autoscaler.observation import Observed, Observer
 from kubestow.autoscaler.provider import ProviderError
+from kubestow.autoscaler.provisioning.store import RequestStore
 from kubestow.autoscaler.scale_down.consolidation import Consolidator
 from kubestow.autoscaler.scale_down.removal import Removals
 from kubestow.autoscaler.scale_down.repacking import Repacker
@@ -65,7 +66,8 @@ class Loop:
         self._last_scan = self._clock.monotonic()
         self._last_usage = float("-inf")
         self._halted: Stopwatch | None = None
-        self._observer = Observer(context, cache, self._removals)
+        self._requests = RequestStore(context, cache)
+        self._observer = Observer(context, cache, self._removals, self._requests)
         self._scale_downs: list[dict[str, Any]] = []
         self.report = StatusReport(context)
         cluster_autoscaler_metrics.show_limits(options)
@@ -149,7 +151,9 @@ class Loop:
         )
         if why := self._context.halt_reason():
             raise Halt(why)
-        # 7. Scale up, and repack.
+        # 7. Answer the ProvisioningRequests, scale up, and repack.
+        waits = model.waits | waits_of(result, model.node_groups, request)
+        await self._requests.answer(observed.requests, model.review, waits)
         before = _progress(observed.groups)
         decisions = await self._scale_up(result, observed) + await self._repack(result, observed)
         # 8. Scale down, and replace nodes by cheaper ones.
@@ -158,10 +162,13 @@ class Loop:
         starting = model.node_groups.upcoming or any(each.is_in_doubt for each in observed.groups)
         paused = bool(cooldown or decisions or (scope.replaced and starting))
         await self._scale_down(result, observed, model, scope, paused=paused)
+        if acting and scope.scan and not (self._removals.active or self._removals.cooling_down((), after_add)):
+            decisions += await self._give_back(result, observed, scope)
         if scope.scan and not (paused or starting or self._removals.active):
             decisions += await self._consolidate(result, observed, model, scope, request)
         # 9. Report.
-        self.report.pods(model.waits | waits_of(result, model.node_groups, request), observed.cluster.pending)
+        pending = observed.cluster.pending
+        self.report.pods({key: each for key, each in waits.items() if key in pending}, pending)
         self.report.decided(decisions + _repairs(observed.groups) + self._scale_downs, result.warning_messages)
         self.report.passed(observed.groups, model.node_groups, self._removals, cooldown)
         await self._export_usage(model.node_groups)
@@ -201,15 +208,32 @@ class Loop:
     async def _scale_up(self, result: Plan, observed: Observed) -> list[dict[str, Any]]:
         context, decisions = self._context, []
         counts = {each.group: len(each.nodes) for each in result.scale_up}
+        for_gangs = gangs.GangNodes(result, observed.groups)
         for group in observed.groups:
             lacking = group.declared.bounded_spec.min_size - group.size if self._settings.enforce_min_size else 0
-            if (count := max(counts.get(group.name, 0), lacking)) > 0 and not group.no_scale_up:
-                decisions.append({"action": "ScaleUp", "group": group.name, "count": count})
-                if not self._settings.dry_run and await scale_up.increase_size(context, group, count):
-                    message = f"pod triggered scale-up: {group.name} {group.size}->{group.unconfirmed_size}"
-                    for pod in (each.pod for each in result.placements if each.group == group.name):
-                        context.event(pod, "TriggeredScaleUp", message)
+            count = max(counts.get(group.name, 0) - for_gangs.held_back(group), lacking)
+            if count < 1 or group.no_scale_up:
+                continue
+            decisions.append({"action": "ScaleUp", "group": group.name, "count": count})
+            if self._settings.dry_run:
+                continue
+            for_gangs.record(group, self._clock.now())
+            if await scale_up.increase_size(context, group, count):
+                message = f"pod triggered scale-up: {group.name} {group.size}->{group.unconfirmed_size}"
+                for pod in (each.pod for each in result.placements if each.group == group.name):
+                    context.event(pod, "TriggeredScaleUp", message)
+            else:
+                for_gangs.cannot_grow(group)
         return decisions
+
+    async def _give_back(self, result: Plan, observed: Observed, scope: _ScaleDownScope) -> list[dict[str, Any]]:
+        due = gangs.to_give_back(result, observed.groups, scope.eligible)[: self._settings.max_removals]
+        for each, gang in due:
+            group = scope.eligible[each.node]
+            await self._removals.begin(each, group, observed.cluster.nodes[each.node])
+            message = f"Giving back node {each.node}, as the other nodes for {gang} did not come"
+            self._context.announce(group.declared, "GangScaleUpIncomplete", message, warning=True)
+        return [{"action": "ScaleDown", "group": each.group, "node": each.node} for each, _ in due]
 
     async def _repack(self, result: Plan, observed: Observed) -> list[dict[str, Any]]:
         if not result.repackings:

@@ -12,6 +12,8 @@ from kubestow.autoscaler.groups.group_state import GroupMemory, GroupState
 from kubestow.autoscaler.groups.unmatched_nodes import GroupLookup, unmatched_nodes
 from kubestow.autoscaler.other_autoscalers import find_other_autoscalers
 from kubestow.autoscaler.provider import ProviderGroup
+from kubestow.autoscaler.provisioning.placeholders import OpenRequest
+from kubestow.autoscaler.provisioning.store import RequestStore
 from kubestow.autoscaler.scale_down.removal import Removals
 from kubestow.live import LiveCache
 
@@ -26,12 +28,15 @@ class Observed:
     """NodeGroups without a provider. Their topology is still assumed for members that publish none."""
     going: set[str]
     """Nodes whose machines are being deleted, or may be."""
+    requests: list[OpenRequest]
 
 
 class Observer:
-    def __init__(self, context: AutoscalingContext, cache: LiveCache, removals: Removals) -> None:
+    def __init__(
+        self, context: AutoscalingContext, cache: LiveCache, removals: Removals, requests: RequestStore
+    ) -> None:
         self._context, self._settings, self._clock = context, context.settings, context.clock
-        self._cache, self._removals = cache, removals
+        self._cache, self._removals, self._requests = cache, removals, requests
         self._memories: dict[str, GroupMemory] = {}
         self._lookup = GroupLookup(context.provider, context.clock)
 
@@ -45,6 +50,7 @@ class Observer:
         going = {each.node for group in declared for each in group.status.deletions if each.outcome != "Ignored"}
         deleted = frozenset(going)
         try:
+            requests = await self._requests.read(cluster)
             listed = await context.provider.groups(cluster.nodes)
             going |= {m.node for each in listed for m in each.machines if m.node and (m.deleting or m.marked)}
         finally:
@@ -66,7 +72,7 @@ class Observer:
                 scale_up.note_failures(context, group)
             groups.append(group)
         self._memories = {group.provider_group.id: group.memory for group in groups}
-        return Observed(cluster, groups, [each for each in declared if not each.spec.provider_group], going)
+        return Observed(cluster, groups, [each for each in declared if not each.spec.provider_group], going, requests)
 
     async def _pair(
         self, groups: Sequence[ProviderGroup], declared: Sequence[NodeGroup]

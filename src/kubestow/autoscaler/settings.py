@@ -26,6 +26,8 @@ class AutoscalerSettings:
     balancing_ignored_labels: tuple[str, ...] = ()
     balancing_labels: tuple[str, ...] = ()
     """If there are any, groups are similar when they agree on these alone."""
+    provisioning_requests: bool = False
+    booking_time: timedelta = timedelta(minutes=10)
     first_back_off: timedelta = timedelta(minutes=5)
     longest_back_off: timedelta = timedelta(minutes=30)
     back_off_reset: timedelta = timedelta(hours=3)

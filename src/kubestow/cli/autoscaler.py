@@ -95,6 +95,8 @@ _scale_up_loop_options = with_options(
         metavar="KEY",
         help="Groups are similar if they agree on these labels, whatever else differs. Repeatable.",
     ),
+    boolean_flag("--enable-provisioning-requests", "provisioning_requests", help="Serve ProvisioningRequests."),
+    _time("--provisioning-request-booking-time", "booking_time", "10m", "How long unused room stays booked."),
     _time("--initial-node-group-backoff-duration", "first_back_off", "5m", "After a failed scale-up."),
     _time("--max-node-group-backoff-duration", "longest_back_off", "30m", "It doubles up to this."),
     _time("--node-group-backoff-reset-timeout", "back_off_reset", "3h", "Failures are forgotten after this."),

@@ -178,13 +178,17 @@ class LiveCache:
         cluster.warnings = warnings.lines()
         return cluster
 
-    def _daemon_sets(self, cluster: Cluster, warnings: Warnings) -> dict[str, DaemonSet]:
-        """Each with the template as the server would store a pod of it: a template alone has had no defaults."""
+    def admission(self, cluster: Cluster, warnings: Warnings) -> Admission:
+        """What the server does to a new pod. A template alone has had no defaults."""
         store = Store()
         for kind in _ADMISSION_KINDS:
             for each in self._tables[kind].values():
                 store.put(kind, each, "the cluster")
-        admission, found = Admission(store, warnings, cluster), {}
+        return Admission(store, warnings, cluster)
+
+    def _daemon_sets(self, cluster: Cluster, warnings: Warnings) -> dict[str, DaemonSet]:
+        """Each with the template as the server would store a pod of it."""
+        admission, found = self.admission(cluster, warnings), {}
         for key, daemon_set in self.objects(kinds.DAEMON_SET).items():
             if daemon_set.metadata.deletion_timestamp:
                 continue
