@@ -11,12 +11,15 @@ from kubestow.api.node import Node
 from kubestow.api.pod import Pod, PodStatus
 from kubestow.api.policy import Controller
 from kubestow.kube.errors import NotFound, TooManyRequests
+from kubestow.manifests.apiserver.admission import Admission
+from kubestow.manifests.apiserver.store import Store
 from kubestow.testing import make_node
 from tests import objects
 from tests.autoscaler.support import UNSCHEDULABLE
 
 # A node holds one large pod, and all the small ones beside it.
 CPUS = {"large": "3", "small": "200m"}
+GANG = "kueue.x-k8s.io/pod-group-name"
 _PENDING, _RUNNING = convert(UNSCHEDULABLE, PodStatus), PodStatus(phase="Running")
 
 
@@ -43,6 +46,7 @@ class World:
     def __init__(self, loop, cache_lag):
         self.loop, self._lag = loop, cache_lag
         self.nodes, self.pods, self.node_groups = {}, {}, {}
+        self.stored = {"ProvisioningRequest": {}, "PodTemplate": {}, "NodeGroup": self.node_groups}
         self.replicas = Counter()
         """By kind of node and size of pod."""
         self.cached = {kinds.NODE: {}, kinds.POD: {}}
@@ -86,6 +90,20 @@ class World:
         self.replicas[app] = replicas
         self.reconcile()
 
+    def add_pod(self, name, kind, labels=(), annotations=(), *, marked=True):
+        """A large one that nothing replaces. The scheduler has `marked` it unschedulable."""
+        model = _PODS[kind, "large"]
+        metadata = model.metadata.replace(name=name, uid=name, creation_timestamp=self.loop.now())
+        metadata = metadata.replace(labels=model.labels | dict(labels), annotations=dict(annotations))
+        self.put(kinds.POD, None, model.replace(metadata=metadata, status=_PENDING if marked else PodStatus()))
+
+    def add_gang(self, name, node_kinds, marked=None):
+        """A member for each of these kinds of node."""
+        total = {"kueue.x-k8s.io/pod-group-total-count": str(len(node_kinds))}
+        for index, kind in enumerate(node_kinds):
+            self.add_pod(f"{name}-{index}", kind, {GANG: name}, total, marked=marked is None or index < marked)
+        self.reconcile()
+
     def terminate(self, pod):
         def end():
             if pod.key in self.pods:
@@ -106,18 +124,24 @@ class World:
                 metadata = model.metadata.replace(name=name, uid=name, creation_timestamp=self.loop.now())
                 self._schedule(None, model.replace(metadata=metadata, status=_PENDING))
         for pod in self.pods_on(""):
-            if not pod.terminating:
+            if not pod.terminating and GANG not in pod.labels:
                 self._schedule(pod, pod)
+        for name in dict.fromkeys(pod.labels[GANG] for pod in self.pods_on("") if GANG in pod.labels):
+            members = [pod for pod in self.pods_on("") if pod.labels.get(GANG) == name]
+            if all(len(self._free_for(*app)) >= count for app, count in Counter(map(app_of, members)).items()):
+                for pod in members:
+                    self._schedule(pod, pod)
 
-    def _schedule(self, old, pod):
-        kind, size = app_of(pod)
-        free = [
+    def _free_for(self, kind, size):
+        return [
             name
             for name, node in self.nodes.items()
             if node.labels["kind"] == kind and not node.spec.taints
             if size == "small" or all(app_of(each)[1] == "small" for each in self.pods_on(name))
         ]
-        if free:
+
+    def _schedule(self, old, pod):
+        if free := self._free_for(*app_of(pod)):
             emptiest = min(free, key=lambda name: len(self.pods_on(name)))
             self.put(kinds.POD, old, pod.replace(spec=pod.spec.replace(node_name=emptiest), status=_RUNNING))
         elif not old:
@@ -144,6 +168,9 @@ class Cache:
     def objects(self, kind):
         return self._world.cached[kind]
 
+    def admission(self, cluster, warnings):
+        return Admission(Store(), warnings, cluster)
+
     def cluster(self):
         pods = self.objects(kinds.POD)
         return Cluster(
@@ -164,9 +191,11 @@ class ApiServer:
         with self._step():
             if resource.kind == "Pod":
                 return self._world.pods_on(fields.removeprefix("spec.nodeName="))
-            return list((self._world.nodes if resource.kind == "Node" else self._world.node_groups).values())
+            return list((self._world.nodes if resource.kind == "Node" else self._world.stored[resource.kind]).values())
 
     async def get(self, resource, name, namespace=""):
+        if found := self._world.stored.get(resource.kind, {}).get(name):
+            return found
         if resource.kind != "Node" or name not in self._world.nodes:
             raise NotFound(404, "NotFound", name)
         with self._step():
@@ -185,9 +214,9 @@ class ApiServer:
             self._world.put(kinds.NODE, old, new)
             self._world.reconcile()
 
-    async def replace(self, resource, name, body, subresource):
+    async def replace(self, resource, name, body, subresource, namespace=""):
         with self._step(write=True):
-            stored = self._world.node_groups[name]
+            stored = self._world.stored[resource.kind][name]
             stored["status"] = to_builtins(body["status"])
             return stored
 
