@@ -15,13 +15,13 @@ _CONSUMES = (
 )
 
 
-class Reference(Struct, frozen=True):
+class PodTemplateReference(Struct, frozen=True):
     name: str = ""
 
 
 class RequestedPodSet(Struct, frozen=True):
     count: Positive
-    pod_template_ref: Reference = Reference()
+    pod_template_ref: PodTemplateReference = PodTemplateReference()
 
 
 class ProvisioningRequestSpec(Struct, frozen=True):

@@ -11,7 +11,7 @@ from kubestow.autoscaler.provisioning.placeholders import OpenRequest
 
 _MOST_CHARACTERS = 32768  # of a value in provisioningClassDetails
 
-Slot = tuple[Pod, str]
+BookedPod = tuple[Pod, str]
 """A placeholder and its node, which is empty if it is not known."""
 
 
@@ -24,9 +24,9 @@ def details_of(request: OpenRequest, nodes: Mapping[str, str]) -> dict[str, str]
     return details
 
 
-def open_slots(request: OpenRequest) -> list[Slot]:
+def unconsumed(request: OpenRequest) -> list[BookedPod]:
     """Those that no consumer has taken. Each takes one of its own size and on its own node, if there is one."""
-    slots: dict[str, Slot] = {}
+    slots: dict[str, BookedPod] = {}
     for number, pods in enumerate(request.pod_sets):
         text = request.stored.status.provisioning_class_details.get(_key(number), "")
         nodes = chain(*(repeat(node, min(count, len(pods))) for node, count in _counts(text)), repeat(""))
@@ -46,7 +46,7 @@ def open_slots(request: OpenRequest) -> list[Slot]:
 
 
 def without_consumed(request: OpenRequest) -> OpenRequest:
-    left = {pod.key for pod, _ in open_slots(request)}
+    left = {pod.key for pod, _ in unconsumed(request)}
     return replace(request, pod_sets=[[pod for pod in pods if pod.key in left] for pods in request.pod_sets])
 
 

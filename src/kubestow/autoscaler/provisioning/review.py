@@ -81,7 +81,7 @@ class _Reviewer:
         since = provisioned.last_transition_time if provisioned else None
         if why := request.invalid or request.incomplete:
             return Verdict(api.BOOKING_EXPIRED, "FailedToBookCapacity", why)
-        if not (slots := booking.open_slots(request)):
+        if not (slots := booking.unconsumed(request)):
             return Verdict(api.BOOKING_EXPIRED, "CapacityBookingConsumed", "All of its pods have been scheduled")
         if not since or self._node_groups.options.now - since > self._booking_time:
             message = f"{counted(len(slots), 'pod')} did not use the booked room in time"
