@@ -12,13 +12,16 @@ T = TypeVar("T")
 
 # Each entry may hold an array over all nodes, so the caches are bounded by rows, not by entries.
 _CACHED_ROWS = 1 << 21
+_VARYING = frozenset(
+    ("labels", "spec.containers", "resources.requests", "resources.scored_requests", "resources.pod_request")
+)
 
 
 class PodSignature:
     """What the plugins read of a pod, as keys. Filtering and scoring the same pod work them out once."""
 
     def __init__(self, plugins: Sequence[Plugin]) -> None:
-        self._read = _reader([plugin for plugin in plugins if not reads_labels(plugin)])
+        self._read = _reader([plugin for plugin in plugins if not _reads_what_varies(plugin)])
         self._readers = {plugin.name: _reader([plugin]) for plugin in plugins}
         paths = (path for plugin in plugins for path in (plugin.triggers, plugin.score_triggers) if path)
         self._triggers = {path: attrgetter(path) for path in paths}
@@ -29,7 +32,7 @@ class PodSignature:
         """The triggers that are empty in this pod."""
 
     def of(self, pod: PodInfo) -> bytes:
-        """For all plugins but those that read labels, in which most workloads differ."""
+        """For all plugins but those that read labels or requests, in which most workloads differ."""
         if pod is not self._pod:
             self.idle = [path for path, read in self._triggers.items() if not read(pod)]
             self._pod, self.key, self._by_plugin = pod, signature((self._read(pod), self.idle)), {}
@@ -91,7 +94,7 @@ class PluginCache(Generic[T]):
             if slot.known is None:
                 shared = self._shares_idle_scores and slot.plugin.score_triggers in idle
             else:
-                shared = not reads_labels(slot.plugin)
+                shared = not _reads_what_varies(slot.plugin)
             if not shared:
                 steps.append(slot)
             elif each is not None:
@@ -117,6 +120,10 @@ class PluginCache(Generic[T]):
 
 def reads_labels(plugin: Plugin) -> bool:
     return "labels" in (plugin.reads or ())
+
+
+def _reads_what_varies(plugin: Plugin) -> bool:
+    return not _VARYING.isdisjoint(plugin.reads or ())
 
 
 def _reads_selectors(plugin: Plugin) -> bool:

@@ -33,7 +33,11 @@ class PodRequest(msgspec.Struct, frozen=True, cache_hash=True, dict=True):
 
     def is_alignable_on(self, node: Node) -> bool:
         """Whether the pod requests exclusive CPUs, huge pages, or what may be a device on this node."""
-        return any(name == CPU or is_huge_pages(name) or may_be_device_on(node, name) for name in self.peak())
+        for container in self.containers:
+            for name, _ in container.amounts:
+                if name != MEMORY and (name == CPU or is_huge_pages(name) or may_be_device_on(node, name)):
+                    return True
+        return False
 
     @property
     def alignable(self) -> bool:

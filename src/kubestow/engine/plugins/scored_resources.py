@@ -6,6 +6,7 @@ Upstream: pkg/scheduler/framework/plugins/noderesources/resource_allocation.go.
 import copy
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Annotated, NamedTuple
 
 import numpy as np
@@ -133,8 +134,14 @@ class ScoredResource:
     def _left(self, rows: Rows) -> Floats:
         left: Floats = self._free[rows].astype(float)
         left -= self._amount
-        np.maximum(left, _ZERO, out=left)
+        np.maximum(left, _zeros(len(left)), out=left)
         return left
+
+
+@lru_cache(maxsize=16)
+def _zeros(size: int) -> Floats:
+    """NumPy takes the maximum of two arrays three times as fast as that of an array and a number."""
+    return np.zeros(size)
 
 
 def formula_of(resources: list[ScoredResource], *constants: Hashable) -> Formula | None:
