@@ -24,12 +24,8 @@ from kubestow.engine.scaling.groups.node_groups import NodeGroups
 from kubestow.engine.scaling.groups.templates import Template
 from kubestow.engine.scaling.options import Objective
 from kubestow.engine.scaling.request import ScaleRequest
-from kubestow.engine.scaling.up.karpenter_launches import warn_of_karpenter
-from kubestow.engine.scaling.up.lower_bound import lower_bound
-from kubestow.engine.scaling.up.no_scale_up_reasons import reasons_by_group
 from kubestow.engine.scaling.up.offerings import Offering
 from kubestow.engine.scaling.up.order import ClusterCost, ScaleUpOption, cluster_cost, order_of, warn_of_order
-from kubestow.engine.scaling.up.scale_up import ScaleUp
 from kubestow.engine.scaling.up.template_mismatch import with_template_filters
 from kubestow.engine.scheduling.handle import Handle
 from kubestow.engine.scheduling.placer import Placement, Placer, fit_error
@@ -42,6 +38,7 @@ if TYPE_CHECKING:
     from kubestow.engine.plan.occupancy import NodeOccupancy
     from kubestow.engine.scaling.down.consolidation import Replacement
     from kubestow.engine.scaling.up.gangs import GangScaleUp
+    from kubestow.engine.scaling.up.scale_up import ScaleUp
 
 _MOST_DIAGNOSES = 50
 _MOST_SINGLE_DRAINS = 50
@@ -223,6 +220,9 @@ class _PlanBuilder:
         waiting = (each for each in self._unschedulable() if only is None or each.pod.key in only)
         if not (node_groups.groups and (before := {each.pod.key: each for each in waiting})):
             return
+        from kubestow.engine.scaling.up.karpenter_launches import warn_of_karpenter
+        from kubestow.engine.scaling.up.scale_up import ScaleUp
+
         limits = Limits(node_groups, (offering.usage for offering in self._added.values()))
         pods = [each.pod for each in before.values()]
         search = ScaleUp(node_groups, limits, self._request.closed, handle, pods)
@@ -308,6 +308,8 @@ class _PlanBuilder:
         costs = [each.hourly_cost for each in plan.scale_up]
         if plan.objective != "cost" or not costs or None in costs:
             return
+        from kubestow.engine.scaling.up.lower_bound import lower_bound
+
         pods = [each.pod for each in plan.placements if each.node in self._added and each.pod.key in snapshot.pod_rows]
         with snapshot.trial():
             for name in self._added:
@@ -343,6 +345,8 @@ class _PlanBuilder:
     def _group_reasons(
         self, pods: list[Pod], offerings: list[Offering], headroom: LimitUsage
     ) -> dict[str, dict[str, list[str]]]:
+        from kubestow.engine.scaling.up.no_scale_up_reasons import reasons_by_group
+
         node_groups, handle = self._node_groups, self._handle
         skipped = {pod.key: reason for pod in pods if (reason := _no_scale_up_reason(pod, node_groups, handle))}
         tried = [pod for pod in pods if pod.key not in skipped]
@@ -388,7 +392,7 @@ def _controller_manager(node_groups: NodeGroups, handle: Handle) -> "ControllerM
     return ControllerManager(cluster, handle)
 
 
-def _gang_scale_up(search: ScaleUp, pods: list[Pod], handle: Handle) -> "GangScaleUp":
+def _gang_scale_up(search: "ScaleUp", pods: list[Pod], handle: Handle) -> "GangScaleUp":
     from kubestow.engine.scaling.up.gangs import GangScaleUp
 
     return GangScaleUp(search, pods, handle)

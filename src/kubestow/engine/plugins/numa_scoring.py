@@ -1,6 +1,5 @@
 """NUMAScoring: ranks nodes by the NUMA nodes that the kubelet would give the pod. It is off unless enabled."""
 
-from statistics import fmean, pstdev
 from typing import Literal
 
 from kubestow.engine.arrays import Rows
@@ -51,6 +50,8 @@ def _score(strategy: ScoringStrategy, state: NumaState, pod_request: PodRequest)
         return 0
     if strategy == "LeastNUMANodes":
         return MAX_SCORE // len(ids)
+    from statistics import fmean, pstdev
+
     used = _used_shares(admission.state, [state.layout.ids.index(each) for each in ids])
     if strategy == "BalancedAllocation":
         return int(MAX_SCORE * (1 - pstdev(used.values() or [0])))
