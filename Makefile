@@ -9,7 +9,7 @@ IMAGE ?= localhost/kubestow:$(shell sed -n 's/^version = "\(.*\)"/\1/p' pyprojec
 BASE ?= $(shell [ "$$(id -u)" = 0 ] && command -v apt-get >/dev/null || echo python:3.11-slim)
 BUILDER ?= $(shell command -v buildah || echo docker)
 
-.PHONY: demo test lint bench bench-catalog bench-gangs bench-growth bench-questions bench-stress bench-scaling bench-agent bench-autoscaler bench-packing compare soak image lab lab-down schemas lock
+.PHONY: demo test lint bench bench-catalog bench-churn bench-gangs bench-growth bench-questions bench-stress bench-scaling bench-agent bench-autoscaler bench-packing compare soak image lab lab-down schemas lock
 
 demo: $(READY)
 	$(BIN)/kubestow plan examples/gpu-cluster
@@ -29,6 +29,10 @@ bench-autoscaler: $(READY)
 bench-catalog: $(READY)
 	$(COMPILE)
 	$(BIN)/python -m benchmarks.catalog $(ARGS)
+
+bench-churn: $(READY)
+	$(COMPILE)
+	$(BIN)/python -m benchmarks.churn $(ARGS)
 
 bench-gangs: $(READY)
 	$(COMPILE)
