@@ -76,6 +76,19 @@ async def test_a_part_is_given_back_after_a_restart_if_its_group_has_opted_in(sh
 
 
 @in_virtual_time
+async def test_a_group_that_runs_out_of_stock_gets_its_part_back_and_is_tried_again(monkeypatch):
+    simulation = begin(pool := group(), interval=30, defaults=PATIENT)
+    launch = simulation.cloud.launch
+    monkeypatch.setattr(simulation.cloud, "launch", lambda g, unit: len(g.instances) < 2 and launch(g, unit))
+    simulation.world.add_gang("job", "aaa")
+    await asyncio.sleep(PROVISION_SECONDS + 240)
+    assert (len(pool.units), simulation.cloud.seen["node deleted"]) == (0, 2)
+    monkeypatch.undo()
+    await asyncio.sleep(2 * PROVISION_SECONDS)
+    assert (simulation.world.pods_on(""), simulation.cloud.seen["bought"], simulation.cloud.violations) == ([], 6, [])
+
+
+@in_virtual_time
 async def test_a_part_is_kept_if_another_group_can_add_the_rest():
     simulation = begin(group(), of_kind_b(shortage="mute"), of_kind_b("dear"))
     simulation.world.add_gang("job", "aab")

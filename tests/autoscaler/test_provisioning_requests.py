@@ -115,6 +115,7 @@ async def test_a_part_of_a_requests_nodes_is_given_back():
         (ATOMIC, {"a": 13}, ("Accepted", "CapacityIsNotFound")),
         (ATOMIC, {"a": 1, "missing": 1}, ("Accepted", "FailedToCreatePods")),
         (ATOMIC, {"a": 1, "wrong": 1}, ("Failed", "FailedToCreatePods")),
+        (ATOMIC, {"a": 1, "no/name": 1}, ("Failed", "FailedToCreatePods")),
         (ATOMIC, {"a": 2**31 - 1}, ("Failed", "FailedToCreatePods")),
         (ATOMIC, {}, ("Failed", "FailedToCreatePods")),
         (ATOMIC, {"a": "many"}, (None, "")),

@@ -89,7 +89,10 @@ class _Reviewer:
         with self._handle.snapshot.trial():
             cordon_unusable_nodes(self._node_groups, self._handle.snapshot)
             placements = [self._place_on(pod, node) for pod, node in slots]
-            placements = [each if each.node else self._place_on(each.pod, None) for each in placements]
+            if request.consumers:
+                placements = [each if each.node else self._place_on(each.pod, None) for each in placements]
+        if not (request.consumers or all(each.node for each in placements)):  # it moves whole, to stay in one domain
+            placements = self._on_ready_nodes(request.gang, request.pods)
         if all(each.node for each in placements):
             self._book(placements)
             return None

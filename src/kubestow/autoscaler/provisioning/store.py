@@ -11,7 +11,7 @@ from kubestow.api import kinds
 from kubestow.api import provisioning_request as api
 from kubestow.api.cluster import Cluster
 from kubestow.api.kubelet_rejection import is_rejected
-from kubestow.api.meta import convert
+from kubestow.api.meta import ObjectMeta, convert
 from kubestow.api.pod import Pod, PodTemplate
 from kubestow.autoscaler.context import AutoscalingContext
 from kubestow.autoscaler.provisioning.placeholders import OpenRequest, pod_sets_of
@@ -20,6 +20,7 @@ from kubestow.autoscaler.status import Wait
 from kubestow.kube.errors import KubeError, NotFound
 from kubestow.kube.resources import Resource
 from kubestow.live import LiveCache
+from kubestow.manifests.apiserver import names
 from kubestow.manifests.apiserver.admission import Admission
 from kubestow.manifests.apiserver.validation import InvalidObject
 from kubestow.manifests.decode.decoder import without_nulls
@@ -88,6 +89,10 @@ class RequestStore:
         for number, each in enumerate(stored.spec.pod_sets):
             name = each.pod_template_ref.name
             where = f"spec.podSets[{number}].podTemplateRef: PodTemplate {name!r}"
+            # The server answers some invalid names with an error, which would halt the pass.
+            if fault := next(names.in_metadata(_POD_TEMPLATES.kind, ObjectMeta(name)), None):
+                request.invalid = f"{where}: {fault}"
+                return
             try:
                 if number == len(known):
                     body = await self._context.client.get(_POD_TEMPLATES, name, namespace=stored.namespace)
