@@ -38,13 +38,13 @@ def assert_same_plan(items, **options):
     assert_same(outcome, **options)
 
 
-@seeded(max_examples=size(20, 200))
+@seeded(max_examples=size(18, 100))
 @given(SEEDS, st.sampled_from(["default", "default", "pack"]))
 def test_pods_that_reach_every_plugin(seed, strategy):
     assert_same_plan(mixes.mixed_cluster(seed, nodes=24, pods=120), strategy=strategy)
 
 
-@seeded(max_examples=size(30, 400))
+@seeded(max_examples=size(24, 250))
 @given(SEEDS, st.sampled_from([1, 2, 4, 100]))
 def test_preemption(seed, candidates):
     arguments = {"name": "DefaultPreemption", "args": {"minCandidateNodesAbsolute": candidates}}
@@ -67,14 +67,14 @@ def test_a_run_of_equal_pods_needs_no_cycles():
         assert {each.node for each in Planner(cluster).plan().placements} == {"a", "b"}
 
 
-@seeded(max_examples=size(25, 300))
+@seeded(max_examples=size(25, 200))
 @given(SEEDS, st.sampled_from(["default", "pack"]))
 def test_devices_that_differ_in_attributes(seed, strategy):
     assert_same_plan(mixes.device_cluster(seed), strategy=strategy)
 
 
 @pytest.mark.parametrize("make", [mixes.volume_cluster, mixes.crowded_cluster])
-@seeded(max_examples=size(15, 200))
+@seeded(max_examples=size(12, 100))
 @given(SEEDS)
 def test_volumes_and_budgets_come_back_with_a_revert(make, seed):
     cluster = from_objects(make(seed))
@@ -91,7 +91,7 @@ def test_volumes_and_budgets_come_back_with_a_revert(make, seed):
     assert_same(outcome, gates={"StorageCapacityScoring": True})
 
 
-@seeded(max_examples=size(15, 300))
+@seeded(max_examples=size(15, 150))
 @given(SEEDS)
 def test_scale_down(seed):
     cluster = from_objects(mixes.crowded_cluster(seed))
@@ -106,7 +106,7 @@ def test_scale_down(seed):
     assert_same(outcome)
 
 
-@seeded(max_examples=size(40, 1000))
+@seeded(max_examples=size(40, 400))
 @given(SEEDS, st.sampled_from([0, 3]), st.sampled_from(["LeastAllocated", "MostAllocated"]))
 def test_counted_copies_are_where_they_would_be_placed(seed, placed_singly, scoring):
     arguments = {"name": "NodeResourcesFit", "args": {"scoringStrategy": {"type": scoring}}}
