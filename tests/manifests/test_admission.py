@@ -224,7 +224,8 @@ def test_no_field_that_the_real_server_knows_is_called_misspelt(shared_cluster):
         return {name: filled(inner) for name, inner in schema.get("properties", {}).items()}
 
     served = shared_cluster.api.request("GET", "/")["paths"]
-    for kind in sorted({each.name for each in unknown_fields.CHECKED_KINDS} - {"NodeGroup"}):
+    built_in = unknown_fields.CHECKED_KINDS - {unknown_fields.NODE_POOL, unknown_fields.CLUSTER_CONFIG}
+    for kind in sorted({each.name for each in built_in} - {"NodeGroup"}):
         group = BY_NAME[kind].group
         path = f"apis/{group}/v1" if group else "api/v1"
         if group == "resource.k8s.io" and f"/{path}" not in served:
