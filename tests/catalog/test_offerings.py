@@ -65,7 +65,7 @@ def test_the_clusters_total_in_json_table_and_page(tmp_path):
     text = " ".join(run(tmp_path, *cluster, catalogs=[PRICES]).stdout.split())
     page = run(tmp_path, *cluster, catalogs=[PRICES], flags=["-ohtml"]).stdout
     assert f"a 2 m9.xlarge {A} spot 0.16 116.80" in text
-    assert f"2 x m9.xlarge spot in {A}: 0.16 an hour, 116.80 a month" in page
+    assert ",".join(f'["{cell}",null]' for cell in (2, "m9.xlarge", A, "spot", "0.16", "116.80")) in page
     for each in (text, page):
         assert "Before: 2 nodes, 0.90 an hour, 657.00 a month, without 1 unpriced" in each
 

@@ -85,10 +85,11 @@ def test_every_annotation_that_the_engine_reads_is_kept():
     assert len(keys) > 10 and kept(dict.fromkeys([*keys, "note"], "")).keys() == keys - labels
 
 
-def test_every_kind_but_cron_jobs_and_compute_domains_is_read_from_a_live_cluster():
+def test_every_kind_but_three_is_read_from_a_live_cluster():
     assert [kind.name for kind in Registry().kinds.values() if kind not in read_by(ReadBy.PLANNER)] == [
         "CronJob",
         "ComputeDomain",
+        "ClusterConfig",
     ]
 
 

@@ -51,7 +51,7 @@ def test_a_large_node_with_one_small_pod_is_replaced():
 
 @pytest.mark.parametrize(
     ("output", "want"),
-    [("table", "1 node can be replaced, saving 9.1"), ("markdown", "can be replaced"), ("html", "saves 9.1")],
+    [("table", "1 node can be replaced, saving 9.1"), ("markdown", "can be replaced"), ("html", "saving 9.1")],
 )
 def test_each_output_shows_it(output, want):
     assert (
