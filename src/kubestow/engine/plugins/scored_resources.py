@@ -134,14 +134,14 @@ class ScoredResource:
     def _left(self, rows: Rows) -> Floats:
         left: Floats = self._free[rows].astype(float)
         left -= self._amount
-        np.maximum(left, _zeros(len(left)), out=left)
+        np.maximum(left, _zeros(left.shape), out=left)
         return left
 
 
 @lru_cache(maxsize=16)
-def _zeros(size: int) -> Floats:
+def _zeros(shape: tuple[int, ...]) -> Floats:
     """NumPy takes the maximum of two arrays three times as fast as that of an array and a number."""
-    return np.zeros(size)
+    return np.zeros(shape)
 
 
 def formula_of(resources: list[ScoredResource], *constants: Hashable) -> Formula | None:
