@@ -16,8 +16,9 @@ demo: $(READY)
 	$(BIN)/kubestow plan examples/racks; test $$? = 1
 	$(BIN)/kubestow plan examples/racks --repack
 
+# One more than the two cores of CI, since the lab's tests often wait.
 test: lint
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+	$(BIN)/pytest --numprocesses 3 --dist loadfile
 
 bench: $(READY)
 	$(COMPILE)

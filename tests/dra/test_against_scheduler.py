@@ -71,6 +71,7 @@ def possible(world, claims, node):
     """All that may come of the pending claims on a node: devices, None for a rejection, or an error's text."""
     snapshot, gates = world.snapshot, world.handle.gates
     inventory = inventory_of(snapshot, gates)
+    inventory.prepare_for(claims)
     requests = resolve(claims, RequestContext(snapshot.cluster.device_classes, gates, snapshot.warn))
     for devices in shuffles(inventory.node_devices(snapshot.rows[node])):
         try:

@@ -186,11 +186,9 @@ def test_pruning_changes_neither_the_devices_nor_the_error():
         claim = b.claim("p", *requests, constraints=[rule])
         world = b.World([b.node("a"), b.device_class(), b.resource_slice("a", devices), claim])
         context = RequestContext(world.cluster.device_classes, world.handle.gates, world.snapshot.warn)
-        question = (
-            resolve(list(world.cluster.claims.values()), context),
-            world.snapshot.tracker(Inventory).node_devices(0),
-            "p",
-        )
+        inventory, claims = world.snapshot.tracker(Inventory), list(world.cluster.claims.values())
+        inventory.prepare_for(claims)
+        question = resolve(claims, context), inventory.node_devices(0), "p"
         want = outcome(Unpruned(*question))
         assert outcome(Search(*question)) == want, seed
         kinds[type(want)] += 1

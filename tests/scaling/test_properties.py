@@ -3,7 +3,7 @@
 import random
 from collections import Counter
 
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from tests.objects import (
@@ -102,6 +102,7 @@ def test_a_scale_up_is_not_followed_by_a_scale_down_of_the_same_node(seed):
 
 @settings(max_examples=40)
 @given(SEEDS)
+@example(252)  # pods that must be spread over two zones
 def test_nodes_added_for_one_workload_are_needed_however_long_one_waits(seed):
     shapes, groups, waiting = shortage(seed, workloads=1)
     plan = planner(groups, waiting).plan()

@@ -15,6 +15,7 @@ from kubestow.engine.numa import Certainty
 from kubestow.engine.scaling.down.drainability import DrainRules, UnremovableReason
 from kubestow.engine.scaling.groups.autoscaler_state import with_deletion_taint
 from kubestow.engine.scaling.options import ScalingOptions
+from kubestow.engine.scaling.up.topology import required_spread
 from kubestow.engine.scheduling.handle import Handle
 from kubestow.engine.scheduling.placer import Placement, Placer
 from kubestow.engine.snapshot import PodInfo, Snapshot
@@ -113,7 +114,8 @@ def finish_drain(drain: Drain, placements: list[Placement], rules: DrainRules, h
     moves = []
     for each in placements:
         later = retried.get(each.pod.key)
-        outcome = later if later and rules.scale_down else each
+        # A scale-up opens a zone for the pods that must be spread, so a scale-down must not close it again.
+        outcome = later if later and rules.scale_down and not required_spread(each.pod) else each
         moves.append(Move(origins[each.pod.key], outcome, waits_for_deletion=bool(later and later.node)))
     return moves + [Move(origins[each.pod.key], each, expendable=True) for each in _place(expendable, rules, handle)]
 
