@@ -37,6 +37,8 @@ class GroupMemory:
         self.observed_template, self.other_zone = Durations(clock), Durations(clock)
         self.registered: set[str] = set()
         self.possible_members: set[str] = set()
+        self.replaced: set[str] = set()
+        """Machines that are still listed, though their nodes are gone and others have taken their places."""
         self.size = 0
         self.renewed = 0
         """How many requests have been timed anew, because a possible member went, since the size last changed."""
@@ -189,10 +191,16 @@ class GroupState:
         unclaimed = (
             nodes.keys() - {each.node for each in self.provider_group.machines} if self.status.deletions else set()
         )
+        # A short list may leave out a machine that is still ending. If it came back, it would be deleted twice.
+        asked = {each.machine for each in self.status.deletions}
+        others = sum(not each.deleting and each.id not in asked for each in machines.values())
+        is_short = others < self.provider_group.target_size
         reviewed = (
             self._reviewed(each, machines.get(each.machine))
             for each in self.status.deletions
-            if each.machine in machines or each.node in unclaimed
+            if each.machine in machines
+            or each.node in unclaimed
+            or (is_short and self._now - each.time <= self.options.provision_time)
         )
         self.update(deletions=tuple(each for each in reviewed if each))
         if (last := self.status.last_scale_up) and last.unconfirmed_size is not None:
@@ -243,8 +251,11 @@ class GroupState:
         memory.unregistered.update(each.id for each in unregistered)
         # A machine whose node is missing is ahead of our cache for a moment, or has lost the node for good.
         grace = min(timeout, self._settings.settle_time)
-        lost = sum(memory.unregistered[each.id] > grace for each in unregistered if each.node)
-        lost = max(0, lost - max(0, len(self.staying) - self.size))  # beyond the size, it has been replaced
+        missing = [each.id for each in unregistered if each.node and memory.unregistered[each.id] > grace]
+        # Beyond the size, it has been replaced. That stays so when its replacement fails and is deleted.
+        missing.sort(key=lambda each: each not in memory.replaced)
+        replaced = max(len(self.staying) - self.size, len(memory.replaced.intersection(missing)))
+        memory.replaced, lost = set(missing[:replaced]), len(missing[replaced:])
         starting = [each for each in unregistered if not each.node]
         starting.sort(key=lambda each: (not each.error, -memory.unregistered[each.id]))
         late = sum(bool(each.error) or memory.unregistered[each.id] > timeout for each in starting)
@@ -270,7 +281,8 @@ class GroupState:
         if not waiting or memory.size != self.size:
             memory.renewed = 0
         gone = sum(name not in self.nodes or not is_reporting(self.nodes[name]) for name in memory.possible_members)
-        memory.possible_members = {name for name, node in self.possible_members.items() if is_reporting(node)}
+        possible = self.possible_members.keys() | self.contested.difference(self.members)
+        memory.possible_members = {name for name in possible if is_reporting(self.nodes[name])}
         count = max(0, min(gone, waiting - memory.renewed))
         memory.renewed += count
         return count

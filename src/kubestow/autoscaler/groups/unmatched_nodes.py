@@ -28,7 +28,7 @@ def unmatched_nodes(
 ) -> dict[str, Node]:
     """The nodes that no group lists, or several do. `deleted` are those whose machines we have had deleted."""
     listings = Counter(name for group in groups for name in {each.node for each in group.machines})
-    return {name: node for name, node in nodes.items() if listings[name] != 1 and name not in deleted}
+    return {name: node for name, node in nodes.items() if listings[name] > 1 or not (listings[name] or name in deleted)}
 
 
 def may_be_member(node: Node, group: NodeGroup, last_complete: datetime | None) -> bool:
