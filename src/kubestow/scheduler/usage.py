@@ -18,8 +18,18 @@ _PAUSE_SECONDS = 0.01
 
 async def export(snapshot: Snapshot, lock: CacheLock) -> NoReturn:
     while True:
+        await _wait_until_idle(snapshot)
         usage_metrics.show_nodes(await measure(snapshot, lock))
         await asyncio.sleep(usage_metrics.INTERVAL_SECONDS)
+
+
+async def _wait_until_idle(snapshot: Snapshot) -> None:
+    """A burst of pods, as after a restart, goes first. It delays the figures by at most one interval."""
+    for _ in range(usage_metrics.INTERVAL_SECONDS):
+        before = snapshot.version
+        await asyncio.sleep(1)
+        if snapshot.version == before:
+            return
 
 
 async def measure(snapshot: Snapshot, lock: CacheLock) -> list[NodeUsage]:
