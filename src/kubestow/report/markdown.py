@@ -7,7 +7,7 @@ import re
 from collections.abc import Sequence
 
 from kubestow.api.text import counted, printable
-from kubestow.report.table import Cell, DocumentPage
+from kubestow.report.table import Cell, DocumentPage, filled_columns
 
 _MOST_CHARACTERS = 25_000
 """For the result, and again for the notes around it. GitHub rejects a comment of over 65,536."""
@@ -40,11 +40,12 @@ class MarkdownPage(DocumentPage):
         self._lines.append(f"- {inline(text)}")
 
     def table(self, header: Sequence[str], rows: Sequence[Sequence[Cell]], *, indent: int = 0) -> None:
-        texts = [[cell if isinstance(cell, str) else cell.text for cell in row] for row in rows]
-        if shown := [index for index in range(len(header)) if any(row[index] for row in texts)]:
-            titles, *cells = [[inline(row[index]).replace("|", r"\|") for index in shown] for row in (header, *texts)]
+        titles, cells = filled_columns(header, rows)
+        if titles:
+            texts = (titles, *([cell.text for cell in row] for row in cells))
+            first, *rest = [[inline(text).replace("|", r"\|") for text in row] for row in texts]
             self.gap()
-            self._lines += [f"| {' | '.join(row)} |" for row in (titles, ["---"] * len(shown), *cells)]
+            self._lines += [f"| {' | '.join(row)} |" for row in (first, ["---"] * len(titles), *rest)]
             self.gap()
 
     def document(self, command: str, succeeded: bool, failures: Sequence[str], warnings: Sequence[str]) -> str:

@@ -49,12 +49,11 @@ class TextPage:
         self._lines += [click.style(each, fg=colour) if colour else each for each in wrapper.wrap(printable(text))]
 
     def table(self, header: Sequence[str], rows: Sequence[Sequence[Cell]], *, indent: int = 0) -> None:
-        """A column that is empty throughout is left out."""
-        cells = [[coloured(cell) for cell in row] for row in rows]
-        shown = [index for index in range(len(header)) if any(row[index].text for row in cells)]
-        widths = {index: max(len(header[index]), *(len(row[index].text) for row in cells)) for index in shown}
-        for row in [[Coloured(title) for title in header], *cells] if shown else ():
-            padded = (_styled(row[index]) + " " * (widths[index] - len(row[index].text)) for index in shown)
+        titles, cells = filled_columns(header, rows)
+        lines = [[Coloured(title) for title in titles], *cells] if titles else []
+        widths = [max(len(cell.text) for cell in column) for column in zip(*lines, strict=True)]
+        for row in lines:
+            padded = (_styled(cell) + " " * (width - len(cell.text)) for cell, width in zip(row, widths, strict=True))
             self._lines.append((" " * indent + "   ".join(padded)).rstrip())
 
 
@@ -66,7 +65,14 @@ class DocumentPage(TextPage, ABC):
         """`failures` say which flags fail the command."""
 
 
-def coloured(cell: Cell) -> Coloured:
+def filled_columns(header: Sequence[str], rows: Sequence[Sequence[Cell]]) -> tuple[list[str], list[list[Coloured]]]:
+    """A column that is empty throughout is left out."""
+    cells = [[_coloured(cell) for cell in row] for row in rows]
+    shown = [index for index in range(len(header)) if any(row[index].text for row in cells)]
+    return [printable(header[index]) for index in shown], [[row[index] for index in shown] for row in cells]
+
+
+def _coloured(cell: Cell) -> Coloured:
     text, colour = Coloured(cell) if isinstance(cell, str) else cell
     return Coloured(printable(text), colour)
 

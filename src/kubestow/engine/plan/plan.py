@@ -155,16 +155,16 @@ class _PlanBuilder:
 
     def schedule(self, progress: Callable[[int], None] | None) -> None:
         pending = self._controllers.admitted if self._controllers else self._node_groups.cluster.pending.values()
-        placer = Placer(self._handle, diagnose=not self._node_groups.groups)
+        placer = self._placer()
         self._plan.placements = placer.place_all(pending, progress)
         if self._controllers:
             self._controllers.advance(self._plan.placements)
 
     def place(self, pods: Iterable[Pod]) -> None:
-        self._plan.placements = Placer(self._handle, diagnose=not self._node_groups.groups).place_all(pods)
+        self._plan.placements = self._placer().place_all(pods)
 
     def replace_victims(self) -> bool:
-        placer = Placer(self._handle, diagnose=not self._node_groups.groups)
+        placer = self._placer()
         return preempted.place_replacements(
             self._plan.placements, self._plan.replaced, self._node_groups.cluster, placer
         )
@@ -258,7 +258,7 @@ class _PlanBuilder:
         while self._controllers.advance(self._plan.placements):
             self.scale_up()
         while self._controllers.stages:
-            pods, placer = self._controllers.next_stage(), Placer(self._handle, diagnose=not self._node_groups.groups)
+            pods, placer = self._controllers.next_stage(), self._placer()
             self._plan.placements += placer.place_all(pods)
             self.scale_up(only={pod.key for pod in pods})
         for each in self._plan.placements:
@@ -324,6 +324,10 @@ class _PlanBuilder:
         result.warning_messages = _warning_messages(self._handle, verdicts)
         result.warnings = list(result.warning_messages)
         return result
+
+    def _placer(self) -> Placer:
+        """With node groups, the scale-up tries unschedulable pods again, and diagnoses them then."""
+        return Placer(self._handle, diagnose=not self._node_groups.groups)
 
     def _unschedulable(self) -> list[Placement]:
         return [each for each in self._plan.placements if not each.node]

@@ -343,7 +343,7 @@ class Snapshot:
     def invalidate_selectors(self, kind: Kind[Object]) -> None:
         """As `invalidate`, for Services and controllers. What was computed from nodes and pods alone stands."""
         self.selectors_epoch = object()
-        self._trackers = {cls: each for cls, each in self._trackers.items() if kind not in cls.kinds}
+        self._set_trackers({cls: each for cls, each in self._trackers.items() if kind not in cls.kinds})
 
     def drop_claim(self, key: str) -> None:
         self._swap_claim(self.cluster.claims.get(key), None)

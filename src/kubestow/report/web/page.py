@@ -11,7 +11,7 @@ from typing import Any
 import msgspec
 
 from kubestow.api.text import printable
-from kubestow.report.table import Cell, Coloured, DocumentPage, coloured
+from kubestow.report.table import Cell, Coloured, DocumentPage, filled_columns
 
 Data = dict[str, Any]
 
@@ -50,10 +50,9 @@ class WebPage(DocumentPage):
         self._sections[-1].blocks.append(Coloured(printable(text), colour))
 
     def table(self, header: Sequence[str], rows: Sequence[Sequence[Cell]], *, indent: int = 0) -> None:
-        cells = [[coloured(cell) for cell in row] for row in rows]
-        if shown := [index for index in range(len(header)) if any(row[index].text for row in cells)]:
-            titles = [printable(header[index]) for index in shown]
-            self._sections[-1].blocks.append(_Rows(titles, [[row[index] for index in shown] for row in cells]))
+        titles, cells = filled_columns(header, rows)
+        if titles:
+            self._sections[-1].blocks.append(_Rows(titles, cells))
 
     def document(self, command: str, succeeded: bool, failures: Sequence[str], warnings: Sequence[str]) -> bytes:
         sections = [each for each in self._sections if each.blocks or each.title != "Notes"]
