@@ -26,7 +26,7 @@ def test_no_run_removes_what_it_must_not_buys_twice_or_leaves_a_pod_without_a_no
     assert {"bought", "withdrawn", "stuck deleted", "node deleted", "evicted", *FAULTS} <= seen.keys()
 
 
-@pytest.mark.parametrize("seed", [394, 1437, 1920, 5224, 5397, 5703, 6709, 7576, 7915, 8268, 9159])
+@pytest.mark.parametrize("seed", [394, 1437, 1920, 5224, 5397, 5703, 6709, 7576, 7915, 8268, 9159, 22131, 22602])
 def test_seeds_that_once_failed(seed):
     assert simulate(seeded, seed).violations == []
 

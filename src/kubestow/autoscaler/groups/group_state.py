@@ -33,7 +33,7 @@ class GroupMemory:
     """What is kept of a group from one pass to the next, and may be lost in a restart."""
 
     def __init__(self, clock: Clock) -> None:
-        self.unregistered, self.requests = Durations(clock), Requests(clock)
+        self.unregistered, self.node_missing, self.requests = Durations(clock), Durations(clock), Requests(clock)
         self.observed_template, self.other_zone = Durations(clock), Durations(clock)
         self.registered: set[str] = set()
         self.possible_members: set[str] = set()
@@ -248,10 +248,10 @@ class GroupState:
         unlisted = {name for name in self.unaccounted if is_reporting(self.nodes[name])}
         registered = (self.members.keys() - self.leaving) | unlisted
         unregistered = [each for each in self.staying if each.node not in self.members]
-        memory.unregistered.update(each.id for each in unregistered)
-        # A machine whose node is missing is ahead of our cache for a moment, or has lost the node for good.
-        grace = min(timeout, self._settings.settle_time)
-        missing = [each.id for each in unregistered if each.node and memory.unregistered[each.id] > grace]
+        memory.unregistered.update(each.id for each in unregistered if not each.node)
+        memory.node_missing.update(each.id for each in unregistered if each.node)
+        # A machine whose node is missing is ahead of our cache, is being replaced, or has lost the node for good.
+        missing = [each.id for each in unregistered if each.node and memory.node_missing[each.id] > timeout]
         # Beyond the size, it has been replaced. That stays so when its replacement fails and is deleted.
         missing.sort(key=lambda each: each not in memory.replaced)
         replaced = max(len(self.staying) - self.size, len(memory.replaced.intersection(missing)))
@@ -261,9 +261,11 @@ class GroupState:
         late = sum(bool(each.error) or memory.unregistered[each.id] > timeout for each in starting)
         waiting = max(0, self.size - len(registered) - lost)
         # A request that was taken back must not pass its age on to a node that is lost before the next pass.
-        answered = len(registered - memory.registered) + max(0, memory.size - self.size)
+        # Nor must one whose node came and went between two passes.
+        named = registered | {each.node for each in unregistered if each.node}
+        answered = len(named - memory.registered) + max(0, memory.size - self.size)
         memory.requests.update(waiting, answered + self._count_renewed(waiting))
-        memory.registered, memory.size = registered, self.size
+        memory.registered, memory.size = named, self.size
         # A cloud may replace its failed machines for ever, each in time. Then only the request grows old.
         overdue = max(0, memory.requests.older_than(timeout) - late)
         without_machine = max(0, self.size - len(self.staying) - len(unlisted))
