@@ -219,3 +219,61 @@ def runs_cluster(seed):
             pod["spec"]["containers"][0] |= {"image": "large:1"} if image else {}
             found.append(_with_port(pod) if port else pod)
     return found
+
+
+def replicas_cluster(seed):
+    """Replicas that are spread, kept apart or drawn together, on nodes of which some lack labels or have NUMA nodes."""
+    r = random.Random(seed)
+    found, unlabelled = [], r.choice([0, 0, 0.2, 1])
+    for index in range(r.randint(2, 20)):
+        zone = {} if r.random() < unlabelled else {ZONE: f"z{r.randrange(3)}" * (r.random() > 0.01)}
+        taints = [{"key": "t", "effect": r.choice(["NoSchedule", "PreferNoSchedule"])}] * (r.random() < 0.1)
+        labels, size = zone | {"rack": f"r{index % 5}"}, {"cpu": r.choice([8, 16, 64]), "gpus": r.choice([0, 0, 8])}
+        found.append(objects.node(name := f"n{index}", labels=labels, spec={"taints": taints}, **size))
+        if r.random() < 0.02:
+            del found[-1]["metadata"]["labels"][HOST]
+        if r.random() < 0.2:
+            found.append(objects.topology(name, [(4, 0), (3, 0)], cpus=4, gpus=0))
+        for number, app in enumerate(r.choices(["a0", "a1", "a2", "old"], k=r.randrange(4))):
+            rules = _replica_rules(app, r) if r.random() < 0.2 else {}
+            found.append(objects.pod(f"r{index}-{number}", r.choice(["100m", "1900m"]), on=name, app=app, **rules))
+    for app in ("a0", "a1", "a2"):
+        if r.random() < 0.6:
+            selector = {"selector": {"app": app}}
+            found.append({"apiVersion": "v1", "kind": "Service", "metadata": {"name": app}, "spec": selector})
+        size = r.choice(["10m", "250m", "1", "2"]), r.choice(["16Mi", "1Gi", "4Gi"]), r.choice([0, 0, 0, 0, 1])
+        found += objects.pods(app, r.choice([5, 12, 30]), *size, **_replica_rules(app, r))
+    return found
+
+
+def _replica_rules(own, r):
+    def selector():
+        return {"labelSelector": {"matchLabels": {"app": r.choice([own, own, own, "a0", "old"])}}}
+
+    def term():
+        return {"topologyKey": r.choice([HOST, HOST, HOST, ZONE]), **selector()}
+
+    def sometimes(chance, make):
+        return [make() for _ in range(2) if r.random() < chance]
+
+    def pod_terms(required):
+        preferred = sometimes(0.12, lambda: {"weight": r.choice([1, 50, 100]), "podAffinityTerm": term()})
+        return {f"required{when}": sometimes(required, term), f"preferred{when}": preferred}
+
+    def node_preference():
+        racks = {"key": "rack", "operator": "In", "values": [f"r{r.randrange(5)}"]}
+        return {"weight": r.choice([1, 30]), "preference": {"matchExpressions": [racks]}}
+
+    when, constraints = "DuringSchedulingIgnoredDuringExecution", []
+    for key in r.sample([ZONE, HOST, "rack"], r.choice([0, 0, 1, 1, 2])):
+        action, policy = r.choice(["DoNotSchedule", "ScheduleAnyway"]), r.choice(["Honor", "Ignore"])
+        rule = {"topologyKey": key, "maxSkew": r.choice([1, 1, 3]), "whenUnsatisfiable": action, **selector()}
+        fewest = {"minDomains": r.choice([1, 1, 4])} if action == "DoNotSchedule" else {}
+        constraints.append(rule | fewest | {"nodeTaintsPolicy": policy})
+    affinity = {
+        "nodeAffinity": {f"preferred{when}": sometimes(0.15, node_preference)},
+        "podAffinity": pod_terms(0.02),
+        "podAntiAffinity": pod_terms(0.15),
+    }
+    nodes = {ZONE: "z1"} if r.random() < 0.1 else {}
+    return {"topologySpreadConstraints": constraints, "affinity": affinity, "nodeSelector": nodes}

@@ -12,6 +12,7 @@ from kubestow.api.meta import convert
 from kubestow.api.scheduler_config import SchedulerConfig
 from kubestow.engine.scaling.options import ScalingOptions
 from kubestow.engine.scheduling import capacity, runs
+from kubestow.engine.scheduling.cycle import SchedulingCycle
 from kubestow.engine.snapshot import Snapshot, pod_index
 from tests import objects
 from tests.engine import mixes
@@ -61,10 +62,22 @@ def test_runs_of_equal_pods(seed, shortest, scoring):
         assert_same_plan(mixes.runs_cluster(seed), config=config)
 
 
-def test_a_run_of_equal_pods_needs_no_cycles():
-    cluster = from_objects([objects.node("a"), objects.node("b"), *objects.pods("web", 20, "10m", "1Mi")])
-    with patch.object(Placer, "place", side_effect=AssertionError):
-        assert {each.node for each in Planner(cluster).plan().placements} == {"a", "b"}
+@seeded(max_examples=size(40, 1500))
+@given(SEEDS, st.sampled_from(["LeastAllocated", "MostAllocated"]), st.sampled_from(["default", "default", "pack"]))
+def test_replicas_with_rules(seed, scoring, strategy):
+    arguments = {"name": "NodeResourcesFit", "args": {"scoringStrategy": {"type": scoring}}}
+    config = convert({"profiles": [{"pluginConfig": [arguments]}]}, SchedulerConfig)
+    assert_same_plan(mixes.replicas_cluster(seed), config=config, strategy=strategy)
+
+
+@pytest.mark.parametrize(
+    "rules", [{}, objects.apart("web"), objects.spread("web"), objects.spread("web", objects.HOST, "ScheduleAnyway")]
+)
+def test_a_run_of_equal_pods_needs_no_cycles(rules):
+    nodes = [objects.node(f"n{index}", labels={objects.ZONE: f"z{index % 3}"}) for index in range(6)]
+    cluster = from_objects([*nodes, *objects.pods("web", 6, "1", "4Gi", **rules)])
+    with patch.object(SchedulingCycle, "schedule", side_effect=AssertionError):
+        assert len({each.node for each in Planner(cluster).plan().placements}) == 6
 
 
 @seeded(max_examples=size(25, 200))

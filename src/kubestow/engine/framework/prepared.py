@@ -63,6 +63,9 @@ class PreparedScore:
         self.constant = weight * scorer.score if isinstance(scorer, Constant) else None
         self._cache = RowCache(snapshot, scorer.raw, scorer)
 
+    def raw(self) -> Scores | None:
+        return self._cache.current()
+
     def weighted(self, feasible: Mask) -> Scores | None:
         raw = self._cache.current()
         if raw is None:

@@ -1,6 +1,6 @@
 """What a plugin's `pre_filter` and `pre_score` return: objects that judge many nodes in one array operation."""
 
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Any, NamedTuple
@@ -15,6 +15,9 @@ MAX_SCORE = 100
 
 Scores = NDArray[Any]
 """Whole numbers, as integers or floats."""
+
+ReplicaCheck = Callable[[int, int], bool]
+"""Whether a row that passes would still do so with 1, then 2, then 3 replicas of the pod on it."""
 
 
 class Invalidates(Enum):
@@ -71,6 +74,12 @@ class Filter:
     def max_pods(self) -> Integers | float | None:
         """How many such pods each node that passes would take. None if only placing them can tell."""
         return np.inf if self.invalidates is Invalidates.NOTHING else None
+
+    def replica_check(self) -> ReplicaCheck | None:
+        """None if a replica on one node may sway the verdict on another, or if only placing it can tell."""
+        if (room := self.max_pods()) is None:
+            return None
+        return lambda row, replicas: replicas < (room.item(row) if isinstance(room, np.ndarray) else room)
 
     def unresolvable(self, rows: Integers) -> Mask:
         """Of nodes that it rejects for a resolvable reason: those that it would reject even if they were empty."""
@@ -133,6 +142,13 @@ class Scorer:
     def normalize(self, raw: Scores, feasible: Mask) -> Scores:
         """Bring all rows' raw scores to 0..100. Values at nodes that are not feasible only need to be finite."""
         return raw
+
+    def replica_step(self, nodes: Mask) -> int | None:
+        """What a replica of the pod on one of these nodes adds to its raw score.
+
+        None if that varies, if another node's changes, or if `normalize` reads more than the feasible raw scores.
+        """
+        return 0 if self.invalidates is Invalidates.NOTHING else None
 
 
 @dataclass

@@ -167,15 +167,15 @@ class Costs:
     """What pods with equal requests change in a node's figures, worked out once for each set of equal nodes."""
 
     def __init__(self, model: CostModel) -> None:
-        self._model = model
+        self.model = model
         self._changes = [np.empty(gpu_type.figures.shape[::-1]) for gpu_type in model.gpu_types]
         self._revisions = [np.zeros(model.snapshot.size, np.int64) for _ in model.gpu_types]
 
     def of(self, pod: PodInfo, picker: Picker | None, feasible: Mask) -> Floats:
         """In GPUs. It is right only for the feasible nodes."""
-        self._model.update()
+        self.model.update()
         costs = np.zeros(len(feasible))
-        for gpu_type, changes, revisions in zip(self._model.gpu_types, self._changes, self._revisions, strict=True):
+        for gpu_type, changes, revisions in zip(self.model.gpu_types, self._changes, self._revisions, strict=True):
             equal, rows = gpu_type.equal_nodes, (feasible & gpu_type.present).nonzero()[0]
             example = np.full(len(feasible), -1)
             example[numbers := equal.numbers.take(rows)] = rows

@@ -11,6 +11,7 @@ from msgspec import Meta
 
 from kubestow.engine.arrays import Integers, Mask, Rows
 from kubestow.engine.framework.interface import MAX_SCORE, BuiltIn, Filter, PluginSettings, Scorer, Scores, Status
+from kubestow.engine.framework.types import ReplicaCheck
 from kubestow.engine.plugins.arguments import Arguments
 from kubestow.engine.snapshot import PodInfo, Snapshot
 from kubestow.engine.snapshot.node_index import NodeIndex
@@ -39,11 +40,13 @@ class InterPodAffinity(BuiltIn):
 
     def pre_score(self, pod: PodInfo, snapshot: Snapshot) -> Scorer | None:
         pod_index = snapshot.tracker(PodIndex)
-        own = [(term, pod_index.matching(term.query)) for term in terms_of(pod) if term.kind == "preference"]
+        terms = terms_of(pod)
+        own = [(term, pod_index.matching(term.query)) for term in terms if term.kind == "preference"]
         if self._arguments.ignore_preferred_terms_of_existing_pods and not own:
             return None
-        others = pod_index.group(pod).selected_by
-        return _Preferred(own, others, self._arguments.hard_pod_affinity_weight, snapshot.tracker(NodeIndex))
+        group, hard_weight = pod_index.group(pod), self._arguments.hard_pod_affinity_weight
+        mutual = [term for term in terms if term.kind != "anti-affinity" and pod_index.selects((term.query,), group)]
+        return _Preferred(own, group.selected_by, mutual, hard_weight, snapshot.tracker(NodeIndex))
 
 
 def _nearby(node_index: NodeIndex, term: AffinityTerm, pod_counts: PodCounts) -> Integers:
@@ -62,6 +65,7 @@ class _Required(Filter):
             self._own_companion = pod_index.selects(queries, group)
         self._repelled = [(term, pod_index.matching(term.query)) for term in terms if term.kind == "anti-affinity"]
         self._selected_by = group.selected_by
+        self._apart_by = [term.topology_key for term, counts in self._repelled if counts in group.counted_in]
 
     def statuses(self, rows: Rows) -> list[Status]:
         if not (self._attracted or self._repelled or self._selected_by):
@@ -70,6 +74,12 @@ class _Required(Filter):
 
     def max_pods(self) -> float | None:
         return None if self._attracted or self._repelled else np.inf
+
+    def replica_check(self) -> ReplicaCheck | None:
+        labels = list(map(self._node_index.label, self._apart_by))
+        if self._attracted or any(each.is_shared for each in labels):
+            return None
+        return lambda row, replicas: not (labels and any(each.codes[row] for each in labels))
 
     def swayed_by_victims(self, priority: int) -> Mask:
         read = [counts for term, counts in self._repelled + self._selected_by if term.kind == "anti-affinity"]
@@ -122,10 +132,12 @@ class _Preferred(Scorer):
         self,
         own: list[tuple[AffinityTerm, PodCounts]],
         others: list[tuple[AffinityTerm, PodCounts]],
+        mutual: list[AffinityTerm],
         hard_weight: int,
         node_index: NodeIndex,
     ) -> None:
-        self._own, self._others = own, others
+        """`mutual` are the pod's terms that select its replicas."""
+        self._own, self._others, self._mutual = own, others, mutual
         self._hard_weight = hard_weight
         self._node_index = node_index
 
@@ -136,6 +148,13 @@ class _Preferred(Scorer):
             if weight and pod_counts.total and (near := _nearby(self._node_index, term, pod_counts)).any():
                 total = near * weight if total is None else total + near * weight
         return None if total is None else total[rows]
+
+    def replica_step(self, nodes: Mask) -> int | None:
+        for term in self._mutual:
+            label = self._node_index.label(term.topology_key)
+            if term.kind == "affinity" or label.is_shared or not label.codes[nodes].all():
+                return None
+        return 2 * sum(term.weight for term in self._mutual)  # the pod's own term counts, and the replica's too
 
     def normalize(self, raw: Scores, feasible: Mask) -> Scores:
         candidates = raw[feasible]

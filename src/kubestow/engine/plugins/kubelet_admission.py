@@ -7,7 +7,8 @@ import numpy as np
 from kubestow.engine.arrays import Mask, Rows
 from kubestow.engine.framework.filter_result import FilterResult
 from kubestow.engine.framework.interface import BuiltIn, Filter, Invalidates, Status
-from kubestow.engine.numa import Certainty, NumaState, PodRequest, admit, explain_rejection
+from kubestow.engine.framework.types import ReplicaCheck
+from kubestow.engine.numa import Certainty, NumaState, PodRequest, admit, charge, explain_rejection
 from kubestow.engine.numa.admission import is_surely_admitted
 from kubestow.engine.snapshot import PodInfo, Snapshot
 from kubestow.engine.snapshot.numa_states import ByState
@@ -66,6 +67,17 @@ class _Admits(Filter):
         outcomes = self._outcomes.of(self._numa_states.states, self._numa_states.numbers[rows])
         for index, reason in enumerate(self._reasons[1:], 1):
             yield Status(reason, outcomes == index)
+
+    def replica_check(self) -> ReplicaCheck:
+        charged: dict[int, NumaState] = {}
+
+        def check(row: int, replicas: int) -> bool:
+            if not (state := charged.get(row) or self._numa_states[row]):
+                return True
+            charged[row], _ = charge(state, self._demand)
+            return admit(charged[row], self._demand).admitted
+
+        return check
 
     def swayed_by_victims(self, priority: int) -> Mask:
         return self._numa_states.numbers > 0

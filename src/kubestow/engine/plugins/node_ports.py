@@ -8,6 +8,7 @@ from collections.abc import Iterator
 
 from kubestow.engine.arrays import Mask, Rows
 from kubestow.engine.framework.interface import BuiltIn, Filter, Status
+from kubestow.engine.framework.types import ReplicaCheck
 from kubestow.engine.snapshot import PodInfo, Snapshot, Tracker
 from kubestow.engine.snapshot.pod_index import PodCounts, with_victims
 from kubestow.engine.snapshot.pod_resources import ANY_ADDRESS, HostPort
@@ -53,6 +54,9 @@ class _FreePorts(Filter):
         for port in self._ports:
             for counts in self._listeners.in_the_way_of(port):
                 yield Status("node(s) didn't have free ports for the requested pod ports", counts.counts[rows] > 0)
+
+    def replica_check(self) -> ReplicaCheck:
+        return lambda row, replicas: False
 
     def swayed_by_victims(self, priority: int) -> Mask:
         read = (counts for port in self._ports for counts in self._listeners.in_the_way_of(port))

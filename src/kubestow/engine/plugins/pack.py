@@ -71,6 +71,10 @@ class _Cheapest(Scorer):
     def raw(self, rows: Rows) -> Scores:
         return np.zeros(self._size, np.int64)[rows]
 
+    def replica_step(self, nodes: Mask) -> int | None:
+        """A pod strands nothing on nodes without GPUs."""
+        return None if any((each.present & nodes).any() for each in self._costs.model.gpu_types) else 0
+
     def normalize(self, raw: Scores, feasible: Mask) -> Scores:
         scores = np.zeros_like(raw)
         if feasible.any():

@@ -68,7 +68,7 @@ class PodTopologySpread(BuiltIn):
     def pre_filter(self, pod: PodInfo, snapshot: Snapshot) -> Filter | None:
         if not (constraints := self._constraints(pod, snapshot, "DoNotSchedule")):
             return None
-        return WithinSkew([_Spread(*each, pod, snapshot, _keys(constraints)) for each in constraints], snapshot)
+        return WithinSkew([Spread(*each, pod, snapshot, _keys(constraints)) for each in constraints], snapshot)
 
     def pre_score(self, pod: PodInfo, snapshot: Snapshot) -> Scorer | None:
         if not (constraints := self._constraints(pod, snapshot, "ScheduleAnyway")):
@@ -76,8 +76,8 @@ class PodTopologySpread(BuiltIn):
         # The built-in defaults must still spread over hosts in a cluster without zones.
         lenient = self._system and not pod.spec.topology_spread_constraints
         keys = () if lenient else _keys(constraints)
-        spreads = [_Spread(*each, pod, snapshot, keys) for each in constraints]
-        return _LeastCrowded(spreads, _with_all(keys, snapshot) if keys else None)
+        spreads = [Spread(*each, pod, snapshot, keys) for each in constraints]
+        return LeastCrowded(spreads, _with_all(keys, snapshot) if keys else None)
 
     def _constraints(
         self, pod: PodInfo, snapshot: Snapshot, action: str
@@ -172,7 +172,7 @@ class _KnownDomains(Tracker):
         return self._known[key]
 
 
-class _Spread:
+class Spread:
     """One constraint: its domains, the nodes that count towards them, and the pods that it counts."""
 
     def __init__(
@@ -214,30 +214,34 @@ class _Spread:
         counts = self.by_domain()
         return counts + (self.itself - self.fewest(counts))
 
+    @property
+    def has_min_domains(self) -> bool:
+        return len(self.domains) >= self.constraint.min_domains
+
     def fewest(self, counts: Integers) -> int:
-        return int(counts[self.domains].min()) if len(self.domains) >= self.constraint.min_domains else 0
+        return int(counts[self.domains].min()) if self.has_min_domains else 0
 
 
 class WithinSkew(Filter):
-    def __init__(self, spreads: list[_Spread], snapshot: Snapshot) -> None:
-        self._spreads, self._snapshot = spreads, snapshot
+    def __init__(self, spreads: list[Spread], snapshot: Snapshot) -> None:
+        self.spreads, self._snapshot = spreads, snapshot
 
     def suppose(self, pod: PodInfo, row: int, sign: int) -> None:
         """In a what-if kube-scheduler adds or subtracts every pod that matches, even one that it never counts."""
-        for counts in {spread.counts for spread in self._spreads if spread.matches_uncounted(pod)}:
+        for counts in {spread.counts for spread in self.spreads if spread.matches_uncounted(pod)}:
             self._snapshot.journal.record(counts.add, row, -sign, pod.priority)
             counts.add(row, sign, pod.priority)
 
     def swayed_by_victims(self, priority: int) -> Mask:
         pod_index = self._snapshot.tracker(PodIndex)
-        return with_victims((each.matching(pod_index) for each in self._spreads), priority, self._snapshot.size)
+        return with_victims((each.matching(pod_index) for each in self.spreads), priority, self._snapshot.size)
 
     def allowances(self, room: Integers) -> tuple[Integers, Integers] | None:
         """If copies of the pod fill each node's `room` as far as they may: each row's domain, and each domain's copies.
 
         None where the order of placing them may matter.
         """
-        spread, *others = self._spreads
+        spread, *others = self.spreads
         codes, room = spread.attribute.codes, room * ~spread.unlabelled
         if others or (spread.eligible is not None and room[~spread.eligible].any()):
             return None
@@ -249,12 +253,12 @@ class WithinSkew(Filter):
 
     def count_copies(self, pod: PodInfo, row: int, copies: int) -> None:
         """Until the fork is reverted, as if they were on the node."""
-        for counts in {spread.counts for spread in self._spreads if spread.counts_itself}:
+        for counts in {spread.counts for spread in self.spreads if spread.counts_itself}:
             self._snapshot.journal.record(counts.add, row, -copies, pod.priority)
             counts.add(row, copies, pod.priority)
 
     def statuses(self, rows: Rows) -> Iterator[Status]:
-        for spread in self._spreads:
+        for spread in self.spreads:
             if spread.any_unlabelled:
                 yield Status(f"{_SKEWED} (missing required label)", spread.unlabelled[rows], resolvable=False)
             yield Status(_SKEWED, (spread.skews() > spread.constraint.max_skew).take(spread.attribute.codes[rows]))
@@ -276,30 +280,35 @@ class WithinSkew(Filter):
         )
 
     def _broken(self, row: int) -> Iterator[tuple[TopologySpreadConstraint, int | None]]:
-        for spread in self._spreads:
+        for spread in self.spreads:
             if spread.unlabelled[row]:
                 yield spread.constraint, None
             elif (skew := int(spread.skews()[spread.attribute.codes[row]])) > spread.constraint.max_skew:
                 yield spread.constraint, skew
 
 
-class _LeastCrowded(Scorer):
+def neighbour_weight(domains: int) -> float:
+    """The more domains are feasible, the more one neighbour weighs."""
+    return math.log(domains + 2)
+
+
+class LeastCrowded(Scorer):
     """The work is in `normalize`, as the weight of a neighbour depends on the feasible nodes."""
 
-    def __init__(self, spreads: list[_Spread], eligible: Mask | None) -> None:
-        self._spreads = spreads
+    def __init__(self, spreads: list[Spread], eligible: Mask | None) -> None:
+        self.spreads = spreads
         self._eligible = eligible
 
     def raw(self, rows: Rows) -> Scores:
-        return np.zeros(len(self._spreads[0].unlabelled), np.int8)[rows]
+        return np.zeros(len(self.spreads[0].unlabelled), np.int8)[rows]
 
     def normalize(self, raw: Scores, feasible: Mask) -> Scores:
         scored = feasible if self._eligible is None else feasible & self._eligible
-        if not any(each.counts.total or each.any_unlabelled for each in self._spreads):
+        if not any(each.counts.total or each.any_unlabelled for each in self.spreads):
             return scored * float(MAX_SCORE)
         if not (rows := scored.nonzero()[0]).size:
             return np.zeros(len(feasible))
-        crowding = reduce(iadd, [self._crowding(spread, rows) for spread in self._spreads])
+        crowding = reduce(iadd, [self._crowding(spread, rows) for spread in self.spreads])
         crowding += 0.5
         among_scored = np.floor(crowding, out=crowding).take(rows)
         least, most = among_scored.min(), among_scored.max()
@@ -312,9 +321,8 @@ class _LeastCrowded(Scorer):
         scores *= scored
         return scores
 
-    def _crowding(self, spread: _Spread, rows: Integers) -> Floats:
-        """The more domains there are, the more one neighbour weighs."""
-        weight, offset = math.log(self._domain_count(spread, rows) + 2), spread.constraint.max_skew - 1
+    def _crowding(self, spread: Spread, rows: Integers) -> Floats:
+        weight, offset = neighbour_weight(self._domain_count(spread, rows)), spread.constraint.max_skew - 1
         if spread.constraint.topology_key == HOSTNAME:
             crowding: Floats = spread.counts.counts.astype(float)
             crowding *= weight
@@ -327,7 +335,7 @@ class _LeastCrowded(Scorer):
         return crowding * ~spread.unlabelled if spread.any_unlabelled else crowding
 
     @staticmethod
-    def _domain_count(spread: _Spread, rows: Integers) -> int:
+    def _domain_count(spread: Spread, rows: Integers) -> int:
         if spread.constraint.topology_key == HOSTNAME:
             return len(rows)
         seen = np.zeros(len(spread.attribute.values), bool)

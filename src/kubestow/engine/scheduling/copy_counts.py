@@ -16,11 +16,11 @@ from kubestow.engine.plugins.image_locality import ImageLocality
 from kubestow.engine.plugins.inter_pod_affinity import InterPodAffinity
 from kubestow.engine.plugins.resource_fit import NodeResourcesFit
 from kubestow.engine.plugins.topology_spread import WithinSkew
-from kubestow.engine.snapshot import PodInfo, Snapshot, topology_labels
+from kubestow.engine.snapshot import PodInfo, Snapshot
 from kubestow.engine.snapshot.pod_index import has_terms
 from kubestow.engine.snapshot.usage import HUGE, Usage
 
-_BY_NODE_ALONE = (NodeResourcesFit.name, BalancedAllocation.name, ImageLocality.name)
+BY_NODE_ALONE = (NodeResourcesFit.name, BalancedAllocation.name, ImageLocality.name)
 
 
 def plain_copies(pod: PodInfo, framework: Framework, snapshot: Snapshot) -> Integers | None:
@@ -28,21 +28,11 @@ def plain_copies(pod: PodInfo, framework: Framework, snapshot: Snapshot) -> Inte
     return _room(framework.filter(pod, snapshot))
 
 
-def rows_in_turn(pod: PodInfo, copies: int, framework: Framework, snapshot: Snapshot) -> list[int]:
-    """The row that each copy would get, for as many as fit. Empty if only placing them can tell."""
-    room = _room(framework.filter(pod, snapshot), copies)
-    if room is None or not room.any() or (scorers := _scorers(pod, framework, snapshot)) is None:
-        return []
-    rows = room.nonzero()[0]
-    turns: list[int] = _turns(pod, rows, room[rows], scorers, snapshot.tracker(Usage), copies).tolist()
-    return turns
-
-
-def _room(filtered: FilterResult, most: float = np.inf) -> Integers | None:
+def _room(filtered: FilterResult) -> Integers | None:
     rooms = [room for each in filtered.filters if (room := each.filter.max_pods()) is not None]
     if len(rooms) < len(filtered.filters):
         return None
-    least = reduce(np.minimum, rooms, np.full(filtered.snapshot.size, most, float))
+    least = reduce(np.minimum, rooms, np.full(filtered.snapshot.size, np.inf))
     return np.where(filtered.feasible, least, 0).astype(np.int64)
 
 
@@ -51,7 +41,7 @@ def spread_copies(pod: PodInfo, framework: Framework, snapshot: Snapshot) -> Int
     filters = framework.filter(pod, snapshot).filters
     spreading = next((each.filter for each in filters if isinstance(each.filter, WithinSkew)), None)
     others = [each for each in filters if each.filter is not spreading]
-    if not spreading or topology_labels.are_selected(snapshot.cluster):
+    if not spreading or snapshot.copies_topology_labels:
         return None
     if (room := _room(FilterResult(pod, snapshot, others))) is None:
         return None
@@ -80,20 +70,21 @@ def _scorers(pod: PodInfo, framework: Framework, snapshot: Snapshot) -> list[Pre
         if each.constant is None
         and not (each.plugin == InterPodAffinity.name and not has_terms(pod) and each.scorer.raw(ALL_ROWS) is None)
     ]
-    small = max((*pod.resources.requests.values(), *pod.resources.scored_usage.values()), default=0) < HUGE
-    return scorers if small and all(each.plugin in _BY_NODE_ALONE for each in scorers) else None
+    return scorers if is_small(pod) and all(each.plugin in BY_NODE_ALONE for each in scorers) else None
 
 
-def _turns(
-    pod: PodInfo, rows: Integers, room: Integers, scorers: list[PreparedScore], usage: Usage, most: int | None = None
-) -> Integers:
-    """The row of each copy in turn, if each went to the best of these nodes until all were full or `most` were placed.
+def is_small(pod: PodInfo) -> bool:
+    """Whether `Usage.suppose_copies` can take it."""
+    return max((*pod.resources.requests.values(), *pod.resources.scored_usage.values()), default=0) < HUGE
+
+
+def _turns(pod: PodInfo, rows: Integers, room: Integers, scorers: list[PreparedScore], usage: Usage) -> Integers:
+    """The row of each copy in turn, if each went to the best of these nodes until all were full.
 
     A node whose score rises with a copy gets the next one too, so a turn comes by the lowest score up to it.
     """
     turns, levels = [], []
     left, lowest, supposed = rows, np.full(len(rows), np.inf), np.zeros(usage.snapshot.size, np.int64)
-    best = np.zeros(0)
     while len(left):
         total = np.zeros(len(left))
         for each in scorers:
@@ -104,10 +95,7 @@ def _turns(
         usage.suppose_copies(left, pod, 1)
         supposed[left] += 1
         further = room > len(turns)
-        if most and len(best := np.concatenate([best, lowest])) >= most:
-            best = np.partition(best, -most)[-most:]
-            further &= lowest >= best[0]  # enough turns come before any that the other nodes have left
         left, room, lowest = left[further], room[further], lowest[further]
     usage.suppose_copies(rows, pod, -supposed[rows])
     in_rounds = np.concatenate(turns)
-    return in_rounds[np.lexsort((in_rounds, -np.concatenate(levels)))[:most]]
+    return in_rounds[np.lexsort((in_rounds, -np.concatenate(levels)))]

@@ -7,14 +7,14 @@ from typing import TypeVar
 from kubestow.api.pod import Pod, Volume
 from kubestow.engine.numa import Certainty
 from kubestow.engine.plugins.kubelet_admission import admission
-from kubestow.engine.scheduling.copy_counts import rows_in_turn
 from kubestow.engine.scheduling.handle import Handle
+from kubestow.engine.scheduling.replicas import rows_in_turn
 
 T = TypeVar("T")
 
-_SHORTEST = 16
+_SHORTEST = 4
 """For fewer pods, a cycle each is as quick."""
-_LONGEST = 1 << 14
+_LONGEST = 1 << 12
 """So that progress is shown."""
 
 
@@ -53,7 +53,7 @@ def assume_run(pods: Sequence[Pod], handle: Handle) -> Iterator[tuple[Pod, str, 
 def _needs_only_totals(pod: Pod, handle: Handle) -> bool:
     """No plugin has anything to reserve for it, and no nomination bears on it."""
     spec, snapshot = pod.spec, handle.snapshot
-    if handle.plugins or handle.strategy != "default" or snapshot.nominated or pod.status.nominated_node_name:
+    if handle.plugins or snapshot.copies_topology_labels or snapshot.nominated or pod.status.nominated_node_name:
         return False
     if spec.node_name or spec.resource_claims or any(each != Volume(each.name) for each in spec.volumes):
         return False

@@ -40,6 +40,11 @@ class NodeAttribute(Generic[V]):
         if code and min(before, before + sign) > 0:
             self._shared += sign
 
+    @property
+    def is_shared(self) -> bool:
+        """Whether two nodes have the same value, other than the absent one."""
+        return bool(self._shared)
+
     def code(self, value: V) -> int | None:
         return self._codes_by_value.get(value)
 

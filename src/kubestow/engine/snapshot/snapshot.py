@@ -108,7 +108,7 @@ class Snapshot:
         self._pod_trackers: list[Tracker] = []
         """Those of them that follow pods."""
         self._warnings: dict[str, dict[str, None]] = {}
-        self._copies_topology_labels = topology_labels.are_selected(given)
+        self.copies_topology_labels = topology_labels.are_selected(given)
         self._load(given, assumed_topologies or {})
 
     def _load(self, cluster: Cluster, assumed_topologies: Mapping[str, NodeResourceTopology]) -> None:
@@ -264,7 +264,7 @@ class Snapshot:
         if pod.key in self.pod_rows:
             raise ValueError(f"pod {pod.key} is already in the snapshot")
         row = self.rows[node]
-        if self._copies_topology_labels and not (pod.spec.node_name and pod.pod.metadata.uid):
+        if self.copies_topology_labels and not (pod.spec.node_name and pod.pod.metadata.uid):
             pod = PodInfo(topology_labels.with_labels_of(self.at(row).node, pod.pod), pod.claims)
         self.numa_states.add_pod(row, pod)
         if pod.key in self.nominated:
