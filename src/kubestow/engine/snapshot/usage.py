@@ -1,6 +1,7 @@
 """What each node has and what its pods have asked for, one array a resource."""
 
 from collections import Counter, defaultdict
+from collections.abc import Mapping
 
 import numpy as np
 
@@ -10,6 +11,16 @@ from kubestow.engine.snapshot.infos import NodeInfo, PodInfo
 from kubestow.engine.snapshot.snapshot import Snapshot, Tracker
 
 HUGE = 1 << 44
+
+
+class _Cells(dict[str, memoryview]):
+    """Views of arrays, through which one value changes several times as fast."""
+
+    def __init__(self, columns: Mapping[str, Integers]) -> None:
+        self._columns = columns
+
+    def __missing__(self, name: str) -> memoryview:
+        return self.setdefault(name, self._columns[name].data)
 
 
 class Usage(Tracker):
@@ -26,6 +37,8 @@ class Usage(Tracker):
         self.free = columns()
         self.free_for_scoring = columns()
         """CPU and memory only, with defaults charged for missing requests."""
+        self._free_cells = _Cells(self.free)
+        self._scored_cells = [(name, self.free_for_scoring[name].data) for name in (CPU, MEMORY)]
 
     def on_node(self, row: int, node: NodeInfo, sign: int) -> None:
         for name, amount in amounts(node.node.allocatable).items():
@@ -34,14 +47,13 @@ class Usage(Tracker):
             self.free_for_scoring[name][row] = self.free[name][row]
 
     def on_pod(self, row: int, pod: PodInfo, sign: int) -> None:
-        free, scored = self.free, pod.resources.scored_usage
+        free, scored = self._free_cells, pod.resources.scored_usage
         free[PODS][row] -= sign
         for name, amount in pod.resources.requests.items():
             free[name][row] -= sign * amount if amount < HUGE else self._capped(("free", name, row), sign * amount)
-        for name in (CPU, MEMORY):
+        for name, cells in self._scored_cells:
             amount = scored.get(name, 0)
-            change = sign * amount if amount < HUGE else self._capped(("scored", name, row), sign * amount)
-            self.free_for_scoring[name][row] -= change
+            cells[row] -= sign * amount if amount < HUGE else self._capped(("scored", name, row), sign * amount)
 
     def suppose_copies(self, rows: Integers, pod: PodInfo, copies: Integers | int) -> None:
         """For scorers to look at, until the caller takes them back. No request may be HUGE."""

@@ -14,13 +14,13 @@ from itertools import groupby
 import numpy as np
 
 from kubestow.api.pod import Pod
-from kubestow.api.resources import CPU, MEMORY, amounts
+from kubestow.api.resources import CPU, MEMORY, PODS, amounts
 from kubestow.engine.arrays import ALL_ROWS, Floats, Integers, Mask
 from kubestow.engine.plugins.balanced_allocation import BalancedAllocation
 from kubestow.engine.plugins.resource_fit import NodeResourcesFit
 from kubestow.engine.plugins.scored_resources import ScoredResource, ScoredSupply
 from kubestow.engine.plugins.topology_spread import PodTopologySpread
-from kubestow.engine.scaling.up.equivalence_groups import EquivalenceGroup, as_given
+from kubestow.engine.scaling.up.equivalence_groups import EquivalenceGroup, EquivalenceGroups, as_given
 from kubestow.engine.scaling.up.offerings import Offering, needs_of
 from kubestow.engine.scaling.up.topology import required_spread
 from kubestow.engine.scheduling.handle import Handle
@@ -72,6 +72,8 @@ class Estimator:
         sizes = [amounts(each.template.empty.node.allocatable) for each in found.offerings]
         allocatable = np.array([[each.get(name, 0) for name in found.resources] for each in sizes], float)
         self._allocatable = np.maximum(allocatable, found.free).clip(1)
+        self.effort = 0
+        """How many nodes it has scored."""
         self._steps = [self._step(group, handle) for group in found.groups]
 
     @property
@@ -79,10 +81,12 @@ class Estimator:
         """Whether the scheduler prefers emptier nodes."""
         return all(each.spreads for each, _, _ in self._steps[0].scorers if isinstance(each, NodeResourcesFit))
 
-    def left(self, counts: Integers) -> Integers:
-        """From counts by set and offering: the pods left, by set and step."""
-        nodes = _Nodes(counts, self.found.free, self._allocatable)
-        return np.array([len(step.group.pods) - nodes.place(step) for step in self._steps]).T
+    def estimate(self, counts: Integers) -> tuple[Integers, Integers]:
+        """From counts by set and offering: those of the nodes that get a pod, and the pods left, by set and step."""
+        nodes = _Nodes(counts, self.found, self._allocatable)
+        left = np.array([len(step.group.pods) - nodes.place(step) for step in self._steps]).T
+        self.effort += nodes.effort
+        return nodes.used(), left
 
     def groups_by_domain(self) -> Iterator[tuple[float, Floats, Floats]]:
         """In queue order: how many pods, their needs, and how many of them one node of each offering takes."""
@@ -115,17 +119,21 @@ class Estimator:
 
 
 class _Nodes:
-    """Arrays by set and node. A rank is a score with the node's row in its low digits, or -1 for no room."""
+    """Arrays by set and node."""
 
-    def __init__(self, counts: Integers, free: Floats, allocatable: Floats) -> None:
-        self._width = width = max(1, int(counts.sum(axis=1).max()))
+    def __init__(self, counts: Integers, found: EquivalenceGroups, allocatable: Floats) -> None:
+        width = max(1, int(counts.sum(axis=1).max()))
         self._offering = np.zeros((len(counts), width), np.int64)
         for row, own in zip(self._offering, counts, strict=True):
             row[: own.sum()] = np.repeat(np.arange(len(own)), own)
         exists = np.arange(width) < counts.sum(axis=1)[:, None]
-        self._free = free.T[:, self._offering] * exists
+        self.effort = 0
+        self._pods = found.resources.index(PODS)
+        self._free = found.free.T[:, self._offering] * exists
         self._allocatable = allocatable.T[:, self._offering]
+        self._empty, self._offerings = self._free.copy(), counts.shape[1]
         self._sets = np.arange(len(counts))[:, None]
+        self._first_of_offering = (counts.cumsum(axis=1) - counts)[self._sets, self._offering].clip(max=width - 1)
         self._contended = defaultdict[Hashable, Floats](lambda: np.zeros(exists.shape))
 
     def place(self, step: _Step) -> Integers:
@@ -136,24 +144,47 @@ class _Nodes:
             room = np.floor(per_node * (1 + 1e-9 - self._contended[group.contention]))
         for column in np.flatnonzero(group.needs):
             room = np.minimum(room, np.floor(self._free[column] / group.needs[column]))
-        first = self._ranks(step, self._free, self._allocatable, np.arange(self._width), 0, room)
-        if step.domains is None:
-            taken = self._taken(self._best(step, first, room, count))
-        else:
-            taken = self._spread(step, step.domains[:, self._offering], first, room)
+        taken = np.zeros(room.shape, np.int64)
+        if (rows := self._candidates(room, count)).size:
+            at, self.effort = (self._sets, rows), self.effort + rows.size
+            some = _Candidates(step, self._free[:, *at], self._allocatable[:, *at], room[at])
+            taken[at] = some.taken() if step.domains is None else some.spread(step.domains[:, self._offering[at]])
         for column in np.flatnonzero(group.needs):
             self._free[column] -= taken * group.needs[column]
         if group.contention:
             self._contended[group.contention] += taken / per_node.clip(1)
         return np.asarray(taken.sum(axis=1))
 
-    def _spread(self, step: _Step, domains: Mask, first: Floats, room: Floats) -> Integers:
+    def used(self) -> Integers:
+        rows = zip(self._offering, self._free[self._pods] < self._empty[self._pods], strict=True)
+        return np.array([np.bincount(offerings[used], minlength=self._offerings) for offerings, used in rows])
+
+    def _candidates(self, room: Floats, count: int) -> Integers:
+        """By set, in order: the nodes with room, less the empty ones that `count` others of their offering precede."""
+        empty = self._free[self._pods] == self._empty[self._pods]
+        before = empty.cumsum(axis=1) - empty
+        wanted = (room > 0) & ~(empty & (before - before[self._sets, self._first_of_offering] >= count))
+        return np.argsort(~wanted, axis=1, kind="stable")[:, : wanted.sum(axis=1).max()]
+
+
+class _Candidates:
+    """The nodes for one step, by set. A rank is a score with the node's row in its low digits, or -1 for no room."""
+
+    def __init__(self, step: _Step, free: Floats, allocatable: Floats, room: Floats) -> None:
+        self._step, self._free, self._allocatable, self._room = step, free, allocatable, room
+        self._sets, self._width = np.arange(len(room))[:, None], room.shape[1]
+        self._first = self._ranks(free, allocatable, np.arange(self._width), 0, room)
+
+    def taken(self) -> Integers:
+        return self._taken(self._best(self._first, len(self._step.group.pods)))
+
+    def spread(self, domains: Mask) -> Integers:
         """Every domain takes as many as the fullest one can, and the rest go one by one within the skew."""
-        count = len(step.group.pods)
+        step, first, room, count = self._step, self._first, self._room, len(self._step.group.pods)
         rounds = np.minimum((room * domains).sum(axis=2).min(axis=0), count // len(domains))[:, None]
         taken = np.zeros(room.shape, np.int64)
         if most := int(rounds.max()):
-            best = [self._best(step, np.where(each, first, -1), room, most) for each in domains]
+            best = [self._best(np.where(each, first, -1), most) for each in domains]
             taken = self._taken(np.hstack([np.where(np.arange(e.shape[1]) < rounds, e, -1) for e in best]))
         for _ in range(_MOST_SINGLE_STEPS):
             held = (taken * domains).sum(axis=2)
@@ -161,15 +192,16 @@ class _Nodes:
             if not (open_ := (domains & usable[..., None]).any(axis=0) & (taken < room)).any():
                 break
             free = self._free - taken * step.group.needs[:, None, None]
-            ranks = self._ranks(step, free, self._allocatable, np.arange(self._width), taken, room * open_)
+            ranks = self._ranks(free, self._allocatable, np.arange(self._width), taken, room * open_)
             taken += self._taken(ranks.max(axis=1, keepdims=True))
         return taken
 
-    def _best(self, step: _Step, first: Floats, room: Floats, count: int) -> Floats:
+    def _best(self, first: Floats, count: int) -> Floats:
         """The ranks of the scheduler's choices, in its order. A copy ranks no higher than the one before it.
 
         At most `count // depth` nodes can take more than `depth` copies, so ever fewer are followed ever further.
         """
+        step, room = self._step, self._room
         best = last = _highest(first, count)
         depth, most = 1, min(count, int(room.max()))
         while depth < most:
@@ -179,16 +211,15 @@ class _Nodes:
             rows, copies = self._rows(last), np.arange(depth, min(4 * depth, most))
             free = self._free[:, self._sets, rows, None] - step.group.needs[:, None, None, None] * copies
             allocatable = self._allocatable[:, self._sets, rows, None]
-            ranks = self._ranks(step, free, allocatable, rows[..., None], copies, room[self._sets, rows, None])
+            ranks = self._ranks(free, allocatable, rows[..., None], copies, room[self._sets, rows, None])
             ranks = np.minimum(np.minimum.accumulate(ranks, axis=2), last[..., None])
             best = _highest(np.hstack([best, ranks.reshape(len(best), -1)]), count)
             last, depth = ranks[..., -1], 4 * depth
         return best
 
-    def _ranks(
-        self, step: _Step, free: Floats, allocatable: Floats, rows: Integers, copies: Integers | int, room: Floats
-    ) -> Floats:
+    def _ranks(self, free: Floats, allocatable: Floats, rows: Integers, copies: Integers | int, room: Floats) -> Floats:
         """Of one more pod, on nodes that have taken so many `copies`."""
+        step = self._step
         total = np.zeros(free.shape[1:]) + step.sibling_score * (len(step.group.pods) - copies)
         for plugin, weight, columns in step.scorers:
             resources = [
@@ -206,7 +237,7 @@ class _Nodes:
 
     def _taken(self, ranks: Floats) -> Integers:
         cells = (self._sets * self._width + self._rows(ranks))[ranks >= 0]
-        return np.bincount(cells, minlength=self._offering.size).reshape(self._offering.shape)
+        return np.bincount(cells, minlength=self._room.size).reshape(self._room.shape)
 
 
 def _highest(ranks: Floats, count: int) -> Floats:

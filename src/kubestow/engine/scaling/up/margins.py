@@ -1,8 +1,7 @@
 """Node counts with spare room where the scheduler will need it. Each is the answer to a small linear program.
 
 A scheduler that spreads pods fills all nodes at the same rate. So when a pod's turn comes, the nodes that it may use
-are about as full as the others, and what is left of them must hold it and all later pods that may go nowhere else. One
-that packs pods fills the CPUs beside a device before the next pod for it comes, so nodes with few devices suit it.
+are about as full as the others, and what is left of them must hold it and all later pods that may go nowhere else.
 """
 
 from typing import NamedTuple
@@ -32,7 +31,7 @@ class Margins(NamedTuple):
 class MarginProgram:
     def __init__(self, estimator: Estimator, prices: Floats) -> None:
         found, groups = estimator.found, list(estimator.groups_by_domain())
-        self._prices, self._free, self._spreads = prices, found.free, estimator.spreads
+        self._prices, self._free = prices, found.free
         self._counts, self._needs, self._per_node = (np.array(each, float) for each in zip(*groups, strict=True))
         self._shared = [found.resources.index(each) for each in (CPU, MEMORY)]
         self._devices = [at for at, name in enumerate(found.resources) if name not in (CPU, MEMORY, PODS)]
@@ -48,7 +47,7 @@ class MarginProgram:
 
     def counts(self, margins: Margins) -> Integers:
         shared, factor = self._shared, 1 + 0.6 * margins.spare**2
-        room = 1 - self._spreads * self._earlier / factor
+        room = 1 - self._earlier / factor
         needed, supply = self._later[:, 0].copy(), self._free.copy()
         needed[:, shared] = (self._later[..., shared] / room.clip(1e-3)).max(axis=1)
         needed[0, shared] *= factor
@@ -56,18 +55,12 @@ class MarginProgram:
             needed[:, at] *= 1 + 0.15 * margins.spare_devices**2
             beside = self._demand[self._needs[:, at] > 0][:, shared].sum(axis=0) / self._demand[:, at].sum().clip(1)
             usable = (self._free[:, shared] / (beside.clip(1) * 16**margins.beside_devices)).min(axis=1)
-            supply[:, at] = np.minimum(
-                supply[:, at], usable if self._spreads else usable.clip(max=self._needs[:, at].max())
-            )
+            supply[:, at] = np.minimum(supply[:, at], usable)
         rows = [supply[:, at] * self._masks[mask] / needed[mask, at] for mask, at in np.argwhere(needed > 0)]
         fitting = (self._free[:, shared] * room[:, None] / self._needs[:, None, shared].clip(1)).min(axis=2)
         places = np.minimum(self._per_node, np.floor(fitting + 0.75)) / self._counts[:, None]
         rows += list(places[np.argsort((places / self._prices).max(axis=1))[:_MOST_REQUIREMENTS]])
         cores = self._free[:, shared[0]].clip(1) / self._free[:, shared[0]].max().clip(1)
-        tilt = np.where(
-            self._free[:, self._devices].any(axis=1),
-            1,
-            cores ** (0.4 * ((0.3 if self._spreads else 0.8) - margins.size)),
-        )
+        tilt = np.where(self._free[:, self._devices].any(axis=1), 1, cores ** (0.4 * (0.3 - margins.size)))
         counts = cheapest_counts(self._prices * tilt, [each for each in rows if each.any()], whole=False)
         return np.ceil(counts - 0.2).astype(np.int64)

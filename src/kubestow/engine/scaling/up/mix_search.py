@@ -3,8 +3,8 @@
 The solver's mix fails because the scheduler does not save a node for the pods that need it: earlier pods take the CPUs
 beside a GPU, or the room in a zone. More nodes of the same kind are a costly cure, where a few cheap nodes that draw
 the earlier pods away, or a similar kind with more CPUs, may do. Only trying tells, so each round tries a batch of sets,
-and goes on from the one whose cost, with a penalty for each pod left, is lowest. The first rounds try whole mixes with
-different margins, and the later ones small changes.
+and goes on from the one whose cost, with a penalty for each pod left, is lowest. The first rounds try whole mixes,
+from `margins` or `packed_mixes`, and the later ones small changes.
 """
 
 import random
@@ -13,15 +13,17 @@ from itertools import accumulate, chain, islice
 
 import numpy as np
 
+from kubestow.api.resources import CPU
 from kubestow.engine.arrays import Floats, Integers
 from kubestow.engine.scaling.up.estimator import Estimator
 from kubestow.engine.scaling.up.margins import MarginProgram, Margins
 from kubestow.engine.scaling.up.offerings import NodeCounts, Offering
+from kubestow.engine.scaling.up.packed_mixes import PackedMixes
 
 _BATCH = 16
-_MARGIN_ROUNDS, _MOST_ROUNDS = 3, 16
+_FIRST_ROUNDS, _MOST_ROUNDS = 3, 24
 _EFFORT = 70_000_000
-"""Sets times steps times nodes, for each time the solver's cost that may still be saved."""
+"""Nodes scored, for each time the solver's cost that may still be saved."""
 _LEAST_EFFORT, _MOST_EFFORT = 200_000, 12_000_000
 _COMBINED = 4
 _MOST_NODES = 3000
@@ -41,18 +43,24 @@ class MixSearch:
         unit_prices = (self._prices[:, None] / self._found.free.clip(1e-9)).min(axis=0)
         self._main_resource = (self._found.free * unit_prices).argmax(axis=1)
         """By offering: the resource that most of its price is paid for."""
+        self._packed = None if estimator.spreads else PackedMixes(estimator, self._prices)
         self._tried: set[bytes] = set()
         self._sets: list[Integers] = []
         self._left: list[Integers] = []
         """By set and step: how many pods are estimated to be left."""
-        self._effort, self._least = 0, 0.0
+        self._least = 0.0
 
     def run(self, start: NodeCounts) -> NodeCounts | None:
         """The cheapest counts found that are estimated to leave no pod."""
         first = np.array([start[offering] for offering in self._found.offerings])
         self._least = first @ self._prices
         self._try([first, *(self._scaled(first, each) for each in (1.01, 1.02, 1.04, 1.1))])
-        self._try_margins()
+        if self._packed:
+            likely = iter(self._packed.likely())
+            for _ in range(_FIRST_ROUNDS):
+                self._try(likely)
+        else:
+            self._try_margins()
         weight, combined = 2.0, list[Integers]()
         for done in range(_MOST_ROUNDS):
             if self._is_done():
@@ -71,7 +79,7 @@ class MixSearch:
 
     def _try_margins(self) -> None:
         program, centre, width = MarginProgram(self._estimator, self._prices), Margins(0.5, 0.45, 0.5, 0.6), 0.45
-        for _ in range(_MARGIN_ROUNDS):
+        for _ in range(_FIRST_ROUNDS):
             if self._is_done():
                 return
             near = [
@@ -87,10 +95,16 @@ class MixSearch:
         """Estimate a batch of those that are new and allowed. Returns their indexes."""
         if not (batch := list(islice(filter(self._is_new, (each.clip(0) for each in sets)), _BATCH))):
             return []
-        self._sets += batch
-        self._left += list(self._estimator.left(np.array(batch)))
-        self._effort += len(batch) * len(self._per_node) * max(int(each.sum()) for each in batch)
+        batch = list(map(self._with_spare, batch))
+        used, left = self._estimator.estimate(np.array(batch))
+        self._sets += list(used) if self._packed else batch
+        self._left += list(left)
         return list(range(len(self._sets) - len(batch), len(self._sets)))
+
+    def _with_spare(self, counts: Integers) -> Integers:
+        if self._packed and self._allowed(self._counts(ample := self._packed.with_spare(counts))):
+            return ample
+        return counts
 
     def _is_new(self, counts: Integers) -> bool:
         if (key := counts.tobytes()) in self._tried or (self._tried and not 0 < counts.sum() <= _MOST_NODES):
@@ -109,9 +123,9 @@ class MixSearch:
 
     def _is_done(self) -> bool:
         if (best := self._best()) is None:
-            return self._effort > 2 * _MOST_EFFORT
+            return self._estimator.effort > 2 * _MOST_EFFORT
         worth = _EFFORT * (best @ self._prices / self._least - 1.02)
-        return bool(self._effort > np.clip(worth, _LEAST_EFFORT, _MOST_EFFORT))
+        return bool(self._estimator.effort > np.clip(worth, _LEAST_EFFORT, _MOST_EFFORT))
 
     def _scaled(self, counts: Integers, factor: float) -> Integers:
         return np.floor(counts * factor + 0.7).astype(np.int64)
@@ -121,7 +135,10 @@ class MixSearch:
         counts, choice, free = parent.copy(), self._random.random(), self._found.free
         budget = size * (parent @ self._prices) * self._random.choice([0.25, 0.5, 1])
         old = self._weighted(np.sqrt(parent * self._prices))
-        if choice < 0.15 and (missed := left * self._pod_prices).any():
+        if self._random.random() < 0.15:  # small nodes draw small pods away from where large ones must go
+            new = self._cheap(free[:, self._found.resources.index(CPU)] ** 0.6)
+            counts[new] += max(1, round(budget / self._prices[new]))
+        elif choice < 0.15 and (missed := left * self._pod_prices).any():
             new = self._cheap(self._per_node[self._weighted(missed)])
             counts[new] += max(1, round(budget / self._prices[new]))
         elif choice < (0.35 if left.any() else 0.1):
