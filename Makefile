@@ -59,7 +59,7 @@ bench-packing: $(READY)
 	$(BIN)/python -m benchmarks.packing $(ARGS)
 
 soak: $(READY)
-	KUBESTOW_SOAK=1 $(BIN)/pytest --numprocesses 2 --dist loadfile -rfEP
+	KUBESTOW_SOAK=1 $(BIN)/pytest --numprocesses 3 --dist loadfile --durations 20 -rfEP
 
 compare: $(READY)
 	KUBESTOW_SOAK=1 $(BIN)/pytest -m compare -rP

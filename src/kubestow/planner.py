@@ -14,7 +14,8 @@ from kubestow.api.pod_traits import has_one_template, replacement_pod
 from kubestow.engine.controllers.resource_quota import is_stored, warn_of_quotas
 from kubestow.engine.plan import plan
 from kubestow.engine.plan.pending_rejections import after_pending_rejections
-from kubestow.engine.plan.plan import Plan, all_warnings
+from kubestow.engine.plan.plan import Plan
+from kubestow.engine.plan.warnings import all_warnings
 from kubestow.engine.scaling.down import scale_down
 from kubestow.engine.scaling.groups.node_groups import NodeGroups
 from kubestow.engine.scaling.options import ScalingOptions

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from kubestow.engine.plan.node_selection import select_nodes
-from kubestow.engine.plan.plan import all_warnings
-from kubestow.planner import Answer, Planner
+from kubestow.engine.plan.warnings import all_warnings
+from kubestow.planner import Answer, Planner, Progress
 
 if TYPE_CHECKING:
     from kubestow.engine.plan.cluster_usage import ClusterUsage
@@ -31,19 +31,21 @@ class Questions(Planner):
         with self._simulating() as handle:
             return occupancy(handle.snapshot, ())
 
-    def outage(self, *nodes: str, selector: str | None = None) -> "Answer[list[Outage]]":
+    def outage(
+        self, *nodes: str, selector: str | None = None, progress: Progress | None = None
+    ) -> "Answer[list[Outage]]":
         """What if these nodes are lost? For a selector that is only a key: if those of each value are, worst first."""
         from kubestow.engine.plan.outage import outages
 
-        return Answer(*outages(nodes, selector, self._node_groups, self._handle))
+        return Answer(*outages(nodes, selector, self._node_groups, self._handle, progress))
 
-    def waves(self, *nodes: str, selector: str | None = None) -> "Answer[WavePlan]":
+    def waves(self, *nodes: str, selector: str | None = None, progress: Progress | None = None) -> "Answer[WavePlan]":
         """In which turns can these nodes, or else all, be drained, if each comes back empty?"""
         from kubestow.engine.scaling.down.waves import plan_waves
 
         names = select_nodes(self.cluster.nodes, nodes, selector) or sorted(self.cluster.nodes)
         with self._simulating() as handle:
-            found = plan_waves(names, self._node_groups.options, handle, self._simulating)
+            found = plan_waves(names, self._node_groups.options, handle, self._simulating, progress)
             placed = [move.placement for each in found.waves for move in each.moves]
             return Answer(found, all_warnings(handle, ((each.pod.key, each.node, each.certainty) for each in placed)))
 

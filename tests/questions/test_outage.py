@@ -8,7 +8,7 @@ from kubestow.api.selectors import satisfies
 from tests.faults.gate_support import E, answer, run, words
 from tests.gangs.builders import RACK, REQUIRED, gang, racks
 from tests.manifests.builders import make
-from tests.objects import ZONE, apart, budget, group, node, pod, pods
+from tests.objects import ZONE, apart, budget, group, node, planner, pod, pods
 
 
 def zones(*names, pool=None, **size):
@@ -146,3 +146,9 @@ def test_a_key_alone_tries_each_domain_as_if_it_were_the_only_one():
     assert (found["worst"], short(found)) == ("b", [("big", 1, 1), ("db", 3, 1)])
     result = run("drain", "--outage", "-l", ZONE, objects=objects)
     assert (result.exit_code, "Losing b (2 nodes) displaces 2 pods" in words(result)) == (1, True)
+
+
+def test_progress_counts_the_domains_tried():
+    seen = []
+    planner(zones("a1", "a2", "b1")).outage(selector=ZONE, progress=seen.append)
+    assert seen == [1, 2]

@@ -106,3 +106,9 @@ def test_waves_keep_budgets_and_capacity(apps_by_node, allowed, effort):
         assert not {None, *wave.nodes} & set(at.values())
         assert all(sum(cpus[name[0]] for name in at if at[name] == on) <= 8 for on in at.values())
     assert not plan.blocked or plan.unblocking.blocked == 0
+
+
+def test_progress_counts_the_nodes_drained():
+    seen = []
+    found = planner(node("a"), node("b"), pod("p", on="a")).waves(progress=seen.append)
+    assert (len(found.result.waves), seen) == (2, [1, 2])

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from kubestow.cli import main
 from kubestow.engine.scaling.options import Range
 from tests import objects
+from tests.dra import building as dra
 from tests.faults.test_templates import DATA, plan
 from tests.lab import size
 from tests.objects import ZONE, apart, budget, group, layout, node, planner, spread, topology, unplaced
@@ -144,6 +145,24 @@ def test_so_is_one_whose_kubelet_is_unknown():
     )
     assert replaced(GPU_NODE, unknown, whole) == [(["g"], {"whole": 1}, 15)]
     assert replaced(GPU_NODE, unknown, whole, allow_inexact=True) == [(["g"], {"unknown": 1}, 20)]
+
+
+def test_a_cheaper_node_must_have_devices_that_meet_the_claim():
+    def slices(name, *numa_nodes):
+        devices = [dra.device(f"gpu-{at}", {"numa": each}) for at, each in enumerate(numa_nodes)]
+        return [dra.resource_slice(name, devices)]
+
+    claim = dra.claim("pair", dra.subrequest(2), constraints=[{"matchAttribute": f"{dra.DRIVER}/numa"}])
+    results = [{"request": "r0", "driver": dra.DRIVER, "pool": "b", "device": f"gpu-{at}"} for at in range(2)]
+    reserved = [{"resource": "pods", "name": "p", "uid": "uid-p"}]
+    claim["status"] = {"allocation": {"devices": {"results": results}}, "reservedFor": reserved}
+    running = pod("p", on="b", resourceClaims=[{"name": "gpus", "resourceClaimName": "pair"}])
+    given = [dra.device_class(), big(), slices("b", 0, 0, 1, 1), claim, running, group("big", 30, learned=True)]
+    given += [group("none", 1), group("split", 10, slices=slices("x", 0, 1))]
+    assert replaced(*given, allow_inexact=True) == []
+    assert replaced(*given, group("whole", 15, slices=slices("x", 0, 0)), allow_inexact=True) == [
+        (["b"], {"whole": 1}, 15)
+    ]
 
 
 @pytest.mark.parametrize(("annotations", "want"), [({}, []), (EVICTABLE, [(["a", "b"], {"small": 2}, 10)])])

@@ -231,7 +231,12 @@ def test_small_problems_cost_no_more_than_their_peers():
 
 def test_a_large_plan_costs_little_more_than_the_solvers_proposal():
     """The first order that places all pods of this problem costs 56% more than the proposal."""
-    assert scaling.surcharge(3)[0] < 0.17
+    assert scaling.surcharge(3)[0] < 0.13
+
+
+def test_under_most_allocated_the_nodes_without_gpus_are_filled_first():
+    """Adding nodes until all pods of this problem are placed costs 92% more than the proposal."""
+    assert scaling.surcharge(0, "MostAllocated")[0] < 0.15
 
 
 def zoned_groups():

@@ -8,6 +8,7 @@ from kubestow.api.pod import MIRRORED_UID, Affinity, Pod
 AUTOSCALER = "cluster-autoscaler.kubernetes.io/"
 LEADER_WORKER_GROUP = "leaderworkerset.sigs.k8s.io/group-index"
 
+_DAEMON_SET_POD = f"{AUTOSCALER}daemonset-pod"
 _SERVING_KINDS = frozenset(
     {
         *("Deployment", "ReplicaSet", "ReplicationController", "DaemonSet", "Node", "Rollout.argoproj.io"),
@@ -29,13 +30,13 @@ def has_one_template(kind: str) -> bool:
 
 def is_mirror(pod: Pod) -> bool:
     owner = pod.metadata.controller
-    return MIRRORED_UID in pod.metadata.annotations or bool(owner and owner.kind == "Node")
+    return MIRRORED_UID in pod.metadata.annotations or (owner is not None and owner.kind == "Node")
 
 
 def is_daemon(pod: Pod) -> bool:
     owner = pod.metadata.controller
-    marked = pod.metadata.annotations.get(f"{AUTOSCALER}daemonset-pod") == "true"
-    return marked or bool(owner and owner.kind == "DaemonSet")
+    marked = pod.metadata.annotations.get(_DAEMON_SET_POD) == "true"
+    return marked or (owner is not None and owner.kind == "DaemonSet")
 
 
 def needs_rescheduling(pod: Pod) -> bool:

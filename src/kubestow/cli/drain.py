@@ -6,6 +6,7 @@ import click
 
 from kubestow.cli.flags import boolean_flag
 from kubestow.cli.planner_options import PlannerFlags, planner_options_with
+from kubestow.cli.progress import progress_bar
 from kubestow.cli.scaling_options import eviction_options, limit_options, scale_up_options
 
 if TYPE_CHECKING:
@@ -59,7 +60,8 @@ def _outage(flags: PlannerFlags, names: list[str], selector: str | None) -> None
     planner = flags.planner()
     from kubestow.report.outage import outage_document, show_outages
 
-    answer = planner.outage(*names, selector=selector)
+    with progress_bar("Simulating", unit="outages") as progress:
+        answer = planner.outage(*names, selector=selector, progress=progress)
     flags.print_result(
         lambda: outage_document(answer.result, answer.warnings),
         lambda page: show_outages(page, answer.result, flags.cluster, wide=flags.wide),
@@ -75,7 +77,8 @@ def _waves(flags: PlannerFlags, names: list[str], selector: str | None) -> None:
     planner = flags.planner()
     from kubestow.report.waves import show_waves, waves_document
 
-    answer = planner.waves(*names, selector=selector)
+    with progress_bar("Draining", None if names or selector else len(planner.cluster.nodes), "nodes") as progress:
+        answer = planner.waves(*names, selector=selector, progress=progress)
     flags.print_result(
         lambda: waves_document(answer.result, answer.warnings),
         lambda page: show_waves(page, answer.result, wide=flags.wide),

@@ -77,9 +77,7 @@ class Filter:
 
     def replica_check(self) -> ReplicaCheck | None:
         """None if a replica on one node may sway the verdict on another, or if only placing it can tell."""
-        if (room := self.max_pods()) is None:
-            return None
-        return lambda row, replicas: replicas < (room.item(row) if isinstance(room, np.ndarray) else room)
+        return (lambda row, replicas: True) if self.max_pods() is np.inf else None
 
     def unresolvable(self, rows: Integers) -> Mask:
         """Of nodes that it rejects for a resolvable reason: those that it would reject even if they were empty."""

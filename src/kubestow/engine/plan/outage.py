@@ -3,7 +3,7 @@
 import copy
 import dataclasses
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -18,7 +18,8 @@ from kubestow.api.selector_text import parse_selector
 from kubestow.api.selectors import Requirement, Requirements, satisfies
 from kubestow.api.text import counted
 from kubestow.engine.plan.node_selection import select_nodes
-from kubestow.engine.plan.plan import Plan, all_warnings, plan_replacements
+from kubestow.engine.plan.plan import Plan, plan_replacements
+from kubestow.engine.plan.warnings import all_warnings
 from kubestow.engine.scaling.down.drain_simulation import Move, by_controller
 from kubestow.engine.scaling.groups.node_groups import NodeGroupInfo, NodeGroups
 from kubestow.engine.scaling.request import ScaleRequest
@@ -85,7 +86,11 @@ class Outage:
 
 
 def outages(
-    names: Sequence[str], selector: str | None, node_groups: NodeGroups, handle: Handle
+    names: Sequence[str],
+    selector: str | None,
+    node_groups: NodeGroups,
+    handle: Handle,
+    progress: Callable[[int], None] | None = None,
 ) -> tuple[list[Outage], list[str]]:
     """One outage or, for a selector that is only a key, one for each of its values. With them come the warnings."""
     lost = select_nodes(node_groups.cluster.nodes, names, selector)
@@ -94,7 +99,7 @@ def outages(
     with handle.simulating(node_groups.snapshot_with_upcoming()):
         simulation = _Outages(node_groups, handle)
         in_turn = not names and [each.operator for each in domain] == ["Exists"]
-        found = simulation.of_each_domain(domain[0].key) if in_turn else [simulation.of(lost, domain)]
+        found = simulation.of_each_domain(domain[0].key, progress) if in_turn else [simulation.of(lost, domain)]
         placed = (each for outage in found for each in outage.plan.placements)
         return found, all_warnings(handle, ((each.pod.key, each.node, each.certainty) for each in placed))
 
@@ -110,16 +115,17 @@ class _Outages:
         if pending := len(node_groups.cluster.pending):
             self._snapshot.warn(f"an outage counts only running pods, and leaves out {counted(pending, 'pending pod')}")
 
-    def of_each_domain(self, key: str) -> list[Outage]:
-        """The worst first."""
+    def of_each_domain(self, key: str, progress: Callable[[int], None] | None) -> list[Outage]:
+        """The worst first. `progress` is called with the number of domains tried."""
         domains = defaultdict(list)
         for node in self._snapshot.nodes:
             if key in node.node.labels and node.name not in self._node_groups.awaited:
                 domains[node.node.labels[key]].append(node.name)
-        found = [
-            dataclasses.replace(self.of(names, (Requirement(key, "In", (value,)),)), domain=value)
-            for value, names in sorted(domains.items())
-        ]
+        found = []
+        for value, names in sorted(domains.items()):
+            found.append(dataclasses.replace(self.of(names, (Requirement(key, "In", (value,)),)), domain=value))
+            if progress:
+                progress(len(found))
         return sorted(found, key=lambda each: (-each.missing, -each.new_nodes, -len(each.gangs), -len(each.origins)))
 
     def of(self, names: Sequence[str], domain: Requirements = ()) -> Outage:

@@ -11,11 +11,11 @@ from kubestow.api.gang import GangName
 from kubestow.api.ignored import Ignored
 from kubestow.api.pod import Pod
 from kubestow.api.pod_traits import is_daemon, needs_rescheduling
-from kubestow.api.text import counted, some
 from kubestow.engine.numa import Certainty
 from kubestow.engine.plan import preempted
 from kubestow.engine.plan.assumed_topologies import refused_running_pods
 from kubestow.engine.plan.final_diagnosis import diagnose_again
+from kubestow.engine.plan.warnings import warning_messages
 from kubestow.engine.plan.workloads import WorkloadResult, workload_results
 from kubestow.engine.scaling.down.repacking import Repacking, repack
 from kubestow.engine.scaling.down.scale_down import ScaleDownCandidate, scale_down
@@ -304,24 +304,19 @@ class _PlanBuilder:
         self._plan.cost = cluster_cost(self._node_groups, added, removed, self._handle.snapshot)
 
     def bound_cost(self) -> None:
-        plan, snapshot = self._plan, self._handle.snapshot
+        plan = self._plan
         costs = [each.hourly_cost for each in plan.scale_up]
-        if plan.objective != "cost" or not costs or None in costs:
-            return
-        from kubestow.engine.scaling.up.lower_bound import lower_bound
+        if plan.objective == "cost" and costs and None not in costs:
+            from kubestow.engine.scaling.up.lower_bound import lower_bound_for
 
-        pods = [each.pod for each in plan.placements if each.node in self._added and each.pod.key in snapshot.pod_rows]
-        with snapshot.trial():
-            for name in self._added:
-                snapshot.remove_node(name)
-            found = lower_bound(pods, self._offered.values(), self._handle)
-        plan.lower_bound = min(found, round(sum(filter(None, costs)), 6))
+            found = lower_bound_for(self._added, plan.placements, self._offered.values(), self._handle)
+            plan.lower_bound = min(found, round(sum(filter(None, costs)), 6))
 
     def finish(self) -> Plan:
         result = self._plan
         result.workloads = workload_results(result.placements, self._handle.snapshot)
         verdicts = ((each.pod.key, each.node, each.certainty) for each in result.placements)
-        result.warning_messages = _warning_messages(self._handle, verdicts)
+        result.warning_messages = warning_messages(self._handle, verdicts)
         result.warnings = list(result.warning_messages)
         return result
 
@@ -358,33 +353,6 @@ class _PlanBuilder:
             tried, node_groups, offerings, headroom, {**node_groups.closed, **self._request.closed}, handle
         )
         return reasons | {key: {name: [reason] for name in node_groups.groups} for key, reason in skipped.items()}
-
-
-def all_warnings(handle: Handle, verdicts: Iterable[tuple[str, str | None, Certainty]] = ()) -> list[str]:
-    """Those of the input, the configuration and the engine. `verdicts` has a pod, its node and the certainty."""
-    return list(_warning_messages(handle, verdicts))
-
-
-def _warning_messages(handle: Handle, verdicts: Iterable[tuple[str, str | None, Certainty]]) -> dict[str, str]:
-    snapshot = handle.snapshot
-    pairs = [(pod, node) for pod, node, certainty in verdicts if node and certainty is Certainty.UNVERIFIED]
-    warnings = {each: each for each in (*snapshot.cluster.warnings, *handle.warnings)}
-    warnings |= {text: message for message, text in snapshot.warnings_by_message.items()}
-    kept = snapshot.cluster.kept_annotations
-    if dropped := [key for key in handle.annotations if kept is not None and key not in kept]:
-        text = (
-            f"plugins read annotations that were left out when the cluster was read: {some(dropped)}; "
-            "use `kubestow snapshot --keep-annotation`"
-        )
-        warnings[text] = text
-    if pairs:
-        pods, nodes = {pod for pod, _ in pairs}, sorted({node for _, node in pairs})
-        text = (
-            f"unverified: {counted(len(pods), 'pod')} judged without the NUMA topology of {some(nodes, 2)}; "
-            "see `kubestow plan --help`"
-        )
-        warnings[text] = "unverified"
-    return warnings
 
 
 def _controller_manager(node_groups: NodeGroups, handle: Handle) -> "ControllerManager | None":

@@ -25,6 +25,7 @@ from kubestow.engine.framework.interface import (
     Scores,
     Status,
 )
+from kubestow.engine.framework.types import ReplicaCheck
 from kubestow.engine.plugins.arguments import Arguments
 from kubestow.engine.plugins.scored_resources import (
     CPU_AND_MEMORY,
@@ -130,6 +131,13 @@ class _Fits(Filter):
     def max_pods(self) -> Integers:
         room: Integers = np.min([free[ALL_ROWS] // amount for _, free, amount in self._tests], axis=0)
         return room
+
+    def replica_check(self) -> ReplicaCheck | None:
+        """Few nodes are asked about, so `max_pods` for all would be slower."""
+        tests = [(free.data, amount) for _, free, amount in self._tests if isinstance(free, np.ndarray)]
+        if len(tests) < len(self._tests):
+            return None
+        return lambda row, replicas: all(free[row] // amount > replicas for free, amount in tests)
 
     def lacking(self) -> dict[str, Integers]:
         return {name: amount - np.minimum(self._free[name][ALL_ROWS], amount) for name, amount in self._needs.items()}

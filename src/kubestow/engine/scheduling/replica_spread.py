@@ -21,10 +21,10 @@ class ReplicaSpread:
         self.columns: list[Column] = []
         self._counted: list[tuple[int, list[int]]] = []
         self._required = [(*self._by_domain(each), each, each.domains.tolist()) for each in required]
-        self._preferred = [
-            (*(self._by_node(each) if _is_by_node(each) else self._by_domain(each)), each.constraint.max_skew - 1)
-            for each in preferred
-        ]
+        self._preferred: list[tuple[int, list[int] | None, int]] = []
+        for each in preferred:
+            column, counts = self._by_node(each) if _is_by_node(each) else self._by_domain(each)
+            self._preferred.append((column, counts, each.constraint.max_skew - 1))
 
     def _by_domain(self, spread: Spread) -> tuple[int, list[int]]:
         found = len(self.columns), spread.by_domain().tolist()

@@ -67,7 +67,7 @@ def terms_of(pod: PodInfo) -> list[AffinityTerm]:
 
 
 class PodCounts:
-    """A count for each row. It is sparse, except for those that were read last."""
+    """A count for each row. Those that were read last also keep it as an array."""
 
     __slots__ = ("_dense", "_recent", "_size", "_sparse", "lowest_priority", "total")
 
@@ -85,28 +85,23 @@ class PodCounts:
         self.total += count
         if priority < self.lowest_priority:
             self.lowest_priority = priority
-        if self._dense is None:
-            self._sparse[row] = self._sparse.get(row, 0) + count
-        else:
-            self._dense[row] += count
+        if there := self._sparse.pop(row, 0) + count:
+            self._sparse[row] = there
+        if self._dense is not None:
+            self._dense[row] = there
 
     @property
     def counts(self) -> Integers:
         """Do not keep the array: it may stop following the pods."""
         if self._dense is None:
             self._dense = np.zeros(self._size, np.int64)
-            if self._sparse:
-                self._dense[list(self._sparse)] = list(self._sparse.values())
-                self._sparse.clear()
+            if sparse := self._sparse:
+                self._dense[np.fromiter(sparse, np.int64, len(sparse))] = np.fromiter(sparse.values(), np.int64)
             if self._recent is not None:
                 self._recent.append(self)
                 if len(self._recent) > max(1, _DENSE_ROWS // max(1, self._size)):
-                    self._recent.popleft()._make_sparse()
+                    self._recent.popleft()._dense = None
         return self._dense
-
-    def _make_sparse(self) -> None:
-        rows = (self.counts != 0).nonzero()[0]
-        self._sparse, self._dense = dict(zip(rows.tolist(), self.counts[rows].tolist(), strict=True)), None
 
 
 def with_victims(read: Iterable[PodCounts], priority: int, size: int) -> Mask:

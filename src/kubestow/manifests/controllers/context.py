@@ -142,7 +142,12 @@ class ControllerContext:
         self, kind: Kind[Object], workload: Object, template: PodTemplate, running: list[Pod]
     ) -> bool:
         wanted = self.admission.of_template(kind.name, workload, template)
-        return not all(self._revisions.has_same_requests(pod, wanted) for pod in running)
+        specs = map(self.admission.stored, running)
+        distinct = {
+            (id(spec.containers), id(spec.init_containers), id(spec.resources)): pod
+            for spec, pod in zip(specs, running, strict=True)
+        }
+        return not all(self._revisions.has_same_requests(pod, wanted) for pod in distinct.values())
 
     def warn_of_surplus(self, kind: Kind[Object], workload: Object, surplus: int) -> None:
         if surplus > 0 and not workload.metadata.uid:

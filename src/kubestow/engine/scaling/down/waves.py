@@ -57,9 +57,16 @@ class WavePlan:
 
 
 def plan_waves(
-    names: Sequence[str], options: ScalingOptions, handle: Handle, afresh: Callable[[], AbstractContextManager[Handle]]
+    names: Sequence[str],
+    options: ScalingOptions,
+    handle: Handle,
+    afresh: Callable[[], AbstractContextManager[Handle]],
+    progress: Callable[[int], None] | None = None,
 ) -> WavePlan:
-    """It uses up the handle's snapshot. `afresh` gives another like it, for the plan with surge nodes."""
+    """It uses up the handle's snapshot. `afresh` gives another like it, for the plan with surge nodes.
+
+    `progress` is called with the number of nodes drained.
+    """
     # As in a plan, and unlike a removal, an inexact place counts: the node comes back.
     snapshot, options = handle.snapshot, replace(options, allow_inexact=True)
     rules = DrainRules(snapshot, options)
@@ -70,7 +77,7 @@ def plan_waves(
     }
     names = [name for name in names if name not in refused]
     drains = _Drains(names, options, handle)
-    stuck = drains.run(names)
+    stuck = drains.run(names, progress=progress)
     plan = WavePlan(list(drains.waves), dict(sorted((refused | stuck).items())))
     for wave in plan.waves:
         warn_of_moves(wave.moves, rules, snapshot)
@@ -102,7 +109,9 @@ class _Drains:
         self.surge: list[str] = []
         self.lacked_room = False
 
-    def run(self, names: list[str], *, surge_when_stuck: bool = False) -> Holds:
+    def run(
+        self, names: list[str], *, surge_when_stuck: bool = False, progress: Callable[[int], None] | None = None
+    ) -> Holds:
         """Returns the nodes that cannot be drained even alone, and even after all the others."""
         while True:
             stuck: Holds = {}
@@ -118,6 +127,8 @@ class _Drains:
                     first_stuck = before if stuck and first_stuck is None else first_stuck
                 gone = {*done, *stuck}
                 left = [name for name in left if name not in gone]
+                if progress:
+                    progress(sum(len(each.nodes) for each in self.waves))
             if first_stuck in (None, len(self.waves)):
                 return stuck
             names = list(stuck)

@@ -233,7 +233,8 @@ class _Candidates:
         return np.where(copies < room, total * self._width + (self._width - 1 - rows), -1)
 
     def _rows(self, ranks: Floats) -> Integers:
-        return self._width - 1 - ranks.astype(np.int64) % self._width
+        rows: Integers = self._width - 1 - ranks.astype(np.int64) % self._width
+        return rows
 
     def _taken(self, ranks: Floats) -> Integers:
         cells = (self._sets * self._width + self._rows(ranks))[ranks >= 0]

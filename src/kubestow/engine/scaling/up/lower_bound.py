@@ -1,7 +1,7 @@
 """What new nodes for some pods must cost at the least, however the pods were assigned to them."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 import numpy as np
 
@@ -10,11 +10,24 @@ from kubestow.engine.scaling.up.equivalence_groups import EquivalenceGroups, as_
 from kubestow.engine.scaling.up.offerings import Offering
 from kubestow.engine.scaling.up.solver import cheapest_counts
 from kubestow.engine.scheduling.handle import Handle
+from kubestow.engine.scheduling.placer import Placement
 from kubestow.engine.snapshot import PodInfo
 
 # Leaving out a requirement only lowers the bound.
 _MOST_REQUIREMENTS = 100
 _WHOLE_UP_TO_PODS = 200
+
+
+def lower_bound_for(
+    new_nodes: Collection[str], placements: Iterable[Placement], offerings: Iterable[Offering], handle: Handle
+) -> float:
+    """For the pods that are on these nodes, as if the nodes had not been added."""
+    snapshot = handle.snapshot
+    pods = [each.pod for each in placements if each.node in new_nodes and each.pod.key in snapshot.pod_rows]
+    with snapshot.trial():
+        for name in new_nodes:
+            snapshot.remove_node(name)
+        return lower_bound(pods, offerings, handle)
 
 
 def lower_bound(pods: Sequence[Pod], offerings: Iterable[Offering], handle: Handle) -> float:

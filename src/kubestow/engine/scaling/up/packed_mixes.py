@@ -29,9 +29,9 @@ class PackedMixes:
         totals = (counts @ needs).clip(1)[shared]
         self._supply, self._demand = found.free[:, shared] / totals, counts[:, None] * needs[:, shared] / totals
         self._sizes, self._useful = self._supply.max(axis=1), self._supply.min(axis=1).clip(1e-12)
-        self._has_devices, self._wants_devices = found.free[:, devices].any(axis=1), needs[:, devices].any(axis=1)
-        self._allowed, self._nodes_needed = per_node > 0, counts[:, None] / per_node.clip(1)
         self._devices = found.free[:, devices].max(axis=1, initial=0)
+        self._has_devices, self._wants_devices = self._devices > 0, needs[:, devices].sum(axis=1) > 0
+        self._allowed, self._nodes_needed = per_node > 0, counts[:, None] / per_node.clip(1)
         self._suited = self._allowed & (self._has_devices == self._wants_devices[:, None])
 
     def likely(self) -> list[Integers]:
@@ -71,6 +71,6 @@ class PackedMixes:
         """More of the offerings in it that each group would open last."""
         present = self._allowed & (counts > 0)
         last = ((self._sizes + self._suited * self._sizes.max()) * present).argmax(axis=1)
-        spare, groups = np.zeros(len(counts)), present.any(axis=1).nonzero()[0]
+        spare, groups = np.zeros(len(counts)), np.flatnonzero(present.any(axis=1))
         np.maximum.at(spare, last[groups], self._nodes_needed[groups, last[groups]])
         return counts + np.ceil(spare + _SPARE * counts * (spare > 0)).astype(np.int64)
