@@ -25,7 +25,8 @@ from tests.lab import ApiError, Hardware, Kubelet, NumaNode, objects, pinning, s
 GI = 1 << 30
 CRANE, KATALYST = "NodeResourceTopology.topology.crane.io", "CustomNodeResource"
 OPTIONS = {"topologyManagerPolicyOptions": {"prefer-closest-numa-nodes": "true"}}
-RULES = [rule for role in documents("agent/rbac*.yaml") for rule in role.get("rules", [])]
+ROLES = [each for each in documents("agent/rbac*.yaml") if each["metadata"]["name"] != "kubestow-agent-dra"]
+RULES = [rule for role in ROLES for rule in role.get("rules", [])]
 RIGHTS = [
     {"apiGroups": rule["apiGroups"], "resources": [resource], "verbs": [verb]}
     for rule in RULES
