@@ -87,7 +87,11 @@ def without_kubelets(items):
         yield item
 
 
-def compare(kind, nodes, pods):
+def median(results) -> Result:
+    return sorted(results)[len(results) // 2]
+
+
+def compare(kind, nodes, pods, runs):
     if kind in IRREGULAR:
         size = irregular.Size((nodes or 500) / 500)
         items = list(without_kubelets(irregular.CASES[kind].objects(size)))
@@ -95,7 +99,8 @@ def compare(kind, nodes, pods):
     else:
         nodes, pods = nodes or SIZES[kind][0], pods or SIZES[kind][1]
         items = list(workload.objects(kind, nodes, pods, random.Random(0)))
-    theirs, ours = kube_scheduler(items, pods, from_workloads=kind in IRREGULAR), kubestow(items)
+    pairs = [(kube_scheduler(items, pods, from_workloads=kind in IRREGULAR), kubestow(items)) for _ in range(runs)]
+    theirs, ours = map(median, zip(*pairs, strict=True))
     times = [f"{theirs.seconds:.2f} s", f"{ours.seconds:.2f} s", f"{theirs.seconds / ours.seconds:.1f}x"]
     memory, placed = f"{theirs.peak_bytes >> 20} / {ours.peak_bytes >> 20}", f"{theirs.placed:,} / {ours.placed:,}"
     return [kind, f"{nodes:,}", f"{pods:,}", *times, memory, placed]
@@ -111,14 +116,15 @@ def print_row(cells):
 @click.argument("workloads", nargs=-1, type=click.Choice([*SIZES, *IRREGULAR]))
 @click.option("--nodes", type=click.IntRange(1), help="Instead of the workload's own number.")
 @click.option("--pods", type=click.IntRange(1), help="Instead of the workload's own number.")
-def main(workloads, nodes, pods):
+@click.option("--runs", type=click.IntRange(1), default=3, show_default=True, help="Of each; the median counts.")
+def main(workloads, nodes, pods, runs):
     """Compare kube-scheduler's deciding time with the whole `kubestow plan` process, on all workloads by default."""
     click.echo(f"Kubernetes {VERSION}, {os.cpu_count()} cores. Pairs are kube-scheduler / kubestow.\n")
     print_row(COLUMNS)
     print_row(["---:"] * len(COLUMNS))
     try:
         for kind in workloads or [*SIZES, *IRREGULAR]:
-            print_row(compare(kind, nodes, pods))
+            print_row(compare(kind, nodes, pods, runs))
     except Unavailable as error:
         raise click.ClickException(str(error)) from None
 
