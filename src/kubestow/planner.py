@@ -16,20 +16,20 @@ from kubestow.engine.plan import plan
 from kubestow.engine.plan.pending_rejections import after_pending_rejections
 from kubestow.engine.plan.plan import Plan
 from kubestow.engine.plan.warnings import all_warnings
-from kubestow.engine.scaling.down import scale_down
 from kubestow.engine.scaling.groups.node_groups import NodeGroups
 from kubestow.engine.scaling.options import ScalingOptions
-from kubestow.engine.scheduling import capacity, explain
+from kubestow.engine.scheduling import explain
 from kubestow.engine.scheduling.explain import Explanation
 from kubestow.engine.scheduling.explain_workloads import GangJudge, one_of_each_shape
 from kubestow.engine.scheduling.handle import Handle
 from kubestow.engine.scheduling.placer import queue_order
 from kubestow.engine.scheduling.rejected_pod import kubelet_rejection, newest_first, rejected_pod_of
-from kubestow.engine.scheduling.workload_copies import pods_of_one_copy, workload_capacity
 from kubestow.engine.snapshot import Snapshot
 
 if TYPE_CHECKING:
     from kubestow.engine.plan.queueing import Queueing
+    from kubestow.engine.scaling.down.scale_down import ScaleDownCandidate
+    from kubestow.engine.scheduling.capacity import Capacity
 
 _QUEUED = "only the nodes' room is counted; the quota of its queue may allow fewer copies"
 
@@ -123,24 +123,27 @@ class Planner:
         """The pods that kubelets have rejected, newest first."""
         return newest_first(self.cluster)
 
-    def capacity(
-        self, pod: str, *, namespace: str = "default", progress: Progress | None = None
-    ) -> Answer[capacity.Capacity]:
+    def capacity(self, pod: str, *, namespace: str = "default", progress: Progress | None = None) -> "Answer[Capacity]":
         """How many copies of the pod, job or gang fit beside what is running?"""
+        from kubestow.engine.scheduling.capacity import capacity
+        from kubestow.engine.scheduling.workload_copies import pods_of_one_copy, workload_capacity
+
         with self._simulating() as handle:
             named = self._find(pod, namespace)
             first, *others = pods = pods_of_one_copy(named, handle.snapshot)
-            found = workload_capacity(pods, handle, progress) if others else capacity.capacity(first, handle, progress)
+            found = workload_capacity(pods, handle, progress) if others else capacity(first, handle, progress)
             found.workload = None if named.kind == "Pod" else (named.kind, named.key)
             if any(found.pod.key in pod_set.keys for each in self.cluster.queued for pod_set in each.pod_sets):
                 handle.snapshot.warn(_QUEUED, found.pod.key)
             warn_of_quotas(handle.snapshot, [found.pod], found.copies.total())
             return Answer(found, all_warnings(handle, ((pod, *each) for each in found.certainties.items())))
 
-    def drain(self, *nodes: str) -> Answer[list[scale_down.ScaleDownCandidate]]:
+    def drain(self, *nodes: str) -> "Answer[list[ScaleDownCandidate]]":
         """Could the pods of these nodes be evicted, and would they fit on the others?"""
+        from kubestow.engine.scaling.down.scale_down import drain
+
         with self._simulating() as handle:
-            found = scale_down.drain(nodes, self._node_groups, handle)
+            found = drain(nodes, self._node_groups, handle)
             placed = [move.placement for each in found for move in each.moves]
             return Answer(found, all_warnings(handle, ((each.pod.key, each.node, each.certainty) for each in placed)))
 

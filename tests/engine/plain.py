@@ -6,6 +6,7 @@ from unittest.mock import patch
 import numpy as np
 
 from kubestow.engine.dra.attributes import AttributesRead
+from kubestow.engine.framework.cache import PodSignature
 from kubestow.engine.packing.cost import GpuType
 from kubestow.engine.plugins import preemption
 from kubestow.engine.plugins.volumes.static import NO_VOLUME, StaticVolumes, _suits, capacity_of, size_of
@@ -54,6 +55,7 @@ def _first_by_node(self, volumes, taken):
 
 _PLAIN = [
     (placer, "assume_run", lambda pods, handle: ()),
+    (PodSignature, "_replica_key", lambda self, pod: None),
     (GpuType, "_state", lambda self, row: object()),
     (KnownFailures, "of", lambda self, pod: None),
     (preemption, "_least_harmful", _least_harmful),

@@ -1,6 +1,6 @@
 """`kubestow plan`."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -9,6 +9,9 @@ from kubestow.cli.flags import boolean_flag
 from kubestow.cli.planner_options import PlannerFlags, planner_options_with
 from kubestow.cli.progress import progress_bar
 from kubestow.cli.scaling_options import eviction_options, limit_options, scale_down_options, scale_up_options
+
+if TYPE_CHECKING:
+    from kubestow.report.table import TextPage
 
 
 @click.command()
@@ -55,7 +58,6 @@ def plan(
     flags = PlannerFlags.of(values)
     today = flags.planner()
     from kubestow.report.documents import plan_document
-    from kubestow.report.plan_table import show_plan
 
     planner, rejected = today.what_if(kubelet_set, selector, reschedule=reschedule)
     flags.cluster = planner.cluster
@@ -83,11 +85,13 @@ def plan(
             result.warnings,
         )
     else:
-        flags.print_result(
-            lambda: plan_document(result),
-            lambda page: show_plan(page, result, planner.cluster, wide=flags.wide),
-            result.warnings,
-        )
+
+        def show(page: "TextPage") -> None:
+            from kubestow.report.plan_table import show_plan
+
+            show_plan(page, result, planner.cluster, wide=flags.wide)
+
+        flags.print_result(lambda: plan_document(result), show, result.warnings)
     own = gate.own_placements(result, planner.cluster)
     flags.exit(
         all(each.node for each in own),

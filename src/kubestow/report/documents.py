@@ -9,17 +9,16 @@ from kubestow.api.pod import Pod
 from kubestow.engine.plan.plan import Plan
 from kubestow.engine.plan.preempted import BrokenBudget
 from kubestow.engine.plan.workloads import WorkloadResult
-from kubestow.engine.scaling.down.drain_simulation import Move
-from kubestow.engine.scaling.down.scale_down import ScaleDownCandidate, hourly_saving
-from kubestow.engine.scheduling.capacity import Capacity
 from kubestow.engine.scheduling.diagnosis import Obstacle
-from kubestow.engine.scheduling.explain import Explanation
 from kubestow.engine.scheduling.placer import Placement
 from kubestow.report.order import cost_document, order_document
-from kubestow.report.rejected_pods import rejected_pod_document, rejection_document
 
 if TYPE_CHECKING:
     from kubestow.engine.controllers.rollouts import RolloutResult
+    from kubestow.engine.scaling.down.drain_simulation import Move
+    from kubestow.engine.scaling.down.scale_down import ScaleDownCandidate
+    from kubestow.engine.scheduling.capacity import Capacity
+    from kubestow.engine.scheduling.explain import Explanation
 
 OutputDocument = dict[str, Any]
 
@@ -62,9 +61,11 @@ def plan_document(plan: Plan) -> OutputDocument:
 
 
 def explain_document(
-    explanations: Iterable[Explanation], warnings: list[str], rejected: Iterable[Pod] = ()
+    explanations: "Iterable[Explanation]", warnings: list[str], rejected: Iterable[Pod] = ()
 ) -> OutputDocument:
     """Given an iterator, its list of pods is one too."""
+    from kubestow.report.rejected_pods import rejected_pod_document, rejection_document
+
     pods = (
         _name(each.pod)
         | {
@@ -91,7 +92,7 @@ def explain_document(
     return {"pods": listed, "rejectedPods": list(map(rejected_pod_document, rejected)), "warnings": warnings}
 
 
-def capacity_document(found: Capacity, warnings: list[str]) -> OutputDocument:
+def capacity_document(found: "Capacity", warnings: list[str]) -> OutputDocument:
     nodes = [
         {"name": name, "count": found.copies[name], "limitedBy": reasons} for name, reasons in found.stopped_by.items()
     ]
@@ -106,7 +107,7 @@ def capacity_document(found: Capacity, warnings: list[str]) -> OutputDocument:
     }
 
 
-def drain_document(candidates: list[ScaleDownCandidate], warnings: list[str]) -> OutputDocument:
+def drain_document(candidates: "list[ScaleDownCandidate]", warnings: list[str]) -> OutputDocument:
     pods = [_move(move) for each in candidates for move in each.moves]
     return _scale_down(candidates) | {"pods": pods, "warnings": warnings}
 
@@ -185,11 +186,13 @@ def _obstacle(obstacle: Obstacle) -> OutputDocument:
     return {"reason": obstacle.reason, "nodes": obstacle.nodes, "example": obstacle.example, "detail": obstacle.detail}
 
 
-def _move(move: Move) -> OutputDocument:
+def _move(move: "Move") -> OutputDocument:
     return _placement(move.placement) | {"from": move.origin}
 
 
-def _scale_down(candidates: list[ScaleDownCandidate]) -> OutputDocument:
+def _scale_down(candidates: "list[ScaleDownCandidate]") -> OutputDocument:
+    from kubestow.engine.scaling.down.scale_down import hourly_saving
+
     nodes = [
         {
             "name": each.node,

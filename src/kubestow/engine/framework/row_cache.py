@@ -1,24 +1,25 @@
 """A value for each node that is worked out again only where pods have come or gone."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from functools import lru_cache
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from kubestow.api.meta import signature
 from kubestow.engine.arrays import ALL_ROWS, Rows
-from kubestow.engine.framework.types import Filter, Formula, Invalidates, Scorer
-from kubestow.engine.snapshot import Snapshot
+from kubestow.engine.framework.types import Filter, Invalidates, Scorer
+from kubestow.engine.snapshot import Snapshot, Tracker
 
-_FEW_CHANGES = 8
+_FEW_CHANGES = 32
 _REMEMBERED_RESULTS = 2048
 
 
 class RowCache:
     """Good for one `epoch` of the snapshot."""
 
-    __slots__ = ("_compute", "_first_use", "_formula", "_invalidates", "_snapshot", "_source", "_values", "_version")
+    __slots__ = ("_compute", "_first_use", "_invalidates", "_snapshot", "_source", "_table", "_values", "_version")
 
     def __init__(
         self, snapshot: Snapshot, compute: Callable[[Rows], NDArray[Any] | None], source: Filter | Scorer
@@ -26,7 +27,7 @@ class RowCache:
         self._snapshot = snapshot
         self._compute = compute
         self._source = source
-        self._formula: Formula | None = None
+        self._table: tuple[_States, dict[bytes, Any]] | None = None
         self._invalidates = source.invalidates
         self._values: NDArray[Any] | None = None
         self._version = -1
@@ -47,9 +48,8 @@ class RowCache:
         changed = snapshot.changed_since(self._version) if few else None
         if values is None or changed is None:
             values = self._values = self._compute(ALL_ROWS)
-        elif len(changed) <= _FEW_CHANGES and (formula := self._formula or self._source.formula()):
-            self._formula = formula
-            self._look_up(formula, changed, values)
+        elif len(changed) <= _FEW_CHANGES and (table := self._table or self._find_table()):
+            self._look_up(*table, changed, values)
         else:
             self._update(changed, values)
         self._version = snapshot.version
@@ -59,22 +59,59 @@ class RowCache:
         fresh = self._compute(rows := np.array(changed))
         values[rows] = 0 if fresh is None else fresh
 
-    def _look_up(self, formula: Formula, changed: list[int], values: NDArray[Any]) -> None:
+    def _find_table(self) -> "tuple[_States, dict[bytes, Any]] | None":
+        if formula := self._source.formula():
+            self._table = self._snapshot.tracker(_StatesByInputs).of(formula.inputs), _results(formula.constants)
+        return self._table
+
+    def _look_up(self, states: "_States", known: dict[bytes, Any], changed: list[int], values: NDArray[Any]) -> None:
         """For a few rows, array operations take many times as long as finding a node that was in the same state."""
-        known, unknown = _results(formula.constants), {}
+        states.refresh()
+        cells, unknown = values.data, []
         for row in changed:
-            inputs = tuple([each.item(row) for each in formula.inputs])
-            if (value := known.get(inputs)) is None:
-                unknown[row] = inputs
+            if (value := known.get(states[row])) is None:
+                unknown.append(row)
             else:
-                values[row] = value
+                cells[row] = value
         if unknown:
-            self._update(list(unknown), values)
+            self._update(unknown, values)
             if len(known) >= _REMEMBERED_RESULTS:
                 known.clear()
-            known.update((inputs, values.item(row)) for row, inputs in unknown.items())
+            for row in unknown:
+                known[states[row]] = cells[row]
+
+
+class _States(dict[int, bytes]):
+    """By row: its values in some arrays. They are read once for all formulas with these inputs."""
+
+    def __init__(self, snapshot: Snapshot, inputs: Sequence[NDArray[Any]]) -> None:
+        self._snapshot, self._version = snapshot, snapshot.version
+        self._inputs = [each.data for each in inputs]
+
+    def __missing__(self, row: int) -> bytes:
+        return self.setdefault(row, signature([each[row] for each in self._inputs]))
+
+    def refresh(self) -> None:
+        if (changed := self._snapshot.changed_since(self._version)) is None:
+            self.clear()
+        for row in changed or ():
+            self.pop(row, None)
+        self._version = self._snapshot.version
+
+
+class _StatesByInputs(Tracker):
+    def __init__(self, snapshot: Snapshot) -> None:
+        super().__init__(snapshot)
+        self._epoch, self._known = snapshot.epoch, dict[tuple[int, ...], _States]()
+
+    def of(self, inputs: Sequence[NDArray[Any]]) -> _States:
+        if self._epoch is not self.snapshot.epoch:
+            self._epoch, self._known = self.snapshot.epoch, {}
+        if (key := tuple(map(id, inputs))) not in self._known:
+            self._known[key] = _States(self.snapshot, inputs)
+        return self._known[key]
 
 
 @lru_cache(maxsize=64)
-def _results(constants: Hashable) -> dict[tuple[float, ...], float]:
+def _results(constants: Hashable) -> dict[bytes, Any]:
     return {}

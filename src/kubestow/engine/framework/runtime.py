@@ -114,8 +114,9 @@ class Framework:
                 total = weighted if total is None else total + weighted
         if total is None:
             return first
-        best = int(total.argmax())
-        return best if feasible[best] else int(((total + 1) * feasible).argmax())
+        if feasible[best := int(total.argmax())] or feasible[best := int((total * feasible).argmax())]:
+            return best
+        return first  # all feasible nodes score 0
 
     def results(self, pod: PodInfo, node: str, snapshot: Snapshot) -> list[PluginResult]:
         """What the plugins would give the pod on this feasible node."""

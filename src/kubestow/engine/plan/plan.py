@@ -17,8 +17,6 @@ from kubestow.engine.plan.assumed_topologies import refused_running_pods
 from kubestow.engine.plan.final_diagnosis import diagnose_again
 from kubestow.engine.plan.warnings import warning_messages
 from kubestow.engine.plan.workloads import WorkloadResult, workload_results
-from kubestow.engine.scaling.down.repacking import Repacking, repack
-from kubestow.engine.scaling.down.scale_down import ScaleDownCandidate, scale_down
 from kubestow.engine.scaling.groups.limits import Limits, LimitUsage
 from kubestow.engine.scaling.groups.node_groups import NodeGroups
 from kubestow.engine.scaling.groups.templates import Template
@@ -37,6 +35,8 @@ if TYPE_CHECKING:
     from kubestow.engine.controllers.rollouts import RolloutResult
     from kubestow.engine.plan.occupancy import NodeOccupancy
     from kubestow.engine.scaling.down.consolidation import Replacement
+    from kubestow.engine.scaling.down.repacking import Repacking
+    from kubestow.engine.scaling.down.scale_down import ScaleDownCandidate
     from kubestow.engine.scaling.up.gangs import GangScaleUp
     from kubestow.engine.scaling.up.scale_up import ScaleUp
 
@@ -54,8 +54,8 @@ class Plan:
     """Nodes that are not ready yet, and were counted on."""
     group_reasons: dict[str, dict[str, list[str]]] = field(default_factory=dict)
     """For each unschedulable pod, by key: why each group does not help."""
-    repackings: list[Repacking] | None = None
-    scale_down_candidates: list[ScaleDownCandidate] | None = None
+    repackings: "list[Repacking] | None" = None
+    scale_down_candidates: "list[ScaleDownCandidate] | None" = None
     workloads: list[WorkloadResult] = field(default_factory=list)
     rollouts: "list[RolloutResult]" = field(default_factory=list)
     nodes: "list[NodeOccupancy] | None" = None
@@ -182,6 +182,8 @@ class _PlanBuilder:
                 snapshot.warn(f"these pods are {reason}", pod.key)
 
     def repack(self) -> None:
+        from kubestow.engine.scaling.down.repacking import repack
+
         handle, options, among = self._handle, self._node_groups.options, self._request.repackable
         self._plan.repackings = []
         failed: set[bytes | GangName] = set()
@@ -204,6 +206,7 @@ class _PlanBuilder:
 
     def _repack_for_gang(self, name: GangName) -> list[Placement]:
         from kubestow.engine.scaling.down.gang_repacking import GangRepacking
+        from kubestow.engine.scaling.down.repacking import Repacking
 
         handle, pods = self._handle, [each.pod for each in self._unschedulable() if each.gang == name]
         placements = Placer(handle, preempt=False).place_all(pods)
@@ -277,6 +280,8 @@ class _PlanBuilder:
         self._plan.nodes = occupancy(self._handle.snapshot, present)
 
     def scale_down(self, max_drains: int | None = None) -> None:
+        from kubestow.engine.scaling.down.scale_down import scale_down
+
         request = dataclasses.replace(self._request, max_drains=self._request.max_drains or max_drains)
         needed = {each.node for each in self._with_moves() if each.node and needs_rescheduling(each.pod)}
         needed.update(self._controllers.stages.completed.values() if self._controllers else ())

@@ -30,6 +30,7 @@ UNAVAILABLE = "resourceclaim not available on the node"
 _CANNOT_ALLOCATE = "cannot allocate all claims"
 _TIMED_OUT = "timed out trying to allocate devices"
 _MOST_SUBREQUESTS = 8
+_REJECTED, _GAVE_UP = AllocationStatus.REJECTED.value, AllocationStatus.GAVE_UP.value
 
 PodClaims = dict[str, ResourceClaim]
 """By the name that the pod has for each."""
@@ -103,16 +104,17 @@ class DeviceFilter(Filter):
                     for each in request
                 ):
                     self.note_doubt()
-            gave_up = outcomes == AllocationStatus.GAVE_UP.value
-            if gave_up.any():
+            gave_up = outcomes == _GAVE_UP
+            if timed_out := np.count_nonzero(gave_up):
                 self.note_doubt()
-            if self._timeout_is_error and gave_up.any():
+            if self._timeout_is_error and timed_out:
                 snapshot = self.inventory.snapshot
                 raise PluginFailure(
                     f"node {snapshot.at(np.arange(snapshot.size)[rows][gave_up][0]).name}: {_TIMED_OUT}"
                 )
-            yield Status(_CANNOT_ALLOCATE, outcomes == AllocationStatus.REJECTED.value, resolvable=False)
-            yield Status(_TIMED_OUT, gave_up, resolvable=False)
+            yield Status(_CANNOT_ALLOCATE, outcomes == _REJECTED, resolvable=False)
+            if timed_out:
+                yield Status(_TIMED_OUT, gave_up, resolvable=False)
             if self.inventory.with_invalid_pools:
                 invalid = outcomes == AllocationStatus.INVALID_POOLS.value
                 yield Status("invalid resource pools were encountered", invalid, resolvable=False)

@@ -91,6 +91,8 @@ class DynamicResources(BuiltIn):
         self._order = order or (lambda snapshot: listed_order)
 
     def pre_filter(self, pod: PodInfo, snapshot: Snapshot) -> Filter | None:
+        if not (pod.spec.resource_claims or snapshot.cluster.device_classes):
+            return None
         needed, classes = self._claims(pod, snapshot), self._extended_resources(pod, snapshot)
         if classes and (left := claims.extended_resource_claim_of(pod.pod, snapshot.cluster)):
             why = f"claim {left.name} is left from an earlier attempt", "wait for the scheduler to delete it"
@@ -129,6 +131,8 @@ class DynamicResources(BuiltIn):
         )
 
     def reserve(self, pod: PodInfo, node: str, snapshot: Snapshot) -> None:
+        if not (pod.spec.resource_claims or snapshot.cluster.device_classes):
+            return
         needed = self._claims(pod, snapshot)
         for claim in needed.values():
             if len(claim.status.reserved_for) >= MAX_CONSUMERS and not claims.is_reserved_for(claim, pod.pod):
@@ -165,7 +169,7 @@ class DynamicResources(BuiltIn):
 
     def _extended_resources(self, pod: PodInfo, snapshot: Snapshot) -> dict[str, str]:
         """The class of each resource that the pod requests, and that DRA serves on some node."""
-        if not snapshot.cluster.device_classes:
+        if not (snapshot.cluster.device_classes and any("/" in name for name in pod.resources.requests)):
             return {}
         if not (classes := requested_classes(pod, snapshot.tracker(ExtendedResources).classes)):
             return {}

@@ -180,9 +180,10 @@ class Placer:
             if isinstance(entry, tuple):
                 yield from self.place_gang(*entry)
                 continue
-            assumed = [Placement(*each) for each in assume_run(entry, self._handle)]
+            assumed = [Placement(*each) for each in assume_run(entry, self._handle)] if entry[1:] else []
             yield from assumed
-            yield from (self._place_unless_known(pod, known) for pod in entry[len(assumed) :])
+            for pod in entry[len(assumed) :]:
+                yield self._place_unless_known(pod, known)
 
     def place_gang(self, gang: Gang, pods: Sequence[Pod]) -> list[Placement]:
         """Place at least the gang's minimum, or nothing. The placed pods come first, and the first has the victims."""

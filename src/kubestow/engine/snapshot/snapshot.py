@@ -9,7 +9,7 @@ import copy
 import heapq
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import ClassVar, TypeVar, cast
+from typing import ClassVar, TypeVar
 
 import numpy as np
 
@@ -107,6 +107,7 @@ class Snapshot:
         self._trackers: dict[type[Tracker], Tracker] = {}
         self._pod_trackers: list[Tracker] = []
         """Those of them that follow pods."""
+        self._claim_trackers: list[Tracker] = []
         self._warnings: dict[str, dict[str, None]] = {}
         self.copies_topology_labels = topology_labels.are_selected(given)
         self._load(given, assumed_topologies or {})
@@ -407,6 +408,7 @@ class Snapshot:
     def _set_trackers(self, trackers: dict[type[Tracker], Tracker]) -> None:
         self._trackers = trackers
         self._pod_trackers = [each for cls, each in trackers.items() if cls.on_pod is not Tracker.on_pod]
+        self._claim_trackers = [each for cls, each in trackers.items() if cls.on_claim is not Tracker.on_claim]
 
     def _touch(self, row: int) -> None:
         self.version += 1
@@ -430,8 +432,9 @@ class Snapshot:
         elif old:
             del self.cluster.claims[old.key]
         for claim, sign in ((old, -1), (new, 1)):
-            for tracker in self._trackers.values() if claim else ():
-                tracker.on_claim(cast(ResourceClaim, claim), sign)
+            if claim:
+                for tracker in self._claim_trackers:
+                    tracker.on_claim(claim, sign)
 
     def _grow(self, size: int) -> None:
         self._free_rows += range(self.size, size)
