@@ -49,6 +49,8 @@ def _aliased(attribute: DeviceAttribute, aliases: Aliases) -> DeviceAttribute:
     def alias(value: str) -> str:
         return aliases.setdefault(value, str(len(aliases)))
 
+    if attribute.string is None and not attribute.strings:
+        return attribute
     string = None if attribute.string is None else alias(attribute.string)
     return attribute.replace(string=string, strings=tuple(map(alias, attribute.strings)))
 

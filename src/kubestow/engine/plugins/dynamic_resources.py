@@ -141,7 +141,7 @@ class DynamicResources(BuiltIn):
                 )
         if devices := self._filter(pod, needed, self._extended_resources(pod, snapshot), snapshot):
             for claim in devices.allocated_on(snapshot.rows[node], self._order(snapshot)):
-                snapshot.set_claim(claim)
+                snapshot.set_claim(claims.reserved(claim, pod.pod))
 
     def inventory(self, snapshot: Snapshot, pods: Iterable[PodInfo] = ()) -> Inventory:
         """It tells devices apart by all that these pods' claims read."""

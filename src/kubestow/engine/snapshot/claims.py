@@ -21,7 +21,8 @@ def claim_for(
 
     `brought` are claims that came with the pod, and count where the cluster has none of their name.
     """
-    made = next((each for each in pod.status.resource_claim_statuses if each.name == reference.name), None)
+    statuses = pod.status.resource_claim_statuses
+    made = next((each for each in statuses if each.name == reference.name), None) if statuses else None
     if made and not made.resource_claim_name:
         return None
     named = (made or reference).resource_claim_name

@@ -362,11 +362,8 @@ class Snapshot:
     def _attach(self, row: int, pod: PodInfo) -> None:
         if pod.claims:
             known = self.cluster.claims
-            pod = PodInfo(
-                pod.pod,
-                [claims.reserved(known.get(claim.key, claim), pod.pod) for claim in pod.claims],
-                self.cluster.features,
-            )
+            held = [claims.reserved(known.get(claim.key, claim), pod.pod) for claim in pod.claims]
+            pod = PodInfo(pod.pod, held, self.cluster.features)
             for claim in pod.claims:
                 self.set_claim(claim)
         self._change(self._set_pod, row, pod)
