@@ -9,6 +9,8 @@ from kubestow.engine.dra.attributes import AttributesRead
 from kubestow.engine.framework.cache import PodSignature
 from kubestow.engine.packing.cost import GpuType
 from kubestow.engine.plugins import preemption
+from kubestow.engine.plugins.inter_pod_affinity import _Preferred
+from kubestow.engine.plugins.topology_spread import LeastCrowded
 from kubestow.engine.plugins.volumes.static import NO_VOLUME, StaticVolumes, _suits, capacity_of, size_of
 from kubestow.engine.scheduling import placer
 from kubestow.engine.scheduling.known_failures import KnownFailures
@@ -56,6 +58,8 @@ def _first_by_node(self, volumes, taken):
 _PLAIN = [
     (placer, "assume_run", lambda pods, handle: ()),
     (PodSignature, "_replica_key", lambda self, pod: None),
+    (LeastCrowded, "peaks_at", lambda self, row: False),
+    (_Preferred, "peaks_at", lambda self, row: False),
     (GpuType, "_state", lambda self, row: object()),
     (KnownFailures, "of", lambda self, pod: None),
     (preemption, "_least_harmful", _least_harmful),

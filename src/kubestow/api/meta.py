@@ -1,8 +1,9 @@
 """What all objects share, and how they are converted from and to JSON values."""
 
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from datetime import datetime
+from operator import attrgetter
 from typing import Annotated, Any, Self, TypeVar
 
 import msgspec
@@ -99,8 +100,7 @@ def decode_hook(kind: type, value: Any) -> Any:
     return quantity(value)
 
 
-def encode_hook(value: Quantity) -> str:
-    return value.text
+encode_hook: Callable[[Quantity], str] = attrgetter("text")
 
 
 def convert(value: object, kind: type[T]) -> T:

@@ -39,7 +39,7 @@ def gang_name(pod: Pod, cluster: Cluster) -> GangName | None:
         return GangName(kinds.WORKLOAD.qualified_name, "/".join(filter(None, parts)))
     found = None
     for values, markers in ((meta.labels, _BY_LABEL), (meta.annotations, _BY_ANNOTATION)):
-        for marker in markers if values else ():
+        for marker in () if markers.keys().isdisjoint(values) else markers:
             # A scheduler's group outranks Kueue's, which only admits the pods.
             if (name := values.get(marker, "")) and (not found or found.kind == KUEUE_POD_GROUP):
                 found = GangName(markers[marker], f"{meta.namespace}/{name}")

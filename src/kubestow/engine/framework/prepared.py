@@ -54,13 +54,14 @@ def _rejected(filter: Filter, rows: Rows) -> Mask | None:
 class PreparedScore:
     """One plugin's scorer, with its weight."""
 
-    __slots__ = ("_cache", "constant", "plugin", "scorer", "weight")
+    __slots__ = ("_cache", "constant", "knows_peaks", "plugin", "scorer", "weight")
 
     def __init__(self, plugin: str, weight: int, scorer: Scorer, snapshot: Snapshot) -> None:
         self.plugin = plugin
         self.weight = weight
         self.scorer = scorer
         self.constant = weight * scorer.score if isinstance(scorer, Constant) else None
+        self.knows_peaks = type(scorer).peaks_at is not Scorer.peaks_at
         self._cache = RowCache(snapshot, scorer.raw, scorer)
 
     def raw(self) -> Scores | None:
@@ -72,3 +73,7 @@ class PreparedScore:
             return None
         scores = self.scorer.normalize(raw, feasible)
         return scores if self.weight == 1 else scores * self.weight
+
+    def added_to(self, total: Scores | None, feasible: Mask) -> Scores | None:
+        weighted = self.weighted(feasible)
+        return total if weighted is None else weighted if total is None else total + weighted

@@ -50,6 +50,12 @@ def _prepare_filter(plugin: Plugin, pod: PodInfo, snapshot: Snapshot) -> Prepare
     return None if prepared.passes_all(snapshot.alive) else prepared
 
 
+def _best(total: Scores | None, feasible: Mask, first: int) -> int:
+    if total is not None and (feasible[best := total.argmax()] or feasible[best := (total * feasible).argmax()]):
+        return int(best)
+    return first  # all feasible nodes score 0
+
+
 class Framework:
     def __init__(
         self, points: Mapping[str, Sequence[Plugin]], weights: Mapping[str, int], *, cached: bool = True
@@ -108,15 +114,19 @@ class Framework:
             return None
         if (nominated := snapshot.rows.get(pod.pod.status.nominated_node_name)) is not None and feasible[nominated]:
             return nominated
-        total = None
+        total, deferred = None, []
         for scoring in self._scorers(pod, snapshot):
-            if scoring.constant is None and (weighted := scoring.weighted(feasible)) is not None:
-                total = weighted if total is None else total + weighted
-        if total is None:
-            return first
-        if feasible[best := int(total.argmax())] or feasible[best := int((total * feasible).argmax())]:
+            if scoring.knows_peaks:
+                deferred.append(scoring)
+            elif scoring.constant is None:
+                total = scoring.added_to(total, feasible)
+        best = _best(total, feasible, first)
+        # A node that leads in some scores and has the highest of the others wins, without a sweep for those.
+        if not deferred or all(each.scorer.peaks_at(best) for each in deferred):
             return best
-        return first  # all feasible nodes score 0
+        for scoring in deferred:
+            total = scoring.added_to(total, feasible)
+        return _best(total, feasible, first)
 
     def results(self, pod: PodInfo, node: str, snapshot: Snapshot) -> list[PluginResult]:
         """What the plugins would give the pod on this feasible node."""

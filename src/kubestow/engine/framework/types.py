@@ -141,6 +141,10 @@ class Scorer:
         """Bring all rows' raw scores to 0..100. Values at nodes that are not feasible only need to be finite."""
         return raw
 
+    def peaks_at(self, row: int) -> bool:
+        """Whether no node can score higher than this one, whichever are feasible. False is always safe."""
+        return False
+
     def replica_step(self, nodes: Mask) -> int | None:
         """What a replica of the pod on one of these nodes adds to its raw score.
 

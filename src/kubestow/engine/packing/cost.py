@@ -48,15 +48,19 @@ class GpuType:
         self._free = [usage.free[name] for name in resources]
         self.figures = np.zeros((1 + len(self._scarcity), snapshot.size))
         self._whole = np.zeros(snapshot.size)
+        self._available = np.zeros(len(self._scarcity))
         self.prices = np.zeros(len(self.figures))
         """What one more of each figure costs."""
         self.equal_nodes = EqualNodes(snapshot.size)
 
     def update(self, rows: Integers) -> None:
         if (rows := rows[self.present[rows]]).size:
-            self.figures[:, rows], self._whole[rows] = self.assess(rows)
+            figures, whole = self.assess(rows)
+            # These are whole numbers, so their running sums are exact.
+            self._available += (figures[1:] - self.figures[1:, rows]).sum(axis=1)
+            self.figures[:, rows], self._whole[rows] = figures, whole
             self.prices[0] = 1
-            self.prices[1:] = -self._scarcity.prices(self.figures[1:].sum(axis=1), self._whole.sum())
+            self.prices[1:] = -self._scarcity.prices(self._available, self._whole.sum())
         for row in rows.tolist():
             self.equal_nodes.set(row, self._state(row))
 
@@ -185,6 +189,6 @@ class Costs:
                 changes[stale] = (after - gpu_type.figures.take(example[stale], axis=1)).T
                 revisions[stale] = equal.revisions[stale]
             by_number = np.empty(len(feasible))
-            by_number[used] = (changes[used] * gpu_type.prices).sum(axis=1)
+            by_number[used] = np.einsum("ij,j->i", changes.take(used, axis=0), gpu_type.prices)
             costs[rows] += by_number.take(numbers)
         return costs

@@ -149,6 +149,13 @@ class _Preferred(Scorer):
                 total = near * weight if total is None else total + near * weight
         return None if total is None else total[rows]
 
+    def peaks_at(self, row: int) -> bool:
+        return all(
+            term.weight < 0 and not pod_counts.on(row) and not self._node_index.label(term.topology_key).is_shared
+            for term, pod_counts in self._own + self._others
+            if pod_counts.total and term.kind != "anti-affinity"
+        )
+
     def replica_step(self, nodes: Mask) -> int | None:
         for term in self._mutual:
             label = self._node_index.label(term.topology_key)

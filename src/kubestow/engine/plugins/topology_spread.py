@@ -209,6 +209,15 @@ class Spread:
         counts = self.counts.counts
         return self.attribute.by_domain(counts if self.eligible is None else counts * self.eligible)
 
+    def is_least_crowded(self, row: int) -> bool:
+        """False also where some nodes lack the label, since those are scored apart."""
+        if self.any_unlabelled or self.counts.on(row):
+            return False
+        if not self.counts.total or self.constraint.topology_key == HOSTNAME:
+            return True
+        counts = self.by_domain()
+        return bool(counts[self.attribute.codes[row]] == counts[1:].min())
+
     def skews(self) -> Integers:
         """For each domain, the skew if the pod went there."""
         counts = self.by_domain()
@@ -320,6 +329,9 @@ class LeastCrowded(Scorer):
         np.floor(scores, out=scores)
         scores *= scored
         return scores
+
+    def peaks_at(self, row: int) -> bool:
+        return all(each.is_least_crowded(row) for each in self.spreads)
 
     def _crowding(self, spread: Spread, rows: Integers) -> Floats:
         weight, offset = neighbour_weight(self._domain_count(spread, rows)), spread.constraint.max_skew - 1

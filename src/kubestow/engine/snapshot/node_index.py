@@ -45,6 +45,10 @@ class NodeAttribute(Generic[V]):
         """Whether two nodes have the same value, other than the absent one."""
         return bool(self._shared)
 
+    @property
+    def is_everywhere(self) -> bool:
+        return not self._nodes_by_code[0]
+
     def code(self, value: V) -> int | None:
         return self._codes_by_value.get(value)
 
@@ -65,7 +69,7 @@ class NodeAttribute(Generic[V]):
     def in_own_domain(self, counts: Integers) -> Integers:
         """For each row, the sum over all rows with its value; 0 where the value is absent."""
         if not self._shared:
-            return counts if self.codes.all() else counts * (self.codes > 0)
+            return counts if self.is_everywhere else counts * (self.codes > 0)
         sums = self.by_domain(counts)
         sums[0] = 0
         return sums.take(self.codes)

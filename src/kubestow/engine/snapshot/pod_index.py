@@ -90,6 +90,9 @@ class PodCounts:
         if self._dense is not None:
             self._dense[row] = there
 
+    def on(self, row: int) -> int:
+        return self._sparse.get(row, 0)
+
     @property
     def counts(self) -> Integers:
         """Do not keep the array: it may stop following the pods."""

@@ -1,8 +1,9 @@
 """What a pod takes up on a node, worked out once for all pods with equal containers."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
 from typing import NamedTuple
+
+import msgspec
 
 from kubestow.api.declared_features import required_features
 from kubestow.api.meta import signature
@@ -32,8 +33,7 @@ class HostPort(NamedTuple):
     address: str
 
 
-@dataclass(frozen=True, slots=True)
-class PodResource:
+class PodResource(msgspec.Struct, frozen=True):
     requests: Amounts
     scored_requests: Amounts
     """What scoring counts for the pod while it is being placed."""

@@ -6,7 +6,6 @@ that plugins read belong to trackers.
 
 import contextlib
 import copy
-import heapq
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import ClassVar, TypeVar
@@ -103,7 +102,6 @@ class Snapshot:
         self.version = 0
         """Counts the changes to the pods of a node."""
         self._changed_rows: list[int] = []
-        self._free_rows: list[int] = []
         self._trackers: dict[type[Tracker], Tracker] = {}
         self._pod_trackers: list[Tracker] = []
         """Those of them that follow pods."""
@@ -234,9 +232,9 @@ class Snapshot:
             raise ValueError(f"node {node.name} is already in the snapshot")
         if twice := [key for key in node.by_key if key in self.pod_rows]:
             raise ValueError(f"pod {twice[0]} is already in the snapshot")
-        if not self._free_rows:
+        if len(self.rows) == self.size:
             self._grow(self.size + self.size // 4 + 16)
-        row = self._free_rows[0]
+        row = int(self.alive.argmin())
         self._change(self._set_node, row, node.with_pods(()))
         for warning in self.numa_states.add_node(row, node):
             self.warn(warning, node.name)
@@ -377,14 +375,8 @@ class Snapshot:
     def _set_node(self, row: int, node: NodeInfo, sign: int) -> None:
         if sign > 0:
             self.rows[node.name] = row
-            if self._free_rows[0] == row:
-                heapq.heappop(self._free_rows)
-            else:
-                self._free_rows.remove(row)
-                heapq.heapify(self._free_rows)
         else:
             del self.rows[node.name]
-            heapq.heappush(self._free_rows, row)
         self.infos[row] = node if sign > 0 else None
         self.alive[row] = sign > 0
         self.epoch = object()
@@ -434,7 +426,6 @@ class Snapshot:
                     tracker.on_claim(claim, sign)
 
     def _grow(self, size: int) -> None:
-        self._free_rows += range(self.size, size)
         self.alive = np.pad(self.alive, (0, size - self.size))
         self.infos += [None] * (size - self.size)
         self.numa_states.resize(size)
