@@ -68,6 +68,9 @@ class PodSignature:
         owners = pod.pod.metadata.owner_references
         return id(pod.spec), id(pod.resources), pod.namespace, owners, *pod.labels.items()
 
+    def forget_replicas(self) -> None:
+        self._by_replicas.clear()
+
     def for_plugin(self, name: str) -> bytes:
         """Of the pod that was last given."""
         if (key := self._by_plugin.get(name)) is None:
@@ -145,6 +148,8 @@ class PluginCache(Generic[T]):
 
     def _drop_outdated(self, snapshot: Snapshot) -> None:
         self._by_pod.clear()
+        if self._epoch is not snapshot.epoch:
+            self._signature.forget_replicas()
         for slot in self._slots:
             if slot.known and (self._epoch is not snapshot.epoch or _reads_selectors(slot.plugin)):
                 slot.known.clear()
