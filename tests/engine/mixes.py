@@ -90,11 +90,12 @@ def crowded_cluster(seed):
             elif r.random() < 0.05:
                 pod["metadata"]["deletionTimestamp"] = objects.ago(seconds=1)
             found.append(_with_port(pod) if r.random() < 0.05 else pod)
+    nominated = r.choice([0.08, 0.08, 0.5])
     for app in r.sample([f"a{n}" for n in range(9)], 5):
         size = r.choice(["1", "2500m", "3", "5"]), r.choice(["1Gi", "6Gi"]), r.choice([0, 0, 1])
         rules, port = _rules(app, r) | {"priority": r.choice([1, 3, 9]), "volumes": []}, r.random() < 0.15
         for pod in objects.pods(app, r.choice([1, 2, 4, 9]), *size, **rules):
-            if r.random() < 0.08:
+            if r.random() < nominated:
                 pod["status"] = {"phase": "Pending", "nominatedNodeName": r.choice(nodes)}
             found.append(_with_port(pod) if port else pod)
     return found

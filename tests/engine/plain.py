@@ -7,6 +7,7 @@ import numpy as np
 
 from kubestow.engine.dra.attributes import AttributesRead
 from kubestow.engine.framework.cache import PodSignature
+from kubestow.engine.framework.filter_result import FilterResult
 from kubestow.engine.packing.cost import GpuType
 from kubestow.engine.plugins import preemption
 from kubestow.engine.plugins.inter_pod_affinity import _Preferred
@@ -58,6 +59,7 @@ def _first_by_node(self, volumes, taken):
 _PLAIN = [
     (placer, "assume_run", lambda pods, handle: ()),
     (PodSignature, "_replica_key", lambda self, pod: None),
+    (FilterResult, "_rejections_by_nominated_totals", lambda self, candidates: []),
     (LeastCrowded, "peaks_at", lambda self, row: False),
     (_Preferred, "peaks_at", lambda self, row: False),
     (GpuType, "_state", lambda self, row: object()),

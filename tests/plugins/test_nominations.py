@@ -24,3 +24,11 @@ def test_the_plugin_that_rejects_the_nominated_node_is_named_with_those_that_nar
     only_a = {"nodeSelectorTerms": [{"matchFields": [{"key": "metadata.name", "operator": "In", "values": ["a"]}]}]}
     planner = Planner(node("a"), node("b"), pod("p", 5, status=ON_A, affinity={"nodeAffinity": {REQUIRED: only_a}}))
     assert planner.explain("p").rejected["b"] == ["node(s) didn't satisfy plugin(s) [NodeAffinity NodeResourcesFit]"]
+
+
+def test_a_lost_nomination_shows_in_no_message():
+    wide = pod("wide", 3, status=ON_A, priority=5, asks={"example.com/fpga": 1})
+    other = pod("other", 1, priority=5, asks={"example.com/fpga": 1})
+    placements = Planner(node("a"), pod("low", 1, nodeName="a"), other, wide).plan()
+    messages = {each.message for each in placements.values()}
+    assert messages == {"0/1 nodes are available: 1 Insufficient example.com/fpga."}

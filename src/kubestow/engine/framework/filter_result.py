@@ -3,13 +3,16 @@
 from collections import Counter
 from collections.abc import Iterator
 from functools import cached_property
+from itertools import takewhile
 from typing import NamedTuple
 
 import numpy as np
 
 from kubestow.engine.arrays import Integers, Mask
 from kubestow.engine.framework.prepared import PreparedFilter
+from kubestow.engine.framework.types import Invalidates
 from kubestow.engine.snapshot import PodInfo, Snapshot
+from kubestow.engine.snapshot.usage import Usage
 
 
 class Rejection(NamedTuple):
@@ -73,7 +76,9 @@ class FilterResult:
             return [Rejection(self.general_reason, alive.nonzero()[0], False, None)]
         candidates = self._candidates()
         outside = (alive > candidates).nonzero()[0]
-        found: list[Rejection] = []
+        found = self._rejections_by_nominated_totals(candidates)
+        for each in found:
+            candidates[each.rows] = False
         for row in self.nominated_pods:
             if candidates[row] and not self._passes_with_nominated_pods(row):
                 candidates[row] = False
@@ -148,6 +153,18 @@ class FilterResult:
                 nominated_pods.setdefault(row, []).append(nominated)
         return nominated_pods
 
+    @property
+    def reads_only_totals_of_nominated_pods(self) -> bool:
+        return all(map(_reads_only_totals, self._filters_with_nominated))
+
+    def _rejections_by_nominated_totals(self, candidates: Mask) -> list[Rejection]:
+        """Most nodes with a nominated pod fail on their totals, which needs no trial on each."""
+        if not (rows := [row for row in self.nominated_pods if candidates[row]]):
+            return []
+        leading = list(takewhile(_reads_only_totals, self._filters_with_nominated))
+        with self.snapshot.tracker(Usage).supposing(self.nominated_pods):
+            return list(self._first_rejections(np.array(rows), leading))
+
     def _add_nominated_pods(self, row: int) -> None:
         for nominated in self.nominated_pods[row]:
             self.snapshot.add_pod(nominated, self.snapshot.at(row).name)
@@ -163,3 +180,8 @@ class FilterResult:
         with self.snapshot.trial():
             self._add_nominated_pods(row)
             return self._passes(row, self._filters_with_nominated)
+
+
+def _reads_only_totals(prepared: PreparedFilter) -> bool:
+    """Of the pods on a node."""
+    return prepared.filter.invalidates is Invalidates.NOTHING or prepared.filter.lacking() is not None

@@ -22,6 +22,7 @@ from kubestow.engine.plugins.arguments import Arguments
 from kubestow.engine.snapshot import PodInfo, Snapshot, Tracker
 from kubestow.engine.snapshot.disruption_budgets import DisruptionBudgets
 from kubestow.engine.snapshot.gang_index import GangIndex
+from kubestow.engine.snapshot.usage import Usage
 from kubestow.engine.snapshot.victims import Harm, PotentialVictims, harm, most_important_first, potential_victims
 
 _UNKNOWN_NUMA_NODES = (
@@ -204,8 +205,10 @@ class _Search:
         self._unrepeatable = table.in_gang.copy()
         """Where a dry run depends on more than the node's own pods and their budgets."""
         question: list[object] = [table, snapshot.epoch]
-        for prepared in filtered.filters:
-            if not self._lacking and (lacking := prepared.filter.lacking()):
+        with snapshot.tracker(Usage).supposing(filtered.nominated_pods):
+            totals = [prepared.filter.lacking() for prepared in filtered.filters]
+        for prepared, lacking in zip(filtered.filters, totals, strict=True):
+            if lacking and not self._lacking:
                 self._lacking = dict(lacking)
                 hopeful &= table.can_free(lacking) | table.huge
                 question.append(prepared)
@@ -219,11 +222,13 @@ class _Search:
                     self._unrepeatable |= own
                 else:
                     question.append(prepared)
-        self._unrepeatable[list(filtered.nominated_pods)] = True
+        if nominated := list(filtered.nominated_pods):
+            self._unrepeatable[nominated] = True
+            swayed[nominated] |= not filtered.reads_only_totals_of_nominated_pods
         hopeful |= nodes & table.in_gang  # what stands in the way may be a member on another node
         self._hopeful = hopeful
         warned_of = nodes & table.unknown_zones & bool(pod.resources.pod_request)
-        by_dry_run = warned_of | (hopeful & (swayed | self._unrepeatable))
+        by_dry_run = warned_of | (hopeful & (swayed | table.in_gang))
         short = np.any([each > 0 for each in self._lacking.values()], axis=0)
         self.by_totals: Integers = ((hopeful & short) > by_dry_run).nonzero()[0]
         self.by_dry_run: Integers = by_dry_run.nonzero()[0]

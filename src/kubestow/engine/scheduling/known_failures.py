@@ -18,14 +18,14 @@ class KnownFailures(Generic[T]):
 
     def __init__(self, handle: Handle, *, across_workloads: bool) -> None:
         self._handle, self._across_workloads = handle, across_workloads
-        self._state: object = None
+        self._version: int | None = None
         self._warned = handle.snapshot.warning_count
         self._last: tuple[Pod, T] | None = None
         self._repeats = False
         self._by_needs: dict[bytes, T] = {}
 
     def of(self, pod: Pod) -> T | None:
-        if self._state != self._current_state():
+        if self._version != self._handle.snapshot.version:
             return None
         if self._repeats and self._last and _are_replicas(pod, self._last[0]):
             return self._last[1]
@@ -34,18 +34,14 @@ class KnownFailures(Generic[T]):
     def note(self, result: ScheduleResult, failure: T) -> None:
         """Of an attempt that left no doubt."""
         snapshot, pod, last = self._handle.snapshot, result.pod.pod, self._last
-        if self._state != self._current_state():
-            self._state, self._by_needs, last = self._current_state(), {}, None
+        if self._version != snapshot.version:
+            self._version, self._by_needs, last = snapshot.version, {}, None
         # A warning may name the pod, and a caller's plugin may read anything of it.
         before, self._warned = self._warned, snapshot.warning_count
         shareable = before == self._warned and not self._handle.plugins and not _depends_on_name(pod)
         self._last, self._repeats = (pod, failure), bool(shareable and last and last[1] is failure)
         if shareable and self._across_workloads and _fails_whatever_its_labels(result):
             self._by_needs[_needs(pod)] = failure
-
-    def _current_state(self) -> object:
-        snapshot = self._handle.snapshot
-        return snapshot.version, len(snapshot.nominated)
 
 
 def _depends_on_name(pod: Pod) -> bool:

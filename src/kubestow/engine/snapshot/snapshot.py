@@ -100,7 +100,7 @@ class Snapshot:
         self.selectors_epoch = object()
         """Replaced when a Service or a controller changes, which few plugins read."""
         self.version = 0
-        """Counts the changes to the pods of a node."""
+        """Counts the changes to the pods that are on a node or nominated for it."""
         self._changed_rows: list[int] = []
         self._trackers: dict[type[Tracker], Tracker] = {}
         self._pod_trackers: list[Tracker] = []
@@ -292,11 +292,11 @@ class Snapshot:
 
     def nominate(self, pod: PodInfo) -> None:
         """Keep the pod's resources free on its `nominatedNodeName`."""
-        self.journal.put(self.nominated, pod.key, pod)
+        self._change_nomination(pod.key, pod)
 
     def clear_nomination(self, key: str) -> PodInfo | None:
-        before = self.nominated.get(key)
-        self.journal.put(self.nominated, key, None)
+        if before := self.nominated.get(key):
+            self._change_nomination(key, None)
         return before
 
     def put_object(self, kind: Kind[Object], key: str, new: Object | None) -> None:
@@ -366,6 +366,10 @@ class Snapshot:
                 self.set_claim(claim)
         self._change(self._set_pod, row, pod)
 
+    def _change_nomination(self, key: str, pod: PodInfo | None) -> None:
+        self.journal.record(self._set_nomination, key, self.nominated.get(key))
+        self._set_nomination(key, pod)
+
     # The steps below record nothing, since a revert runs them too.
 
     def _change(self, step: Callable[..., None], row: int, subject: NodeInfo | PodInfo, sign: int = 1) -> None:
@@ -393,6 +397,13 @@ class Snapshot:
         self._touch(row)
         for tracker in self._pod_trackers:
             tracker.on_pod(row, pod, sign)
+
+    def _set_nomination(self, key: str, pod: PodInfo | None) -> None:
+        for each in filter(None, (self.nominated.pop(key, None), pod)):
+            if (row := self.rows.get(each.pod.status.nominated_node_name)) is not None:
+                self._touch(row)
+        if pod:
+            self.nominated[key] = pod
 
     def _set_trackers(self, trackers: dict[type[Tracker], Tracker]) -> None:
         self._trackers = trackers

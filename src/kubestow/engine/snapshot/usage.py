@@ -1,7 +1,8 @@
 """What each node has and what its pods have asked for, one array a resource."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 
 import numpy as np
 
@@ -62,6 +63,18 @@ class Usage(Tracker):
             self.free[name][rows] -= copies * amount
         for name in (CPU, MEMORY):
             self.free_for_scoring[name][rows] -= copies * pod.resources.scored_usage.get(name, 0)
+
+    @contextmanager
+    def supposing(self, pods_by_row: Mapping[int, Sequence[PodInfo]]) -> Iterator[None]:
+        """Count these pods for a while. Nothing else hears of them, so read no cached result meanwhile."""
+        placed = [(row, pod) for row, pods in pods_by_row.items() for pod in pods]
+        for row, pod in placed:
+            self.on_pod(row, pod, 1)
+        try:
+            yield
+        finally:
+            for row, pod in placed:
+                self.on_pod(row, pod, -1)
 
     def _capped(self, cell: tuple[str, str, int], change: int) -> int:
         """The huge amounts on a node count up to just over what any node has, so that their sum cannot wrap."""
