@@ -24,7 +24,7 @@ seeded = partial(settings, phases=[Phase.generate])  # a smaller seed gives no s
 
 
 def assert_same(outcome, **options):
-    with patch.object(pod_index, "_DENSE_ROWS", 100):  # so that counts turn sparse again in a small cluster
+    with patch.multiple(pod_index, _DENSE_ROWS=100, _FEW_ROWS=3):  # so that a small cluster meets both forms of counts
         fast = outcome(Handle(**options))
     with plain_engine():
         assert fast == outcome(Handle(cached=False, **options))

@@ -206,8 +206,8 @@ class Spread:
         return pod_index.matching(PodQuery(self._selector, (self._namespace,)))
 
     def by_domain(self) -> Integers:
-        counts = self.counts.counts
-        return self.attribute.by_domain(counts if self.eligible is None else counts * self.eligible)
+        rows, counts = self.counts.nonzero()
+        return self.attribute.sums(rows, counts if self.eligible is None else counts * self.eligible[rows])
 
     def is_least_crowded(self, row: int) -> bool:
         """False also where some nodes lack the label, since those are scored apart."""

@@ -64,7 +64,11 @@ class NodeAttribute(Generic[V]):
     def by_domain(self, counts: Integers) -> Integers:
         """The counts summed for each code."""
         rows = (counts != 0).nonzero()[0]
-        return np.bincount(self.codes[rows], counts[rows], len(self.values)).astype(np.int64)
+        return self.sums(rows, counts[rows])
+
+    def sums(self, rows: Integers, counts: Integers) -> Integers:
+        """As `by_domain`, of some rows and their counts."""
+        return np.bincount(self.codes[rows], counts, len(self.values)).astype(np.int64)
 
     def in_own_domain(self, counts: Integers) -> Integers:
         """For each row, the sum over all rows with its value; 0 where the value is absent."""

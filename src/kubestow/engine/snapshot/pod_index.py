@@ -24,6 +24,7 @@ from kubestow.engine.snapshot.snapshot import Snapshot, Tracker
 
 NAMESPACE_NAME = "kubernetes.io/metadata.name"
 _DENSE_ROWS = 1 << 21
+_FEW_ROWS = 128
 
 
 class PodQuery(NamedTuple):
@@ -93,13 +94,24 @@ class PodCounts:
     def on(self, row: int) -> int:
         return self._sparse.get(row, 0)
 
+    def nonzero(self) -> tuple[Integers, Integers]:
+        """The rows that have a count, and their counts."""
+        if len(self._sparse) <= _FEW_ROWS:
+            return self._entries()
+        rows = (self.counts != 0).nonzero()[0]
+        return rows, self.counts[rows]
+
+    def _entries(self) -> tuple[Integers, Integers]:
+        sparse = self._sparse
+        return np.fromiter(sparse, np.int64, len(sparse)), np.fromiter(sparse.values(), np.int64, len(sparse))
+
     @property
     def counts(self) -> Integers:
         """Do not keep the array: it may stop following the pods."""
         if self._dense is None:
+            rows, counts = self._entries()
             self._dense = np.zeros(self._size, np.int64)
-            if sparse := self._sparse:
-                self._dense[np.fromiter(sparse, np.int64, len(sparse))] = np.fromiter(sparse.values(), np.int64)
+            self._dense[rows] = counts
             if self._recent is not None:
                 self._recent.append(self)
                 if len(self._recent) > max(1, _DENSE_ROWS // max(1, self._size)):
