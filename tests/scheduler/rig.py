@@ -133,6 +133,13 @@ class Rig:
                 steps.pop(0)()
             self._wait_until_none_is_leaving()
 
+    def delete_shape(self, shape):
+        """Rejected pods stay, to be counted."""
+        for pod in self.pods():
+            if pod["metadata"]["labels"]["shape"] == shape and pod["status"]["phase"] != "Failed":
+                self.api.delete("Pod", pod["metadata"]["name"], grace=None)
+        self._wait_until_none_is_leaving()
+
     def _running(self, least):
         pods = [pod for pod in self.pods() if "deletionTimestamp" not in pod["metadata"]]
         names = [pod["metadata"]["name"] for pod in pods if pod["status"]["phase"] == "Running"]

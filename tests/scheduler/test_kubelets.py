@@ -149,6 +149,8 @@ def test_that_holds_with_an_exporter_that_gives_only_a_fingerprint(rig, stack, M
     rig.reset(delay=3, bare=True)
     mode = Mode(rig, stack, "--report-timeout=20")
     rig.burst_and_churn([mode.name])
+    # Such a report may lack the CPUs that init containers keep, so no pod is bound to the last few beside them.
+    rig.delete_shape("init")
     conclude(rig, mode, "fingerprints")
 
 
