@@ -31,6 +31,8 @@ from kubestow.engine.plugins.scored_resources import (
 )
 from kubestow.engine.snapshot import PodInfo, Snapshot
 
+_TWO, _HALF_OF_MAX = np.array(2.0), np.array(MAX_SCORE / 2)
+
 
 class NodeResourcesBalancedAllocationArgs(Arguments, frozen=True):
     resources: tuple[ResourceWeight, ...] = ()
@@ -94,14 +96,14 @@ class _Balance(Scorer):
     def raw(self, rows: Rows) -> Scores:
         shares = [each.share_used(rows) for each in self.resources]
         if len(shares) == 2 and self.resources[0].everywhere and self.resources[1].everywhere:
-            deviation = np.abs(shares[0] - shares[1], shares[0])
-            deviation *= 0.5
+            spread = np.abs(np.subtract(shares[0], shares[1], shares[0]), shares[0])
         else:
             table, present = np.array(shares), np.array([each.present(rows) for each in self.resources])
             count = np.maximum(present.sum(axis=0), 1)
             squares = (table - table.sum(axis=0) / count) ** 2 * present
             gap = table.max(axis=0) - np.where(present, table, 1).min(axis=0)
-            deviation = np.where(count == 2, gap / 2, np.sqrt(squares.sum(axis=0) / count))
-        score: Scores = np.subtract(1.0, deviation, deviation)
-        score *= float(MAX_SCORE)
+            spread = np.where(count == 2, gap, 2 * np.sqrt(squares.sum(axis=0) / count))
+        # `spread` is twice the deviation. A factor of two changes no rounding.
+        score: Scores = np.subtract(_TWO, spread, spread)
+        score *= _HALF_OF_MAX
         return np.floor(score, score)

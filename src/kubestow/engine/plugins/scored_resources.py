@@ -51,7 +51,7 @@ class ScoredSupply(NamedTuple):
     amounts below 64 TiB.
     """
 
-    free: Integers | Floats | _WithDevices
+    free: Floats | _WithDevices
     allocatable: Floats
     divisor: Floats
     """Infinite where a node has none, so that its shares come out as 0."""
@@ -71,8 +71,8 @@ class _Supplies(Tracker):
     def of(self, name: str, with_defaults: bool, by_dra: bool) -> ScoredSupply:
         if (supply := self._known.get((name, with_defaults, by_dra))) is None:
             usage = self.snapshot.tracker(Usage)
-            free: Integers | _WithDevices
-            free = (usage.free_for_scoring if with_defaults and name in (CPU, MEMORY) else usage.free)[name]
+            column = (usage.free_for_scoring if with_defaults and name in (CPU, MEMORY) else usage.free)[name]
+            free: Floats | _WithDevices = usage.as_floats(column)
             total = usage.allocatable[name].astype(float)
             if by_dra:
                 devices = self.snapshot.tracker(ExtendedResources).supply(name)
@@ -132,8 +132,7 @@ class ScoredResource:
         return left
 
     def _left(self, rows: Rows) -> Floats:
-        left: Floats = self._free[rows].astype(float)
-        left -= self._amount
+        left: Floats = self._free[rows] - self._amount
         np.maximum(left, _zeros(left.shape), out=left)
         return left
 

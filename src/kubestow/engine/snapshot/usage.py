@@ -7,7 +7,7 @@ from contextlib import contextmanager
 import numpy as np
 
 from kubestow.api.resources import CPU, MEMORY, MOST, PODS, amounts
-from kubestow.engine.arrays import Integers
+from kubestow.engine.arrays import Floats, Integers
 from kubestow.engine.snapshot.infos import NodeInfo, PodInfo
 from kubestow.engine.snapshot.snapshot import Snapshot, Tracker
 
@@ -40,12 +40,23 @@ class Usage(Tracker):
         """CPU and memory only, with defaults charged for missing requests."""
         self._free_cells = _Cells(self.free)
         self._scored_cells = [(name, self.free_for_scoring[name].data) for name in (CPU, MEMORY)]
+        self._floats: dict[int, Floats] = {}
+        self._copied_cells: list[tuple[memoryview, memoryview]] = []
+
+    def as_floats(self, column: Integers) -> Floats:
+        """A copy of one of the free amounts that follows it, which spares each sweep a conversion."""
+        if (floats := self._floats.get(id(column))) is None:
+            floats = self._floats[id(column)] = column.astype(float)
+            self._copied_cells.append((column.data, floats.data))
+        return floats
 
     def on_node(self, row: int, node: NodeInfo, sign: int) -> None:
         for name, amount in amounts(node.node.allocatable).items():
             self.allocatable[name][row] = self.free[name][row] = amount if sign > 0 else 0
         for name in (CPU, MEMORY):
             self.free_for_scoring[name][row] = self.free[name][row]
+        for cells, copy in self._copied_cells:
+            copy[row] = cells[row]
 
     def on_pod(self, row: int, pod: PodInfo, sign: int) -> None:
         free, scored = self._free_cells, pod.resources.scored_usage
@@ -55,6 +66,8 @@ class Usage(Tracker):
         for name, cells in self._scored_cells:
             amount = scored.get(name, 0)
             cells[row] -= sign * amount if amount < HUGE else self._capped(("scored", name, row), sign * amount)
+        for cells, copy in self._copied_cells:
+            copy[row] = cells[row]
 
     def suppose_copies(self, rows: Integers, pod: PodInfo, copies: Integers | int) -> None:
         """For scorers to look at, until the caller takes them back. No request may be HUGE."""
@@ -63,6 +76,8 @@ class Usage(Tracker):
             self.free[name][rows] -= copies * amount
         for name in (CPU, MEMORY):
             self.free_for_scoring[name][rows] -= copies * pod.resources.scored_usage.get(name, 0)
+        for cells, copy in self._copied_cells:
+            np.asarray(copy)[rows] = np.asarray(cells)[rows]
 
     @contextmanager
     def supposing(self, pods_by_row: Mapping[int, Sequence[PodInfo]]) -> Iterator[None]:
