@@ -207,7 +207,7 @@ class Spread:
 
     def by_domain(self) -> Integers:
         rows, counts = self.counts.nonzero()
-        return self.attribute.sums(rows, counts if self.eligible is None else counts * self.eligible[rows])
+        return self.attribute.by_domain_at(rows, counts if self.eligible is None else counts * self.eligible[rows])
 
     def is_least_crowded(self, row: int) -> bool:
         """False also where some nodes lack the label, since those are scored apart."""

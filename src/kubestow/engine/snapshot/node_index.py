@@ -64,9 +64,9 @@ class NodeAttribute(Generic[V]):
     def by_domain(self, counts: Integers) -> Integers:
         """The counts summed for each code."""
         rows = (counts != 0).nonzero()[0]
-        return self.sums(rows, counts[rows])
+        return self.by_domain_at(rows, counts[rows])
 
-    def sums(self, rows: Integers, counts: Integers) -> Integers:
+    def by_domain_at(self, rows: Integers, counts: Integers) -> Integers:
         """As `by_domain`, of some rows and their counts."""
         return np.bincount(self.codes[rows], counts, len(self.values)).astype(np.int64)
 
